@@ -14,14 +14,16 @@ class Glob:
     def __init__(self, pattern: str) -> None:
         self._negated = pattern.startswith("!")
         self._alternatives = [_segments(each) for each in expand_braces(pattern.removeprefix("!"))]
+        self._anywhere = [each[-1] for each in self._alternatives if each[:-1] == ["**"]]
+        self._placed = [each for each in self._alternatives if each[:-1] != ["**"]]
         self._names_in: dict[str, list[str]] = {}
 
     def matches(self, path: str) -> bool:
         folder, _, name = path.rpartition("/")
-        if (names := self._names_in.get(folder)) is None:
-            parts = folder.split("/") if folder else []
-            names = self._names_in[folder] = [each[-1] for each in self._alternatives if _leads_to(each[:-1], parts)]
-        return any(_fits(name, each) for each in names) != self._negated
+        for pattern in self._names_that_fit(folder) if self._placed else self._anywhere:
+            if _fits(name, pattern):
+                return not self._negated
+        return self._negated
 
     def name_patterns(self) -> list[str]:
         """Patterns, in any dialect, of which every match's name fits one. Empty if any name may."""
@@ -30,7 +32,7 @@ class Glob:
 
     def folder_rules(self) -> list[str]:
         """An ignore file that leaves every match, and little in other folders. Empty if any folder will do."""
-        if self._negated or any(each[:-1] == ["**"] for each in self._alternatives):
+        if self._negated or self._anywhere:
             return []
         rules = ["*"]
         for *folders, _ in self._alternatives:
@@ -41,6 +43,13 @@ class Glob:
                 path += f"{folder}/"
             rules.append(f"{path}*")
         return rules
+
+    def _names_that_fit(self, folder: str) -> list[str]:
+        if (names := self._names_in.get(folder)) is None:
+            parts = folder.split("/") if folder else []
+            placed = (each[-1] for each in self._placed if _leads_to(each[:-1], parts))
+            names = self._names_in[folder] = [*self._anywhere, *placed]
+        return names
 
 
 def expand_braces(pattern: str) -> list[str]:

@@ -10,6 +10,8 @@ from contextlib import aclosing, contextmanager
 from functools import cache
 from itertools import accumulate
 
+import anyio
+
 from acp_runtime import system
 from acp_runtime.processes.child import Child
 from acp_runtime.workspace.globs import Glob
@@ -19,6 +21,7 @@ from acp_runtime.workspace.port import Hits, Search, WorkspaceError
 MAX_COLUMNS = 400
 _MAX_ERROR_BYTES = 2000
 _UNSORTED_TIMES = 4
+_MANY_HITS, _TRICKLE_BYTES, _GATHER_S = 50, 1024, 0.002
 _FILE = re.compile(rb"([^\0]*)\0()()")
 _LINE = re.compile(rb"([^\0]*)\0(\d+):([^\n]*)\n")
 
@@ -34,8 +37,9 @@ class Ripgrep:
         self._env = env
         root = search.root
         self._folder, name = (root, "") if os.path.isdir(root) else os.path.split(root)
+        self._base = os.path.join(self._folder, "")
         self._prefix = "" if self._folder == cwd else slashed(os.path.join(shortened(self._folder, cwd), ""))
-        self._glob = Glob(search.glob.removeprefix(os.path.join(self._folder, ""))) if search.glob else None
+        self._glob = Glob(search.glob.removeprefix(self._base)) if search.glob else None
         self._arguments = [*self._which_files(private), *self._what_to_print(), "--", f"./{name}"]
 
     async def run(self) -> Hits:
@@ -50,7 +54,7 @@ class Ripgrep:
         return Hits(hits.lines[:fitting], fitting == len(hits.lines))
 
     def _which_files(self, private: Sequence[str]) -> list[str]:
-        arguments = ["--hidden", "--glob=!.git"]
+        arguments = ["--hidden"]
         if _is_repository(self._folder):
             arguments.append("--no-ignore-parent")  # as git does; it saves a sixth of the time of a listing
         elif not _in_repository(self._folder):
@@ -80,11 +84,11 @@ class Ripgrep:
     def _narrowing(self) -> Iterator[list[str]]:
         """Which folders to search. An `--ignore-file` yields to all others, so it brings no ignored file back."""
         if not (self._glob and (rules := self._glob.folder_rules())):
-            yield []
+            yield ["--glob=!.git"]
             return
         with tempfile.TemporaryDirectory() as folder:
             with open(path := os.path.join(folder, "rules"), "w", encoding="utf-8") as file:
-                file.write("\n".join(rules))
+                file.write("\n".join([*rules, ".git"]))  # a `--glob` besides would add a tenth to the time
             yield [f"--ignore-file={path}"]
 
     async def _collect(self, room: int, *options: str) -> Hits:
@@ -112,6 +116,8 @@ class Ripgrep:
                             return _in_order(found, complete=False)
                         found.append((path, line))
                 unread = unread[position:]
+                if len(chunk) < _TRICKLE_BYTES and len(found) > _MANY_HITS:
+                    await anyio.sleep(_GATHER_S)  # waking for each file's hits would take a core from the search
             complaint = await child.stderr.receive_all()
         if complaint and not found:
             raise WorkspaceError(complaint[-_MAX_ERROR_BYTES:].decode(errors="replace").strip())
@@ -119,16 +125,16 @@ class Ripgrep:
 
     def _render(self, path: bytes, number: bytes, text: bytes) -> str | None:
         name = path.decode(errors="replace")
-        if (self._glob and not self._glob.matches(name)) or self._denied(
-            os.path.join(self._folder, name.replace("/", os.sep))
-        ):
+        if self._glob and ("/.git/" in f"/{name}/" or not self._glob.matches(name)):  # a .gitignore may undo our rules
+            return None
+        if self._denied(self._base + name.replace("/", os.sep)):
             return None
         shown = (self._prefix + name).replace("\n", "\\n")
         return f"{shown}:{int(number)}:" + text.removesuffix(b"\r").decode(errors="replace") if number else shown
 
 
 def _in_order(found: list[tuple[bytes, str]], *, complete: bool) -> Hits:
-    found.sort(key=lambda hit: hit[0].split(b"/"))
+    found.sort(key=lambda hit: hit[0].replace(b"/", b"\0"))
     return Hits([line for _, line in found], complete)
 
 

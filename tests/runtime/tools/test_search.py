@@ -42,8 +42,17 @@ async def test_both_tools_see_the_files_that_git_would(tree, pattern, path, expe
     assert found.split("\n") == [f"{name}:2:needle" for name in expected]
 
 
+async def test_no_ignore_file_brings_back_gits_own_files(bench):
+    bench.file(".gitignore", b"!.git\n!*/\n")
+    for name in (".git/hooks/a", "lib/.git/hooks/b", "lib/hooks/c"):
+        bench.file(name)
+    assert await bench.text("glob", pattern="**/hooks/*") == "lib/hooks/c"
+
+
 async def test_an_ignored_file_is_searched_when_it_is_named(tree):
     assert await tree.text("grep", pattern="needle", path="ignored.py") == "ignored.py:2:needle"
+    tree.file("module/.git", b"gitdir: x\n")
+    assert await tree.text("grep", pattern="gitdir", path="module/.git") == "module/.git:1:gitdir: x"
 
 
 async def test_paths_outside_the_workspace_are_absolute(bench):
