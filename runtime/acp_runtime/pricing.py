@@ -1,84 +1,100 @@
 """Prices and context windows of known models, from genai-prices.
 
-That list takes longer to load than the whole server, and a third as much memory. So it loads after a model's first
-reply, and what it says of each model is kept on disk: one that it does not list never loads it again.
+That list takes longer to load than the whole server, and half as much memory again. So it loads after a model's first
+reply, and what it says of that model is kept on disk until the list or the price changes.
 """
 
 import os
+import time
 from collections.abc import Collection
 from contextlib import suppress
-from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
 import anyio
 import anyio.to_thread
 import msgspec
+from msgspec import Struct
 
-from acp_protocol.values.base import Value
 from acp_protocol.values.messages import Usage
 
-if TYPE_CHECKING:
-    from genai_prices.types import PriceCalculation
+
+class Rates(Struct, frozen=True):
+    """In dollars, for a request with at least `from_input` tokens of input. All but `request` are for one token."""
+
+    from_input: int
+    request: float
+    input: float
+    cache_read: float
+    cache_write: float
+    output: float
 
 
-class _Listing(Value, frozen=True):
-    listed: bool
+class Tariff(Struct, frozen=True):
+    tiers: tuple[Rates, ...]  # ascending, and none for a model that is not listed
     context_window: int | None = None
+    until: float | None = None  # when the price may change, in seconds since 1970
+
+    def cost_usd(self, usage: Usage) -> float | None:
+        read, written = usage.cache_read_tokens, usage.cache_write_tokens
+        taken_in = max(usage.input_tokens, read + written)
+        if (rates := next((each for each in reversed(self.tiers) if taken_in >= each.from_input), None)) is None:
+            return None
+        for_input = (taken_in - read - written) * rates.input + read * rates.cache_read + written * rates.cache_write
+        return round(rates.request + for_input + usage.output_tokens * rates.output, 12)
 
 
-class _Cache(msgspec.Struct):
+class _Cache(Struct):
     edition: int  # of the list that it was made from
-    models: dict[str, _Listing] = {}
+    models: dict[str, Tariff] = {}
 
 
 class PriceList:
     def __init__(self, cache_file: str, free_providers: Collection[str]) -> None:
         self._cache_file, self._free_providers = cache_file, free_providers
         self._cache: _Cache | None = None
-        self._loaded = False
         self._loading = anyio.Lock(fast_acquire=True)
 
     def context_window(self, model: str) -> int | None:
-        listing = self._known().models.get(model)
-        return listing.context_window if listing else None
+        tariff = self._known().models.get(model)
+        return tariff.context_window if tariff else None
 
     async def cost_usd(self, model: str, usage: Usage) -> float | None:
-        cache = self._known()
-        if model.partition("/")[0] in self._free_providers or cache.models.get(model) == _Listing(False):
+        if model.partition("/")[0] in self._free_providers:
             return None
         async with self._loading:
-            price = _price(model, usage) if self._loaded else await anyio.to_thread.run_sync(_price, model, usage)
-            self._loaded = True
-        if model not in cache.models:
-            cache.models[model] = _Listing(True, price.model.context_window) if price else _Listing(False)
-            with suppress(OSError), open(self._cache_file, "wb") as file:  # a torn file reads as an empty cache
-                file.write(msgspec.json.encode(cache))
-        return float(price.total_price) if price else None
+            if not self._holds(model):
+                self._known().models |= self._read().models  # another process may have added to it
+            if not self._holds(model):
+                self._known().models[model] = await anyio.to_thread.run_sync(_look_up, model)
+                with suppress(OSError), open(self._cache_file, "wb") as file:  # a torn file reads as an empty cache
+                    file.write(msgspec.json.encode(self._known()))
+        return self._known().models[model].cost_usd(usage)
+
+    def _holds(self, model: str) -> bool:
+        tariff = self._known().models.get(model)
+        return tariff is not None and (tariff.until is None or time.time() < tariff.until)
 
     def _known(self) -> _Cache:
-        if self._cache is None:
-            spec = find_spec("genai_prices")
-            assert spec
-            assert spec.origin
-            self._cache = _Cache(os.stat(spec.origin).st_mtime_ns)
-            with suppress(OSError, msgspec.DecodeError), open(self._cache_file, "rb") as file:
-                if (stored := msgspec.json.decode(file.read(), type=_Cache)).edition == self._cache.edition:
-                    self._cache = stored
+        self._cache = self._cache or self._read()
         return self._cache
 
+    def _read(self) -> _Cache:
+        edition = _edition()
+        with suppress(OSError, msgspec.DecodeError), open(self._cache_file, "rb") as file:
+            if (stored := msgspec.json.decode(file.read(), type=_Cache)).edition == edition:
+                return stored
+        return _Cache(edition)
 
-def _price(model: str, usage: Usage) -> "PriceCalculation | None":
-    """By the provider's own list or, for a gateway that has none, by that of the model's maker."""
-    import genai_prices
 
-    provider, _, name = model.partition("/")
-    tokens = genai_prices.Usage(
-        input_tokens=max(usage.input_tokens, usage.cache_read_tokens + usage.cache_write_tokens),
-        output_tokens=usage.output_tokens,
-        cache_read_tokens=usage.cache_read_tokens,
-        cache_write_tokens=usage.cache_write_tokens,
-    )
-    for seller, listed_as in ((provider, name), (None, name.rpartition("/")[2])):
-        with suppress(LookupError, ValueError):
-            return genai_prices.calc_price(tokens, listed_as, provider_id=seller)
-    return None
+def _edition() -> int:
+    from importlib.util import find_spec
+
+    spec = find_spec("genai_prices")
+    assert spec
+    assert spec.origin
+    return os.stat(spec.origin).st_mtime_ns
+
+
+def _look_up(model: str) -> Tariff:
+    from acp_runtime.price_lookup import tariff_of
+
+    return tariff_of(model, time.time())

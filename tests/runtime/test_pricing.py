@@ -1,0 +1,81 @@
+"""What is kept of the price list must price every request as the list itself does."""
+
+import random
+from datetime import UTC, datetime
+
+import genai_prices
+import pytest
+from genai_prices.data import providers
+
+from acp_protocol.values.messages import Usage
+from acp_runtime import pricing
+from acp_runtime.price_lookup import tariff_of
+
+NOON = datetime(2026, 6, 1, 12, tzinfo=UTC).timestamp()
+LISTED = [(provider.id, model) for provider in providers for model in provider.models if model.is_match(model.id)]
+
+
+def by_the_list(seller, name, usage, at):
+    tokens = genai_prices.Usage(**{field: getattr(usage, field) for field in usage.__struct_fields__})
+    when = datetime.fromtimestamp(at, UTC)
+    return float(genai_prices.calc_price(tokens, name, provider_id=seller, genai_request_timestamp=when).total_price)
+
+
+def some_usage(chance, taken_in):
+    read = chance.randint(0, taken_in)
+    return Usage(taken_in, chance.randint(0, 64_000), read, chance.randint(0, taken_in - read))
+
+
+def test_a_tariff_agrees_with_the_list_on_both_sides_of_each_tier():
+    chance, tiered = random.Random(1), 0
+    unusual = [each for each in LISTED if "Tiered" in repr(each[1].prices) or "requests" in repr(each[1].prices)]
+    for seller, model in [*chance.sample(unusual, 60), *chance.sample(LISTED, 60)]:
+        tariff = tariff_of(f"{seller}/{model.id}", NOON)
+        tiered += len(tariff.tiers) > 1
+        edges = [tier.from_input + step for tier in tariff.tiers[1:] for step in (-1, 0)]
+        for taken_in in (0, *edges, chance.randint(1, 100_000), 2_000_000):
+            usage = some_usage(chance, taken_in)
+            assert tariff.cost_usd(usage) == pytest.approx(by_the_list(seller, model.id, usage, NOON)), model.id
+    assert tiered > 10
+
+
+def test_a_tariff_lapses_before_its_price_changes():
+    chance, usage = random.Random(2), Usage(1000, 1000, 300, 200)
+    changing = [each for each in LISTED if isinstance(each[1].prices, list)]
+    off_peak = [each for each in changing if "TimeOfDate" in repr(each[1].prices)]
+    assert off_peak
+    for seller, model in [*off_peak * 4, *chance.sample(changing, 40)]:
+        at = NOON + chance.uniform(-400, 400) * 86_400
+        tariff = tariff_of(f"{seller}/{model.id}", at)
+        end = tariff.until or at + 1000 * 86_400
+        assert end > at
+        for later in (chance.uniform(at, end), end - 1):
+            assert tariff.cost_usd(usage) == pytest.approx(by_the_list(seller, model.id, usage, later)), model.id
+
+
+def test_a_gateway_has_the_makers_price_and_an_unknown_model_none():
+    assert tariff_of("gateway/openai/gpt-4o", NOON) == tariff_of("openai/gpt-4o", NOON)
+    assert tariff_of("openai/gpt-4o", NOON).cost_usd(Usage(1_000_000, 0)) == 2.5
+    assert tariff_of("gateway/home-made", NOON).cost_usd(Usage(1, 1)) is None
+
+
+@pytest.mark.anyio
+async def test_a_kept_tariff_serves_until_it_lapses(tmp_path):
+    async def cost():
+        return await pricing.PriceList(str(file), ()).cost_usd("openai/gpt-4o", Usage(1_000_000, 0))
+
+    file = tmp_path / "known-models.json"
+    assert await cost() == 2.5
+    file.write_text(file.read_text().replace('"request":0.0', '"request":1.0'))
+    assert await cost() == 3.5
+    file.write_text(file.read_text().replace('"until":null', '"until":1.0'))
+    assert await cost() == 2.5
+
+
+@pytest.mark.anyio
+async def test_lists_that_share_a_file_keep_each_others_models(tmp_path):
+    first, second, later = (pricing.PriceList(str(tmp_path / "known-models.json"), ()) for _ in range(3))
+    assert second.context_window("openai/gpt-4o") is None
+    await first.cost_usd("openai/gpt-4o", Usage())
+    await second.cost_usd("openai/gpt-4o-mini", Usage())
+    assert later.context_window("openai/gpt-4o") == later.context_window("openai/gpt-4o-mini") == 128_000
