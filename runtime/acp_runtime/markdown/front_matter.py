@@ -17,7 +17,7 @@ _PROSE = re.compile(
     r"(.*(?:\n(?!(?!user:|assistant:)[a-z][\w-]*[ \t]*:|[ \t]+(?:tools|disallowedTools):).*)*)",
     re.MULTILINE,
 )
-_PLAIN = re.compile(r" +\w[^:\t\n]*\n*")  # surely text, so it need not be parsed twice
+_PLAIN_FIELD = re.compile(r"(\w[\w-]{0,63}): +(\w(?:[^:#]|:(?=\S))*+)")
 
 
 def parse(text: str) -> Document:
@@ -37,7 +37,7 @@ def parse(text: str) -> Document:
 def _quote_if_needed(field: re.Match[str]) -> str:
     """Prose such as `Use when: asked` or `[file] [line]` is not text to YAML, but is meant as written."""
     try:
-        if _PLAIN.fullmatch(field[2]) or isinstance(_fields(field[0])[field[1]], str):
+        if isinstance(_fields(field[0])[field[1]], str):
             return field[0]
     except (BrokenFile, KeyError):
         pass
@@ -45,6 +45,13 @@ def _quote_if_needed(field: re.Match[str]) -> str:
 
 
 def _fields(header: str) -> dict[str, Any]:
+    lines = [_PLAIN_FIELD.fullmatch(line) if line.isprintable() else None for line in header.split("\n") if line]
+    if all(lines):  # most are, and YAML's parser takes longer to load and run than a turn does
+        return {line[1]: line[2].rstrip() for line in lines if line}
+    return _yaml_fields(header)
+
+
+def _yaml_fields(header: str) -> dict[str, Any]:
     import yaml
 
     try:

@@ -1,7 +1,8 @@
 from contextlib import suppress
 
 import pytest
-from hypothesis import given
+import yaml
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from acp_runtime.markdown.document import BrokenFile
@@ -60,6 +61,21 @@ def test_any_front_matter_gives_text_or_a_broken_file(pieces):
     with suppress(BrokenFile):
         document = parse(f"---\n{''.join(pieces)}\n---\n")
         " ".join([document.line("description"), *(document.names("tools") or ())]).encode()
+
+
+@settings(max_examples=500)
+@given(
+    st.lists(st.tuples(st.sampled_from(["a", "b-c", "é1"]), st.text("aaé1  :#,-[]{}'\"&*!|>%\t\xa0\x85")), max_size=3)
+)
+def test_fields_are_what_yaml_makes_of_them(fields):
+    header = "".join(f"{key}: x{value}\n" for key, value in fields)
+    try:
+        expected = yaml.load(header, yaml.BaseLoader) or {}
+    except yaml.YAMLError:
+        with pytest.raises(BrokenFile):
+            parse(f"---\n{header}---\n")
+    else:
+        assert parse(f"---\n{header}---\n").fields == expected
 
 
 @pytest.mark.parametrize(
