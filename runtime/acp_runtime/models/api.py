@@ -60,10 +60,8 @@ class Api(ABC):
         known = {field: value for field, value in fields.items() if value is not None}
         head = encode({"model": self._model, "stream": True, **_with_extras(known, self._provider.extra_body)})[:-1]
         offer = b',"tools":[%b]' % tools if tools else b""
-        pieces = [*items] or [b""]  # joined once, since a history may be many megabytes
-        pieces[0] = b"".join((head, offer, b',"%b":[' % name, pieces[0]))
-        pieces[-1] += b"]}"
-        return b",".join(pieces)
+        pieces = [piece for item in items for piece in (b",", item)]  # joined once, since they may be many megabytes
+        return b"".join((head, offer, b',"%b":[' % name, *pieces[1:], b"]}"))
 
 
 def _with_extras(fields: JsonObject, extras: JsonObject) -> JsonObject:

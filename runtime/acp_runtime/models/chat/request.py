@@ -1,8 +1,7 @@
 """Requests to Chat Completions.
 
 Many chat templates refuse two user messages in a row, and joining them would spoil the cached prefix, so a short reply
-is put between them. A message is encoded as finished chat messages, then perhaps a line break and the `content` of
-a user's message.
+is put between them.
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,6 +24,7 @@ from acp_runtime.models.api import Api, data_url, encode, encode_each
 from acp_runtime.models.chat.reply import ChatReply
 from acp_runtime.models.port import Listener, ModelRequest
 
+_USER, _TOOL = b'{"role":"user"', b'{"role":"tool"'  # how encoded messages start
 # What Gemini takes in place of a signature, on a call that another model made.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -41,7 +41,7 @@ class ChatCompletions(Api):
         if isinstance(message, AssistantMessage):
             return encode(self._assistant(message))
         if isinstance(message, ToolMessage):
-            return _answers(message)
+            return self._answers(message)
         return _said(message.content)
 
     def body(self, request: ModelRequest, tools: bytes, history: Sequence[bytes]) -> bytes:
@@ -60,20 +60,33 @@ class ChatCompletions(Api):
             yield encode({"role": "system", "content": system_prompt})
         previous = b""
         for wire in history:
-            finished, _, content = wire.partition(b"\n")
-            if finished:
-                yield (previous := finished)
-            if content:
-                if previous.startswith(self._needs_reply):
-                    yield self.encode_message(AssistantMessage((Text("Noted."),)))
-                yield (previous := b'{"role":"user","content":%b}' % content)
+            if wire.startswith(_USER) and self._needs_reply(previous):
+                yield self._short_reply
+            yield (previous := wire)
+
+    def _needs_reply(self, wire: bytes) -> bool:
+        """Whether the user may not speak next."""
+        if wire.startswith(_TOOL):  # it ends in a list only if the user has just shown the tools' images
+            return self._provider.needs_reply_after_tools or wire.endswith(b"]}")
+        return wire.startswith(_USER)
 
     @cached_property
-    def _needs_reply(self) -> tuple[bytes, ...]:
-        """How the messages start that the user may not follow."""
-        return (
-            (b'{"role":"user"', b'{"role":"tool"') if self._provider.needs_reply_after_tools else (b'{"role":"user"',)
-        )
+    def _short_reply(self) -> bytes:
+        return self.encode_message(AssistantMessage((Text("Noted."),)))
+
+    def _answers(self, message: ToolMessage) -> bytes:
+        """A tool's message holds only text, so its images follow as the user's."""
+        answers = []
+        shown: list[Content] = []
+        for answer in message.results:
+            text = text_of(answer.content) or "(the image follows)"
+            answers.append({"role": "tool", "tool_call_id": answer.call, "content": text})
+            if images := [part for part in answer.content if isinstance(part, Image)]:
+                shown += (Text(f"From tool call {answer.call}:"), *images)
+        wire = encode_each(answers)
+        if not shown:
+            return wire
+        return b",".join([wire, *[self._short_reply] * self._needs_reply(wire), _said(shown)])
 
     def _assistant(self, message: AssistantMessage) -> JsonObject:
         wire: JsonObject = {"role": "assistant", "content": text_of(message.content) or None}
@@ -94,22 +107,9 @@ def _call(call: ToolUse) -> JsonObject:
     return {**wire, "extra_content": call.opaque} if call.opaque else wire
 
 
-def _answers(message: ToolMessage) -> bytes:
-    """A tool's message holds only text, so its images follow as the user's."""
-    answers = []
-    shown: list[Content] = []
-    for answer in message.results:
-        text = text_of(answer.content) or "(the image follows)"
-        answers.append({"role": "tool", "tool_call_id": answer.call, "content": text})
-        if images := [part for part in answer.content if isinstance(part, Image)]:
-            shown += (Text(f"From tool call {answer.call}:"), *images)
-    return encode_each(answers) + (_said(shown) if shown else b"")
-
-
 def _said(content: Sequence[Content]) -> bytes:
-    if all(isinstance(part, Text) for part in content):  # text-only servers want a plain string
-        return b"\n" + encode(text_of(content))
-    return b"\n" + encode([_part(part) for part in content])
+    plain = all(isinstance(part, Text) for part in content)  # text-only servers want a plain string
+    return encode({"role": "user", "content": text_of(content) if plain else [_part(part) for part in content]})
 
 
 def _part(part: Content) -> JsonObject:
