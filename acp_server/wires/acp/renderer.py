@@ -1,6 +1,5 @@
 """Progress as ACP updates: all that both versions say alike. Live events and replays take the same path."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -260,28 +259,3 @@ class Renderer(ABC):
 def message_id(event: progress.Token | progress.Thought) -> str:
     """To ACP, a reply and the thought before it are two messages."""
     return event.message if isinstance(event, progress.Token) else f"{event.message}_thought"
-
-
-def call_fields(event: progress.ToolCall | RequestApproval, content: tuple[object, ...] = ()) -> tuple[Any, ...]:
-    """Those of `ToolCallFields`, for a call that has not started."""
-    view = event.view
-    return event.call, view.title, event.tool, view.kind, "pending", content or None, view.locations, event.arguments
-
-
-def result_content(call: Call, event: progress.ToolCallFinished, diffs: tuple[object, ...]) -> tuple[object, ...]:
-    """A terminal has shown the output already, but not the last line, which says why it has no exit code."""
-    if not call.has_terminal:
-        return *call.embeds, *(diffs or [verbatim(event.output)])
-    if event.success or event.exit_code is not None:
-        return call.embeds
-    return *call.embeds, verbatim(event.output.rpartition("\n")[2])
-
-
-def verbatim(text: str) -> updates.ToolContent:
-    """Editors render text as Markdown, so a tool's output goes inside a fence that it cannot close."""
-    return updates.ToolContent(Text(fenced(text)))
-
-
-def fenced(text: str) -> str:
-    fence = "`" + max(re.findall("```+", text) if "```" in text else ["``"], key=len)
-    return f"{fence}\n{text.rstrip()}\n{fence}"

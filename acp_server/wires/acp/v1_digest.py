@@ -1,13 +1,54 @@
 """A subagent's work in a few lines, for a client that cannot show it as a session of its own."""
 
+from collections.abc import Callable
+
+from acp_protocol.acp import updates, v1_updates
 from acp_protocol.values import progress
+from acp_runtime.ids import new_call_id
+from acp_server.wires.acp.tool_content import verbatim
+from acp_server.wires.acp.view import View
 
 MAX_LINES = 12
 MAX_LINE_CHARACTERS = 400
+MAX_REPORT_CHARACTERS = 8 * 1024
 _CHARACTERS_PER_UPDATE = 120  # each update repeats all the lines, so not every token is worth one
 
 
-class Digest:
+class Digests:
+    def __init__(self, send: Callable[[str, object], None]) -> None:
+        self._send = send
+        self._by_child: dict[tuple[str, bool], _Digest] = {}  # live and in replay
+
+    def open(self, parent: View, child: View) -> None:
+        assert child.started
+        if parent.parent:
+            digest = self._by_child[parent.id, parent.live]
+        elif child.is_detached:
+            digest = _Digest(f"{child.id}_{child.started.call or new_call_id()}")
+            title = f"Subagent in the background: {child.title}"
+            self._send(parent.id, v1_updates.ToolCall(digest.call, title, kind="think", status="in_progress"))
+        else:
+            digest = _Digest(child.started.call or "")
+        self._by_child[child.id, child.live] = digest
+
+    def add(self, child: View, event: progress.ProgressEvent) -> None:
+        digest = self._by_child[child.id, child.live]
+        if digest.hear(event, "" if child.parent is child.root else f"{child.title}: "):
+            locations = event.view.locations if isinstance(event, progress.ToolCall) else None
+            update = updates.ToolCallUpdate(digest.call, content=(verbatim(digest.text),), locations=locations or None)
+            self._send(child.root.id, update)
+
+    def close(self, parent: View, child: View, event: progress.SubagentFinished) -> None:
+        digest = self._by_child.pop((child.id, child.live))
+        if child.is_detached and not parent.parent:
+            done = event.stop_reason == "completed"
+            report = event.last_assistant_message if done else f"{digest.text}\n[Ended: {event.stop_reason}]"
+            content = (verbatim(report.lstrip()[:MAX_REPORT_CHARACTERS]),)
+            update = updates.ToolCallUpdate(digest.call, status="completed" if done else "failed", content=content)
+            self._send(parent.id, update)
+
+
+class _Digest:
     """It is shown on `call`, a tool call of the root session, and covers the subagent's own subagents too."""
 
     def __init__(self, call: str) -> None:

@@ -1,6 +1,7 @@
 """Progress as ACP v1 updates, each in the best form that the client has said it understands."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -11,14 +12,15 @@ from acp_protocol.values import progress
 from acp_protocol.values.capabilities import RequestApproval
 from acp_protocol.values.messages import Text
 from acp_protocol.values.tools import Diff
-from acp_runtime.ids import new_call_id, new_id
+from acp_runtime.ids import new_id
 from acp_runtime.session import Session
-from acp_server.wires.acp.renderer import Renderer, call_fields, result_content, verbatim
+from acp_server.wires.acp.renderer import Renderer
+from acp_server.wires.acp.tool_content import call_fields, result_content, verbatim
 from acp_server.wires.acp.view import Call, View
 from acp_server.wires.inputs import as_typed
 
 if TYPE_CHECKING:
-    from acp_server.wires.acp.v1_digest import Digest
+    from acp_server.wires.acp.v1_digest import Digests
 
 LIVE_OUTPUT_CHARACTERS = 8 * 1024
 
@@ -34,7 +36,6 @@ class V1Renderer(Renderer):
         super().__init__(peer, opened, options_of)
         self._client, self._takes = client, client.session or v1.ClientSessionCapabilities()
         self.shows_children, self.shows_cursors = client.subagents is not None, self._takes.cursors is not None
-        self._digests: dict[tuple[str, bool], Digest] = {}  # of children that are not shown, live and in replay
 
     def address(self, view: View, call: str | None) -> tuple[str, str]:
         """The call of a child that is not shown becomes one of the root's, so that the user sees how it ends."""
@@ -66,60 +67,35 @@ class V1Renderer(Renderer):
         return view.parent is not None and not self.shows_children
 
     def _tell(self, view: View, event: progress.ProgressEvent) -> None:
-        if self._is_hidden(view):
-            self._add_to_digest(view, event)
-        else:
+        if not self._is_hidden(view):
             super()._tell(view, event)
+            return
+        match event:
+            case progress.ToolCall():
+                view.calls[event.call] = Call(event)
+            case progress.ToolCallRunning() | progress.ToolOutput() | progress.ToolCallFinished():
+                super()._tell(view.root, event)  # which knows the call only if its user was asked about it
+                if isinstance(event, progress.ToolCallFinished):
+                    view.calls.pop(event.call, None)
+        self._digests.add(view, event)
 
     def _child_started(self, parent: View, child: View) -> None:
         if self.shows_children:
             super()._child_started(parent, child)
         else:
-            self._open_digest(parent, child)
+            self._digests.open(parent, child)
 
     def _child_finished(self, parent: View, child: View, event: progress.SubagentFinished) -> None:
         if self.shows_children:
             super()._child_finished(parent, child, event)
         else:
-            self._close_digest(parent, child, event)
+            self._digests.close(parent, child, event)
 
-    def _add_to_digest(self, view: View, event: progress.ProgressEvent) -> None:
-        digest, locations = self._digests[view.id, view.live], None
-        match event:
-            case progress.ToolCall():
-                view.calls[event.call], locations = Call(event), event.view.locations or None
-            case progress.ToolCallRunning() | progress.ToolOutput() | progress.ToolCallFinished():
-                super()._tell(view.root, event)  # which knows the call only if its user was asked about it
-                if isinstance(event, progress.ToolCallFinished):
-                    view.calls.pop(event.call, None)
-        if digest.hear(event, "" if view.parent is view.root else f"{view.title}: "):
-            update = updates.ToolCallUpdate(digest.call, content=(verbatim(digest.text),), locations=locations)
-            self.send(view.root.id, update)
+    @cached_property
+    def _digests(self) -> "Digests":
+        from acp_server.wires.acp.v1_digest import Digests
 
-    def _open_digest(self, parent: View, child: View) -> None:
-        from acp_server.wires.acp.v1_digest import Digest
-
-        assert child.started
-        if parent.parent:
-            digest = self._digests[parent.id, parent.live]
-        elif child.is_detached:
-            digest = Digest(f"{child.id}_{child.started.call or new_call_id()}")
-            title = f"Subagent in the background: {child.title}"
-            self.send(parent.id, v1_updates.ToolCall(digest.call, title, kind="think", status="in_progress"))
-        else:
-            digest = Digest(child.started.call or "")
-        self._digests[child.id, child.live] = digest
-
-    def _close_digest(self, parent: View, child: View, event: progress.SubagentFinished) -> None:
-        digest = self._digests.pop((child.id, child.live))
-        if child.is_detached and not parent.parent:
-            done = event.stop_reason == "completed"
-            report = event.last_assistant_message if done else f"{digest.text}\n[Ended: {event.stop_reason}]"
-            content = (verbatim(report.lstrip()[:LIVE_OUTPUT_CHARACTERS]),)
-            self.send(
-                parent.id,
-                updates.ToolCallUpdate(digest.call, status="completed" if done else "failed", content=content),
-            )
+        return Digests(self.send)
 
     def _render_own(self, view: View, event: progress.ProgressEvent) -> None:
         match event:

@@ -9,7 +9,8 @@ from acp_protocol.values.base import JsonObject
 from acp_protocol.values.capabilities import RequestApproval
 from acp_protocol.values.messages import Text
 from acp_runtime.subagents.port import BUILTIN_PROVIDERS
-from acp_server.wires.acp.renderer import Renderer, call_fields, fenced, message_id, result_content
+from acp_server.wires.acp.renderer import Renderer, message_id
+from acp_server.wires.acp.tool_content import call_fields, fenced, result_content
 from acp_server.wires.acp.v2_patches import structured
 from acp_server.wires.acp.view import Call, View
 from acp_server.wires.inputs import as_typed

@@ -1,0 +1,35 @@
+"""What a tool call shows, in both versions of ACP."""
+
+import re
+from typing import Any
+
+from acp_protocol.acp import updates
+from acp_protocol.values import progress
+from acp_protocol.values.capabilities import RequestApproval
+from acp_protocol.values.messages import Text
+from acp_server.wires.acp.view import Call
+
+
+def call_fields(event: progress.ToolCall | RequestApproval, content: tuple[object, ...] = ()) -> tuple[Any, ...]:
+    """Those of `ToolCallFields`, for a call that has not started."""
+    view = event.view
+    return event.call, view.title, event.tool, view.kind, "pending", content or None, view.locations, event.arguments
+
+
+def result_content(call: Call, event: progress.ToolCallFinished, diffs: tuple[object, ...]) -> tuple[object, ...]:
+    """A terminal has shown the output already, but not the last line, which says why it has no exit code."""
+    if not call.has_terminal:
+        return *call.embeds, *(diffs or [verbatim(event.output)])
+    if event.success or event.exit_code is not None:
+        return call.embeds
+    return *call.embeds, verbatim(event.output.rpartition("\n")[2])
+
+
+def verbatim(text: str) -> updates.ToolContent:
+    """Editors render text as Markdown, so a tool's output goes inside a fence that it cannot close."""
+    return updates.ToolContent(Text(fenced(text)))
+
+
+def fenced(text: str) -> str:
+    fence = "`" + max(re.findall("```+", text) if "```" in text else ["``"], key=len)
+    return f"{fence}\n{text.rstrip()}\n{fence}"
