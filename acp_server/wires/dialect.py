@@ -1,10 +1,13 @@
-"""What a connection needs from a dialect, and the errors that all dialects share."""
+"""What a connection needs from a dialect, and what dialects share."""
 
 from collections.abc import Iterable
 from typing import Protocol
 
 from acp_protocol import errors
 from acp_protocol.methods import Route
+from acp_protocol.peer import Peer
+from acp_protocol.values.capabilities import Done
+from acp_server.assembly import Assembly
 
 _WRONG_PARAMS = """blocked delegation_denied depth_limit invalid_input invalid_schema invalid_tool_name tenant_fixed
 tool_name_clash unknown_agent unknown_capability unknown_provider unknown_tool unsupported_capability"""
@@ -22,6 +25,12 @@ class Dialect(Protocol):
 
     def routes(self) -> Iterable[Route]:
         """They are taken only as far as the method that is called, so those that are slow to load come last."""
+
+
+async def shut_down(peer: Peer, assembly: Assembly, _: Done) -> Done:
+    await assembly.end_sessions()
+    peer.stop()
+    return Done()
 
 
 def error_code(reason: str) -> int:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import partial
 
 import msgspec
 
@@ -10,7 +11,6 @@ from acp_protocol.peer import Peer
 from acp_protocol.sdk.methods import SHUTDOWN
 from acp_protocol.values import progress
 from acp_protocol.values.base import JsonObject
-from acp_protocol.values.capabilities import Done
 from acp_protocol.values.messages import Effort, Usage
 from acp_runtime.concurrency import KeyedLock
 from acp_runtime.failure import Failure
@@ -22,7 +22,7 @@ from acp_server import __version__
 from acp_server.assembly import Assembly
 from acp_server.client import Client
 from acp_server.settings.settings import Settings
-from acp_server.wires.dialect import Dialect
+from acp_server.wires.dialect import Dialect, shut_down
 from acp_server.wires.harness import methods
 from acp_server.wires.harness.render import HarnessRenderer
 from acp_server.wires.inputs import to_content
@@ -52,7 +52,7 @@ class _Harness:
             methods.RESUME.to(self._resume),
             methods.GET_DIRECTORY.to(self._get_directory),
             methods.SET_DIRECTORY.to(self._set_directory),
-            SHUTDOWN.to(self._shutdown),
+            SHUTDOWN.to(partial(shut_down, self._peer, self._assembly)),
         )
 
     async def _prompt(self, params: methods.Prompt) -> JsonObject:
@@ -83,11 +83,6 @@ class _Harness:
             advice = "a directory can be chosen only for a new session"
             raise Failure("unsupported_capability", f"this session works in {session.options.cwd}: {advice}")
         return {"cwd": wanted}
-
-    async def _shutdown(self, _: Done) -> Done:
-        await self._assembly.end_sessions()
-        self._peer.stop()
-        return Done()
 
     async def _open_or_create(self, session_id: str, cwd: str) -> Session:
         """The client picks the ids, and has no call that creates a session."""

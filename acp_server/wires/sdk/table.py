@@ -1,6 +1,7 @@
 """The SDK's methods in one table, from which every dialect that carries them takes its routes."""
 
 from collections.abc import Collection, Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -8,10 +9,10 @@ from acp_protocol.methods import Route
 from acp_protocol.peer import Peer
 from acp_protocol.sdk import host
 from acp_protocol.sdk import methods as sdk
-from acp_protocol.values.capabilities import Done
 from acp_runtime.runtime import Runtime
 from acp_server.assembly import Assembly
 from acp_server.client import Client
+from acp_server.wires.dialect import shut_down
 from acp_server.wires.sdk.remote import RemoteHost
 from acp_server.wires.sdk.sessions import SessionMethods
 from acp_server.wires.sdk.subagents import SubagentMethods
@@ -37,14 +38,9 @@ class SdkTable:
             *ToolMethods(self._runtime, self._remote).routes(),
             *SubagentMethods(self._runtime).routes(),
             host.MODEL_DELTA.to(self._remote.models.hear),
-            sdk.SHUTDOWN.to(self._shutdown),
+            sdk.SHUTDOWN.to(partial(shut_down, self._peer, self._assembly)),
         )
         return (Route(method.prefixed(self._prefix), handler) for method, handler in routes)
 
     def _runtime(self) -> Runtime:
         return self._assembly.runtime(self.client)
-
-    async def _shutdown(self, _: Done) -> Done:
-        await self._assembly.end_sessions()
-        self._peer.stop()
-        return Done()
