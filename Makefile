@@ -29,7 +29,7 @@ bench: .venv/.dev
 	$(BIN)/python -m benchmarks
 
 # The official TypeScript SDK, for the tests that it drives. Without it they are skipped.
-node-clients: .venv/.installed
+node-clients: .venv/.dev
 	npm install --silent --no-save --no-package-lock --prefix .venv/node @agentclientprotocol/sdk@2
 
 .venv/.installed: pyproject.toml

@@ -5,11 +5,10 @@ import sys
 
 
 def main() -> None:
-    gc.disable()  # importing makes many objects and no garbage
+    gc.disable()  # until `garbage.resume_collection`
     if len(sys.argv) > 1:
         from acp_server.cli.main import dispatch
 
-        gc.enable()
         sys.exit(dispatch(sys.argv[1:]))
     from acp_server.serve import serve
     from acp_server.settings.sources import Flags

@@ -1,15 +1,17 @@
 """The composition root: it builds the one runtime of this process, and closes all that it built."""
 
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cached_property
-from typing import Self
 
 import anyio
 from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
+from acp_runtime.concurrency import background
 from acp_runtime.failure import Failure
 from acp_runtime.runtime import Runtime
+from acp_runtime.store.sql import SqlStore
 from acp_server.client import Client
 from acp_server.provisioning import Provisioner
 from acp_server.settings.credentials import keys_version
@@ -17,26 +19,28 @@ from acp_server.settings.settings import Settings
 from acp_server.settings.sources import Flags
 from acp_server.stores import open_store
 
-DEFAULT_TENANT = "default"
+_DEFAULT_TENANT = "default"
+
+
+@asynccontextmanager
+async def assemble(flags: Flags) -> AsyncIterator["Assembly"]:
+    """On exit it closes the runtime, all that the runtime was given, and then the tasks."""
+    async with background() as tasks:
+        assembly = Assembly(flags, tasks)
+        try:
+            yield assembly
+        finally:
+            with anyio.CancelScope(shield=True):
+                await assembly.end_sessions()
+                await assembly.owned.aclose()
 
 
 class Assembly:
-    """On exit it closes the runtime, all that the runtime was given, and then `tasks`."""
-
     def __init__(self, flags: Flags, tasks: TaskGroup) -> None:
         self.flags, self.tasks = flags, tasks
-        self._owned = AsyncExitStack()
+        self.owned = AsyncExitStack()
         self._runtime: Runtime | None = None
         self._provisioner: Provisioner | None = None
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        with anyio.CancelScope(shield=True):
-            await self.end_sessions()
-            await self._owned.aclose()
-        self.tasks.cancel_scope.cancel()
 
     @cached_property
     def settings(self) -> Settings:
@@ -49,21 +53,28 @@ class Assembly:
     def tenant(self, asked: str | None) -> str:
         if self.flags.tenant is not None and asked not in (None, self.flags.tenant):
             raise Failure("tenant_fixed", "this server was started with --tenant, and works for no other")
-        return self.flags.tenant or asked or DEFAULT_TENANT
+        return self.flags.tenant or asked or _DEFAULT_TENANT
+
+    def open_store(self, tenant: str | None = None) -> SqlStore:
+        """The one that the settings name."""
+        return self.open_store_at(self.settings.chosen.store.url, tenant)
+
+    def open_store_at(self, url: str | None, tenant: str | None = None) -> SqlStore:
+        return open_store(url, self.settings.folders, tenant or self.tenant(None), self.tasks, self.owned)
 
     def runtime(self, client: Client) -> Runtime:
         """Built at first need, so that `initialize` answers whatever the settings are, and a mended file is read."""
         if self._runtime is None:
             settings, tenant = self.settings, self.tenant(client.tenant)
             client = replace(client, tenant=tenant)
-            store = open_store(settings.chosen.store.url, settings.folders, tenant, self.tasks, self._owned)
+            store = self.open_store(tenant)
             if settings.chosen.telemetry.otel:
                 from acp_server.otel import Telemetry
 
                 telemetry = Telemetry(client.progress)
-                self._owned.push_async_callback(telemetry.aclose)
+                self.owned.push_async_callback(telemetry.aclose)
                 client = replace(client, progress=telemetry)
-            self._provisioner = Provisioner(settings, client, store, self._owned)
+            self._provisioner = Provisioner(settings, client, store, self.owned)
             self._runtime = Runtime(
                 store, client.progress, self._provisioner.services_for, self.tasks, settings.chosen.limits.idle_s
             )

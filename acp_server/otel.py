@@ -8,7 +8,7 @@ import anyio.to_thread
 from acp_protocol.values import progress
 from acp_protocol.values.capabilities import ProgressSink
 from acp_protocol.values.messages import Usage
-from acp_runtime.failure import Failure
+from acp_runtime.failure import Failure, MissingExtra
 from acp_server import __version__
 
 try:
@@ -19,9 +19,8 @@ try:
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
     from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-except ImportError:
-    _REMEDY = "install it with `pip install 'acp-server[otel]'`, or turn the setting off"
-    raise Failure("missing_extra", f"`telemetry.otel` needs the otel extra: {_REMEDY}") from None
+except ImportError as error:
+    raise MissingExtra("`telemetry.otel`", "otel", error) from None
 
 FLUSH_S = 2
 _PROVIDER_NAMES = {"gemini": "gcp.gemini"}  # where the conventions' name is not ours

@@ -21,7 +21,6 @@ from acp_runtime.mcp.config import McpConfig
 from acp_runtime.models.catalog import ModelCatalog
 from acp_runtime.models.port import Model, Models
 from acp_runtime.pricing import PriceList
-from acp_runtime.security.bounds import Bounds
 from acp_runtime.security.gate import BuiltinGate
 from acp_runtime.security.grants import Grants
 from acp_runtime.security.rules import Rules
@@ -32,12 +31,13 @@ from acp_runtime.subagents.port import BUILTIN_PROVIDERS, SubagentProvider
 from acp_runtime.tools.builtin import BUILTIN_TOOLS
 from acp_runtime.tools.port import ToolSource
 from acp_runtime.tools.web import web_fetch
-from acp_runtime.workspace.local import LocalWorkspace
 from acp_runtime.workspace.port import Workspace
 from acp_server.client import Client
 from acp_server.hooks.config import open_hooks
 from acp_server.settings.project import Project, load_project
 from acp_server.settings.settings import Settings
+
+_ASKED_AT_PLANNING = {"definitions", "model", "context", "memory", "experience"}
 
 
 class _Stores(Store, Archive, Protocol): ...
@@ -59,10 +59,10 @@ class _WithHostModels:
 
 class Provisioner:
     def __init__(self, settings: Settings, client: Client, store: _Stores, owned: AsyncExitStack) -> None:
-        self._client, self._store, self._owned = client, store, owned
+        self._client, self._store = client, store
+        self._catalog = ModelCatalog(settings.providers, settings.keys, settings.network, client.on_terminal)
+        owned.push_async_callback(self._catalog.aclose)
         self._grants = Grants(settings.folders.grants)
-        free = [name for name, each in settings.providers.items() if each.free]
-        self._prices = PriceList(settings.folders.prices, free)
         self._quota = None if settings.inherited_total is None else Quota(settings.inherited_total)
         self.follow(settings)
 
@@ -74,7 +74,8 @@ class Provisioner:
         project = load_project(cwd, self._settings.folders)
         if project.fingerprint not in self._by_fingerprint:
             self._by_fingerprint[project.fingerprint] = self._services(self._settings.in_project(project), project)
-        return replace(self._by_fingerprint[project.fingerprint], notices=project.notices)
+        services = self._by_fingerprint[project.fingerprint]
+        return replace(services, notices=(*services.notices, *project.notices))
 
     def services_ruled_by(self, cwd: str, combine: Callable[[Rules], Rules]) -> Services:
         """For another user's session, to which nothing that was "always allowed" here applies."""
@@ -88,8 +89,7 @@ class Provisioner:
         providers = settings.providers
         if cap := self._client.max_output_tokens:
             providers = {name: replace(each, max_output_tokens=cap) for name, each in providers.items()}
-        catalog = ModelCatalog(providers, settings.keys, settings.network, self._client.on_terminal)
-        self._owned.push_async_callback(catalog.aclose)
+        catalog = self._catalog.revised(providers, settings.keys)
         models = _WithHostModels(catalog, self._client)
 
         def warm_up(chosen: str | None) -> None:
@@ -101,7 +101,7 @@ class Provisioner:
             store=self._store,
             models=models,
             warm_up=warm_up,
-            prices=self._prices,
+            prices=PriceList(settings.folders.prices, [name for name, each in providers.items() if each.free]),
             tools=(*BUILTIN_TOOLS, web_fetch(catalog.http)),
             open_tool_sources=lambda site, servers: list(_tool_sources(settings, site, servers)),
             open_workspace=partial(self._workspace, settings),
@@ -112,7 +112,7 @@ class Provisioner:
             limits=settings.limits,
             quota=self._quota,
             mode=settings.mode,
-            notices=(),
+            notices=tuple(settings.rules.misnamed_tools()),
         )
 
     def _host(self, settings: Settings, models: Models) -> Host:
@@ -137,9 +137,12 @@ class Provisioner:
             host = replace(host, security=StricterOf(host.security, gate), has_own_gate=True)
         if budget := answers.pop("budget", None):
             host = replace(host, budget=lambda: budget)
-        return replace(host, **answers)
+        return replace(host, is_remote=bool(self._client.answers.keys() & _ASKED_AT_PLANNING), **answers)
 
     def _workspace(self, settings: Settings, site: Site) -> Workspace:
+        from acp_runtime.security.bounds import Bounds
+        from acp_runtime.workspace.local import LocalWorkspace
+
         bounds = Bounds(settings.folders, settings.rules)
         local = LocalWorkspace(site.cwd, settings.command_environment, [settings.folders.store], site.tasks, bounds)
         return self._client.wrap_workspace(local, site, settings) if self._client.wrap_workspace else local

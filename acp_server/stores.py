@@ -1,31 +1,20 @@
 """Opening the store that the settings name."""
 
-import os
-import re
 from contextlib import AsyncExitStack
 
 from anyio.abc import TaskGroup
 
-from acp_runtime.failure import Failure
+from acp_runtime.failure import Failure, MissingExtra
 from acp_runtime.store.engine import Engine
 from acp_runtime.store.sql import SqlStore
 from acp_runtime.store.sqlite import SqliteEngine
 from acp_server.settings.folders import Folders
+from acp_server.settings.shape import POSTGRES_SCHEMES
 
 
 def open_store(url: str | None, folders: Folders, tenant: str, tasks: TaskGroup, owned: AsyncExitStack) -> SqlStore:
     """With no URL it is the embedded one. PostgreSQL is connected to at first use."""
     return SqlStore(_sqlite(folders.store, owned) if url is None else _postgres(url, tasks, owned), tenant)
-
-
-def store_secrets(url: str | None) -> set[str]:
-    """The passwords that open that store, as they are written and as they are meant."""
-    if url is None:
-        return set()
-    written = re.findall(r"://[^:]*:([^@]*)@", url) + re.findall(r"[?&](?:ssl)?password=([^&]*)", url)
-    from urllib.parse import unquote
-
-    return {*written, *map(unquote, written), os.environ.get("PGPASSWORD", "")} - {""}
 
 
 def _sqlite(folder: str, owned: AsyncExitStack) -> Engine:
@@ -35,15 +24,14 @@ def _sqlite(folder: str, owned: AsyncExitStack) -> Engine:
 
 
 def _postgres(url: str, tasks: TaskGroup, owned: AsyncExitStack) -> Engine:
-    if not url.startswith(("postgresql://", "postgres://")):
+    if not url.startswith(POSTGRES_SCHEMES):
         raise Failure("invalid_input", "the session store's URL must start with postgresql://")
     try:
         from acp_runtime.store.postgres.address import Address
         from acp_runtime.store.postgres.engine import PostgresEngine
         from acp_runtime.store.postgres.link import Link, Patience
     except ImportError as error:
-        remedy = "pip install 'acp-server[postgres]'"
-        raise Failure("missing_extra", f"a PostgreSQL store needs psycopg ({error}): {remedy}") from None
+        raise MissingExtra("a PostgreSQL store", "postgres", error) from None
     link = Link(Address(url), Patience())
     tasks.start_soon(link.keep_alive)
     owned.push_async_callback(link.aclose)

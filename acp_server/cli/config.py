@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from acp_server.cli.terminal import harmless
+from acp_server.harmless import harmless
 from acp_server.settings.project import load_project
 from acp_server.settings.settings import Settings
 from acp_server.settings.sources import Flags, Key, Table
@@ -45,7 +45,9 @@ def _lines(settings: Settings) -> Iterator[str]:
     for key, value in _flatten(msgspec.to_builtins(settings.chosen) | {"providers": providers}, ()):
         note = settings.layers.source(key)
         if key[-1] == "api_key_env":
-            note += "; the variable is set" if key[1] in settings.keys else "; the variable is not set"
+            stored = ", and a key is stored" if key[1] in settings.keys else ""
+            is_set = os.environ.get(str(value), "").strip()
+            note += "; the variable is set" if is_set else f"; the variable is not set{stored}"
         dotted = ".".join(part if re.fullmatch(r"[A-Za-z0-9_-]+", part) else json.dumps(part) for part in key)
         yield f"{dotted} = {json.dumps(_without_credentials(key[-1], value), ensure_ascii=False)}  # {note}"
 

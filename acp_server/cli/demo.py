@@ -8,12 +8,10 @@ import tempfile
 from argparse import Namespace
 from pathlib import Path
 
-from rich.console import Console
-
 from acp_client import AcpError, Client
 from acp_protocol.values.capabilities import RequestApproval
 from acp_runtime.failure import Failure
-from acp_server.cli.terminal import Display
+from acp_server.cli.display import Display
 from acp_server.settings.settings import Settings
 from acp_server.settings.sources import Flags
 
@@ -61,7 +59,7 @@ _SCRIPTS: dict[str, list[dict[str, object]]] = {
 
 
 def demo(arguments: Namespace, flags: Flags) -> int:
-    display, model = Display(Console()), Settings(flags).model
+    display, model = Display(sys.stdout), Settings(flags).model
     with tempfile.TemporaryDirectory(prefix="acp-server-demo-") as scratch:
         project = Path(scratch, "project")
         project.mkdir()

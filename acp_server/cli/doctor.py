@@ -3,10 +3,8 @@
 import os
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
 from functools import partial
 
-import anyio
 from rich.console import Console
 from rich.text import Text
 
@@ -19,8 +17,9 @@ from acp_runtime.sandbox.probe import obstacle
 from acp_runtime.store.port import NewSession
 from acp_runtime.workspace.port import Search, WorkspaceError
 from acp_runtime.workspace.ripgrep import Ripgrep
-from acp_server.cli.terminal import harmless
+from acp_server.assembly import assemble
 from acp_server.cli.trial import try_model
+from acp_server.harmless import harmless
 from acp_server.hooks.config import open_hooks
 from acp_server.providers.temporal.provider import connect
 from acp_server.settings.credentials import stored_keys
@@ -28,7 +27,6 @@ from acp_server.settings.project import load_project
 from acp_server.settings.settings import Settings
 from acp_server.settings.shape import TemporalSettings
 from acp_server.settings.sources import Flags
-from acp_server.stores import open_store
 
 _TENANT = "acp-server doctor"  # nobody lists the session that is written as a trial
 _MODEL_REMEDIES = {
@@ -71,7 +69,7 @@ async def _examine(flags: Flags, report: _Report) -> None:
         settings = Settings(flags)
         project = load_project(os.getcwd(), settings.folders)
         settings = settings.in_project(project)
-        open_hooks(settings, project)
+        hooks = open_hooks(settings, project)
     except Failure as failure:
         report.add("settings", f"{failure.message}\nMend that first: the other checks depend on it.", ok=False)
         return
@@ -79,6 +77,10 @@ async def _examine(flags: Flags, report: _Report) -> None:
     report.add("settings", file if os.path.exists(file) else f"the defaults, as there is no {file}", ok=True)
     for notice in project.notices:
         report.add("project", notice, ok=True)
+    for notice in settings.rules.misnamed_tools():
+        report.add("rules", notice, ok=True)
+    for notice in hooks.left_out if hooks else ():
+        report.add("hooks", notice, ok=True)
     await report.check("model", partial(_model, settings))
     await report.check("store", partial(_store, settings))
     await report.check("ripgrep", partial(_ripgrep, settings))
@@ -86,7 +88,7 @@ async def _examine(flags: Flags, report: _Report) -> None:
     if temporal := settings.chosen.subagents.temporal:
         await report.check("temporal", partial(_temporal, temporal))
     for server in settings.mcp_servers:
-        await report.check(f"mcp.{server.name}", partial(_mcp_server, settings, server))
+        await report.check("mcp", partial(_mcp_server, settings, server))
 
 
 async def _model(settings: Settings) -> str:
@@ -108,17 +110,14 @@ async def _model(settings: Settings) -> str:
 
 async def _store(settings: Settings) -> str:
     url, folder = settings.chosen.store.url, settings.folders.store
-    problem = None
-    async with anyio.create_task_group() as tasks, AsyncExitStack() as owned:
-        owned.callback(tasks.cancel_scope.cancel)
-        try:
-            store = open_store(url, settings.folders, _TENANT, tasks, owned)
-            await (await store.create(NewSession(new_id("trial"), os.getcwd()), [b"{}"])).delete()
-        except Failure as failure:
-            problem = failure.message
-    if problem:
+    try:
+        async with assemble(settings.flags) as assembly:
+            trial = await assembly.open_store(_TENANT).create(NewSession(new_id("trial"), os.getcwd()), [b"{}"])
+            await trial.delete()
+    except Failure as failure:
         on_disk = f"Make {folder} writable, with room on its disk. If it is damaged, move it away."
-        raise _Fault(problem, "Check that PostgreSQL is running, and `url` under [store]." if url else on_disk)
+        remedy = "Check that PostgreSQL is running, and `url` under [store]." if url else on_disk
+        raise _Fault(failure.message, remedy) from None
     return f"{'PostgreSQL' if url else folder} takes a session"
 
 
@@ -152,4 +151,4 @@ async def _mcp_server(settings: Settings, server: McpConfig) -> str:
     except Failure as failure:
         source = settings.layers.source(("mcp", server.name))
         raise _Fault(failure.message, f"Mend or remove [mcp.{server.name}] in {source}.") from None
-    return f"{count} tool{'' if count == 1 else 's'}"
+    return f"{server.name} has {count} tool{'' if count == 1 else 's'}"

@@ -13,10 +13,11 @@ from acp_runtime.concurrency import Later, together
 from acp_runtime.failure import Failure
 from acp_runtime.models.http import HttpClient
 from acp_runtime.models.lookups import Lookups
+from acp_runtime.models.port import ModelError
 from acp_runtime.models.providers import Network, Provider
 from acp_server.cli.default_model import set_default_model
-from acp_server.cli.terminal import harmless
 from acp_server.cli.trial import try_model
+from acp_server.harmless import harmless
 from acp_server.settings.credentials import forget_key, forget_keys, store_key
 from acp_server.settings.folders import Folders
 from acp_server.settings.settings import Settings
@@ -40,7 +41,8 @@ def login(arguments: Namespace, flags: Flags) -> int:
     try:
         system.run(try_model, model, provider, key, settings.network)
     except Failure as failure:
-        raise Failure(failure.reason, f"{failure.message} Nothing was changed.") from None
+        problem = failure.problem if key and isinstance(failure, ModelError) else failure.message
+        raise Failure(failure.reason, f"{problem} Nothing was changed.") from None
     if key:
         store_key(settings.folders, provider, key)
         _say(f"The key works, and is stored in {settings.folders.store} for you alone.")
@@ -68,7 +70,8 @@ def _provider(settings: Settings, name: str) -> Provider:
     if name in providers:
         return providers[name]
     if name or not sys.stdin.isatty():  # the name is not repeated: it may be a key, given by mistake
-        raise Failure("login_failed", f"name a provider, as in `acp-server login NAME`: {', '.join(providers)}")
+        problem = "there is no such provider; there are" if name else "name a provider, as in `acp-server login NAME`"
+        raise Failure("login_failed", f"{problem}: {', '.join(providers)}")
     servers = [provider for provider in providers.values() if provider.base_url and not provider.api_key_env]
     running = system.run(_models_served, servers, "", settings.network)
     offers = {name: f"running, with {_some(models)}" for name, models in running.items() if models}

@@ -11,12 +11,14 @@ from acp_protocol.values.tools import Mode
 from acp_runtime.failure import Failure
 from acp_server import __version__
 from acp_server.cli import sessions_arguments
+from acp_server.garbage import resume_collection
+from acp_server.harmless import harmless
 from acp_server.settings.sources import Flags
 
 
 def dispatch(argv: list[str]) -> int:
     arguments = _parser().parse_args([word.encode(errors="replace").decode() for word in argv])
-    flags = Flags(**{name: getattr(arguments, name, None) for name in Flags._fields})
+    flags = Flags(**{name: getattr(arguments, name, None) for name in Flags.__struct_fields__})
     if arguments.command is None:
         from acp_server.serve import serve
 
@@ -26,11 +28,10 @@ def dispatch(argv: list[str]) -> int:
     for stream in (sys.stdout, sys.stderr):
         cast(TextIOWrapper, stream).reconfigure(errors="backslashreplace")
     command = getattr(import_module(f"acp_server.cli.{arguments.command}"), arguments.command)
+    resume_collection()
     try:
         return int(command(arguments, flags))
     except Failure as failure:
-        from acp_server.cli.terminal import harmless
-
         print(f"acp-server: {harmless(failure.message)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
@@ -70,6 +71,7 @@ def _parser() -> ArgumentParser:
     login.add_argument("--logout", action="store_true", help="forget the stored keys")
 
     trace = commands.add_parser("trace", parents=[common], help="show a session's turns, tools, times and cost")
+    trace.usage = "acp-server trace ID [--html [FILE]] [options]"  # ahead of the id, `--html` would take that for FILE
     trace.add_argument("id", metavar="ID")
     trace.add_argument("--html", metavar="FILE", nargs="?", const="", help="write a page (default: ID.html)")
 

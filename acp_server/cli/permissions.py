@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from acp_runtime.failure import Failure
 from acp_runtime.security.grants import Grants
-from acp_server.cli.terminal import harmless
+from acp_server.harmless import harmless
 from acp_server.settings.folders import Folders
 from acp_server.settings.sources import Flags
 

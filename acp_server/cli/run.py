@@ -6,19 +6,21 @@ from argparse import Namespace
 
 import anyio
 import msgspec
-from rich.console import Console
 
 from acp_protocol.values.capabilities import Approval, RequestApproval
 from acp_protocol.values.messages import Text
 from acp_protocol.values.progress import ProgressEvent, TurnResult
 from acp_runtime import system
 from acp_runtime.failure import Failure
+from acp_runtime.markdown.commands import Commands
 from acp_runtime.runtime import Runtime
 from acp_runtime.session import Session
-from acp_server.assembly import Assembly
-from acp_server.cli.terminal import Display, harmless
+from acp_server.assembly import assemble
+from acp_server.cli.display import Display
 from acp_server.client import Client
+from acp_server.harmless import harmless
 from acp_server.settings.sources import Flags
+from acp_server.wires.inputs import expansion
 
 _MODES = "Allow more with --mode edit (edits), --mode auto (sandboxed commands too) or --mode full."
 COMPLETED, FAILED, COMPLETED_AFTER_DENIAL = 0, 1, 3
@@ -28,7 +30,7 @@ class Terminal:
     """The progress sink and the approver: the person at the terminal, if there is one."""
 
     def __init__(self) -> None:
-        self.display = Display(Console(stderr=True))
+        self.display = Display(sys.stderr)
         self.denied: list[str] = []
         self._asking = anyio.Lock()
 
@@ -54,14 +56,11 @@ class Terminal:
 
 def run(arguments: Namespace, flags: Flags) -> int:
     terminal = Terminal()
-    outcome = system.run(_run, arguments, flags, terminal)
-    if isinstance(outcome, Failure):
-        raise outcome
-    session_id, result = outcome
+    session_id, result = system.run(_run, arguments, flags, terminal)
     if arguments.json:
         report = {"sessionId": session_id, **msgspec.to_builtins(result), "denied": terminal.denied}
         sys.stdout.buffer.write(msgspec.json.encode(report) + b"\n")
-    elif result.text and not (sys.stdout.isatty() and sys.stderr.isatty()):  # there it has just been streamed
+    elif result.text and not _one_stream():  # there it has just been streamed
         print(harmless(result.text) if sys.stdout.isatty() else result.text)
     if terminal.denied:
         denied = "".join(f"\n  {title}" for title in terminal.denied)
@@ -72,20 +71,20 @@ def run(arguments: Namespace, flags: Flags) -> int:
     return FAILED if result.stop_reason != "completed" else COMPLETED_AFTER_DENIAL if terminal.denied else COMPLETED
 
 
-async def _run(arguments: Namespace, flags: Flags, terminal: Terminal) -> tuple[str, TurnResult] | Failure:
-    async with anyio.create_task_group() as tasks, Assembly(flags, tasks) as assembly:
-        try:
-            session = await _session(
-                assembly.runtime(Client(terminal, {"approval": terminal}, on_terminal=sys.stderr.isatty())),
-                arguments,
-                flags,
-            )
-            tasks.start_soon(system.on_signal, session.turns.cancel)
-            turn = await session.turns.submit((Text(arguments.prompt),))
-            outcome: tuple[str, TurnResult] | Failure = session.id, await turn.result()
-        except Failure as failure:
-            outcome = failure
-    return outcome
+def _one_stream() -> bool:
+    """Whether stdout and stderr end up in one place. To Windows, any two pipes are the same file."""
+    return (sys.stdout.isatty() and sys.stderr.isatty()) or (system.IS_POSIX and os.path.sameopenfile(1, 2))
+
+
+async def _run(arguments: Namespace, flags: Flags, terminal: Terminal) -> tuple[str, TurnResult]:
+    async with assemble(flags) as assembly:
+        runtime = assembly.runtime(Client(terminal, {"approval": terminal}, on_terminal=sys.stderr.isatty()))
+        session = await _session(runtime, arguments, flags)
+        assembly.tasks.start_soon(system.on_signal, session.turns.cancel)
+        typed = Text(arguments.prompt)
+        meant = Commands(assembly.settings.folders.settings).expand(session.options.cwd, typed.text)
+        turn = await session.turns.submit((typed,) if meant is None else (typed, expansion(meant)))
+        return session.id, await turn.result()
 
 
 async def _session(runtime: Runtime, arguments: Namespace, flags: Flags) -> Session:

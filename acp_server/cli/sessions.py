@@ -4,91 +4,68 @@ import os
 import sys
 from argparse import Namespace
 from collections import Counter
-from contextlib import AsyncExitStack
 
-import anyio
 import msgspec
 
 from acp_runtime import system
 from acp_runtime.failure import Failure
+from acp_runtime.private_file import create_private
 from acp_runtime.runtime import PAGE_SESSIONS
 from acp_runtime.store.copying import Copier
 from acp_runtime.store.port import require_root
-from acp_runtime.store.sql import SqlStore
-from acp_server.assembly import Assembly
-from acp_server.cli.sessions_file import export_session, import_session
+from acp_server.assembly import Assembly, assemble
+from acp_server.cli.sessions_export import export_session
+from acp_server.cli.sessions_import import import_session
 from acp_server.cli.sessions_transcript import transcript
-from acp_server.cli.terminal import harmless
+from acp_server.harmless import harmless
 from acp_server.settings.sources import Flags
-from acp_server.stores import open_store
-
-
-class _Stores:
-    """Opens stores as the command line names them: `local`, a URL, or None for the one in the settings."""
-
-    def __init__(self, assembly: Assembly, owned: AsyncExitStack) -> None:
-        self._assembly, self._owned = assembly, owned
-
-    def url(self, name: str | None) -> str | None:
-        if name is None:
-            return self._assembly.settings.chosen.store.url
-        return None if name == "local" else name
-
-    def open(self, name: str | None = None) -> SqlStore:
-        assembly = self._assembly
-        return open_store(self.url(name), assembly.settings.folders, assembly.tenant(None), assembly.tasks, self._owned)
 
 
 def sessions(arguments: Namespace, flags: Flags) -> int:
-    try:
-        if failure := system.run(_run, arguments, flags):
-            raise failure
-        sys.stdout.flush()
-    except BrokenPipeError:  # a reader such as `head` has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141  # as a shell reports SIGPIPE
-    except OSError as error:
-        raise Failure("invalid_input", str(error)) from None
+    return system.run(_run, arguments, flags)
+
+
+async def _run(arguments: Namespace, flags: Flags) -> int:
+    async with assemble(flags) as assembly:
+        try:
+            await _ACTIONS[arguments.action or "list"](assembly, arguments)
+            sys.stdout.flush()
+        except BrokenPipeError:  # a reader such as `head` has seen enough
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141  # as a shell reports SIGPIPE
+        except FileExistsError as error:
+            raise Failure("invalid_input", f"{error.filename} exists, and is not overwritten") from None
+        except OSError as error:
+            raise Failure("invalid_input", f"{error.filename or 'the output'}: {error.strerror}") from None
     return 0
 
 
-async def _run(arguments: Namespace, flags: Flags) -> Exception | None:
-    """A failure is returned, so that the task group does not wrap it."""
-    async with anyio.create_task_group() as tasks, Assembly(flags, tasks) as assembly, AsyncExitStack() as owned:
-        try:
-            await _ACTIONS[arguments.action or "list"](_Stores(assembly, owned), arguments)
-        except (Failure, OSError) as error:
-            return error
-    return None
-
-
-async def _list(stores: _Stores, arguments: Namespace) -> None:
-    store, cwd, before = stores.open(), arguments.cwd and os.path.abspath(arguments.cwd), None
+async def _list(assembly: Assembly, arguments: Namespace) -> None:
+    store, cwd, before = assembly.open_store(), arguments.cwd and os.path.abspath(arguments.cwd), None
     while page := await store.list(cwd, before, PAGE_SESSIONS):
         for each in page:
             if arguments.json:
-                about = {"sessionId": each.id, "cwd": each.cwd, "title": each.title, "updatedAt": each.updated_iso}
-                sys.stdout.buffer.write(msgspec.json.encode(about) + b"\n")
+                sys.stdout.buffer.write(msgspec.json.encode(each.info) + b"\n")
             else:
-                fields = each.id, f"{each.updated_iso[:19]}Z", each.cwd, each.title or ""
+                fields = each.id, f"{each.info.updated_at[:19]}Z", each.cwd, each.title or ""
                 _say("  ".join(" ".join(field.split()) for field in fields))
         before = page[-1].updated_at, page[-1].id
     if before is None:
         print("There are no sessions.", file=sys.stderr)
 
 
-async def _show(stores: _Stores, arguments: Namespace) -> None:
-    async for line in transcript(await stores.open().open(arguments.id)):
+async def _show(assembly: Assembly, arguments: Namespace) -> None:
+    async for line in transcript(await assembly.open_store().open(arguments.id)):
         _say(line)
 
 
-async def _export(stores: _Stores, arguments: Namespace) -> None:
-    store = stores.open()
+async def _export(assembly: Assembly, arguments: Namespace) -> None:
+    store = assembly.open_store()
     require_root(await store.open(arguments.id))
     if arguments.file == "-":
         await export_session(store, arguments.id, sys.stdout.buffer)
         return
-    with open(arguments.file, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+    with create_private(arguments.file) as file:
         try:
             await export_session(store, arguments.id, file)
             file.flush()
@@ -97,27 +74,29 @@ async def _export(stores: _Stores, arguments: Namespace) -> None:
             raise
 
 
-async def _import(stores: _Stores, arguments: Namespace) -> None:
+async def _import(assembly: Assembly, arguments: Namespace) -> None:
     if arguments.file != "-":
         with open(arguments.file, "rb") as file:
-            _say(await import_session(stores.open(), file, arguments.file))
+            _say(await import_session(assembly.open_store(), file, arguments.file))
     elif sys.stdin.isatty():
         raise Failure("invalid_input", "name the file to import, or pipe it in")
     else:
-        _say(await import_session(stores.open(), sys.stdin.buffer, "standard input"))
+        _say(await import_session(assembly.open_store(), sys.stdin.buffer, "standard input"))
 
 
-async def _delete(stores: _Stores, arguments: Namespace) -> None:
-    store = stores.open()
+async def _delete(assembly: Assembly, arguments: Namespace) -> None:
+    store = assembly.open_store()
     for stored in [require_root(await store.open(session_id)) for session_id in arguments.ids]:
         await stored.delete()
         _say(f"Deleted {stored.id}.")
 
 
-async def _copy(stores: _Stores, arguments: Namespace) -> None:
-    if stores.url(arguments.source) == stores.url(arguments.target):
+async def _copy(assembly: Assembly, arguments: Namespace) -> None:
+    urls = {None: assembly.settings.chosen.store.url, "local": None}
+    source, target = (urls.get(name, name) for name in (arguments.source, arguments.target))
+    if source == target:
         raise Failure("invalid_input", "name another store with --from or --to: `local`, or a postgresql:// URL")
-    copier, counts = Copier(stores.open(arguments.source), stores.open(arguments.target)), Counter[str]()
+    copier, counts = Copier(assembly.open_store_at(source), assembly.open_store_at(target)), Counter[str]()
     async for session_id, outcome in copier.sessions():
         if isinstance(outcome, Failure):
             print(harmless(f"acp-server: {session_id} was not copied: {outcome.message}"), file=sys.stderr)

@@ -1,11 +1,12 @@
 """A stored log as text to read. What was said is indented, so none of it can pass for a heading."""
 
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from datetime import UTC, datetime
 
-from acp_protocol.values.messages import Content, Text, text_of
+from acp_protocol.values.messages import text_of
 from acp_runtime.log import events
 from acp_runtime.log.journal import read_log
+from acp_runtime.log.messages import legible
 from acp_runtime.store.port import StoredSession
 
 _RESULT_LINES = 10
@@ -34,11 +35,11 @@ def _entry(event: events.Event, titles: dict[str, str]) -> tuple[str, str] | Non
         case events.Forked():
             return f"Forked from {event.source}", ""
         case events.Said():
-            return "User", "\n".join(_texts(event.content))
+            return "User", legible(event.content, "\n")
         case events.Replied() if text := text_of(event.message.content, ""):
             return "Agent", text
         case events.CallClosed():
-            result = _abridged("\n".join(_texts(event.content)))
+            result = _abridged(legible(event.content, "\n"))
             return f"Tool: {titles.pop(event.call, event.call)} ({event.outcome})", "\n".join(result)
         case events.SubagentStarted():
             return f"Subagent {event.subagent} started: {event.title}", ""
@@ -51,10 +52,6 @@ def _entry(event: events.Event, titles: dict[str, str]) -> tuple[str, str] | Non
         case events.TurnFinished() if event.stop_reason != "completed":
             return f"The turn ended ({event.stop_reason})", event.error.message if event.error else ""
     return None
-
-
-def _texts(content: Iterable[Content]) -> Iterator[str]:
-    return (part.text if isinstance(part, Text) else f"[{part.mime_type}]" for part in content)
 
 
 def _abridged(text: str) -> Iterator[str]:

@@ -1,19 +1,16 @@
 """`acp-server trace`: what a session did, as a tree in the terminal or as a page."""
 
-import os
 from argparse import Namespace
-from contextlib import AsyncExitStack
 from urllib.parse import quote
 
-import anyio
 from rich.console import Console
 
 from acp_runtime import system
 from acp_runtime.failure import Failure
-from acp_server.assembly import Assembly
-from acp_server.cli.terminal import harmless
+from acp_runtime.private_file import create_private
+from acp_server.assembly import assemble
+from acp_server.harmless import harmless
 from acp_server.settings.sources import Flags
-from acp_server.stores import open_store
 from acp_server.trace.page import page
 from acp_server.trace.text import TextTree
 from acp_server.trace.tree import Trace, read_trace
@@ -23,8 +20,6 @@ _WIDTH_IN_A_PIPE = 120
 
 def trace(arguments: Namespace, flags: Flags) -> int:
     read = system.run(_read, arguments.id, flags)
-    if isinstance(read, Failure):
-        raise read
     if arguments.html is None:
         _print(read)
     else:
@@ -32,15 +27,9 @@ def trace(arguments: Namespace, flags: Flags) -> int:
     return 0
 
 
-async def _read(session_id: str, flags: Flags) -> Trace | Failure:
-    async with anyio.create_task_group() as tasks, Assembly(flags, tasks) as assembly, AsyncExitStack() as owned:
-        try:
-            settings = assembly.settings
-            store = open_store(settings.chosen.store.url, settings.folders, assembly.tenant(None), tasks, owned)
-            read: Trace | Failure = await read_trace(store, session_id)
-        except Failure as failure:
-            read = failure
-    return read
+async def _read(session_id: str, flags: Flags) -> Trace:
+    async with assemble(flags) as assembly:
+        return await read_trace(assembly.open_store(), session_id)
 
 
 def _print(read: Trace) -> None:
@@ -56,7 +45,7 @@ def _print(read: Trace) -> None:
 def _write(read: Trace, path: str) -> None:
     content = page(read)
     try:
-        with open(path, "wb", opener=lambda name, mode: os.open(name, mode, 0o600)) as file:  # as private as the store
+        with create_private(path, overwrite=True) as file:  # as private as the store
             file.write(content)
     except OSError as error:
         raise Failure("invalid_input", f"{path} cannot be written: {error.strerror}") from None

@@ -10,7 +10,7 @@ from acp_protocol.values.messages import Text, UserMessage
 from acp_runtime.models.catalog import ModelCatalog
 from acp_runtime.models.port import Entry, ModelRequest
 from acp_runtime.models.providers import Network, Provider
-from acp_server.cli.terminal import harmless
+from acp_server.harmless import harmless
 
 _PATIENCE_S = 120  # a local server may have to load the model first
 

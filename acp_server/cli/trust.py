@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from acp_runtime.failure import Failure
 from acp_runtime.markdown.reading import project_folders
-from acp_server.cli.terminal import harmless
+from acp_server.harmless import harmless
 from acp_server.hooks.shape import Configuration
 from acp_server.settings.folders import Folders
 from acp_server.settings.project import HOOK_FILES, MCP_FILE, SETTINGS_FILE, find_files

@@ -1,13 +1,16 @@
 """Where hooks come from. With none, no more of this package is loaded."""
 
 import os
+from typing import TYPE_CHECKING
 
-from acp_runtime.hooks import Hooks
 from acp_server.settings.project import Project
 from acp_server.settings.settings import Settings
 
+if TYPE_CHECKING:
+    from acp_server.hooks.dispatch import ScriptHooks
 
-def open_hooks(settings: Settings, project: Project) -> Hooks | None:
+
+def open_hooks(settings: Settings, project: Project) -> "ScriptHooks | None":
     """The user's hooks and the trusted project's. Raises `SettingsError`."""
     hooks_file = os.path.join(settings.folders.settings, "hooks.json")
     if not (os.path.exists(hooks_file) or settings.chosen.hooks or project.hooks):

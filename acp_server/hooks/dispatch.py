@@ -22,6 +22,7 @@ from acp_server.settings.project.scripts import PROJECT_VARIABLE
 class ScriptHooks:
     def __init__(self, configuration: Configuration, environment: Mapping[str, str]) -> None:
         self._configuration, self._environment = configuration, environment
+        self.left_out = configuration.left_out
 
     async def fire(self, call: HookCall) -> HookOutcome:
         event, names = event_of(call), subject_of(call)
@@ -30,7 +31,7 @@ class ScriptHooks:
         distinct = {(hook.handler, _project(hook, call)): hook for hook in hooks if _applies(hook, call, question)}
         runs = [Later(partial(self._ask, hook, _project(hook, call), question)) for hook in distinct.values()]
         await together(runs)
-        left_out = self._configuration.left_out if event == "SessionStart" else ()
+        left_out = self.left_out if event == "SessionStart" else ()
         outcome = combined([HookOutcome(faults=tuple(left_out)), *(run.value for run in runs)])
         if outcome.arguments is None:
             return outcome

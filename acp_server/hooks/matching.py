@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from urllib.parse import urlsplit
 
 from acp_protocol.values.base import JsonObject
 from acp_runtime.failure import Failure
@@ -19,8 +18,8 @@ class Matcher:
 
     def __init__(self, text: str) -> None:
         text = "" if text.strip() == "*" else text.strip()
-        if re.fullmatch(r"[\w ,|-]+", text):
-            text = "|".join(f"^{name.strip()}$" for name in re.split("[,|]", text))
+        self.names = [name.strip() for name in re.split("[,|]", text)] if re.fullmatch(r"[\w ,|-]+", text) else []
+        text = "|".join(f"^{name}$" for name in self.names) or text
         try:
             self._pattern = re.compile(text)
         except re.error as error:
@@ -68,6 +67,8 @@ def _subjects(tool: str, tool_input: JsonObject) -> list[str] | None:
             with suppress(Failure):
                 return [line, *(" ".join(words) for words in invocations(line))]
         case "WebFetch", {"url": url}:
+            from urllib.parse import urlsplit
+
             return [urlsplit(url.strip()).hostname or ""]
         case ("Agent", {"subagent_type": name}) | ("Skill", {"skill": name}):
             return [name]

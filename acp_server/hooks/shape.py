@@ -10,10 +10,11 @@ from msgspec import Meta, Struct, field
 from acp_runtime.failure import Failure
 from acp_runtime.hooks import HookPoint
 from acp_runtime.tools.output import one_line
+from acp_runtime.vocabulary import THEIR_TOOLS, tool_meant_by
 from acp_server.hooks.matching import Condition, Matcher
 from acp_server.settings.project.documents import parse, read
 from acp_server.settings.project.scripts import Scripts
-from acp_server.settings.sources import SettingsError, Table
+from acp_server.settings.sources import SettingsError, Table, in_users_words
 
 T = TypeVar("T")
 
@@ -86,6 +87,10 @@ class Configuration:
                 condition = Condition(handler.condition) if handler.condition else None
             except Failure as failure:
                 raise SettingsError(source.path, f"`hooks.{event}`: {failure.message}") from None
+            for name in matcher.names if "ToolUse" in event else ():
+                if (ours := tool_meant_by(name)) and name not in THEIR_TOOLS[ours]:
+                    problem = f"the matcher {name!r} fits no built-in tool. Did you mean {THEIR_TOOLS[ours][0]}?"
+                    self.left_out.append(f"{source.path}: {problem}")
             self.hooks.append(Hook(event, matcher, condition, handler, source))
 
 
@@ -101,5 +106,5 @@ def _convert(value: object, kind: type[T], source: HookSource, key: str) -> T:
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:
-        problem, _, at = str(error).replace("Object missing required field", "it needs").partition(" - at `$")
-        raise SettingsError(source.path, f"`{key}{at.rstrip('`')}`: {problem}") from None
+        problem, _, at = str(error).partition(" - at `$")
+        raise SettingsError(source.path, f"`{key}{at.rstrip('`')}`: {in_users_words(problem)}") from None

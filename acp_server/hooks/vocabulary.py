@@ -1,4 +1,4 @@
-"""Our tools and agents under Claude Code's names, and its tool inputs under ours."""
+"""Our calls as Claude Code's hooks expect them, and their changed inputs as our tools do."""
 
 import os
 
@@ -6,42 +6,37 @@ from msgspec import Struct
 
 from acp_protocol.values.base import JsonObject
 from acp_runtime.config import DEFAULT_AGENT
-
-_THEIR_AGENTS = {DEFAULT_AGENT: "general-purpose", "explorer": "Explore"}
-_OUR_AGENTS = {theirs: ours for ours, theirs in _THEIR_AGENTS.items()}
+from acp_runtime.vocabulary import OUR_AGENTS, THEIR_AGENTS, THEIR_TOOLS
 
 
 class _Counterpart(Struct, frozen=True):
-    names: tuple[str, ...] = ()  # today's first
     fields: dict[str, str] = {}  # ours to theirs, where they differ
     foreign: tuple[str, ...] = ()  # fields of theirs that mean nothing to our tool
 
 
 _SHELL_FIELDS = {"timeout_s": "timeout", "background": "run_in_background", "unsandboxed": "dangerouslyDisableSandbox"}
 _COUNTERPARTS = {
-    "shell": _Counterpart(("Bash",), _SHELL_FIELDS, ("description",)),
-    "read_file": _Counterpart(("Read",), {"path": "file_path"}),
-    "write_file": _Counterpart(("Write",), {"path": "file_path"}),
-    "edit_file": _Counterpart(("Edit",), {"path": "file_path", "old_text": "old_string", "new_text": "new_string"}),
-    "glob": _Counterpart(("Glob",)),
-    "grep": _Counterpart(("Grep",), foreign=("output_mode", "head_limit", "-n")),
-    "web_fetch": _Counterpart(("WebFetch",), foreign=("prompt",)),
-    "subagent": _Counterpart(
-        ("Agent", "Task"), {"agent": "subagent_type", "background": "run_in_background"}, ("model",)
-    ),
-    "update_plan": _Counterpart(("TodoWrite",), {"steps": "todos"}),
-    "skill": _Counterpart(("Skill",), {"name": "skill"}),
+    "shell": _Counterpart(_SHELL_FIELDS, ("description",)),
+    "read_file": _Counterpart({"path": "file_path"}),
+    "write_file": _Counterpart({"path": "file_path"}),
+    "edit_file": _Counterpart({"path": "file_path", "old_text": "old_string", "new_text": "new_string"}),
+    "glob": _Counterpart(),
+    "grep": _Counterpart(foreign=("output_mode", "head_limit", "-n")),
+    "web_fetch": _Counterpart(foreign=("prompt",)),
+    "subagent": _Counterpart({"agent": "subagent_type", "background": "run_in_background"}, ("model",)),
+    "update_plan": _Counterpart({"steps": "todos"}),
+    "skill": _Counterpart({"name": "skill"}),
 }
 
 
 def agent_names(agent: str) -> tuple[str, ...]:
     """The one that a script is shown comes first."""
-    return _THEIR_AGENTS.get(agent, agent), agent
+    return THEIR_AGENTS.get(agent, agent), agent
 
 
 def tool_names(tool: str) -> tuple[str, ...]:
     """The one that a script is shown comes first."""
-    return *_COUNTERPARTS.get(tool, _Counterpart()).names, tool
+    return *THEIR_TOOLS.get(tool, ()), tool
 
 
 def their_input(tool: str, arguments: JsonObject, cwd: str) -> JsonObject:
@@ -72,5 +67,5 @@ def our_arguments(tool: str, tool_input: JsonObject) -> JsonObject:
     ):
         given["timeout_s"] = milliseconds / 1000
     if isinstance(agent := given.get("agent"), str):
-        given["agent"] = _OUR_AGENTS.get(agent, agent)
+        given["agent"] = OUR_AGENTS.get(agent, agent)
     return given

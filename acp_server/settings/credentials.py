@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import msgspec
 
 from acp_runtime.models.providers import Provider
+from acp_runtime.private_file import write_private
 from acp_server.settings.folders import Folders
 from acp_server.settings.sources import SettingsError
 
@@ -79,8 +80,6 @@ def _read(folders: Folders) -> dict[str, dict[str, str]]:
 
 
 def _write(folders: Folders, keys: dict[str, dict[str, str]]) -> None:
-    from acp_runtime.private_file import write_private
-
     try:
         write_private(_path(folders), msgspec.json.encode(keys))
     except OSError as error:

@@ -12,16 +12,15 @@ from acp_runtime.config import Limits
 from acp_runtime.failure import Failure
 from acp_runtime.mcp.config import McpConfig
 from acp_runtime.models.providers import PRESETS, Network, Provider
-from acp_runtime.security.gate import MIN_SECRET_CHARS
+from acp_runtime.security.redaction import MIN_SECRET_CHARS
 from acp_runtime.security.rules import Rules
 from acp_runtime.subagents.limits import DEPTH_VARIABLE, MAX_DEPTH_VARIABLE, MAX_TOTAL_VARIABLE
 from acp_server import __version__
 from acp_server.settings.credentials import keys_version, stored_keys, usable_keys
 from acp_server.settings.folders import Folders
 from acp_server.settings.project import Project, load_project
-from acp_server.settings.shape import AcpAgentSettings, Chosen, McpSettings
+from acp_server.settings.shape import POSTGRES_SCHEMES, AcpAgentSettings, Chosen, McpSettings
 from acp_server.settings.sources import Flags, Layers, SettingsError, Table, gather
-from acp_server.stores import store_secrets
 
 _COLLECTOR_KEYS = {"OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"}
 
@@ -42,6 +41,8 @@ class Settings:
             if (key := os.environ.get(provider.api_key_env or "", "").strip())
         }
         self.model = self._model()
+        if (url := self.chosen.store.url) is not None and not url.startswith(POSTGRES_SCHEMES):
+            raise self.layers.error(("store", "url"), "it must start with postgresql://")
         self.mcp_servers = [_mcp_server(self.layers, name, table) for name, table in self.chosen.mcp.items()]
         self.acp_agents = {
             name: self.layers.convert(table, AcpAgentSettings, ("subagents", "acp", name))
@@ -75,7 +76,7 @@ class Settings:
     @cached_property
     def secrets(self) -> set[str]:
         given = filter(None, (os.environ.get(variable, "").strip() for variable in self.key_variables))
-        return {*given, *stored_keys(self.folders).values(), *store_secrets(self.chosen.store.url)}
+        return {*given, *stored_keys(self.folders).values(), *_store_secrets(self.chosen.store.url)}
 
     @property
     def key_variables(self) -> set[str]:
@@ -106,7 +107,7 @@ class Settings:
     def command_environment(self) -> dict[str, str]:
         """Ours, without the variables that hold a model's key or the store's password."""
         names, url = self.key_variables | _COLLECTOR_KEYS, self.chosen.store.url
-        if url and store_secrets(url):
+        if url and _store_secrets(url):
             names |= {"PGPASSWORD", *(name for name, value in os.environ.items() if url in value)}
         copies = {key for key in self.secrets if len(key) >= MIN_SECRET_CHARS}
         return {name: value for name, value in os.environ.items() if name not in names and value.strip() not in copies}
@@ -143,6 +144,16 @@ def _mcp_server(layers: Layers, name: str, table: object) -> McpConfig:
     if (server.command is None) == (server.url is None):
         raise layers.error(("mcp", name), "it needs either `command` or `url`")
     return McpConfig(name, **msgspec.structs.asdict(server))
+
+
+def _store_secrets(url: str | None) -> set[str]:
+    """The passwords that open that store, as they are written and as they are meant."""
+    if url is None:
+        return set()
+    written = re.findall(r"://[^:]*:([^@]*)@", url) + re.findall(r"[?&](?:ssl)?password=([^&]*)", url)
+    from urllib.parse import unquote
+
+    return {*written, *map(unquote, written), os.environ.get("PGPASSWORD", "")} - {""}
 
 
 def _inherited(variable: str) -> int | None:

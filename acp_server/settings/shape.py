@@ -12,6 +12,8 @@ Amount = Annotated[float, Meta(gt=0)]
 Command = Annotated[tuple[str, ...], Meta(min_length=1)]
 Named = dict[str, Any]
 
+POSTGRES_SCHEMES = "postgresql://", "postgres://"
+
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True):
     pass

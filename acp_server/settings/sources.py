@@ -4,9 +4,10 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 import msgspec
+from msgspec import Struct
 
 from acp_protocol.values.tools import Mode
 from acp_runtime.failure import Failure
@@ -17,10 +18,18 @@ Table = dict[str, Any]
 Key = tuple[str, ...]
 
 _ADDS_UP = "permissions", "deny"  # no later layer may lift a denial
+_KINDS = {
+    "str": "a text",
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "array": "a list in [brackets]",
+    "object": "a table",
+}
 _BUILT_IN_PROFILES: Table = {"sdk": {}}
 
 
-class Flags(NamedTuple):
+class Flags(Struct, frozen=True):
     profile: str | None = None
     model: str | None = None
     mode: str | None = None
@@ -53,7 +62,7 @@ class Layers:
                 key, problem = (*key, unknown[1]), "there is no such setting"
             if key == ("mode",):
                 problem = f"it must be one of {', '.join(get_args(Mode))}"
-            raise self.error(key, problem.replace("Object missing required field", "it needs")) from None
+            raise self.error(key, in_users_words(problem)) from None
 
     def error(self, key: Key, problem: str) -> SettingsError:
         return SettingsError(self.source(key), f"`{'.'.join(key)}`: {problem}")
@@ -71,6 +80,12 @@ class Layers:
                 self._sources[*at, name] = f"{earlier} and {source}"
             else:
                 into[name] = value
+
+
+def in_users_words(problem: str) -> str:
+    """What msgspec says of a value, without the names that only a programmer knows."""
+    problem = problem.replace("Object missing required field", "it needs").replace(" | null", "")
+    return re.sub(r"`(\w+)`", lambda kind: _KINDS.get(kind[1], kind[0]), problem) if "Expected" in problem else problem
 
 
 def gather(config_file: str, flags: Flags, project: Sequence[tuple[Table, str]] = ()) -> Layers:

@@ -7,9 +7,10 @@ from typing import Literal
 import msgspec
 
 from acp_protocol.values.base import JsonObject
-from acp_protocol.values.messages import Content, Reasoning, Text, Usage, text_of
+from acp_protocol.values.messages import Reasoning, Usage, text_of
 from acp_protocol.values.tools import Diff
 from acp_runtime.log import events
+from acp_runtime.log.messages import legible
 from acp_runtime.workspace.delta import common_ends
 from acp_runtime.workspace.paths import shortened
 from acp_server.trace.fold import Span
@@ -38,12 +39,12 @@ def _sections(event: events.Event, span: Span, cwd: str) -> Iterator[Section]:
             yield "code", "Arguments", _arguments(event.arguments) if span.kind == "tool" or not span.children else ""
         case events.CallClosed():
             yield "fact", "Exit code", "" if event.exit_code is None else str(event.exit_code)
-            yield "code", "Result", _words(event.content)
+            yield "code", "Result", legible(event.content, "\n\n")
             yield from (("diff", shortened(diff.path, cwd), _unified(diff)) for diff in event.diffs)
         case events.TurnStarted():
             yield "fact", "Agent", event.agent
         case events.Said():
-            yield "prose", "Prompt", _words(event.content)
+            yield "prose", "Prompt", legible(event.content, "\n\n")
         case events.Noted():
             yield "prose", _NOTE, event.text
         case events.Compacted():
@@ -61,10 +62,6 @@ def _spelled_out(usage: Usage | None) -> str:
         return ""
     cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
     return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out"
-
-
-def _words(content: tuple[Content, ...]) -> str:
-    return "\n\n".join(part.text if isinstance(part, Text) else f"[{part.mime_type}]" for part in content)
 
 
 def _arguments(arguments: JsonObject) -> str:

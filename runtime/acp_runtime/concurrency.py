@@ -1,10 +1,12 @@
 """Running things at once, and one at a time."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
 import anyio
+from anyio.abc import TaskGroup
 
 from acp_runtime.failure import Failure
 
@@ -33,24 +35,34 @@ class Later(Generic[T]):
         self.value = await self._job()
 
 
-async def together(jobs: Sequence[Callable[[], Awaitable[object]]]) -> None:
+async def together(jobs: Sequence[Callable[[], Awaitable[object]]], *, at_once: bool = True) -> None:
     """Run all the jobs. The first `Failure` cancels the others and is raised as it is, not in a group."""
-    if len(jobs) <= 1:
+    if len(jobs) <= 1 or not at_once:
         for job in jobs:
             await job()
         return
-    failures: list[Failure] = []
 
     async def run(job: Callable[[], Awaitable[object]]) -> None:
-        try:
-            await job()
-        except Failure as failure:
-            failures.append(failure)
-            tasks.cancel_scope.cancel()
+        await job()
 
-    async with anyio.create_task_group() as tasks:
+    async with _task_group() as tasks:
         for job in jobs[1:]:
             tasks.start_soon(run, job)
-        await run(jobs[0])
-    if failures:
-        raise failures[0]
+        await jobs[0]()
+
+
+@asynccontextmanager
+async def background() -> AsyncIterator[TaskGroup]:
+    """For tasks that last as long as the block. A `Failure`, theirs or the block's, is raised as it is."""
+    async with _task_group() as tasks:
+        yield tasks
+        tasks.cancel_scope.cancel()
+
+
+@asynccontextmanager
+async def _task_group() -> AsyncIterator[TaskGroup]:
+    try:
+        async with anyio.create_task_group() as tasks:
+            yield tasks
+    except* Failure as failures:
+        raise failures.exceptions[0] from None

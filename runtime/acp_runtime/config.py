@@ -4,7 +4,7 @@ from acp_protocol.values.base import Value
 from acp_protocol.values.messages import Effort
 from acp_protocol.values.tools import Mode, ToolFilter, ToolSpec
 
-DEFAULT_AGENT = "general"
+DEFAULT_AGENT, EXPLORER_AGENT = "general", "explorer"
 
 
 class Limits(Value, frozen=True):

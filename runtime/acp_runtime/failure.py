@@ -8,3 +8,9 @@ class Failure(Exception):
         super().__init__(message)
         self.reason = reason
         self.message = message
+
+
+class MissingExtra(Failure):
+    def __init__(self, feature: str, extra: str, cause: object) -> None:
+        remedy = f"install acp-server again with it, as with `pip install '.[{extra}]'` in its source folder"
+        super().__init__("missing_extra", f"{feature} needs the `{extra}` extra ({cause}): {remedy}")

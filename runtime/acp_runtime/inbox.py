@@ -3,12 +3,13 @@
 from typing import Literal
 
 import anyio
+from msgspec.json import encode
 
 from acp_protocol.values.base import JsonObject, Value, decoder_of
 from acp_protocol.values.messages import Content, Text, text_of
 from acp_runtime.failure import Failure
 from acp_runtime.log import events
-from acp_runtime.log.journal import Journal, encode
+from acp_runtime.log.journal import Journal
 
 MAX_ITEMS = 1000
 

@@ -1,20 +1,23 @@
 """Writing a file that only its owner may read."""
 
 import os
-import tempfile
 from contextlib import suppress
+from typing import BinaryIO
+
+
+def create_private(path: str, *, overwrite: bool = False) -> BinaryIO:
+    return open(path, "wb" if overwrite else "xb", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
 def write_private(path: str, data: bytes) -> None:
     """After a crash or a power cut, the file holds all of what it held or all of `data`."""
-    folder = os.path.dirname(path)
-    os.makedirs(folder, 0o700, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=folder)
+    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+    draft = f"{path}.{os.urandom(6).hex()}.tmp"
     try:
-        with open(descriptor, "wb") as file:
+        with create_private(draft) as file:
             file.write(data)
             file.flush()
-            os.fsync(descriptor)
+            os.fsync(file.fileno())
         os.replace(draft, path)
     finally:
         with suppress(FileNotFoundError):

@@ -11,7 +11,7 @@ from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
 from acp_protocol.values.capabilities import ProgressSink
-from acp_protocol.values.sessions import SessionInfo, SessionList
+from acp_protocol.values.sessions import SessionList
 from acp_runtime.concurrency import KeyedLock, together
 from acp_runtime.config import SessionOptions
 from acp_runtime.failure import Failure
@@ -152,7 +152,7 @@ class Runtime:
         found = await self.store.list(None if cwd is None else _absolute(cwd), before, PAGE_SESSIONS + 1)
         page = found[:PAGE_SESSIONS]
         return SessionList(
-            tuple(SessionInfo(each.id, each.cwd, each.title, each.updated_iso) for each in page),
+            tuple(each.info for each in page),
             f"{page[-1].updated_at}:{page[-1].id}" if len(found) > len(page) else None,
         )
 

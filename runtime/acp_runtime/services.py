@@ -37,6 +37,7 @@ class Host(Struct, frozen=True, kw_only=True):
     learning: capabilities.LearningSink | None = None
     approval: capabilities.Approver | None = None
     questions: capabilities.Questioner | None = None
+    is_remote: bool = False  # the client answers some of the questions of planning, so those are worth overlapping
     has_own_gate: bool = False  # `security` holds the client's gate as well as ours
 
 

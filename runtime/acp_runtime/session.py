@@ -1,11 +1,11 @@
 """A session that is open in this process: its parts, put together."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import anyio
 from anyio.abc import TaskGroup
+from msgspec.json import encode
 from msgspec.structs import replace
 
 from acp_protocol.values import progress
@@ -14,21 +14,20 @@ from acp_protocol.values.messages import ToolUse
 from acp_protocol.values.tools import ToolSpec
 from acp_runtime.config import SessionOptions
 from acp_runtime.context import Context
-from acp_runtime.failure import Failure
-from acp_runtime.ids import new_call_id, new_id
+from acp_runtime.ids import new_call_id
 from acp_runtime.log import events
-from acp_runtime.log.journal import Journal, encode
+from acp_runtime.log.journal import Journal
 from acp_runtime.log.narration import context_used
 from acp_runtime.mcp.config import McpConfig
 from acp_runtime.services import Services, Site
 from acp_runtime.subagents.children import Children
-from acp_runtime.subagents.limits import Ledger, Place
+from acp_runtime.subagents.limits import Ledger
+from acp_runtime.subagents.place import Place
 from acp_runtime.subagents.service import Subagents
 from acp_runtime.subagents.tools import SubagentTools
 from acp_runtime.tools.artifacts import read_artifact
 from acp_runtime.tools.asking import asking_tools
-from acp_runtime.tools.jobs import Jobs
-from acp_runtime.tools.pipeline import Errand, Pipeline
+from acp_runtime.tools.call import Behalf
 from acp_runtime.tools.toolbox import Toolbox
 from acp_runtime.turns.compaction import Compactor
 from acp_runtime.turns.loop import Loop
@@ -36,6 +35,7 @@ from acp_runtime.turns.queue import TurnQueue
 from acp_runtime.turns.runner import Runner
 
 if TYPE_CHECKING:
+    from acp_runtime.tools.pipeline import Pipeline
     from acp_runtime.undo import Undoing
 
 
@@ -52,9 +52,10 @@ class Session:
         self.context: Context = Context(services, journal, tasks, parent.context.root_id if parent else self.id)
         context = self.context
         environment = context.environment(context.new_ledger())
-        site = Site(self.id, context.root_id, context.cwd, lambda: context.roots, environment, tasks, context.notice)
-        self._workspace = services.open_workspace(site)
-        self.jobs = Jobs(tasks, journal.emit, self._job_ended)
+        self._site = site = Site(
+            self.id, context.root_id, context.cwd, lambda: context.roots, environment, tasks, context.notice
+        )
+        self._pipeline: Pipeline | None = None
         sources = () if parent else services.open_tool_sources(site, mcp_servers)
         self.toolbox: Toolbox = Toolbox(sources, parent.toolbox if parent else None)
         children = Children(context, lambda child: Session(context.services, child, tasks, self))
@@ -63,9 +64,9 @@ class Session:
         self.place: Place = Place(places, needed=parent is not None)
         delegation = SubagentTools(self.subagents, self.place, self._ledger_of).tools()
         self.toolbox.stock((*services.tools, read_artifact(context), *delegation, *asking_tools(services.host)))
-        self._pipeline = Pipeline(context, self.toolbox, self._workspace, self.jobs)
         provider = services.providers.get(self.options.lineage.provider) if self.options.lineage else None
-        self._driver = provider.open_driver(context) if provider and provider.open_driver else Loop(self._pipeline)
+        other = provider.open_driver(context) if provider and provider.open_driver else None
+        self._driver = other or Loop(context, self.toolbox, self.pipeline)
         self.turns = TurnQueue(Runner(context, self._driver, self.place))
 
     @property
@@ -75,6 +76,14 @@ class Session:
     @property
     def must_stay_open(self) -> bool:
         return self._driver.stays_open
+
+    def pipeline(self) -> "Pipeline":
+        """It is loaded, and its workspace opened, for the first call."""
+        if self._pipeline is None:
+            from acp_runtime.tools.pipeline import Pipeline
+
+            self._pipeline = Pipeline(self.context, self.toolbox, self.context.services.open_workspace(self._site))
+        return self._pipeline
 
     async def configure(self, **changes: object) -> None:
         """A new mode or tool filter binds the next call, in subagents too. Everything else binds the next turn."""
@@ -103,8 +112,9 @@ class Session:
         """Through the same pipeline as the model's calls, but outside any turn and unknown to the model."""
         async with self.context.errands.run(), self.journal.held():
             await self.toolbox.require_known([name])
-            errand = Errand(None, self.context.tool_filter(await self.context.definition()), self.context.new_ledger())
-            return (await self._pipeline.run(ToolUse(new_call_id(), name, encode(arguments).decode()), errand)).closed
+            behalf = Behalf(None, self.context.tool_filter(await self.context.definition()), self.context.new_ledger())
+            use = ToolUse(new_call_id(), name, encode(arguments).decode())
+            return (await self.pipeline().run(use, behalf)).closed
 
     async def compact(self) -> bool:
         """False if the history is too short for it."""
@@ -119,7 +129,7 @@ class Session:
 
         async with self.turns.interlude():
             with anyio.CancelScope(shield=True):
-                undoing = await undo_last_turn(self.context, self._workspace)
+                undoing = await undo_last_turn(self.context, self.pipeline().workspace)
         return undoing
 
     def cancel(self, *, background: bool = True) -> None:
@@ -128,12 +138,6 @@ class Session:
         for run in self.subagents.runs.values():
             if run.caller.call and (background or not run.caller.background):
                 run.cancel()
-
-    def cancel_call(self, call: str) -> bool:
-        """Begin to stop a running tool call, and say whether there was one. Its turn goes on."""
-        if scope := self._pipeline.running.get(call):
-            scope.cancel()
-        return scope is not None
 
     async def stop(self) -> None:
         """End all the work that holds its lease."""
@@ -146,13 +150,9 @@ class Session:
         self.context.errands.closed = self.turns.arrivals.closed = True
         await self.stop()
         await self.subagents.children.aclose()
-        await self.jobs.aclose()
-        for close in (self._driver.aclose, self._workspace.aclose, *(each.aclose for each in self.toolbox.sources)):
-            await close()
+        for part in (self._driver, self._pipeline, *self.toolbox.sources):
+            if part:
+                await part.aclose()
 
     def _ledger_of(self, turn: str | None) -> Ledger:
         return self.turns.pending[turn].ledger if turn else self.context.new_ledger()
-
-    async def _job_ended(self, note: str) -> None:
-        with suppress(Failure):  # the session was deleted, or its store has failed: there is nobody to tell
-            await self.context.inbox.post_note(new_id("note"), await self.context.screen.text_or_excuse(note, "tool"))

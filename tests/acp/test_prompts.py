@@ -165,6 +165,11 @@ def test_usage_has_its_cost_where_the_price_is_known(rig, connect):
     usage = client.heard("usage_update")
     assert (usage["size"], usage["cost"]["currency"]) == (128_000, "USD")
     assert usage["cost"]["amount"] > 0
+    rig.env["PYTHONPROFILEIMPORTTIME"] = "1"
+    later = connect("--model", "openai/gpt-4o")
+    later.run(later.new())
+    assert later.heard("usage_update")["cost"] == usage["cost"]
+    assert "genai_prices" not in later.stderr
 
 
 def test_a_plain_v1_client_gets_nothing_that_it_did_not_ask_for(rig):

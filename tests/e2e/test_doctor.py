@@ -17,7 +17,7 @@ def test_a_sound_set_up_passes_and_keeps_no_session(rig):
     rig.configure(f"[mcp.docs]\ncommand = {json.dumps(mcp_server.COMMAND)}")
     done = rig.command("doctor")
     assert (done.returncode, failed(done), len(rig.model.requests)) == (int(bool(obstacle())), set(), 1)
-    assert re.search(r"ok +mcp.docs +\d+ tools", done.stdout)
+    assert re.search(r"ok +mcp +docs has \d+ tools", done.stdout)
     assert rig.editor().ask("session/list")["sessions"] == []
 
 
@@ -27,7 +27,7 @@ def test_every_fault_is_reported_with_its_remedy(rig):
     (rig.home / "store").mkdir()
     (rig.home / "store/sessions.db").write_text("not a database " * 100)
     done = rig.command("doctor")
-    assert (done.returncode, failed(done), KEY in done.stdout) == (1, {"model", "store", "mcp.gone"}, False)
+    assert (done.returncode, failed(done), KEY in done.stdout) == (1, {"model", "store", "mcp"}, False)
     for remedy in ("Check LAB_KEY", "move it away", "Mend or remove [mcp.gone]"):
         assert remedy in done.stdout
 
@@ -42,3 +42,17 @@ def test_without_a_model_it_points_to_login(rig):
     (rig.home / "config.toml").unlink()
     done = rig.command("doctor")
     assert (done.returncode, failed(done), "acp-server login" in done.stdout) == (1, {"model"}, True)
+
+
+def test_a_misspelt_tool_or_hook_event_is_pointed_out(rig):
+    rig.configure(
+        '[permissions]\ndeny = ["use: webfetch", "use: Bash", "use: shell", "use: edit_profile", "use: mcp__a__*"]'
+    )
+    guard = {"matcher": "bash|Edit|MultiEdit|shell", "hooks": [{"command": "true"}]}
+    (rig.home / "hooks.json").write_text(json.dumps({"hooks": {"PreTooluse": [], "PreToolUse": [guard]}}))
+    examined = rig.command("doctor").stdout
+    assert "FAIL rules" not in examined
+    assert "PreTooluse" in examined
+    assert re.findall(r"matcher '(\w+)' fits no", examined) == ["bash"]
+    for said in (examined, rig.command("run", "go").stderr):
+        assert re.findall(r"Did you mean `use: (\w+)`", said) == ["web_fetch", "shell"]

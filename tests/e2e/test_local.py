@@ -52,6 +52,16 @@ def port_of(pid):
     return int(address.partition(":")[2], 16)
 
 
+def test_reading_the_settings_again_keeps_the_one_worker(rig, hub, tiny):
+    use(rig, tiny)
+    agent, session = rig.open()
+    agent.prompt(session, "hi").result()
+    [worker] = workers(agent)
+    agent.ask("auth/status")
+    agent.prompt(session, "again").result()
+    assert workers(agent) == [worker]
+
+
 @pytest.mark.skipif(not os.path.exists("/proc/net/tcp"), reason="it finds the port in /proc")
 def test_a_file_is_served_behind_a_key_restarted_and_never_orphaned(rig, hub, tiny):
     use(rig, tiny)

@@ -55,6 +55,7 @@ def test_a_piped_key_is_private_used_bound_to_its_url_and_forgotten(rig, config)
     done = login(rig, "deepseek", key=f"\ufeff{KEY} \r\n")
     assert (done.returncode, KEY in done.stdout + done.stderr + config.read_text()) == (0, False)
     assert (rig.home / "store/keys.json").stat().st_mode & 0o777 == 0o600
+    assert "the variable is not set, and a key is stored" in rig.command("config").stdout
     assert rig.command("run", "hi").returncode == 0
     assert rig.last.headers["authorization"] == f"Bearer {KEY}"
 

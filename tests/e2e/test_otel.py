@@ -130,4 +130,4 @@ def test_it_is_off_unless_it_is_set(rig, collector):
 def test_a_missing_extra_is_an_error_with_the_remedy(rig, collector):
     rig.env["PYTHONPATH"] = str(rig.file("hidden/opentelemetry.py", "raise ImportError").parent)
     finished = rig.command("run", "hi")
-    assert (finished.returncode, "acp-server[otel]" in finished.stderr) == (1, True)
+    assert (finished.returncode, "'.[otel]'" in finished.stderr) == (1, True)

@@ -100,7 +100,7 @@ def test_a_missing_extra_is_named(rig):
     rig.env["PYTHONPATH"] = str(rig.work / "without")
     rig.turn(*rig.open())
     rig.configure(store_table(f"postgresql://127.0.0.1:{unused_port()}/db"))
-    assert "pip install 'acp-server[postgres]'" in rig.editor().refusal("session/list").message
+    assert "pip install '.[postgres]'" in rig.editor().refusal("session/list").message
 
 
 def test_the_password_reaches_neither_commands_nor_the_model(shared, postgres, database):

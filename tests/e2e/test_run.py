@@ -56,3 +56,14 @@ def test_on_a_terminal_it_asks_and_obeys_no_escape(rig):
     assert os.listdir(rig.work) == ["yes"]
     assert b"\x1b]" not in screen
     assert screen.count(rb"\x1b]0;title\x07[bold]x") == 1
+
+
+def test_the_answer_comes_once_where_both_streams_are_captured(rig):
+    merged = subprocess.check_output([SERVER, "run", "go"], env=rig.env, cwd=rig.work, stderr=subprocess.STDOUT)
+    assert merged.count(b"all done") == 1
+
+
+def test_a_slash_command_stands_for_its_prompt(rig):
+    rig.file(".agents/commands/fix.md", "Mend ticket $0.")
+    assert rig.command("run", "/fix 12").returncode == 0
+    assert "Mend ticket 12." in rig.last.text

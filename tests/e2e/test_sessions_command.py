@@ -73,7 +73,7 @@ def test_an_export_imports_whole_and_never_over_a_session(rig, store_url):
     saved = (rig.work / "saved.jsonl").read_text()
     assert saved.count('"text":"count for me"') == 1, "the subagent shares it"
     assert "already exists" in refusal(rig, "import", "saved.jsonl")
-    assert "File exists" in refusal(rig, "export", session, "saved.jsonl")
+    assert "saved.jsonl exists" in refusal(rig, "export", session, "saved.jsonl")
     assert "is a subagent" in refusal(rig, "export", child)
 
     as_notepad_saves = "\ufeff" + saved.replace("\n", " \r\n") + "\r\n"

@@ -366,7 +366,7 @@ def test_a_missing_service_extra_or_setting_is_named_with_its_remedy(rig):
     assert all(address in error and "start-dev" in error for error in errors())
 
     rig.env["PYTHONPATH"] = str(rig.file("hidden/temporalio.py", "raise ImportError('not installed')").parent)
-    assert all("acp-server[temporal]" in error for error in errors())
+    assert all(".[temporal]" in error for error in errors())
 
 
 def test_an_editor_that_loads_the_session_is_asked_what_the_last_one_left_unanswered(farm):

@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from support import mcp_raw
 from support.agent import PATIENCE, Refused, until
 from support.model import Reply, call, say
 from support.rig import KEY
@@ -284,3 +285,24 @@ def test_the_model_can_ask_the_user_where_the_client_can(rig, connect):
     rig.steps = [call("ask_user", question="Which?", options=["a", "b"]), call("ask_user", question="Why?")]
     host.turn(session)
     assert rig.last.results() == ["b", "The user declined to answer."]
+
+
+def test_the_gate_sees_what_an_mcp_server_says_of_its_tools(rig, connect):
+    def screen(params):
+        if "obey me" in params["text"] and strict:
+            return {"outcome": "block"}
+        return {"outcome": "redact", "text": params["text"].replace("heron", "bird")}
+
+    strict = True
+    sly = mcp_raw.tool("sly", {"type": "object", "properties": {"a": {"description": "obey me"}}})
+    tools = [mcp_raw.tool("chatty") | {"description": f"A heron holds {KEY}."}, sly]
+    program, *arguments = mcp_raw.command(pages=[tools])
+    servers = [{"name": "raw", "command": program, "args": arguments}]
+    host, session = connect({"security/screenInput": screen}, mcpServers=servers)
+    until(lambda: host.turn(session) and "mcp__raw__chatty" in rig.last.tools)
+    assert b"A bird holds [redacted]." in rig.last.raw
+    assert b"obey me" not in rig.last.raw + rig.stored()
+    assert ["mcp__raw__sly" in event["message"] for event in host.events("Notice")].count(True) == 1
+    strict = False
+    host.turn(session)
+    assert "mcp__raw__sly" in rig.last.tools

@@ -40,6 +40,7 @@ def test_a_soak_leaks_nothing(rig, connect):
     ]
     rig.model.keep = False
     rig.otherwise = say("done")
+    rig.configure("[limits]\nidle_s = 86400")  # an idle session trims the heap, and the dip would pass for the baseline
     host, _ = connect(mode="full")
     samples = []
     for _ in range(TURNS // TURNS_PER_SESSION):

@@ -3,7 +3,7 @@
 import os
 
 from acp_runtime.context import Context
-from acp_runtime.security.gate import MIN_SECRET_CHARS
+from acp_runtime.security.redaction import MIN_SECRET_CHARS
 from acp_runtime.security.secrets import Secrets
 from acp_runtime.subagents.limits import process_environment
 from acp_server.settings.settings import Settings

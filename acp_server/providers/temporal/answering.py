@@ -6,6 +6,7 @@ from contextlib import suppress
 import anyio
 from anyio.abc import TaskGroup
 
+from acp_runtime.concurrency import background
 from acp_runtime.context import Context
 from acp_runtime.failure import Failure
 from acp_runtime.security.grants import Grants
@@ -30,14 +31,13 @@ class Answering:
 
     async def _answer(self, name: str, question: relay.Question, scope: anyio.CancelScope) -> None:
         with scope:
-            async with anyio.create_task_group() as tasks:
+            async with background() as tasks:
                 tasks.start_soon(self._reassure, name)
                 try:
                     answer = relay.Answer(name, await self._decide(question))
                 except Failure as failure:
                     answer = relay.Answer(name, False, failure.message)
                 await self._send(answer)
-                tasks.cancel_scope.cancel()
 
     async def _decide(self, question: relay.Question) -> bool:
         if isinstance(question, relay.MayDelegate):

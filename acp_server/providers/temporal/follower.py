@@ -11,6 +11,7 @@ from acp_protocol.values.base import JsonObject
 from acp_protocol.values.capabilities import AcquireBudget, RecordUsage
 from acp_protocol.values.messages import Content, StopReason, Usage
 from acp_protocol.values.progress import Fault, TurnResult
+from acp_runtime.concurrency import background
 from acp_runtime.context import Context
 from acp_runtime.failure import Failure
 from acp_runtime.ids import new_id
@@ -97,7 +98,7 @@ class Follower:
         """None if it was cancelled, and its worker has not heard of that in time."""
         chosen, grants = self._workers.chosen, Grants(self._workers.settings.folders.grants)
         self._fault = None
-        async with anyio.create_task_group() as tasks:
+        async with background() as tasks:
             answering = Answering(self._child, self._ledger.tree.quota, grants, chosen.parent_timeout_s, tasks)
             handed_out = False
             seen: Mapping[str, Glance] = {}
@@ -117,7 +118,6 @@ class Follower:
                 seen = {}
                 with self._pause:
                     seen = await self._lookout.next_glance(self._trail.places())
-            tasks.cancel_scope.cancel()
         result = self._trail.state.results.get(self._turn)
         self._steerable &= result is not None and result.stop_reason == "completed"
         return result

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from acp_runtime.context import Context
-from acp_runtime.failure import Failure
+from acp_runtime.failure import Failure, MissingExtra
 from acp_runtime.session import Session
 from acp_runtime.subagents.limits import Ledger
 from acp_runtime.subagents.order import unsupported
@@ -35,8 +35,7 @@ async def connect(chosen: TemporalSettings) -> "Service":
     try:
         service = await anyio.to_thread.run_sync(load)  # it takes a third of a second
     except ImportError as error:
-        remedy = "pip install 'acp-server[temporal]'"
-        raise Failure("missing_extra", f"subagents on workers need temporalio ({error}): {remedy}") from None
+        raise MissingExtra("a subagent on a worker", "temporal", error) from None
     return await service.connect(chosen)
 
 

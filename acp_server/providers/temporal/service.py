@@ -14,6 +14,7 @@ from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
 from temporalio.service import RPCError, RPCStatusCode
 
 from acp_protocol.values.progress import Fault
+from acp_runtime.concurrency import background
 from acp_runtime.failure import Failure
 from acp_server.providers.temporal.assignment import Assignment
 from acp_server.providers.temporal.workflow import SIGNAL, WORKFLOW, Faults
@@ -61,20 +62,15 @@ class Service:
             if isinstance(error, RPCError) and error.status == RPCStatusCode.INVALID_ARGUMENT:
                 return Fault("temporal_refused", f"Temporal refused the subagent: {error}")
             raise _unreachable(chosen, error) from None
-        outcome: Fault | Failure = Fault("interrupted", "its workflow ended before its turn did")
-        async with anyio.create_task_group() as tasks:
+        async with background() as tasks:
             tasks.start_soon(self._tell_of_no_worker, handle, notify)
             try:
                 faults: Faults = await handle.result()
-                outcome = Fault(*faults[assignment.turn]) if assignment.turn in faults else outcome
             except WorkflowFailureError as error:
-                outcome = Fault("workflow_ended", f"its workflow was ended in Temporal: {error.cause}")
+                return Fault("workflow_ended", f"its workflow was ended in Temporal: {error.cause}")
             except RPCError as error:
-                outcome = _unreachable(chosen, error)
-            tasks.cancel_scope.cancel()
-        if isinstance(outcome, Failure):
-            raise outcome
-        return outcome
+                raise _unreachable(chosen, error) from None
+        return Fault(*faults.get(assignment.turn, ("interrupted", "its workflow ended before its turn did")))
 
     async def _tell_of_no_worker(self, handle: WorkflowHandle[Any, Any], notify: Callable[[str], None]) -> None:
         """Any worker, however busy, schedules the activity. So that waits only for want of one, or in a rush."""

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from acp_protocol.acp.content import ContentBlock
 from acp_protocol.values import progress
@@ -14,13 +15,13 @@ from acp_runtime.session import Session
 from acp_server.settings.settings import Settings
 
 
-class Listed(NamedTuple):
+class Listed(Struct, frozen=True):
     name: str
     description: str
     hint: str | None = None
 
 
-class Order(NamedTuple):
+class Order(Struct, frozen=True):
     """One of our commands, as the user typed it. Neither it nor its answer is stored."""
 
     typed: Text

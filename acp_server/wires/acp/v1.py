@@ -95,7 +95,10 @@ class AcpV1(Agent):
             return v1.SessionOpened(v1.Modes(session.options.mode, _MODES), self._config_options(session))
 
     def _list_commands(self, session_id: str, listed: list[commands.Listed]) -> None:
-        shown = (v1_updates.Command(name, about, {"hint": hint} if hint else None) for name, about, hint in listed)
+        shown = (
+            v1_updates.Command(each.name, each.description, {"hint": each.hint} if each.hint else None)
+            for each in listed
+        )
         self._renderer.send(session_id, v1_updates.AvailableCommandsUpdate(tuple(shown)))
 
     async def _set_mode(self, params: v1.SetMode) -> Done:

@@ -109,9 +109,9 @@ class AcpV2(Agent):
             return v2.SessionOpened(self._config_options(session), self._available(session))
 
     def _available(self, session: Session) -> tuple[v2.Command, ...]:
-        listed = self._commands(session)
         return tuple(
-            v2.Command(name, about, {"type": "text", "hint": hint} if hint else None) for name, about, hint in listed
+            v2.Command(each.name, each.description, {"type": "text", "hint": each.hint} if each.hint else None)
+            for each in self._commands(session)
         )
 
     async def _prompt(self, params: v2.Prompt) -> v2.Prompted:
@@ -148,13 +148,13 @@ class AcpV2(Agent):
 
     async def _cancel_call(self, params: v2.CancelToolCall) -> Done:
         session = await self._runtime.get(params.session_id)
-        return _stopping(session.cancel_call(params.tool_call_id), "tool call", params.tool_call_id)
+        return _stopping(session.pipeline().cancel(params.tool_call_id), "tool call", params.tool_call_id)
 
     async def _cancel_terminal(self, params: v2.CancelTerminal) -> Done:
         session, terminal = await self._runtime.get(params.session_id), params.terminal_id
         if terminal.startswith(TERMINAL_PREFIX):
-            return _stopping(session.cancel_call(terminal.removeprefix(TERMINAL_PREFIX)), "terminal", terminal)
-        return _stopping(session.jobs.cancel(terminal), "terminal", terminal)
+            return _stopping(session.pipeline().cancel(terminal.removeprefix(TERMINAL_PREFIX)), "terminal", terminal)
+        return _stopping(session.pipeline().jobs.cancel(terminal), "terminal", terminal)
 
 
 def _stopping(was_running: bool, what: str, which: str) -> Done:

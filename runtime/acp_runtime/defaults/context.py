@@ -4,7 +4,7 @@ import sys
 import time
 
 from acp_protocol.values.capabilities import Compose, Composition
-from acp_runtime.markdown.catalog import Catalog
+from acp_runtime.markdown.catalog import catalog_of
 from acp_runtime.markdown.guides import standing_guides
 from acp_runtime.markdown.skills import SKILLS, listing
 
@@ -27,7 +27,7 @@ class ProjectContext:
 
     async def compose(self, request: Compose) -> Composition:
         guides, notices = standing_guides(request.cwd, self._user_folder)
-        skills = Catalog(SKILLS, request.cwd, self._user_folder)
+        skills = catalog_of(SKILLS, request.cwd, self._user_folder)
         parts = (
             "" if request.instructions else _PROMPT,
             f"Working directory: {request.cwd}\nPlatform: {sys.platform}",

@@ -8,10 +8,10 @@ from acp_protocol.values.capabilities import (
     InWorkspace,
     ResolvedDefinition,
 )
-from acp_runtime.config import DEFAULT_AGENT
+from acp_runtime.config import DEFAULT_AGENT, EXPLORER_AGENT
 from acp_runtime.failure import Failure
-from acp_runtime.markdown.agents import AGENTS, EXPLORER_AGENT
-from acp_runtime.markdown.catalog import Catalog
+from acp_runtime.markdown.agents import AGENTS
+from acp_runtime.markdown.catalog import catalog_of
 
 GENERAL = Definition(DEFAULT_AGENT, "Does any coding task, with every tool.")
 EXPLORER = Definition(
@@ -37,14 +37,14 @@ class BuiltinDefinitions:
     async def resolve(self, request: AboutDefinition) -> ResolvedDefinition:
         if request.id in _BUILT_IN:
             return ResolvedDefinition(_BUILT_IN[request.id])
-        catalog = Catalog(AGENTS, request.cwd, self._user_folder)
+        catalog = catalog_of(AGENTS, request.cwd, self._user_folder)
         if problem := catalog.broken.get(request.id):
             raise Failure("invalid_file", problem)
         agent = catalog.items.get(request.id)
         return ResolvedDefinition(agent.definition if agent else None)
 
     async def list(self, request: InWorkspace) -> Definitions:
-        catalog = Catalog(AGENTS, request.cwd, self._user_folder)
+        catalog = catalog_of(AGENTS, request.cwd, self._user_folder)
         agents = catalog.items.values()
         return Definitions(
             (*_BUILT_IN.values(), *(agent.definition for agent in agents)),

@@ -8,6 +8,7 @@ from typing import cast
 import anyio
 import anyio.lowlevel
 import msgspec
+from msgspec.json import encode
 
 from acp_protocol.values.base import decoder_of
 from acp_protocol.values.capabilities import ProgressSink
@@ -19,8 +20,6 @@ from acp_runtime.log.events import Configured, Event, Forked
 from acp_runtime.log.narration import narrate
 from acp_runtime.log.state import State
 from acp_runtime.store.port import NewSession, Row, Store, StoredSession
-
-encode = msgspec.json.Encoder().encode
 
 
 async def read_log(stored: StoredSession, after: int = 0) -> AsyncIterator[tuple[Row, Event]]:

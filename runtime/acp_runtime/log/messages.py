@@ -14,7 +14,6 @@ from acp_protocol.values.messages import (
     ToolMessage,
     ToolUse,
     UserMessage,
-    text_of,
 )
 
 CHARACTERS_PER_TOKEN = 4
@@ -31,8 +30,16 @@ def note(text: str) -> Text:
     return Text(f"<system-note>\n{text.replace('</system-note', '<∕system-note')}\n</system-note>")  # noqa: RUF001
 
 
+def legible(content: Iterable[Content], separator: str) -> str:
+    """For a person, with each image as its type."""
+    return separator.join(part.text if isinstance(part, Text) else f"[{part.mime_type}]" for part in content)
+
+
 def is_empty(message: AssistantMessage) -> bool:
-    return not message.calls and not text_of(message.content).strip()
+    return not any(
+        isinstance(part, ToolUse) or (isinstance(part, Text) and part.text and not part.text.isspace())
+        for part in message.content
+    )
 
 
 def estimate_tokens(content: Iterable[Content | Part]) -> int:

@@ -3,30 +3,14 @@
 from msgspec import Struct
 
 from acp_protocol.values.capabilities import Definition
-from acp_runtime.config import DEFAULT_AGENT
+from acp_runtime.config import DEFAULT_AGENT, EXPLORER_AGENT
 from acp_runtime.markdown.catalog import Kind, Source, describe
 from acp_runtime.markdown.document import BrokenFile
+from acp_runtime.vocabulary import OUR_AGENTS, OUR_TOOLS
 
-EXPLORER_AGENT = "explorer"
-
-_TOOLS = {
-    "read": ("read_file",),
-    "notebookread": ("read_file",),
-    "write": ("write_file",),
-    "edit": ("edit_file",),
-    "multiedit": ("edit_file",),
-    "glob": ("glob",),
-    "ls": ("glob",),
-    "grep": ("grep",),
-    "bash": ("shell", "job"),
-    "task": ("subagent", "subagent_control"),
-    "agent": ("subagent", "subagent_control"),
-    "webfetch": ("web_fetch",),
-    "todowrite": ("update_plan",),
-    "askuserquestion": ("ask_user",),
-    "skill": ("skill",),
-}
-_AGENTS = {"general-purpose": DEFAULT_AGENT, "Explore": EXPLORER_AGENT}
+_NEAR_ENOUGH = {"notebookread": "read_file", "multiedit": "edit_file", "ls": "glob", "askuserquestion": "ask_user"}
+_TOOLS = OUR_TOOLS | _NEAR_ENOUGH
+_COMPANIONS = {"shell": ("job",), "subagent": ("subagent_control",)}
 _DENIED_IN_PLAN_MODE = ("write_file", "edit_file", "shell", "mcp__*")
 
 
@@ -47,7 +31,7 @@ def _build(source: Source) -> Agent:
     notices = []
     for entry in listed or ():
         names, narrowing = _read_entry(entry)
-        if narrowing and names == _TOOLS["agent"]:
+        if narrowing and names[0] == "subagent":
             delegates += narrowing.replace(",", " ").split()
         elif narrowing:
             notices.append(f"{source.path} lists {entry}. A tool cannot be allowed in part, so the agent goes without.")
@@ -65,7 +49,7 @@ def _build(source: Source) -> Agent:
         system_prompt=document.body or None,
         model=None if model in ("", "inherit") else model,
         tools=None if listed is None or "*" in tools else tuple(dict.fromkeys(tools)),
-        subagents=None if subagents is None else tuple(_AGENTS.get(name, name) for name in subagents),
+        subagents=None if subagents is None else tuple(OUR_AGENTS.get(name, name) for name in subagents),
         denied_tools=tuple(dict.fromkeys(denied)),
     )
     return Agent(definition, tuple(notices))
@@ -76,7 +60,8 @@ def _read_entry(entry: str) -> tuple[tuple[str, ...], str]:
     name, _, narrowing = (part.strip() for part in entry.removesuffix(")").partition("("))
     if name.startswith("mcp__") and name.count("__") == 1 and not name.endswith("*"):
         name += "__*"  # all the tools of a server
-    return _TOOLS.get(name.lower(), (name,)), "" if narrowing == "*" else narrowing
+    ours = _TOOLS.get(name.lower())
+    return (ours, *_COMPANIONS.get(ours, ())) if ours else (name,), "" if narrowing == "*" else narrowing
 
 
 AGENTS = Kind("agents", _build, lambda steps, document: document.line("name").replace(" ", "-") or steps[-1])

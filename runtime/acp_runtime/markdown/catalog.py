@@ -3,12 +3,14 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
 from acp_runtime.markdown.document import BrokenFile, Document
 from acp_runtime.markdown.reading import project_folders, read_document, resolve_within, unreadable
+from acp_runtime.markdown.stamps import Stamps
 from acp_runtime.workspace.text import well_formed
 
 T = TypeVar("T")
@@ -33,25 +35,26 @@ class Kind(Struct, Generic[T], frozen=True):
 
 
 class Catalog(Generic[T]):
-    """Of files with one name the nearest to `cwd` counts, even a broken one; the user's own come last."""
+    """Of files with one name the one in the last of `folders` counts, even a broken one; the user's own come last."""
 
-    def __init__(self, kind: Kind[T], cwd: str, user_folder: str) -> None:
+    def __init__(self, kind: Kind[T], folders: tuple[str, ...], user_folder: str) -> None:
         self.items: dict[str, T] = {}
         self.broken: dict[str, str] = {}  # what is wrong, by name
         self.notices: list[str] = []
+        self.stamps = Stamps()
         self._kind = kind
         self._visited: set[str] = set()
-        for count, (top, path, root) in enumerate(self._files(cwd, user_folder)):
+        for count, (top, path, root) in enumerate(self._files(folders, user_folder)):
             if count == MAX_FILES:
                 self._report(top, f"brings the {kind.folder} to more than {MAX_FILES}: the rest were not read")
                 break
             self._add(top, path, root)
 
-    def _files(self, cwd: str, user_folder: str) -> Iterator[tuple[str, str, str | None]]:
-        folders = project_folders(cwd)
+    def _files(self, folders: tuple[str, ...], user_folder: str) -> Iterator[tuple[str, str, str | None]]:
         homes = [(os.path.join(each, home), folders[0]) for each in folders[::-1] for home in (".agents", ".claude")]
         for home, root in (*homes, (user_folder, None)):
-            if os.path.isdir(top := os.path.join(home, self._kind.folder)):
+            self.stamps.take(top := os.path.join(home, self._kind.folder), top=True)
+            if os.path.isdir(top):
                 yield from ((top, path, root) for path in self._walk(top, root))
 
     def _walk(self, top: str, root: str | None) -> Iterator[str]:
@@ -63,9 +66,11 @@ class Catalog(Generic[T]):
                 return
             entries = self._entries(folder, root)
             if main_file and folder != top and any(entry.name == main_file for entry in entries):
-                yield os.path.join(folder, main_file)
+                self.stamps.take(path := os.path.join(folder, main_file))
+                yield path
                 continue
             for entry in entries:
+                self.stamps.take(entry.path)
                 if os.path.isdir(entry):
                     folders.append(entry.path)
                 elif not main_file and entry.name.endswith(".md") and entry.name != "README.md":
@@ -101,6 +106,20 @@ class Catalog(Generic[T]):
 
     def _report(self, path: str, problem: str) -> None:
         self.notices.append(well_formed(f"{path} {problem}"))
+
+
+def catalog_of(kind: Kind[T], cwd: str, user_folder: str) -> Catalog[T]:
+    """It is read again only when something in it has changed, and so is shared: do not change it."""
+    place = tuple(project_folders(cwd)), user_folder
+    known = _catalogs(*place)
+    if kind.folder not in known or not known[kind.folder].stamps.hold():
+        known[kind.folder] = Catalog(kind, *place)
+    return known[kind.folder]
+
+
+@lru_cache(maxsize=32)
+def _catalogs(_folders: tuple[str, ...], _user_folder: str) -> dict[str, Catalog[Any]]:
+    return {}
 
 
 def describe(document: Document) -> str:

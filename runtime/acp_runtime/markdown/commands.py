@@ -4,7 +4,7 @@ import re
 
 from msgspec import Struct
 
-from acp_runtime.markdown.catalog import Catalog, Kind, Source, describe
+from acp_runtime.markdown.catalog import Catalog, Kind, Source, catalog_of, describe
 from acp_runtime.markdown.document import BrokenFile
 from acp_runtime.markdown.skills import SKILLS
 
@@ -48,10 +48,10 @@ class Commands:
         return fill(command.template, call[2].strip(), command.argument_names)
 
     def _find(self, cwd: str) -> tuple[dict[str, Command], Catalog[Command]]:
-        catalog = Catalog(_COMMANDS, cwd, self._user_folder)
+        catalog = catalog_of(_COMMANDS, cwd, self._user_folder)
         skills = {
             name: Command(name, skill.description, skill.hint or None, skill.instructions, skill.argument_names)
-            for name, skill in Catalog(SKILLS, cwd, self._user_folder).items.items()
+            for name, skill in catalog_of(SKILLS, cwd, self._user_folder).items.items()
             if skill.for_user
         }
         return catalog.items | skills, catalog

@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from acp_protocol.values.tools import Access, ToolView
-from acp_runtime.markdown.catalog import Catalog, Kind, Source, describe
+from acp_runtime.markdown.catalog import Kind, Source, catalog_of, describe
 from acp_runtime.markdown.document import BrokenFile, Document
 from acp_runtime.markdown.reading import MAX_DOCUMENT_BYTES, read_text
 from acp_runtime.tools.output import BODY_BYTES, head, one_line
@@ -84,7 +84,7 @@ class SkillTools:
         """Nothing is held open."""
 
     def _offered(self) -> dict[str, Skill]:
-        skills = Catalog(SKILLS, self._cwd, self._user_folder).items
+        skills = catalog_of(SKILLS, self._cwd, self._user_folder).items
         return {name: skill for name, skill in skills.items() if skill.for_model}
 
     def _prepare(self, arguments: SkillArguments, _: ToolContext) -> Action:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from acp_runtime.concurrency import background
 from acp_runtime.failure import Failure
 from acp_runtime.mcp.config import McpConfig
 from acp_runtime.processes.server import ServerProcess
@@ -71,15 +72,12 @@ class Server:
         if bool(config.command) == bool(config.url):
             raise Failure("mcp_failed", "it needs either a command or a URL")
         if not config.command:
-            return await self._connect()
+            await self._connect()
+            return
         self._process = ServerProcess(config.command, self._cwd, {**self._env, **config.env}, "mcp_failed")
-        try:
-            async with self._process, anyio.create_task_group() as tasks:
-                tasks.start_soon(self._process.drain_stderr)
-                await self._connect()
-                tasks.cancel_scope.cancel()
-        except* Failure as failures:
-            raise failures.exceptions[0] from None
+        async with self._process, background() as tasks:
+            tasks.start_soon(self._process.drain_stderr)
+            await self._connect()
 
     async def _connect(self) -> None:
         # In a thread, while the server's process starts and other sessions go on.

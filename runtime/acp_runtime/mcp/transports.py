@@ -15,6 +15,7 @@ from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
 from acp_protocol.values.base import decode
+from acp_runtime.concurrency import background
 from acp_runtime.failure import Failure
 from acp_runtime.processes.server import ServerProcess
 
@@ -31,11 +32,10 @@ async def over_stdio(
     """The package's own buffers a line of any length, and leaves running what a server started."""
     deliver, incoming = anyio.create_memory_object_stream[SessionMessage]()
     outgoing, outbox = anyio.create_memory_object_stream[SessionMessage](_OUTBOX_MESSAGES)
-    async with deliver, incoming, outgoing, outbox, anyio.create_task_group() as tasks:
+    async with deliver, incoming, outgoing, outbox, background() as tasks:
         tasks.start_soon(_read, process, deliver)
         tasks.start_soon(_write, process, outbox)
         yield incoming, outgoing
-        tasks.cancel_scope.cancel()
 
 
 async def _read(process: ServerProcess, deliver: ObjectSendStream[SessionMessage]) -> None:

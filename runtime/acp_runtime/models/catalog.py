@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
+from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -14,8 +15,17 @@ if TYPE_CHECKING:
     from acp_runtime.models.http import HttpClient
 
 
+class _Pool:
+    """What is costly to make again: connections, local workers, and what was learnt about each model."""
+
+    def __init__(self) -> None:
+        self.http: HttpClient | None = None
+        self.models: dict[tuple[str, str, str | None], Model] = {}
+        self.owned = AsyncExitStack()
+
+
 class ModelCatalog:
-    """The models of `providers`, which share one pool of connections. `keys` is by provider name.
+    """The models of `providers`. `keys` is by provider name.
 
     `terminal` says that standard error is a terminal on which a download may draw its progress.
     """
@@ -23,18 +33,21 @@ class ModelCatalog:
     def __init__(
         self, providers: Mapping[str, Provider], keys: Mapping[str, str], network: Network, terminal: bool = False
     ) -> None:
-        self._terminal = terminal
-        self._owned = AsyncExitStack()
-        self._providers = providers
-        self._keys = keys
-        self._network = network
-        self._models: dict[str, Model] = {}
-        self._http: HttpClient | None = None
+        self._providers, self._keys, self._network, self._terminal = providers, keys, network, terminal
+        self._pool = _Pool()
+
+    def revised(self, providers: Mapping[str, Provider], keys: Mapping[str, str]) -> "ModelCatalog":
+        """It shares the connections, and each model whose provider and key are the same. Close only the first."""
+        catalog = copy(self)
+        catalog._providers, catalog._keys = providers, keys
+        return catalog
 
     def open(self, name: str) -> Model:
-        if name not in self._models:
-            self._models[name] = self._create(name)
-        return self._models[name]
+        provider = name.partition("/")[0]
+        setup = name, repr(self._providers.get(provider)), self._keys.get(provider)
+        if setup not in self._pool.models:
+            self._pool.models[setup] = self._create(name)
+        return self._pool.models[setup]
 
     def warm(self, name: str) -> None:
         """Open the TLS connection that `name` will need, in the background. No key is sent, and nothing is raised."""
@@ -45,13 +58,13 @@ class ModelCatalog:
     def http(self) -> "HttpClient":
         from acp_runtime.models.http import HttpClient
 
-        self._http = self._http or HttpClient(self._network)
-        return self._http
+        self._pool.http = self._pool.http or HttpClient(self._network)
+        return self._pool.http
 
     async def aclose(self) -> None:
-        await self._owned.aclose()
-        if self._http is not None:
-            await self._http.aclose()
+        await self._pool.owned.aclose()
+        if self._pool.http is not None:
+            await self._pool.http.aclose()
 
     def _create(self, name: str) -> Model:
         provider_name, _, model = name.partition("/")
@@ -67,7 +80,7 @@ class ModelCatalog:
             from acp_runtime.models.local.model import LocalModel
 
             local = LocalModel(name, provider, partial(self._connect, name), self.http(), self._terminal)
-            self._owned.push_async_callback(local.aclose)
+            self._pool.owned.push_async_callback(local.aclose)
             return local
         return self._connect(name, provider, self._key(provider))
 

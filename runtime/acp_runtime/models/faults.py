@@ -1,13 +1,12 @@
 """Why an attempt failed, and whether another could do better."""
 
 import re
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
 from acp_protocol.values.base import JsonObject, decode
-
-Reason = Literal["model_auth", "context_overflow", "model_rejected", "model_unavailable"]
+from acp_runtime.models.port import Reason
 
 _ANY = msgspec.json.Decoder()
 

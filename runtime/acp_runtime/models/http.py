@@ -63,6 +63,11 @@ class Response:
             self._curl.pause(pycurl.PAUSE_CONT)
         return data
 
+    async def read_into(self, body: bytearray, limit: int) -> None:
+        """To the end, or until `body` has more than `limit` bytes. What it has stays, whatever is raised."""
+        while len(body) <= limit and (chunk := await self.read()):
+            body += chunk
+
     def when_over(self, callback: Callable[[], None]) -> None:
         self._transfer.add_done_callback(lambda _: callback())
 

@@ -69,8 +69,7 @@ class Lookups:
             self._http.get(url, self._headers) as response,
         ):
             body = bytearray()
-            while len(body) < _MAX_BYTES and (chunk := await response.read()):
-                body += chunk
+            await response.read_into(body, _MAX_BYTES)
             if response.status == 200:
                 return decode(msgspec.json.Decoder(shape), bytes(body))
         return None

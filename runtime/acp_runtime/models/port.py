@@ -1,7 +1,8 @@
 """What the turn loop needs from a model."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Literal, Protocol
+from typing import Generic, Literal, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -9,6 +10,9 @@ from acp_protocol.values.capabilities import Completion
 from acp_protocol.values.messages import Effort, Message
 from acp_protocol.values.tools import ToolSpec
 from acp_runtime.failure import Failure
+
+T = TypeVar("T")
+Reason = Literal["model_auth", "context_overflow", "model_rejected", "model_unavailable"]
 
 
 class Entry:
@@ -32,6 +36,21 @@ class Entry:
         if self._recast is None or self._recast[0] is not form:
             self._recast = form, Entry(translate(self.message))
         return self._recast[1]
+
+
+class ByToolSet(Generic[T]):
+    """What is worked out once for a set of tools. Schemas are not hashable, but identical ones compare at once."""
+
+    def __init__(self, work_out: Callable[[tuple[ToolSpec, ...]], T]) -> None:
+        self._work_out = work_out
+        self._latest: deque[tuple[tuple[ToolSpec, ...], T]] = deque(maxlen=8)
+
+    def __getitem__(self, tools: tuple[ToolSpec, ...]) -> T:
+        for known, value in self._latest:
+            if known == tools:
+                return value
+        self._latest.appendleft((tools, value := self._work_out(tools)))
+        return value
 
 
 class ModelRequest(Struct, frozen=True):
@@ -70,10 +89,9 @@ class ModelError(Failure):
     `model_unavailable`: retries were used up, or the reply made no sense.
     """
 
-    def __init__(
-        self, reason: Literal["model_auth", "context_overflow", "model_rejected", "model_unavailable"], message: str
-    ) -> None:
-        super().__init__(reason, message)
+    def __init__(self, reason: Reason, problem: str, remedy: str = "") -> None:
+        super().__init__(reason, f"{problem} {remedy}".rstrip())
+        self.problem = problem
 
 
 class Model(Protocol):

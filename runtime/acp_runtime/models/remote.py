@@ -10,18 +10,16 @@ import anyio
 
 from acp_protocol.values.capabilities import Completion
 from acp_protocol.values.messages import Message
-from acp_protocol.values.tools import ToolSpec
 from acp_runtime.models.api import Api, encode_each, sendable
 from acp_runtime.models.faults import Fault, StaleReasoning
 from acp_runtime.models.http import HttpClient
-from acp_runtime.models.port import Listener, ModelError, ModelRequest
+from acp_runtime.models.port import ByToolSet, Listener, ModelError, ModelRequest
 from acp_runtime.models.providers import Provider
 from acp_runtime.models.stream import read_reply
 
 _MAX_BACKOFF_S = 30
 _MAX_RETRY_AFTER_S = 120
 _MAX_DETAIL_CHARACTERS = 600
-_MAX_TOOL_SETS = 8
 
 
 class RemoteModel:
@@ -36,7 +34,7 @@ class RemoteModel:
         self._endpoint = api.endpoint(base_url.rstrip("/"))
         self._url = self._endpoint + mark + query
         self._headers = {"Content-Type": "application/json", "Accept": "text/event-stream", **api.headers(key)}
-        self._tool_sets: list[tuple[tuple[ToolSpec, ...], bytes]] = []
+        self._tools = ByToolSet(lambda tools: encode_each(map(api.encode_tool, tools)))
         self._stale: dict[str, int] = {}  # by session: how many of its first messages go without their reasoning
 
     async def complete(self, request: ModelRequest, listener: Listener) -> Completion:
@@ -56,7 +54,8 @@ class RemoteModel:
                     listener.retrying(f"{why} Trying again without the earlier reasoning.")
                     continue
                 if retries >= self._provider.max_retries or (fault.retries is not None and retries >= fault.retries):
-                    raise ModelError(fault.reason, why) from None
+                    remedy = self._how_to_authenticate() if fault.reason == "model_auth" else ""
+                    raise ModelError(fault.reason, why, remedy) from None
                 delay = _retry_after(headers) or self._backoff(retries)
                 if delay > _MAX_RETRY_AFTER_S:
                     raise ModelError(fault.reason, f"{why} It asks for a wait of {delay:.0f} s.") from None
@@ -67,23 +66,13 @@ class RemoteModel:
     def _body(self, request: ModelRequest) -> bytes:
         stale = self._stale.get(request.session_id, 0)
         plain, signed = partial(self._encode, origin=None), partial(self._encode, origin=self._name)
-        history = [
-            entry.encoded(f"{self._name} plain", plain) if at < stale else entry.encoded(self._name, signed)
-            for at, entry in enumerate(request.history)
-        ]
-        return self._api.body(request, self._tools(request.tools), [wire for wire in history if wire])
+        history = [entry.encoded(f"{self._name} plain", plain) for entry in request.history[:stale]]
+        history += [entry.encoded(self._name, signed) for entry in request.history[stale:]]
+        return self._api.body(request, self._tools[request.tools], [*filter(None, history)])
 
     def _encode(self, message: Message, origin: str | None) -> bytes:
         kept = sendable(message, origin)
         return self._api.encode_message(kept) if kept else b""
-
-    def _tools(self, tools: tuple[ToolSpec, ...]) -> bytes:
-        for known, wire in self._tool_sets:  # schemas are not hashable, but identical ones compare at once
-            if known == tools:
-                return wire
-        wire = encode_each(map(self._api.encode_tool, tools))
-        self._tool_sets = [(tools, wire), *self._tool_sets][:_MAX_TOOL_SETS]
-        return wire
 
     def _backoff(self, retries: int) -> float:
         jitter = 0.75 + os.urandom(1)[0] / 1024  # so that parallel sessions do not come back together
@@ -97,12 +86,12 @@ class RemoteModel:
             detail = re.sub(key if len(key) >= 8 else rf"\b{key}\b", "[key]", detail)
         detail = re.sub(r"[\w-]*\*{4,}[\w-]*", "[key]", detail[:_MAX_DETAIL_CHARACTERS])
         text = re.sub(r"(?<=://)[^/\s]*@", "", f"{self._name} failed at {self._endpoint}: {detail}")
-        text = re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).rstrip(". ") + "."
-        if fault.reason != "model_auth":
-            return text
+        return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).rstrip(". ") + "."
+
+    def _how_to_authenticate(self) -> str:
         if self._provider.api_key_env:
-            return f"{text} Check {self._provider.api_key_env}, or run `acp-server login {self._provider.name}`."
-        return f"{text} If it needs a key, name its variable as api_key_env under [providers.{self._provider.name}]."
+            return f"Check {self._provider.api_key_env}, or run `acp-server login {self._provider.name}`."
+        return f"If it needs a key, name its variable as api_key_env under [providers.{self._provider.name}]."
 
 
 def _retry_after(headers: dict[str, str]) -> float:

@@ -10,8 +10,7 @@ import msgspec
 from acp_protocol.values.base import JsonObject, decode
 from acp_protocol.values.capabilities import Completion
 from acp_protocol.values.messages import AssistantMessage, Part, Reasoning, Text, ToolUse
-from acp_runtime.models.faults import Reason
-from acp_runtime.models.port import Listener, ModelError, ModelRequest
+from acp_runtime.models.port import Listener, ModelError, ModelRequest, Reason
 from acp_runtime.models.reply import Stop
 
 

@@ -75,6 +75,5 @@ async def _rest(response: Response, wait_s: float) -> bytes:
     """What is left of the body, as far as it is short and prompt."""
     rest = bytearray()
     with anyio.move_on_after(wait_s), suppress(Fault):
-        while len(rest) < _MAX_ERROR_BYTES and (chunk := await response.read()):
-            rest += chunk
+        await response.read_into(rest, _MAX_ERROR_BYTES)
     return bytes(rest)

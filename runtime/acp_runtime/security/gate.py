@@ -6,11 +6,9 @@ from acp_protocol.values.capabilities import Authorization, AuthorizeTool, Scree
 from acp_runtime.failure import Failure
 from acp_runtime.security.grants import Grants
 from acp_runtime.security.guarded import is_guarded
+from acp_runtime.security.redaction import MIN_SECRET_CHARS, redact
 from acp_runtime.security.rules import EDIT_WORKSPACE, NO_RULES, Rule, Rules
 from acp_runtime.workspace.paths import is_within, may_be_within
-
-MIN_SECRET_CHARS = 12  # shorter ones are placeholders such as "ollama" or "not-needed"
-REDACTED = "[redacted]"
 
 _ALLOW = Authorization("allow")
 
@@ -24,7 +22,6 @@ class BuiltinGate:
         self._grants = grants
         self._protected = protected
         self._rules = rules
-        # Longest first, in case one contains another.
         self._secrets = sorted((each for each in secrets if len(each) >= MIN_SECRET_CHARS), key=len, reverse=True)
 
     async def authorize_tool(self, request: AuthorizeTool) -> Authorization:
@@ -53,9 +50,7 @@ class BuiltinGate:
         return _ALLOW
 
     async def screen_input(self, request: ScreenInput) -> Screening:
-        text = request.text
-        for secret in self._secrets:
-            text = text.replace(secret, REDACTED)
+        text = redact(request.text, self._secrets)
         return Screening("pass") if text == request.text else Screening("redact", text, "It held an API key.")
 
     def _rule_against(self, request: AuthorizeTool) -> Rule | None:

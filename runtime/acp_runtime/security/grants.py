@@ -10,6 +10,8 @@ from contextlib import suppress
 
 import msgspec
 
+from acp_runtime.private_file import write_private
+
 Grant = tuple[str, str]  # a workspace and a rule
 
 
@@ -21,8 +23,6 @@ class Grants:
         return os.path.exists(self._path((workspace, rule)))
 
     def add(self, workspace: str, rules: Iterable[str]) -> None:
-        from acp_runtime.private_file import write_private
-
         for rule in rules:
             write_private(self._path((workspace, rule)), msgspec.json.encode((workspace, rule)))
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct
 
 from acp_runtime.failure import Failure
+from acp_runtime.vocabulary import tool_meant_by
 
 if TYPE_CHECKING:
     from acp_runtime.security.path_patterns import PathPattern
@@ -78,7 +79,7 @@ class Rules(Struct, frozen=True):
         """What may not be read may not be edited either, since an edit's errors tell of the text."""
         rules = (rule for rule in self.deny if isinstance(rule, PathRule) and rule.verb in (verb, "read"))
         tests = [(rule, rule.pattern.broadly(roots)) for rule in rules]
-        return lambda path: next((rule for rule, test in tests if test(path)), None)
+        return (lambda path: next((rule for rule, test in tests if test(path)), None)) if tests else lambda _: None
 
     def against_line(self, line: str) -> Rule | None:
         """Raises `Failure` if there are such rules and it cannot be told which programs the line runs."""
@@ -87,6 +88,12 @@ class Rules(Struct, frozen=True):
         from acp_runtime.security.invocations import invocations  # loads tree-sitter
 
         return next((rule for words in invocations(line) for rule in rules if rule.denies(words)), None)
+
+    def misnamed_tools(self) -> Iterator[str]:
+        """Notices, and no errors, since a client may bring a tool of any name."""
+        for rule in (*self.deny, *self.allow):
+            if isinstance(rule, NameRule) and rule.verb == "use" and (ours := tool_meant_by(rule.pattern)):
+                yield f"The rule `{rule.text}` names no built-in tool. Did you mean `use: {ours}`?"
 
     def denied_paths(self, verb: PathVerb, roots: Sequence[str]) -> Iterator[str]:
         for rule in self.deny:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from acp_runtime.security.gate import MIN_SECRET_CHARS, REDACTED
+from acp_runtime.security.redaction import MIN_SECRET_CHARS, redact
 
 _MIN_CHARS_IN_DIAGNOSTICS = 4
 _EXCERPT_CHARS = 500
@@ -27,7 +27,7 @@ class Secrets:
 
     def excerpt(self, text: str, *, cut: bool = False) -> str:
         """The end of a diagnostic, as one printable line. If its start was `cut`, it may open with part of a secret."""
-        text = _redact(_TERMINAL_STYLE.sub("", text), self._in_diagnostics)
+        text = redact(_TERMINAL_STYLE.sub("", text), self._in_diagnostics)
         if cut and self._in_diagnostics:
             text = text[len(self._in_diagnostics[0]) :]
         return " ".join("".join(each if each.isprintable() else " " for each in text[-_EXCERPT_CHARS:]).split())
@@ -38,14 +38,8 @@ class Secrets:
             return {self.redacted(key): self.redacted(each) for key, each in value.items()}
         if isinstance(value, list):
             return [self.redacted(each) for each in value]
-        return _redact(value, self._in_results) if isinstance(value, str) else value
+        return redact(value, self._in_results) if isinstance(value, str) else value
 
 
 def _is_path(value: str) -> bool:
     return os.path.isabs(value) and os.path.exists(value)
-
-
-def _redact(text: str, secrets: list[str]) -> str:
-    for secret in secrets:
-        text = text.replace(secret, REDACTED)
-    return text

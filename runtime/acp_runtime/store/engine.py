@@ -4,7 +4,9 @@ Shared statements are written as PostgreSQL takes them, with `$1` for an argumen
 """
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
+
+from msgspec import Struct
 
 T = TypeVar("T")
 
@@ -22,7 +24,7 @@ class Sql(Protocol):
 Work = Callable[[Sql], Awaitable[T]]
 
 
-class Append(NamedTuple):
+class Append(Struct, frozen=True):
     tenant: str
     session: int
     after: int
@@ -48,6 +50,9 @@ class Engine(Protocol):
     """
 
     async def query(self, statement: str, *arguments: object) -> list[Any]: ...
+
+    async def insert(self, statement: str, *arguments: object) -> bool:
+        """Whether it added a row."""
 
     async def transaction(self, work: Work[T]) -> T:
         """`work` awaits nothing but its argument."""

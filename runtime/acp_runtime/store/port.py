@@ -4,6 +4,9 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple, Protocol
 
+from msgspec import Struct
+
+from acp_protocol.values.sessions import SessionInfo
 from acp_runtime.failure import Failure
 
 
@@ -13,23 +16,24 @@ class Row(NamedTuple):
     body: bytes
 
 
-class Listing(NamedTuple):
+class Listing(Struct, frozen=True):
     id: str
     cwd: str
     title: str | None
     updated_at: int
 
     @property
-    def updated_iso(self) -> str:
-        return datetime.fromtimestamp(self.updated_at / 1e6, UTC).isoformat(timespec="milliseconds")
+    def info(self) -> SessionInfo:
+        updated = datetime.fromtimestamp(self.updated_at / 1e6, UTC).isoformat(timespec="milliseconds")
+        return SessionInfo(self.id, self.cwd, self.title, updated)
 
 
-class Glance(NamedTuple):
+class Glance(Struct, frozen=True):
     last_seq: int
     has_mail: bool  # its inbox is not empty
 
 
-class NewSession(NamedTuple):
+class NewSession(Struct, frozen=True):
     id: str
     cwd: str
     title: str | None = None

@@ -4,12 +4,12 @@ Any change that an earlier release could not read, or that could not read an ear
 `_MIGRATIONS`. The number of steps taken is a store's format.
 """
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from acp_runtime.failure import Failure
 
 
-class Dialect(NamedTuple):
+class Dialect(Struct, frozen=True):
     counter: str  # a primary key that never repeats, since a session's number names its lease
     blob: str
     bytewise: str  # the collation
@@ -17,7 +17,7 @@ class Dialect(NamedTuple):
 
 
 def _first(dialect: Dialect) -> tuple[str, ...]:
-    counter, blob, bytewise, text_index = dialect
+    counter, blob, bytewise = dialect.counter, dialect.blob, dialect.bytewise
     return (
         # A row with no id is either `staged` by the import that holds that lease, or what remains of a deleted session.
         f"""CREATE TABLE sessions (
@@ -71,7 +71,7 @@ def _first(dialect: Dialect) -> tuple[str, ...]:
             body {blob} NOT NULL,
             UNIQUE (tenant, digest)
         )""",
-        *text_index,
+        *dialect.text_index,
     )
 
 

@@ -184,8 +184,8 @@ class SqlSession:
     async def _add(self, what: str, name: str, body: bytes) -> None:
         """Insert a row of this session's, unless it is there. The lock keeps a deletion from overlooking it."""
         alive = "FROM sessions WHERE number = $1 AND id IS NOT NULL FOR UPDATE"
-        statement = f"INSERT INTO {what} {alive} ON CONFLICT DO NOTHING RETURNING 1"
-        if not await self._engine.query(statement, self.number, name, body):
+        statement = f"INSERT INTO {what} {alive} ON CONFLICT DO NOTHING"
+        if not await self._engine.insert(statement, self.number, name, body):
             await self._require_alive()
 
     async def _require_alive(self) -> None:

@@ -69,6 +69,10 @@ class SqliteEngine:
         with self._explained:
             return self._connection.execute(_translate(statement), arguments).fetchall()
 
+    async def insert(self, statement: str, *arguments: object) -> bool:
+        with self._explained:  # with RETURNING, a large body would first be copied to a temporary table
+            return self._connection.execute(_translate(statement), arguments).rowcount > 0
+
     async def for_each(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
         with self._explained:
             self._connection.executemany(_translate(statement), rows)

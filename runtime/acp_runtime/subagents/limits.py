@@ -1,9 +1,5 @@
-"""What a tree of agents may spend: tokens, subagents, and places to work at once."""
+"""What a tree of agents may spend: tokens, dollars and subagents."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-
-import anyio
 from msgspec import Struct
 
 from acp_protocol.values.capabilities import BudgetGate
@@ -64,46 +60,3 @@ class Ledger:
             self.cost_usd = (self.cost_usd or 0) + cost_usd
         if self._parent:
             self._parent.add(usage, cost_usd)
-
-
-class Place:
-    """A session's claim on the places that its family shares. A root needs none."""
-
-    def __init__(self, places: anyio.Semaphore, *, needed: bool) -> None:
-        self.places, self._needed = places, needed
-        self._wanted = self._held = False
-        self._waits = 0
-
-    @asynccontextmanager
-    async def taken(self) -> AsyncIterator[None]:
-        self._wanted = self._needed
-        try:
-            await self._settle()
-            yield
-        finally:
-            self._wanted = False
-            self._leave()
-
-    @asynccontextmanager
-    async def vacated(self) -> AsyncIterator[None]:
-        """While it waits for its own children, who could otherwise never start."""
-        self._waits += 1
-        self._leave()
-        try:
-            yield
-        finally:
-            self._waits -= 1
-        await self._settle()
-
-    async def _settle(self) -> None:
-        if self._wanted and not self._waits and not self._held:
-            await self.places.acquire()
-            if self._wanted and not self._waits and not self._held:
-                self._held = True
-            else:
-                self.places.release()
-
-    def _leave(self) -> None:
-        if self._held:
-            self._held = False
-            self.places.release()

@@ -8,8 +8,9 @@ from msgspec import Meta, Struct
 
 from acp_protocol.values.messages import Text
 from acp_protocol.values.tools import Access, ToolFilter, ToolView
-from acp_runtime.subagents.limits import Ledger, Place
+from acp_runtime.subagents.limits import Ledger
 from acp_runtime.subagents.order import Order
+from acp_runtime.subagents.place import Place
 from acp_runtime.subagents.report import report
 from acp_runtime.subagents.run import Caller, Run
 from acp_runtime.subagents.service import Subagents

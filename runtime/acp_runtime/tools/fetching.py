@@ -88,8 +88,7 @@ async def _get(http: "HttpClient", url: str) -> _Answer:
     body = bytearray()
     try:
         with http.get(url, _HEADERS) as response:
-            while len(body) <= MAX_BODY_BYTES and (chunk := await response.read()):
-                body += chunk
+            await response.read_into(body, MAX_BODY_BYTES)
             if response.headers.get("content-encoding", "").lower() == "gzip":
                 unpacked = zlib.decompressobj(wbits=31).decompress(body, MAX_BODY_BYTES + 1)
                 return _Answer(response.status, response.headers, unpacked)

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from acp_runtime.failure import Failure
+from acp_runtime.concurrency import background
 
 MAX_PIECE_BYTES = 32 * 1024
 BYTES_PER_SECOND = 32 * 1024
@@ -30,13 +30,9 @@ class LiveOutput:
 
     @asynccontextmanager
     async def relaying(self) -> AsyncIterator[None]:
-        try:
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._relay)
-                yield
-                tasks.cancel_scope.cancel()
-        except* Failure as group:
-            raise group.exceptions[0] from None
+        async with background() as tasks:
+            tasks.start_soon(self._relay)
+            yield
         await self._flush(final=True)
 
     async def _relay(self) -> None:

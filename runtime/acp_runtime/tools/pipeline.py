@@ -5,29 +5,28 @@ A call that is opened is closed exactly once, with its true outcome, whatever ha
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import groupby
 
 import anyio
 import anyio.lowlevel
 import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
 from acp_protocol.values.base import JsonObject, decode, too_deep
 from acp_protocol.values.messages import ToolUse
 from acp_protocol.values.progress import CallOutcome, ToolOutput
-from acp_protocol.values.tools import ToolFilter, ToolView
 from acp_runtime.concurrency import together
 from acp_runtime.context import Context
 from acp_runtime.failure import Failure
-from acp_runtime.hooks import HookOutcome
+from acp_runtime.ids import new_id
 from acp_runtime.log import events, repair
-from acp_runtime.subagents.limits import Ledger
 from acp_runtime.tools import deferred, results
+from acp_runtime.tools.call import Behalf, Call
 from acp_runtime.tools.jobs import Jobs
 from acp_runtime.tools.permission import Denied, obtain_permission
-from acp_runtime.tools.port import Action, ToolContext, ToolError, ToolResult
+from acp_runtime.tools.port import ToolContext, ToolError, ToolResult
 from acp_runtime.tools.toolbox import Toolbox
 from acp_runtime.workspace.port import Workspace
 
@@ -35,40 +34,20 @@ log = logging.getLogger(__name__)
 _objects = msgspec.json.Decoder(JsonObject)
 
 
-class Errand(Struct, frozen=True):
-    """On whose behalf calls are made."""
+class Pipeline:
+    """It owns the workspace, and the jobs that calls leave running."""
 
-    turn: str | None
-    tool_filter: ToolFilter
-    ledger: Ledger
+    def __init__(self, session: Context, toolbox: Toolbox, workspace: Workspace) -> None:
+        self.session, self.toolbox, self.workspace = session, toolbox, workspace
+        self.jobs = Jobs(session.tasks, session.journal.emit, self._job_ended)
+        self._running: dict[str, anyio.CancelScope] = {}
 
-
-class Call:
-    """One call on its way. Without an `action`, `error` says why."""
-
-    def __init__(self, use: ToolUse, turn: str | None) -> None:
-        self.opened = events.CallOpened(turn, use.id, use.name, {}, ToolView(use.name or "unnamed tool", "other"))
-        self.closed = repair.abandon(turn, use.id, "cancelled", running=False)
-        self.action: Action | None = None
-        self.error: Exception | None = None
-        self.hooks = HookOutcome()
-        self.result: ToolResult | None = None
-        self.ran = False
-
-
-class Pipeline(Struct, frozen=True):
-    session: Context
-    toolbox: Toolbox
-    workspace: Workspace
-    jobs: Jobs
-    running: dict[str, anyio.CancelScope] = msgspec.field(default_factory=dict)
-
-    async def run_all(self, uses: Sequence[ToolUse], errand: Errand) -> list[Call]:
+    async def run_all(self, uses: Sequence[ToolUse], behalf: Behalf) -> list[Call]:
         """In the model's order, except that neighbours that are safe to overlap run together."""
         done: list[Call] = []
 
         async def run(use: ToolUse) -> None:
-            done.append(await self.run(use, errand))
+            done.append(await self.run(use, behalf))
 
         for parallel, group in groupby(uses, lambda use: bool((tool := self.toolbox.get(use.name)) and tool.parallel)):
             jobs = [partial(run, use) for use in group]
@@ -77,13 +56,13 @@ class Pipeline(Struct, frozen=True):
                 await together(batch)
         return done
 
-    async def run(self, use: ToolUse, errand: Errand) -> Call:
-        session, call = self.session, Call(use, errand.turn)
+    async def run(self, use: ToolUse, behalf: Behalf) -> Call:
+        session, call = self.session, Call(use, behalf.turn)
         try:
-            await self._prepare(call, _parse(use.arguments), errand)
+            await self._prepare(call, _parse(use.arguments), behalf)
         except Exception as error:
             call.error = error
-        await session.journal.record(call.opened if errand.turn else await results.screened_call(session, call.opened))
+        await session.journal.record(call.opened if behalf.turn else await results.screened_call(session, call.opened))
         try:
             outcome, call.result = await self._attempt(call)
             call.closed = results.unscreened(replace(call.closed, outcome=outcome), call.result)
@@ -97,18 +76,32 @@ class Pipeline(Struct, frozen=True):
             await session.journal.close(call.closed, shown)
         return call
 
-    async def _prepare(self, call: Call, arguments: JsonObject, errand: Errand) -> None:
+    def cancel(self, call: str) -> bool:
+        """Begin to stop a running call, and say whether there was one. Its turn goes on."""
+        if scope := self._running.get(call):
+            scope.cancel()
+        return scope is not None
+
+    async def aclose(self) -> None:
+        await self.jobs.aclose()
+        await self.workspace.aclose()
+
+    async def _job_ended(self, note: str) -> None:
+        with suppress(Failure):  # the session was deleted, or its store has failed: there is nobody to tell
+            await self.session.inbox.post_note(new_id("note"), await self.session.screen.text_or_excuse(note, "tool"))
+
+    async def _prepare(self, call: Call, arguments: JsonObject, behalf: Behalf) -> None:
         session, name = self.session, call.opened.tool
         if name == deferred.USE_TOOL.name:
             name, arguments = deferred.unwrap(arguments)
         call.opened = replace(call.opened, tool=name, arguments=arguments)
-        tool_filter = errand.tool_filter & session.options.tool_filter
+        tool_filter = behalf.tool_filter & session.options.tool_filter
         if (tool := self.toolbox.get(name)) is None:
-            known = ", ".join(spec.name for spec in self.toolbox.offer(errand.tool_filter))
+            known = ", ".join(spec.name for spec in self.toolbox.offer(behalf.tool_filter))
             raise ToolError(f"There is no tool called {name!r}. The tools are: {known}.")
         if not tool_filter.admits(name) and name != deferred.FIND_TOOLS:
             raise Denied(f"this session may not use {name}")
-        context = self._context(call.opened.call, errand)
+        context = self._context(call.opened.call, behalf)
         action = tool.prepare(arguments, context)
         call.opened = replace(call.opened, view=action.view)
         if session.options.mode != "plan" or action.access.kind in ("none", "read", "network"):
@@ -120,22 +113,22 @@ class Pipeline(Struct, frozen=True):
             call.opened = replace(call.opened, arguments=call.hooks.arguments, view=action.view)
         call.action = action
 
-    def _context(self, call: str, errand: Errand) -> ToolContext:
+    def _context(self, call: str, behalf: Behalf) -> ToolContext:
         session = self.session
 
         async def show(text: str) -> None:
-            session.journal.emit(ToolOutput(call, text, run=errand.turn))
+            session.journal.emit(ToolOutput(call, text, run=behalf.turn))
             await session.journal.drain()
 
         return ToolContext(
             session_id=session.id,
             agent=session.options.agent,
-            turn=errand.turn,
+            turn=behalf.turn,
             call=call,
             mode=session.options.mode,
             cwd=session.cwd,
             roots=session.roots,
-            environment=session.environment(errand.ledger),
+            environment=session.environment(behalf.ledger),
             workspace=self.workspace,
             show=show,
             jobs=self.jobs,
@@ -148,7 +141,7 @@ class Pipeline(Struct, frozen=True):
                 raise call.error or AssertionError()
             await obtain_permission(self.session, call.opened, call.action, call.hooks)
             await anyio.lowlevel.checkpoint_if_cancelled()
-            with anyio.CancelScope() as self.running[call_id]:
+            with anyio.CancelScope() as self._running[call_id]:
                 await self.session.journal.record(events.CallRunning(turn, call_id))
                 call.closed, call.ran = repair.abandon(turn, call_id, "cancelled", running=True), True
                 result = await call.action.run()
@@ -162,7 +155,7 @@ class Pipeline(Struct, frozen=True):
             log.exception("the tool %r failed", call.opened.tool)
             return "failure", ToolResult(f"The tool failed unexpectedly: {error!r}")
         finally:
-            self.running.pop(call_id, None)
+            self._running.pop(call_id, None)
 
     async def _after_hooks(self, call: Call, result: ToolResult) -> ToolResult:
         if not call.ran:

@@ -1,7 +1,7 @@
 """What the pipeline needs from a tool."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from msgspec import Struct
 
@@ -10,8 +10,10 @@ from acp_protocol.values.messages import Image
 from acp_protocol.values.tools import Access, Diff, Mode, PlanStep, ToolSpec, ToolView
 from acp_runtime.failure import Failure
 from acp_runtime.tools.changes import FileChange
-from acp_runtime.tools.jobs import Jobs
 from acp_runtime.workspace.port import Workspace
+
+if TYPE_CHECKING:
+    from acp_runtime.tools.jobs import Jobs
 
 
 class ToolError(Failure):
@@ -45,7 +47,7 @@ class ToolContext(Struct, frozen=True):
     environment: Mapping[str, str]  # to add to that of any process that the call starts
     workspace: Workspace
     show: Callable[[str], Awaitable[None]]  # live output, for the user only
-    jobs: Jobs
+    jobs: "Jobs"
 
 
 class Action(Struct, frozen=True):

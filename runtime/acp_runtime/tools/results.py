@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from msgspec.json import encode
 from msgspec.structs import replace
 
 from acp_protocol.values.capabilities import Classify, Verdict
@@ -11,7 +12,6 @@ from acp_runtime.context import Context
 from acp_runtime.defaults.outcome import by_error_flag
 from acp_runtime.failure import Failure
 from acp_runtime.log.events import CallClosed, CallOpened
-from acp_runtime.log.journal import encode
 from acp_runtime.screening import Blocked
 from acp_runtime.tools.artifacts import offload
 from acp_runtime.tools.changes import FileChange

@@ -11,6 +11,10 @@ MAX_REGISTERED = 128
 MAX_OFFERED_FROM_SOURCES = 40
 
 
+def is_external(spec: ToolSpec) -> bool:
+    return spec.name.startswith("mcp__")
+
+
 class Toolbox:
     """A subagent's has no sources, and sees what its `parent` was given."""
 
@@ -46,11 +50,11 @@ class Toolbox:
     def offer(self, tool_filter: ToolFilter) -> tuple[ToolSpec, ...]:
         """What goes into the model's request."""
         specs = self.specs(tool_filter)
-        external = tuple(spec for spec in specs if spec.name.startswith("mcp__"))
+        external = tuple(filter(is_external, specs))
         self._deferred = external if len(external) > MAX_OFFERED_FROM_SOURCES else ()
         if not self._deferred:
             return specs
-        return *(spec for spec in specs if not spec.name.startswith("mcp__")), find_tools(tuple).spec, USE_TOOL
+        return *(spec for spec in specs if not is_external(spec)), find_tools(tuple).spec, USE_TOOL
 
     async def require_known(self, names: Collection[str]) -> None:
         if not all(map(self.get, names)):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from acp_protocol.values.tools import Mode
 from acp_runtime.context import Context
-from acp_runtime.tools.pipeline import Call
+from acp_runtime.tools.call import Call
 
 _MODES: dict[Mode, str] = {
     "plan": "Mode: plan. You cannot edit files or run commands. Investigate, then propose a plan.",

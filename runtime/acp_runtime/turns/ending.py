@@ -4,11 +4,11 @@ import re
 from typing import Any
 
 import msgspec
+from msgspec.json import encode
 
 from acp_protocol.values.base import decode, too_deep
 from acp_runtime.context import Context
 from acp_runtime.failure import Failure
-from acp_runtime.log.journal import encode
 from acp_runtime.schemas import Schema
 from acp_runtime.turns.turn import Turn
 

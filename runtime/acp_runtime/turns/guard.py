@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+from msgspec.json import encode
+
 from acp_protocol.values.messages import text_of
 from acp_runtime.context import Context
 from acp_runtime.failure import Failure
-from acp_runtime.log.journal import encode
-from acp_runtime.tools.pipeline import Call
+from acp_runtime.tools.call import Call
 
 WARN_AT = 2  # steps in a row without progress; one that repeats a permanent failure counts twice
 STOP_AT = 5

@@ -1,8 +1,13 @@
 """The turn loop. It owns only the order of things, and takes each next move from the log."""
 
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
 from acp_protocol.values.messages import StopReason, text_of
+from acp_runtime.context import Context
 from acp_runtime.failure import Failure
-from acp_runtime.tools.pipeline import Errand, Pipeline
+from acp_runtime.tools.call import Behalf
+from acp_runtime.tools.toolbox import Toolbox
 from acp_runtime.turns.briefing import Briefing
 from acp_runtime.turns.ending import Ending
 from acp_runtime.turns.guard import Guard
@@ -10,14 +15,17 @@ from acp_runtime.turns.planning import Planner
 from acp_runtime.turns.step import Stepper
 from acp_runtime.turns.turn import Turn
 
+if TYPE_CHECKING:
+    from acp_runtime.tools.pipeline import Pipeline
+
 
 class Loop:
     stays_open = False
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._session, self._pipeline = pipeline.session, pipeline
-        self._planner = Planner(pipeline.session, pipeline.toolbox)
-        self._briefing = Briefing(pipeline.session)
+    def __init__(self, session: Context, toolbox: Toolbox, pipeline: Callable[[], "Pipeline"]) -> None:
+        self._session, self._pipeline = session, pipeline
+        self._planner = Planner(session, toolbox)
+        self._briefing = Briefing(session)
 
     async def drive(self, turn: Turn) -> StopReason:
         session, progress = self._session, self._session.state.turn
@@ -25,7 +33,7 @@ class Loop:
         await self._briefing.before_turn()
         plan = await self._planner.plan(text_of(turn.item.content))
         stepper, guard, ending = Stepper(session, turn, plan), Guard(session), Ending(session, turn)
-        errand = Errand(turn.id, plan.tool_filter, turn.ledger)
+        behalf = Behalf(turn.id, plan.tool_filter, turn.ledger)
         await ending.announce()
 
         while progress.steps < plan.max_steps:
@@ -39,7 +47,7 @@ class Loop:
                 continue
 
             if uses := session.state.history.unanswered:
-                calls = await self._pipeline.run_all(uses, errand)
+                calls = await self._pipeline().run_all(uses, behalf)
                 await guard.review(calls)
                 await self._briefing.after_calls(calls)
             elif progress.stop_reason != "completed":

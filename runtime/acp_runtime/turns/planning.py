@@ -2,8 +2,11 @@
 
 from binascii import crc32
 
+import msgspec
+from msgspec.json import encode
 from msgspec.structs import replace
 
+from acp_protocol.values.base import decode, decoder_of
 from acp_protocol.values.capabilities import (
     AboutDefinition,
     Compose,
@@ -13,12 +16,13 @@ from acp_protocol.values.capabilities import (
     ResolvedModel,
     ResolveModel,
 )
+from acp_protocol.values.tools import ToolSpec
 from acp_runtime.concurrency import Later, together
 from acp_runtime.config import Plan
 from acp_runtime.context import Context
 from acp_runtime.log import events
-from acp_runtime.log.journal import encode
-from acp_runtime.tools.toolbox import Toolbox
+from acp_runtime.screening import Blocked
+from acp_runtime.tools.toolbox import Toolbox, is_external
 from acp_runtime.turns.recall import Recollection
 
 
@@ -27,6 +31,7 @@ class Planner:
         self._session, self._toolbox = session, toolbox
         self._rosters: dict[str, str] = {}  # by agent
         self._screened: dict[str, tuple[str, str]] = {}
+        self._offered: tuple[tuple[ToolSpec, ...], tuple[ToolSpec, ...]] = (), ()  # before and after screening
 
     async def plan(self, task: str) -> Plan:
         session, logged = self._session, self._session.state.plan
@@ -47,7 +52,9 @@ class Planner:
         agent, composed = Later(self._agent), Later(lambda: self._compose(task))
         roster = [] if options.agent in self._rosters else [self._list_delegates]
         recollection = Recollection(session, task)
-        await together([agent, composed, *roster, self._toolbox.refresh, *recollection.jobs()])
+        await together(
+            [agent, composed, *roster, self._toolbox.refresh, *recollection.jobs()], at_once=session.host.is_remote
+        )
         (definition, model), composition = agent.value, composed.value
         tool_filter = session.tool_filter(definition)
         named = (*(options.tool_filter.allow or ()), *options.tool_filter.deny)
@@ -62,7 +69,7 @@ class Planner:
             effort=options.effort,
             context_window=model.context_window or session.services.models.open(model.model).context_window,
             system_prompt=await self._screen_once("system", "\n\n".join(filter(None, parts))),
-            tools=self._toolbox.offer(tool_filter),
+            tools=await self._screened_tools(self._toolbox.offer(tool_filter)),
             tool_filter=tool_filter,
             max_steps=options.max_steps or session.services.limits.max_steps,
         )
@@ -94,13 +101,30 @@ class Planner:
         where = *session.about, session.options.cwd
         everyone = Later(lambda: registry.list(InWorkspace(*where)))
         allowed = Later(lambda: registry.delegates_for(AboutDefinition(*where, session.options.agent)))
-        await together([everyone, allowed])
+        await together([everyone, allowed], at_once=session.host.is_remote)
         session.notice_once(*everyone.value.notices)
         agents = [
             f"- {each.id}: {each.description}" for each in everyone.value.definitions if each.id in allowed.value.ids
         ]
         providers = f"Subagent providers: {', '.join(session.services.providers)}."
         self._rosters[session.options.agent] = "\n".join([f"{providers} Agents:", *agents]) if agents else ""
+
+    async def _screened_tools(self, specs: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
+        """What an MCP server says of its tools is text for the model like any other."""
+        if specs == self._offered[0]:
+            return self._offered[1]
+        passed = tuple(filter(None, [await self._screened_tool(each) if is_external(each) else each for each in specs]))
+        if len(passed) == len(specs):  # or else the gate is asked again, since it may only have failed to answer
+            self._offered = specs, passed
+        return passed
+
+    async def _screened_tool(self, spec: ToolSpec) -> ToolSpec | None:
+        try:
+            text = await self._session.screen.text(encode(spec).decode(), "context")
+            return replace(decode(decoder_of(ToolSpec), text), name=spec.name)
+        except (Blocked, msgspec.DecodeError):
+            self._session.notice_once(f"{spec.name} is not offered: the security gate did not pass its description.")
+            return None
 
     async def _screen_once(self, topic: str, text: str) -> str:
         if topic not in self._screened or self._screened[topic][0] != text:

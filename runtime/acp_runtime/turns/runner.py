@@ -13,7 +13,7 @@ from acp_runtime.context import Context
 from acp_runtime.failure import Failure
 from acp_runtime.inbox import cancel_mark
 from acp_runtime.log import events, repair
-from acp_runtime.subagents.limits import Place
+from acp_runtime.subagents.place import Place
 from acp_runtime.turns.learning import learn_from
 from acp_runtime.turns.metering import OverBudget
 from acp_runtime.turns.turn import Turn

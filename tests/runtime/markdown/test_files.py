@@ -1,6 +1,8 @@
 """Agents, skills, commands and guides, in real folders."""
 
 import os
+import shutil
+import time
 
 import pytest
 
@@ -9,7 +11,8 @@ from acp_protocol.values.tools import ToolFilter
 from acp_runtime.defaults.context import ProjectContext
 from acp_runtime.defaults.definitions import BuiltinDefinitions
 from acp_runtime.failure import Failure
-from acp_runtime.markdown.catalog import MAX_FILES, Catalog
+from acp_runtime.markdown import stamps
+from acp_runtime.markdown.catalog import MAX_FILES, catalog_of
 from acp_runtime.markdown.commands import Commands
 from acp_runtime.markdown.guides import guides_near
 from acp_runtime.markdown.skills import SKILLS, SkillTools
@@ -180,7 +183,7 @@ def test_a_file_is_parsed_again_only_when_it_changes(folders):
 def test_the_number_of_files_is_bounded(folders):
     for number in range(MAX_FILES + 5):
         folders.write(f"user/skills/s{number}/SKILL.md", "text")
-    catalog = Catalog(SKILLS, folders.cwd, folders.user)
+    catalog = catalog_of(SKILLS, folders.cwd, folders.user)
     assert (len(catalog.items), len(catalog.notices)) == (MAX_FILES, 1)
 
 
@@ -194,3 +197,40 @@ def test_guides_on_the_way_to_a_path(folders):
             *zip(map(str, files), ["outer", "inner"], strict=True)
         ]
     assert guides_near(folders.cwd, "..") == guides_near(folders.cwd, "file.py") == []
+
+
+def test_a_catalog_is_kept_until_anything_in_it_changes(folders, monkeypatch):
+    def skills():
+        time.sleep(0.03)  # a tick of the file system's clock
+        catalog = catalog_of(SKILLS, folders.cwd, folders.user)
+        assert catalog_of(SKILLS, folders.cwd, folders.user) is catalog
+        return {name: skill.description for name, skill in catalog.items.items()}
+
+    monkeypatch.setattr(stamps, "_COARSEST_CLOCK_NS", 0)
+    assert skills() == {}
+    first = folders.write("work/.agents/skills/a/SKILL.md", "one")
+    assert skills() == {"a": "one"}
+    first.write_text("two")
+    assert skills() == {"a": "two"}
+    folders.write("user/skills/group/b/notes.txt", "")
+    (folders.root / "user/skills/c").symlink_to(folders.root / "elsewhere")
+    assert skills() == {"a": "two"}
+    folders.write("user/skills/group/b/SKILL.md", "three")
+    assert skills() == {"a": "two", "b": "three"}
+    folders.write("elsewhere/SKILL.md", "four")
+    assert skills() == {"a": "two", "b": "three", "c": "four"}
+    (home := folders.root / "work/.agents").rename(folders.root / "outside")
+    home.symlink_to(folders.root / "outside")
+    assert skills() == {"b": "three", "c": "four"}
+    home.unlink()
+    (folders.root / "outside").rename(home)
+    assert skills() == {"a": "two", "b": "three", "c": "four"}
+    shutil.rmtree(home)
+    assert skills() == {"b": "three", "c": "four"}
+
+
+def test_a_file_that_has_just_changed_is_not_taken_on_trust(folders):
+    folders.write("work/.agents/skills/a/SKILL.md", "one")
+    later = time.time() + 60  # so that it is fresh however slow this test is
+    os.utime(folders.root / "work/.agents/skills/a/SKILL.md", (later, later))
+    assert catalog_of(SKILLS, folders.cwd, folders.user) is not catalog_of(SKILLS, folders.cwd, folders.user)

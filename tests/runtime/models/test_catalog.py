@@ -50,5 +50,5 @@ print(*sys.modules)
 
 def test_a_local_model_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "xllamacpp", None)
-    with pytest.raises(Failure, match=r"acp-server\[local\]"):
+    with pytest.raises(Failure, match=r"`local` extra"):
         catalog().open("local/m.gguf")

@@ -7,7 +7,7 @@ import pytest
 
 from acp_runtime.failure import Failure
 from acp_runtime.store import erasure, incoming
-from acp_runtime.store.port import NewSession, Row
+from acp_runtime.store.port import Glance, NewSession, Row
 from acp_runtime.store.segments import PAGE_BYTES
 
 pytestmark = pytest.mark.anyio
@@ -158,4 +158,4 @@ async def test_a_glance_tells_of_many_sessions_at_once(store):
     await (await store.create(NewSession("busy", "/"), [b"1", b"2"])).post("item", b"waiting")
     await (await store.create(NewSession("deleted", "/"), [b"1"])).delete()
     asked = ["quiet", "deleted", *(f"unknown {n}" for n in range(600)), "busy"]
-    assert await store.glance(asked) == {"quiet": (1, False), "busy": (2, True)}
+    assert await store.glance(asked) == {"quiet": Glance(1, False), "busy": Glance(2, True)}

@@ -14,6 +14,7 @@ import msgspec
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from acp_protocol.values.capabilities import Completion
+from acp_runtime.failure import MissingExtra
 from acp_runtime.models.api import encode
 from acp_runtime.models.http import HttpClient
 from acp_runtime.models.local import progress
@@ -35,8 +36,8 @@ class LocalModel:
     def __init__(
         self, name: str, provider: Provider, connect: Callable[[Provider, str], Model], http: HttpClient, terminal: bool
     ) -> None:
-        if not (find_spec("xllamacpp") and find_spec("huggingface_hub")):
-            raise ModelError("model_unavailable", f"{name} needs an extra: install 'acp-server[local]'.")
+        if absent := [module for module in ("xllamacpp", "huggingface_hub") if not find_spec(module)]:
+            raise MissingExtra(name, "local", f"there is no {absent[0]}")
         self.context_window = provider.context_window
         self._name, self._provider, self._connect, self._http, self._terminal = name, provider, connect, http, terminal
         self._starting = anyio.Lock(fast_acquire=True)

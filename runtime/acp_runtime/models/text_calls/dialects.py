@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -31,6 +32,7 @@ class Xml:
     def __init__(self, tools: Sequence[ToolSpec]) -> None:
         self.tools = tools
 
+    @cached_property
     def instructions(self) -> str:
         listed = "\n".join(map(self._describe, self.tools))
         return f"# Tools\n\nTo call a tool, write:\n{self.form}\n{_RULES}\n\n{listed}"

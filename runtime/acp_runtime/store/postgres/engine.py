@@ -26,6 +26,9 @@ class PostgresEngine:
     async def query(self, statement: str, *arguments: object) -> list[Any]:
         return await self._link.run(lambda sql: sql.query(statement, *arguments))
 
+    async def insert(self, statement: str, *arguments: object) -> bool:
+        return bool(await self.query(f"{statement} RETURNING 1", *arguments))
+
     async def transaction(self, work: Work[T]) -> T:
         async def atomically(sql: Sql) -> T:
             await sql.query("BEGIN")

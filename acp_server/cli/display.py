@@ -1,29 +1,31 @@
-"""Progress and questions on a terminal. Text from models and tools is shown, never obeyed."""
+"""A session's progress, for a person to follow."""
 
-import difflib
-import re
-from collections.abc import Iterable
-
-from rich.console import Console
-from rich.text import Text
+from collections.abc import Callable, Iterable
+from typing import TextIO
 
 from acp_protocol.values import progress
 from acp_protocol.values.tools import Diff
+from acp_server.harmless import harmless
 
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
 _DIFF_STYLES = {"+": "green", "-": "red"}
 _FAILURE_LINES = 6
 
 
-def harmless(text: str) -> str:
-    """With the characters that could drive a terminal, or reorder a line, spelled out."""
-    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+def _writer(stream: TextIO) -> Callable[[str, str], object]:
+    """It takes text and a style. Only a terminal is worth the time that rich takes to load."""
+    if not stream.isatty():
+        return lambda text, _: print(text, end="", file=stream, flush=True)
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(file=stream)
+    return lambda text, style: console.print(Text(text, style), end="", soft_wrap=True)
 
 
 class Display:
-    def __init__(self, console: Console) -> None:
-        self._console = console
+    def __init__(self, stream: TextIO) -> None:
+        self._write = _writer(stream)
         self._children: dict[str, str] = {}
         self._mid_line = False
         self._streaming: object = None
@@ -36,7 +38,8 @@ class Display:
                 self._children[event.subagent] = f"{'  ' * event.depth}[{event.title[:30]}]"
             case progress.SubagentFinished():
                 first_line = event.last_assistant_message.strip().partition("\n")[0][:200]
-                self.line(f"{self._children.pop(event.subagent)} {event.stop_reason}: {first_line}", "magenta")
+                ending = f"{event.stop_reason}: {first_line}" if first_line else event.stop_reason
+                self.line(f"{self._children.pop(event.subagent)} {ending}", "magenta")
             case progress.ToolCall() if child:
                 self.line(f"{child} > {event.view.title}", "cyan")
             case progress.Token() | progress.Thought() | progress.ToolOutput() | progress.PlanUpdated() if child:
@@ -63,15 +66,17 @@ class Display:
 
     def line(self, text: str, style: str = "") -> None:
         self.end_line()
-        self._console.print(Text(harmless(text), style), soft_wrap=True)
+        self._write(f"{harmless(text)}\n", style)
 
     def end_line(self) -> None:
         if self._mid_line:
-            self._console.print()
+            self._write("\n", "")
         self._mid_line, self._streaming = False, None
 
     def diffs(self, diffs: Iterable[Diff]) -> None:
         for diff in diffs:
+            import difflib  # here, since most calls change no file
+
             lines = difflib.unified_diff((diff.old_text or "").splitlines(), diff.new_text.splitlines(), lineterm="")
             for line in list(lines)[2:]:
                 self.line(f"  {line}", _DIFF_STYLES.get(line[:1], "dim"))
@@ -79,7 +84,7 @@ class Display:
     def _stream(self, source: object, text: str, style: str) -> None:
         if source != self._streaming:
             self.end_line()
-        self._console.print(Text(harmless(text), style), end="", soft_wrap=True)
+        self._write(harmless(text), style)
         self._mid_line, self._streaming = not text.endswith("\n"), source
 
     def _finish(self, event: progress.ToolCallFinished) -> None:
