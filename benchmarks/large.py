@@ -12,6 +12,7 @@ import threading
 import time
 from collections import defaultdict
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -117,13 +118,15 @@ def search(rig, divisor):
             ("glob in any folder of a name", None, "**/package7/tests/*"),
             ("glob, with more hits than fit", None, "*.py"),
         ):
-            prompt = calling("grep", pattern=regex, glob=glob) if regex else calling("glob", pattern=glob)
+            tool, arguments = ("grep", {"pattern": regex, "glob": glob}) if regex else ("glob", {"pattern": glob})
             options = [*(["-n", regex] if regex else ["--files"]), *([f"--glob={glob}"] if glob else [])]
-            ours, bare = [], []
-            for _ in range(5):
+            ours, alone, bare = [], [], []
+            for _ in range(5 if regex else 25):  # a listing is so short that a few would show mostly noise
                 [session] = client.open()  # so that earlier results are not sent to the model again
                 client.turn(session, "@@say 1")
-                ours.append(_turn(client, session, prompt))
+                ours.append(_turn(client, session, calling(tool, **arguments)))
+                call = partial(client.agent.ask, "_tool/call", sessionId=session, name=tool, arguments=arguments)
+                alone.append(milliseconds(call))
                 begun = time.perf_counter()
                 printed = subprocess.check_output([Path(SERVER).with_name("rg"), *options, "."], cwd=rig.work)
                 bare.append((time.perf_counter() - begun) * 1000)
@@ -131,7 +134,8 @@ def search(rig, divisor):
             found, _, more = client.text.partition("\n[There are more")
             assert found.split("\n") == (expected[: found.count("\n") + 1] if more else expected), found[:500]
             cost = {unit: median(each[unit] for each in ours) for unit in ours[0]}
-            yield row, cost | {"over bare ripgrep, x": cost["ms"] / median(bare)}
+            ratios = {"over bare ripgrep, x": cost["ms"], "the call alone, x": median(alone)}
+            yield row, cost | {name: ms / median(bare) for name, ms in ratios.items()}
 
 
 def loud_command(rig, divisor):
@@ -179,6 +183,31 @@ def mcp_tools(rig, divisor):
         assert client.text == "it ran", client.text
 
 
+def furnished_project(rig, divisor):
+    for number in range(200 // divisor):
+        text = f"---\nname: item{number}\ndescription: {LINE.strip()}\n---\n{LINE * 60}"
+        for name in f"skills/item{number}/SKILL.md", f"agents/item{number}.md", f"commands/item{number}.md":
+            (path := rig.work / ".agents" / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+    (rig.work / "AGENTS.md").write_text(LINE * 500)
+    for step in range(30):
+        (rig.work / f"{step}.txt").write_text(f"needle{step}x\n{LINE * 30}")
+    rules = [f"read: {pattern}{number}" for number in range(50 // divisor) for pattern in ("*.key", "private/")]
+    rig.configure(f"[permissions]\ndeny = {json.dumps(rules)}")
+    time.sleep(2)  # files that have just changed are read at every turn
+    with AcpV1(rig) as client:
+        with _watching(client) as cost:
+            [session] = client.open()
+            client.turn(session, "@@say 1")
+        yield "600 skills, agents and commands and 100 rules, the first turn", cost
+        with _watching(client) as cost:
+            client.open()
+        yield "another session there", cost
+        yield "a warm turn there", {"ms": median(client.turn(session, "@@say 1") for _ in range(20))}
+        yield "a tool step there", {"ms": client.turn(session, "@@steps 30") / 30}
+        assert "word 30" in client.text, client.text
+
+
 def open_sessions(rig, divisor):
     rig.configure("[limits]\nidle_s = 5")
     with _warm(rig) as (client, _):
@@ -212,7 +241,7 @@ def deaf_client(rig, divisor):
 
 WORKLOADS = (
     *(long_session, trace, listing, end_of_log, edit, search, loud_command, image, long_arguments, mcp_tools),
-    *(open_sessions, deaf_client),
+    *(furnished_project, open_sessions, deaf_client),
 )
 
 

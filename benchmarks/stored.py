@@ -3,12 +3,12 @@
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
+from msgspec.json import encode
 
 from acp_protocol.values.messages import AssistantMessage, Text, ToolUse, Usage
 from acp_protocol.values.tools import Diff, ToolView
 from acp_runtime.config import SessionOptions
 from acp_runtime.log import events
-from acp_runtime.log.journal import encode
 from acp_runtime.store.port import NewSession
 from acp_server.settings.folders import Folders
 from acp_server.stores import open_store
