@@ -7,6 +7,7 @@ import msgspec
 
 from acp_runtime.models.providers import Provider
 from acp_runtime.private_file import write_private
+from acp_runtime.stamps import Stamp, stamp_of
 from acp_server.settings.folders import Folders
 from acp_server.settings.sources import SettingsError
 
@@ -46,13 +47,9 @@ def forget_keys(folders: Folders) -> None:
         raise SettingsError(_path(folders), f"it cannot be removed: {error.strerror}") from None
 
 
-def keys_version(folders: Folders) -> tuple[int, int] | None:
-    """It changes whenever the stored keys do."""
-    try:
-        status = os.stat(_path(folders))
-    except OSError:
-        return None
-    return status.st_ino, status.st_mtime_ns
+def keys_version(folders: Folders) -> Stamp:
+    """It changes whenever the stored keys do, since their file is then replaced."""
+    return stamp_of(_path(folders))
 
 
 def _path(folders: Folders) -> str:

@@ -8,7 +8,7 @@ import hashlib
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice, pairwise
@@ -16,6 +16,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from acp_runtime.stamps import version_of
 from acp_runtime.workspace.paths import is_within, shortened
 from acp_server.settings.sources import SettingsError
 
@@ -105,13 +106,12 @@ def _is_script(path: str, word_before: str) -> bool:
 def _digest(path: str) -> str:
     """Empty for what cannot be read."""
     try:
-        status = os.stat(path)
-        return _digest_once(path, (status.st_ino, status.st_size, status.st_ctime_ns)) if os.path.isfile(path) else ""
+        return _digest_once(path, version_of(path)) if os.path.isfile(path) else ""
     except OSError:
         return ""
 
 
 @lru_cache(maxsize=MAX_HOOK_FILES)
-def _digest_once(path: str, _version: tuple[int, ...]) -> str:
+def _digest_once(path: str, _version: Hashable) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from acp_runtime.markdown.document import BrokenFile, Document
 from acp_runtime.markdown.reading import project_folders, read_document, resolve_within, unreadable
-from acp_runtime.markdown.stamps import Stamps
+from acp_runtime.stamps import Stamps
 from acp_runtime.workspace.text import well_formed
 
 T = TypeVar("T")

@@ -4,9 +4,11 @@ import codecs
 import os
 import re
 import stat
+from collections.abc import Hashable
 from functools import lru_cache
 
 from acp_runtime.markdown.document import BrokenFile, Document
+from acp_runtime.stamps import version_of
 from acp_runtime.workspace.paths import is_within
 from acp_runtime.workspace.text import BOM, encoding_of, is_binary
 
@@ -50,14 +52,7 @@ def read_text(path: str, max_bytes: int) -> tuple[str, bool]:
 
 def read_document(path: str, root: str | None) -> Document:
     resolved = resolve_within(path, root)
-    try:
-        status = os.stat(resolved)
-    except OSError as error:
-        raise unreadable(error) from None
-    parsed = _parse_once(resolved, (status.st_ino, status.st_size, status.st_ctime_ns))
-    if isinstance(parsed, str):
-        raise BrokenFile(parsed)
-    return parsed
+    return _parse_once(resolved, version_of(resolved))
 
 
 def unreadable(error: OSError) -> BrokenFile:
@@ -65,12 +60,10 @@ def unreadable(error: OSError) -> BrokenFile:
 
 
 @lru_cache(maxsize=1024)
-def _parse_once(path: str, _version: tuple[int, ...]) -> Document | str:
-    """A problem is returned and not raised, so that it is remembered too."""
+def _parse_once(path: str, _version: Hashable) -> Document:
     from acp_runtime.markdown.front_matter import parse
 
-    try:
-        text, more = read_text(path, MAX_DOCUMENT_BYTES)
-        return f"is larger than {MAX_DOCUMENT_BYTES // 1024} KB" if more else parse(text)
-    except BrokenFile as problem:
-        return problem.message
+    text, more = read_text(path, MAX_DOCUMENT_BYTES)
+    if more:
+        raise BrokenFile(f"is larger than {MAX_DOCUMENT_BYTES // 1024} KB")
+    return parse(text)

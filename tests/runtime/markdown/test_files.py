@@ -8,10 +8,10 @@ import pytest
 
 from acp_protocol.values.capabilities import AboutDefinition, Compose, InWorkspace
 from acp_protocol.values.tools import ToolFilter
+from acp_runtime import stamps
 from acp_runtime.defaults.context import ProjectContext
 from acp_runtime.defaults.definitions import BuiltinDefinitions
 from acp_runtime.failure import Failure
-from acp_runtime.markdown import stamps
 from acp_runtime.markdown.catalog import MAX_FILES, catalog_of
 from acp_runtime.markdown.commands import Commands
 from acp_runtime.markdown.guides import guides_near
@@ -170,12 +170,15 @@ def test_commands(folders):
     assert [folders.commands.expand(folders.cwd, text) for text in ("/fixed", "/fix/a", "see /fix")] == [None] * 3
 
 
-def test_a_file_is_parsed_again_only_when_it_changes(folders):
+def test_a_file_is_parsed_again_only_when_it_changes(folders, monkeypatch):
     def template():
         return folders.commands.list(folders.cwd)[0][0].template
 
+    monkeypatch.setattr(stamps, "_COARSEST_CLOCK_NS", 0)
     folders.write("user/commands/a.md", "the first")
-    assert template() is template()
+    first = template()
+    folders.write("user/commands/b.md", "another")
+    assert template() is first
     folders.write("user/commands/a.md", "the second")
     assert template() == "the second"
 
@@ -234,3 +237,11 @@ def test_a_file_that_has_just_changed_is_not_taken_on_trust(folders):
     later = time.time() + 60  # so that it is fresh however slow this test is
     os.utime(folders.root / "work/.agents/skills/a/SKILL.md", (later, later))
     assert catalog_of(SKILLS, folders.cwd, folders.user) is not catalog_of(SKILLS, folders.cwd, folders.user)
+
+
+def test_a_change_within_one_tick_of_the_clock_is_seen(folders, monkeypatch):
+    tick = time.time_ns() + 60 * 10**9
+    monkeypatch.setattr(stamps, "stamp_of", lambda path: (1, 3, tick, tick) if os.path.exists(path) else None)
+    for text in "one", "two":
+        folders.write("work/.agents/skills/a/SKILL.md", text)
+        assert catalog_of(SKILLS, folders.cwd, folders.user).items["a"].description == text

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Hashable
 
 Stamp = tuple[int, int, int, int] | None  # None where nothing can be seen
 
@@ -16,24 +17,23 @@ def stamp_of(path: str) -> Stamp:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def version_of(path: str) -> Hashable:
+    """Its stamp or, if it is so fresh that it could change again without a new time, what equals no other version."""
+    stamp = stamp_of(path)
+    return object() if stamp and max(stamp[2:]) >= time.time_ns() - _COARSEST_CLOCK_NS else stamp
+
+
 class Stamps:
     def __init__(self) -> None:
-        self._seen: dict[str, Stamp] = {}
+        self._seen: dict[str, Hashable] = {}
         self._leads_to: dict[str, str] = {}
-        self._settled_before = time.time_ns() - _COARSEST_CLOCK_NS
-        self._settled = True
 
     def take(self, path: str, *, top: bool = False) -> None:
         """Before it is read. Nothing above a `top` is stamped, so it is noted where that leads, as for a link."""
-        stamp = self._seen[path] = stamp_of(path)
-        if stamp and (top or os.path.islink(path)):
+        version = self._seen[path] = version_of(path)
+        if version and (top or os.path.islink(path)):
             self._leads_to[path] = os.path.realpath(path)
-        if stamp and max(stamp[2:]) >= self._settled_before:  # it may change again without a new time
-            self._settled = False
 
     def hold(self) -> bool:
-        return (
-            self._settled
-            and all(stamp_of(path) == stamp for path, stamp in self._seen.items())
-            and all(os.path.realpath(path) == place for path, place in self._leads_to.items())
-        )
+        unchanged = all(stamp_of(path) == version for path, version in self._seen.items())
+        return unchanged and all(os.path.realpath(path) == place for path, place in self._leads_to.items())
