@@ -64,5 +64,7 @@ async def _task_group() -> AsyncIterator[TaskGroup]:
     try:
         async with anyio.create_task_group() as tasks:
             yield tasks
-    except* Failure as failures:
-        raise failures.exceptions[0] from None
+    except ExceptionGroup as group:  # not `except*`: before 3.11.4, that puts what it raises into a group again
+        if all(isinstance(error, Failure) for error in group.exceptions):
+            raise group.exceptions[0] from None
+        raise
