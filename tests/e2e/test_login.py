@@ -117,3 +117,12 @@ def test_a_running_local_server_is_offered_first_with_its_models(rig, config):
     screen = on_a_terminal(rig, ("Provider [1]", ""), ("Model [1]", "2"))
     assert tomllib.loads(config.read_text()) == {"model": "ollama/qwen3:8b"}
     assert "\x1b[2J" not in screen
+
+
+def test_open_sessions_follow_a_provider_to_another_api(rig):
+    agent, session = rig.open()
+    rig.turn(agent, session, text="a heron")
+    rig.configure(api="anthropic")
+    assert rig.command("login", "lab", input=KEY, stdin=None).returncode == 0
+    rig.turn(agent, session)
+    assert (rig.last.api, "a heron" in rig.last.text) == ("anthropic", True)

@@ -18,17 +18,17 @@ Reason = Literal["model_auth", "context_overflow", "model_rejected", "model_unav
 class Entry:
     """A message in a history, with its wire form, which is worked out once and not once per request."""
 
-    __slots__ = ("_encoded", "_encoded_for", "_recast", "message")
+    __slots__ = ("_encoded", "_encoder", "_recast", "message")
 
     def __init__(self, message: Message) -> None:
         self.message = message
-        self._encoded_for = ""
+        self._encoder: object = None
         self._encoded = b""
         self._recast: tuple[object, Entry] | None = None
 
-    def encoded(self, model: str, encode: Callable[[Message], bytes]) -> bytes:
-        if self._encoded_for != model:
-            self._encoded, self._encoded_for = encode(self.message), model
+    def encoded(self, encoder: Callable[[Message], bytes]) -> bytes:
+        if self._encoder is not encoder:
+            self._encoded, self._encoder = encoder(self.message), encoder
         return self._encoded
 
     def recast(self, form: object, translate: Callable[[Message], Message]) -> "Entry":

@@ -35,6 +35,7 @@ class RemoteModel:
         self._url = self._endpoint + mark + query
         self._headers = {"Content-Type": "application/json", "Accept": "text/event-stream", **api.headers(key)}
         self._tools = ByToolSet(lambda tools: encode_each(map(api.encode_tool, tools)))
+        self._plain, self._signed = partial(self._encode, origin=None), partial(self._encode, origin=name)
         self._stale: dict[str, int] = {}  # by session: how many of its first messages go without their reasoning
 
     async def complete(self, request: ModelRequest, listener: Listener) -> Completion:
@@ -65,9 +66,8 @@ class RemoteModel:
 
     def _body(self, request: ModelRequest) -> bytes:
         stale = self._stale.get(request.session_id, 0)
-        plain, signed = partial(self._encode, origin=None), partial(self._encode, origin=self._name)
-        history = [entry.encoded(f"{self._name} plain", plain) for entry in request.history[:stale]]
-        history += [entry.encoded(self._name, signed) for entry in request.history[stale:]]
+        history = [entry.encoded(self._plain) for entry in request.history[:stale]]
+        history += [entry.encoded(self._signed) for entry in request.history[stale:]]
         return self._api.body(request, self._tools[request.tools], [*filter(None, history)])
 
     def _encode(self, message: Message, origin: str | None) -> bytes:
