@@ -43,6 +43,10 @@ class Screen:
         except Blocked:
             return "[Withheld: the security gate blocked this text.]"
 
+    async def passes(self, text: str, origin: Origin) -> bool:
+        """Whole and unchanged."""
+        return await self.text_or_excuse(text, origin) == text
+
     async def content(self, content: tuple[Content, ...], origin: Origin) -> tuple[Content, ...]:
         return tuple([Text(await self.text(part.text, origin)) if isinstance(part, Text) else part for part in content])
 

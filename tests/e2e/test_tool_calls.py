@@ -168,3 +168,21 @@ def test_a_plan_is_sent_in_the_form_that_the_client_takes(rig):
         rig.turn(agent, session, call("update_plan", steps=steps))
     assert old[0].updates("plan", "plan_update") == [{"sessionUpdate": "plan", "entries": entries}]
     assert [update["plan"]["entries"] for update in new[0].updates("plan", "plan_update")] == [entries]
+
+
+@pytest.mark.parametrize("mode", ["ask", "full"])
+def test_a_key_is_not_overwritten_with_the_mark_that_hid_it(rig, mode):
+    path = rig.file("settings.py", f'KEY = "{KEY}"\nDEBUG = True\n')
+    agent, session = rig.open(mode)
+    rewritten, edited, around, mentioned = rig.turn(
+        agent,
+        session,
+        call("write_file", path="settings.py", content='KEY = "[redacted]"\nDEBUG = False\n'),
+        call("edit_file", path="settings.py", old_text='"[redacted]"\nDEBUG = True', new_text="x"),
+        call("edit_file", path="settings.py", old_text="True", new_text="False"),
+        call("edit_file", path="settings.py", old_text="False", new_text="False  # logs say [redacted]"),
+    )
+    assert "would destroy a secret" in rewritten
+    assert "text that you are not shown" in edited
+    assert around == mentioned == "Edited settings.py."
+    assert path.read_text() == f'KEY = "{KEY}"\nDEBUG = False  # logs say [redacted]\n'

@@ -132,6 +132,7 @@ class Pipeline:
             workspace=self.workspace,
             show=show,
             jobs=self.jobs,
+            screen=session.screen,
         )
 
     async def _attempt(self, call: Call) -> tuple[CallOutcome, ToolResult]:

@@ -9,6 +9,7 @@ from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import Image
 from acp_protocol.values.tools import Access, Diff, Mode, PlanStep, ToolSpec, ToolView
 from acp_runtime.failure import Failure
+from acp_runtime.screening import Screen
 from acp_runtime.tools.changes import FileChange
 from acp_runtime.workspace.port import Workspace
 
@@ -48,6 +49,7 @@ class ToolContext(Struct, frozen=True):
     workspace: Workspace
     show: Callable[[str], Awaitable[None]]  # live output, for the user only
     jobs: "Jobs"
+    screen: Screen
 
 
 class Action(Struct, frozen=True):

@@ -5,8 +5,11 @@ from collections import defaultdict, deque
 from functools import cache
 from itertools import islice
 
+from acp_runtime.security.redaction import REDACTED
 from acp_runtime.tools.port import ToolError
 from acp_runtime.workspace.text import BOM
+
+EDIT_AROUND_SECRETS = f"{REDACTED} stands for text that you are not shown: use edit_file on the text around it."
 
 _LINE_END = r"(?:\r\n|\n(?<!\r\n))"  # each branch begins with a literal, which lets `re` skip ahead
 _NEARBY_CHARS = 1000
@@ -79,6 +82,8 @@ def _line_number(text: str, position: int) -> int:
 def _advice(text: str, old: str) -> str:
     if "\ufffd" in old:
         return "U+FFFD stands for bytes that are not valid text and cannot be matched: edit around them."
+    if REDACTED in old:
+        return EDIT_AROUND_SECRETS
     if (words := old.split()) and (near := re.search(r"\s+".join(map(re.escape, words)), text)):
         return f"Line {_line_number(text, near.start())} matches but for whitespace. Read it and copy it exactly."
     return "Read the file again and copy the text exactly, without the line numbers."

@@ -40,8 +40,7 @@ async def screened(session: Context, closed: CallClosed, result: ToolResult) -> 
 
 async def screened_call(session: Context, opened: CallOpened) -> CallOpened:
     """For a call that the client makes. The model's own cannot hold what it was never shown."""
-    arguments = encode(opened.arguments).decode()
-    if await session.screen.text_or_excuse(arguments, "user") == arguments:
+    if await session.screen.passes(encode(opened.arguments).decode(), "user"):
         return opened
     return replace(opened, arguments={}, view=ToolView(f"{opened.tool} (its arguments are withheld)", opened.view.kind))
 
@@ -56,5 +55,4 @@ async def classify(session: Context, tool: str, closed: CallClosed) -> Verdict:
 
 
 async def _storable(session: Context, change: FileChange) -> FileChange:
-    removed = change.removed_text
-    return change if await session.screen.text_or_excuse(removed, "diff") == removed else change.without_text()
+    return change if await session.screen.passes(change.removed_text, "diff") else change.without_text()

@@ -6,10 +6,11 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from acp_protocol.values.tools import Diff, Location, ToolView
+from acp_runtime.security.redaction import REDACTED
 from acp_runtime.tools.changes import FileChange
 from acp_runtime.tools.diffs import diff_of
 from acp_runtime.tools.port import Action, ToolContext, ToolError, ToolResult
-from acp_runtime.tools.replace import replace, rewrite
+from acp_runtime.tools.replace import EDIT_AROUND_SECRETS, replace, rewrite
 from acp_runtime.tools.target import Target
 from acp_runtime.tools.typed import TypedTool
 
@@ -39,7 +40,7 @@ def _prepare_write(arguments: WriteArguments, context: ToolContext) -> Action:
             return arguments.content, f"Created {target.name}."
         return rewrite(old, arguments.content), f"Wrote {target.name}."
 
-    return _action("Write", target, change, context)
+    return _action("Write", target, arguments.content, change, context)
 
 
 def _prepare_edit(arguments: EditArguments, context: ToolContext) -> Action:
@@ -55,11 +56,14 @@ def _prepare_edit(arguments: EditArguments, context: ToolContext) -> Action:
             raise ToolError("The edit changes nothing: new_text is the same as old_text, line ends aside.")
         return new, f"Edited {target.name}" + (f" in {count} places." if count > 1 else ".")
 
-    return _action("Edit", target, change, context)
+    return _action("Edit", target, arguments.new_text, change, context)
 
 
-def _action(verb: str, target: Target, change: Callable[[str | None], tuple[str, str]], context: ToolContext) -> Action:
-    """`change` turns the file's text into its new text and a summary for the model."""
+def _action(
+    verb: str, target: Target, written: str, change: Callable[[str | None], tuple[str, str]], context: ToolContext
+) -> Action:
+    """`change` turns the file's text into its new text, which takes in `written`, and a summary for the model."""
+    may_cover_a_secret = REDACTED in written
 
     def revise(old: str | None) -> tuple[str, ToolResult]:
         new, summary = change(old)
@@ -68,10 +72,15 @@ def _action(verb: str, target: Target, change: Callable[[str | None], tuple[str,
         return new, ToolResult(summary, diffs=(diff_of(path, old, new),), changes=(record,))
 
     async def run() -> ToolResult:
+        if may_cover_a_secret:
+            await preview()
         return await context.workspace.update(target.confirmed(), revise)
 
     async def preview() -> tuple[Diff, ...]:
-        return (await context.workspace.update(target.confirmed(), revise, dry_run=True)).diffs
+        result = await context.workspace.update(target.confirmed(), revise, dry_run=True)
+        if may_cover_a_secret and not await context.screen.passes(result.changes[0].removed_text, "diff"):
+            raise ToolError(f"That would destroy a secret in {target.name}. {EDIT_AROUND_SECRETS}")
+        return result.diffs
 
     view = ToolView(f"{verb} {target.name}", "edit", (Location(target.absolute),))
     return Action(view, target.access("write"), run, preview)

@@ -4,7 +4,10 @@ import anyio
 import msgspec
 import pytest
 
+from acp_runtime.screening import Screen
 from acp_runtime.security.bounds import Bounds
+from acp_runtime.security.gate import BuiltinGate
+from acp_runtime.security.grants import Grants
 from acp_runtime.tools.builtin import BUILTIN_TOOLS
 from acp_runtime.tools.jobs import Jobs
 from acp_runtime.tools.output import KEPT_BYTES, MAX_OUTPUT_BYTES
@@ -21,6 +24,7 @@ class Bench:
         self.shown = []
         self.env = {"PATH": os.defpath, "HOME": str(root.parent), "RIPGREP_CONFIG_PATH": str(root.parent / "rgrc")}
         self.bound(Bounds())
+        self.screen = Screen(BuiltinGate(Grants(os.devnull), [], []), "session", "main")
         self.events, self.notes = [], []
         self.jobs = Jobs(tasks, self.events.append, self.note)
 
@@ -48,7 +52,9 @@ class Bench:
         tool = next(tool for tool in self.tools if tool.spec.name == name)
         call, cwd = ("session", "main", "turn", "call", self.mode), str(self.root)
         roots = tuple(map(str, self.roots))
-        context = ToolContext(*call, cwd, roots, {"ADDED": "by the session"}, self.workspace, self.show, self.jobs)
+        context = ToolContext(
+            *call, cwd, roots, {"ADDED": "by the session"}, self.workspace, self.show, self.jobs, self.screen
+        )
         return tool.prepare(arguments, context)
 
     async def call(self, name, /, **arguments):
