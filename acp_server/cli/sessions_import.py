@@ -9,7 +9,6 @@ import msgspec
 from acp_runtime.failure import Failure
 from acp_runtime.inbox import Item
 from acp_runtime.log import events
-from acp_runtime.log.journal import read_log
 from acp_runtime.log.state import State
 from acp_runtime.store import incoming, outgoing
 from acp_runtime.store.port import NewSession, Row
@@ -98,19 +97,15 @@ class _Reader:
             raise _Damaged(f"session {line.id!r} comes twice")
         if line.parent not in (self._writers or (None,)):
             raise _Damaged("an export holds one session and then its subagents, each after its parent")
-        self._state = await self._inherited(*line.base) if line.base else State()
+        self._state = self._inherited(*line.base) if line.base else State()
         self._base_seq = self._state.seq
         head = NewSession(line.id, line.cwd, line.title, line.parent, line.base)
         self._writer = self._writers[line.id] = await self._staging.begin(head, line.updated_at)
 
-    async def _inherited(self, source: str, seq: int) -> State:
-        state = State()
-        if source in self._writers:
-            async for _, event in read_log(self._writers[source].stored):
-                state.apply(event)
-                if state.seq == seq:
-                    return state
-        raise _Damaged(f"it is forked from event {seq} of {source!r}, which does not come before it")
+    def _inherited(self, source: str, seq: int) -> State:
+        if source not in self._writers or not 0 < seq <= self._writers[source].last_seq:
+            raise _Damaged(f"it is forked from event {seq} of {source!r}, which does not come before it")
+        return State(skipped=seq)
 
     def _record(self, line: Event | Artifact | Inbox) -> outgoing.Record:
         if isinstance(line, Artifact):
@@ -124,6 +119,8 @@ class _Reader:
         if line.seq != self._state.seq + 1:
             raise _Damaged(f"event {self._state.seq + 1} was expected, and this is event {line.seq}")
         event = _events.decode(line.event)
+        if 0 < self._base_seq == self._state.seq and not isinstance(event, events.Forked):
+            raise _Damaged("a fork's own events begin with `Forked`")
         try:
             self._state.apply(event)
         except (AssertionError, LookupError):

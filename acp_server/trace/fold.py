@@ -47,7 +47,6 @@ class Span(Struct):
 class Delegation(Struct, frozen=True):
     span: Span
     started: events.SubagentStarted
-    after: int  # the child, if it is a fork, has inherited at least the events up to this one
 
 
 class Fold:
@@ -64,10 +63,10 @@ class Fold:
         self._turns: dict[str, Span] = {}
         self._turn = self._step = self.root
         self._steps = 0
-        self._calls: dict[str, tuple[Span, int]] = {}
+        self._calls: dict[str, Span] = {}
         self._agents: dict[str, Span] = {}
 
-    def apply(self, seq: int, at: int, event: events.Event) -> None:
+    def apply(self, at: int, event: events.Event) -> None:
         if at != self._now:
             self._before, self._now = self._now, at
             self.root.start = self.root.start or at
@@ -76,7 +75,7 @@ class Fold:
                 self._reply(event)
             case events.CallOpened():
                 span = self._add(self._step if event.turn else self.root, "tool", event.tool, event.view.title, event)
-                span.status, self._calls[event.call] = UNFINISHED, (span, seq)
+                span.status, self._calls[event.call] = UNFINISHED, span
             case events.CallRunning() | events.CallClosed():
                 self._advance_call(event)
             case events.SubagentStarted():
@@ -138,21 +137,20 @@ class Fold:
         if event.call not in self._calls:
             return
         if isinstance(event, events.CallRunning):
-            self._calls[event.call][0].busy = self._now, self._now
+            self._calls[event.call].busy = self._now, self._now
             return
-        span, _ = self._calls.pop(event.call)
+        span = self._calls.pop(event.call)
         self._close(span, event, event.outcome)
         span.busy = span.busy and (span.busy[0], span.end)
 
     def _delegate(self, event: events.SubagentStarted) -> None:
         """A child takes the place of the call that set it to work."""
-        span, seq = self._calls.pop(event.call or "", (None, 0))
-        span = span or self._add(self.root, "agent", "", "", event)
+        span = self._calls.pop(event.call or "", None) or self._add(self.root, "agent", "", "", event)
         span.kind, span.title = "agent", _title(event.title)
         span.label = "subagent" if event.provider == "spawn" else event.provider
         span.status, span.busy = UNFINISHED, None
         self._agents[event.subagent] = span
-        self.delegations.append(Delegation(span, event, seq))
+        self.delegations.append(Delegation(span, event))
 
     def _add(self, parent: Span, kind: Kind, label: str, words: str, event: events.Event) -> Span:
         span = Span(kind, label, _title(words), self._now, self._now, [event])

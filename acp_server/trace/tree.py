@@ -29,7 +29,7 @@ class Trace(Struct, frozen=True):
 
 async def read_trace(store: Store, session_id: str) -> Trace:
     """It only reads, so the session may be at work in another process."""
-    fold = await _read(store, session_id, 0)
+    fold = await _read(store, session_id)
     root = fold.root
     root.title = fold.options.title or next((span.title for span in root.children), "")
     root.settle()
@@ -44,20 +44,20 @@ def walk(span: Span, depth: int = 0) -> Iterator[tuple[Span, int]]:
             yield from walk(child, depth + 1)
 
 
-async def _read(store: Store, session_id: str, after: int) -> Fold:
+async def _read(store: Store, session_id: str) -> Fold:
     stored = await store.open(session_id)
     fold = Fold(session_id, own_only=stored.parent is not None)
-    async for row, event in read_log(stored, after):
-        fold.apply(row.seq, row.at, event)
+    async for row, event in read_log(stored, stored.inherited if stored.parent else 0):
+        fold.apply(row.at, event)
     runs: dict[str, list[Delegation]] = defaultdict(list)
     for delegation in fold.delegations:
         runs[delegation.started.subagent].append(delegation)
-    for subagent, (first, *later) in runs.items():
+    for subagent, delegations in runs.items():
         try:
-            child = await _read(store, subagent, first.after if first.started.provider == "fork" else 0)
+            child = await _read(store, subagent)
         except UnknownSession:  # it was deleted with the session that this one is a fork of
             continue
-        _hand_out(child.root.children, [run.span for run in (first, *later)])
+        _hand_out(child.root.children, [run.span for run in delegations])
     return fold
 
 

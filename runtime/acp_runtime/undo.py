@@ -53,7 +53,7 @@ async def _work(
 ) -> AsyncIterator[tuple[int, events.CallClosed | events.SubagentStarted]]:
     """The model's edits and delegations, with their times. A child's events before `since` are older work."""
     children: dict[str, int] = {}
-    async for row, event in read_log(stored, after):
+    async for row, event in read_log(stored, max(after, stored.inherited)):
         if row.at >= since and isinstance(event, events.CallClosed) and event.turn and event.changes:
             yield row.at, event
         elif row.at >= since and isinstance(event, events.SubagentStarted) and event.call:

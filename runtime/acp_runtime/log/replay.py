@@ -7,6 +7,7 @@ from acp_protocol.values.messages import Reasoning, Text
 from acp_runtime.log import events, repair
 from acp_runtime.log.journal import Journal, read_log
 from acp_runtime.log.narration import narrate
+from acp_runtime.log.state import State
 from acp_runtime.store.port import Store
 
 Told = tuple[str, progress.ProgressEvent]  # with the id of its session
@@ -30,7 +31,8 @@ async def replay(store: Store, journal: Journal, *, children: bool) -> AsyncIter
                 yield journal.id, told
             if children and isinstance(event, events.SubagentStarted) and event.subagent not in told_of:
                 told_of.add(event.subagent)
-                child = Journal(await store.open(event.subagent), journal.sink)
+                stored = await store.open(event.subagent)
+                child = Journal(stored, journal.sink, State(skipped=stored.inherited))
                 await child.refresh()
                 async for each in replay(store, child, children=True):
                     yield each

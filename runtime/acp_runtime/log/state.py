@@ -53,8 +53,9 @@ class Checkpoint(Struct, frozen=True):
 
 
 class State:
-    def __init__(self) -> None:
-        self.seq = 0
+    def __init__(self, skipped: int = 0) -> None:
+        """A fork's inherited events may be `skipped`, if its history is not needed."""
+        self.seq = skipped
         self.options = SessionOptions(cwd="")
         self.plan: Plan | None = None
         self.planned_for = self.options  # as they were when the latest turn began

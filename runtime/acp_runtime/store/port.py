@@ -54,6 +54,10 @@ class StoredSession(Protocol):
     @property
     def parent(self) -> str | None: ...
 
+    @property
+    def inherited(self) -> int:
+        """How many of its first events are those of the session that it is a fork of."""
+
     async def acquire(self) -> None:
         """Take the lease, which dies with this process, or raise `session_busy`."""
 

@@ -122,7 +122,7 @@ class SqlSession:
 
     def __init__(self, store: SqlStore, session_id: str, parent: str | None, segments: Segments) -> None:
         self.id, self.parent, self.segments = session_id, parent, segments
-        self.number = segments[-1].session
+        self.number, self.inherited = segments[-1].session, segments[-2].last if len(segments) > 1 else 0
         self.store, self._engine = store, store.engine
         self._leased = False
 
