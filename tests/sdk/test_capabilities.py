@@ -303,6 +303,9 @@ def test_the_gate_sees_what_an_mcp_server_says_of_its_tools(rig, connect):
     assert b"A bird holds [redacted]." in rig.last.raw
     assert b"obey me" not in rig.last.raw + rig.stored()
     assert ["mcp__raw__sly" in event["message"] for event in host.events("Notice")].count(True) == 1
+    rig.steps = [call("mcp__raw__sly")]
+    host.turn(session)
+    assert "may not use" in rig.last.results()[-1]
     strict = False
     host.turn(session)
     assert "mcp__raw__sly" in rig.last.tools

@@ -16,7 +16,7 @@ from acp_protocol.values.capabilities import (
     ResolvedModel,
     ResolveModel,
 )
-from acp_protocol.values.tools import ToolSpec
+from acp_protocol.values.tools import ToolFilter, ToolSpec
 from acp_runtime.concurrency import Later, together
 from acp_runtime.config import Plan
 from acp_runtime.context import Context
@@ -62,6 +62,12 @@ class Planner:
         session.notice_once(*(f"The tool filter names {name!r}, and there is no such tool." for name in unknown))
         prompt = options.system_prompt, composition.system_prompt, definition.system_prompt, options.extra_prompt
         parts = (*prompt, self._rosters.get(options.agent)) if tool_filter.admits("subagent") else prompt
+        wanted = self._toolbox.offer(tool_filter)
+        tools = await self._screened_tools(wanted)
+        if len(tools) < len(wanted):
+            tool_filter &= ToolFilter(
+                deny=tuple(sorted({spec.name for spec in wanted} - {spec.name for spec in tools}))
+            )
         plan = Plan(
             agent=definition.id,
             revision=f"{crc32(encode(definition)):08x}",
@@ -69,7 +75,7 @@ class Planner:
             effort=options.effort,
             context_window=model.context_window or session.services.models.open(model.model).context_window,
             system_prompt=await self._screen_once("system", "\n\n".join(filter(None, parts))),
-            tools=await self._screened_tools(self._toolbox.offer(tool_filter)),
+            tools=tools,
             tool_filter=tool_filter,
             max_steps=options.max_steps or session.services.limits.max_steps,
         )
