@@ -1,5 +1,8 @@
 """Compaction, the no-progress guard and undo."""
 
+import json
+from itertools import pairwise
+
 import pytest
 
 from support.agent import until
@@ -51,6 +54,40 @@ def test_a_session_never_fills_up_and_loads_as_it_was(rig, connect, window_is_kn
     live = rig.last.body["messages"]
     connect(resume=session)[0].turn(session)
     assert rig.last.body["messages"][: len(live)] == live
+
+
+@pytest.mark.parametrize(
+    ("word", "weight", "guide"),
+    [("word", 1, 0), ("漢", 1, 0), ("word", 4, 0), ("word", 1, 15_000)],
+    ids=["plain", "another script", "a costly tokenizer", "long guides"],
+)
+def test_a_summary_makes_room_for_several_turns(rig, connect, word, weight, guide):
+    def script(request):
+        said = json.dumps(request.body, ensure_ascii=False)
+        words = said.count(word)
+        tokens = words * weight + (len(said) - words * len(word)) // 4
+        return Reply([word * (size := (500 if request.tools else 200) // weight)], usage=(tokens, size * weight))
+
+    set_window(rig, 24_000)
+    rig.file("AGENTS.md", "rule" * guide)
+    rig.otherwise = script
+    host, session = connect()
+    for _ in range(50):
+        assert host.turn(session)["stopReason"] == "completed"
+    summaries = [at for at, request in enumerate(rig.model.requests) if not request.tools]
+    assert summaries
+    assert all(later - earlier > 4 for earlier, later in pairwise(summaries))
+
+
+def test_what_holds_for_the_whole_turn_outlasts_a_summary(rig, connect):
+    set_window(rig, 10_000)
+    steps = [Reply(["thinking " * 800], calls=[("glob", {"pattern": f"*{n}"})]) for n in range(6)]
+    strict_window(rig, 40_000, [*steps, say('{"herons": 3}')])
+    host, session = connect()
+    child = host.delegate(session, outputSchema={"type": "object", "required": ["herons"]})
+    assert host.ask("subagent/wait", subagentId=child)["structured"] == {"herons": 3}
+    for text in "SUMMARY", '"required":["herons"]', "You are a subagent", "Today is":
+        assert rig.last.text.count(text) == 1
 
 
 def test_a_prompt_that_can_never_fit_fails_its_turn_only(rig, connect):
@@ -116,6 +153,28 @@ def test_running_the_same_tests_between_edits_is_no_loop(rig, connect):
     host, session = connect(mode="full")
     assert host.turn(session)["stopReason"] == "completed"
     assert "You are repeating" not in rig.last.text
+
+
+def test_reading_again_what_was_pruned_is_no_loop(rig, connect):
+    set_window(rig, 30_000)
+    small, large = [f"{n}.py" for n in range(6)], [f"{n}.txt" for n in range(9)]
+    for name in small + large:
+        rig.file(name, f"{name}\n" * (100 if name in small else 900))
+    strict_window(rig, 120_000, [call("read_file", path=name) for name in small + large + small])
+    host, session = connect()
+    assert host.turn(session)["stopReason"] == "completed"
+    assert "removed to save room" in rig.last.results()[0]
+    assert "You are repeating" not in rig.last.text
+
+
+def test_looking_at_an_image_that_changes_is_no_loop(rig, connect):
+    def look(_):
+        rig.file("shot.png", b"\x89PNG\r\n\x1a\n" + bytes([len(rig.model.requests)]) * 20)
+        return call("read_file", path="shot.png")
+
+    rig.steps = [look] * 7
+    host, session = connect()
+    assert host.turn(session)["stopReason"] == "completed"
 
 
 def test_undo_takes_back_turn_after_turn_with_subagents_edits(rig, connect):

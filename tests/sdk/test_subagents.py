@@ -337,6 +337,34 @@ def test_a_child_that_says_nothing_has_failed(rig, connect):
     assert host.ask("subagent/wait", subagentId=host.delegate(session))["error"]["reason"] == "empty_reply"
 
 
+def test_a_childs_earlier_words_are_not_taken_for_its_report(rig, connect):
+    host, session = connect()
+    rig.steps = [Reply(["Let me look."], calls=[("glob", {"pattern": "*"})]), Reply(), say("There is nothing.")]
+    assert host.ask("subagent/wait", subagentId=host.delegate(session))["lastAssistantMessage"] == "There is nothing."
+    assert "Write your whole report" in rig.last.text
+
+
+def test_a_message_to_a_child_that_is_being_closed_starts_its_next_turn(rig, connect):
+    host, session = connect(mode="full")
+    ready, closing = rig.work / "ready", rig.work / "closing"
+    lingering = call("shell", command="trap 'touch closing' TERM; touch ready; sleep 9; sleep 9", background=True)
+    rig.steps = [lingering, lambda _: until(ready.exists) and say("first"), say("second")]
+    child = host.delegate(session)
+    until(closing.exists)
+    host.ask("subagent/send", subagentId=child, input="one more thing")
+    assert host.ask("subagent/wait", subagentId=child)["lastAssistantMessage"] == "second"
+
+
+def test_a_child_is_pointed_to_the_rest_of_a_result_only_if_it_may_read_it(rig, connect):
+    rig.file(".claude/agents/tester.md", "---\ndescription: Runs tests.\ntools: Bash\n---\n")
+    host, session = connect(mode="full")
+    for options, may in ({"agent": "tester"}, True), ({"toolFilter": {"allow": ["shell"]}}, False):
+        rig.steps = [call("shell", command="seq 30000")]
+        host.ask("subagent/wait", subagentId=host.delegate(session, **options))
+        assert "[Cut from" in rig.last.results()[0]
+        assert ("read_artifact" in rig.last.results()[0]) == ("read_artifact" in rig.last.tools) == may
+
+
 def test_cancelling_an_idle_child_reaches_its_descendants(rig, connect):
     host, session = connect()
     child = host.delegate(session)

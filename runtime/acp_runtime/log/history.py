@@ -19,7 +19,7 @@ from acp_protocol.values.messages import (
     ToolUse,
     UserMessage,
 )
-from acp_runtime.log.messages import CHARACTERS_PER_TOKEN, estimate_tokens, is_empty, note, size_of
+from acp_runtime.log.messages import BYTES_PER_TOKEN, estimate_tokens, is_empty, note, size_of
 from acp_runtime.models.port import Entry
 
 
@@ -36,7 +36,8 @@ class History:
         self.entries: list[Entry] = []
         self.tokens = 0  # as last reported, plus an estimate of what came since
         self.accepted = 0  # how many entries a provider has taken
-        self._prefix = 0
+        self.prefix = 0  # the tokens of the system prompt and the tools, which come before the entries
+        self.rewrites = 0
         self._calls: dict[str, ToolUse] = {}
         self._answers: dict[str, ToolAnswer] = {}
         self._latest_words = 0  # how many blocks at the end are what the user said last
@@ -46,10 +47,9 @@ class History:
     def unanswered(self) -> list[ToolUse]:
         return [call for call in self._calls.values() if call.id not in self._answers]
 
-    def set_prefix(self, characters: int) -> None:
-        """Count the system prompt and the tools, which come before the entries."""
-        tokens = characters // CHARACTERS_PER_TOKEN
-        self.tokens, self._prefix = self.tokens + tokens - self._prefix, tokens
+    def set_prefix(self, size: int) -> None:
+        tokens = size // BYTES_PER_TOKEN
+        self.tokens, self.prefix = self.tokens + tokens - self.prefix, tokens
 
     def say(self, content: tuple[Content, ...]) -> None:
         self._add_user(content, before=0)
@@ -113,7 +113,8 @@ class History:
 
     def _become(self, entries: list[Entry]) -> None:
         self.entries = entries
-        self.tokens = self._prefix + sum(size_of(entry.message) for entry in entries)
+        self.rewrites += 1
+        self.tokens = self.prefix + sum(size_of(entry.message) for entry in entries)
 
     def _add_user(self, content: tuple[Content, ...], before: int) -> None:
         self.tokens += estimate_tokens(content)

@@ -16,7 +16,7 @@ from acp_protocol.values.messages import (
     UserMessage,
 )
 
-CHARACTERS_PER_TOKEN = 4
+BYTES_PER_TOKEN = 4  # of UTF-8, since other scripts take more tokens for a character
 _TOKENS_PER_IMAGE = 1500
 _SHORT_OUTPUT_TOKENS = 100
 _DROPPED = Text("[An image was here. The model's provider refused it.]")
@@ -42,11 +42,15 @@ def is_empty(message: AssistantMessage) -> bool:
     )
 
 
+def tokens_in(text: str) -> int:
+    return (len(text) if text.isascii() else len(text.encode(errors="replace"))) // BYTES_PER_TOKEN + 1
+
+
 def estimate_tokens(content: Iterable[Content | Part]) -> int:
     return sum(
         _TOKENS_PER_IMAGE
         if isinstance(part, Image)
-        else len(part.arguments if isinstance(part, ToolUse) else part.text) // CHARACTERS_PER_TOKEN + 1
+        else tokens_in(part.arguments if isinstance(part, ToolUse) else part.text)
         for part in content
     )
 

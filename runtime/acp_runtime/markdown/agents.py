@@ -36,7 +36,7 @@ def _build(source: Source) -> Agent:
         elif narrowing:
             notices.append(f"{source.path} lists {entry}. A tool cannot be allowed in part, so the agent goes without.")
             continue
-        tools += names
+        tools += (*names, "read_artifact") if names[0] == "shell" else names  # for output that is cut
     denied = [name for entry in document.names("disallowedTools") or () for name in _read_entry(entry)[0]]
     if document.line("permissionMode") == "plan":  # any other mode would grant something
         denied += _DENIED_IN_PLAN_MODE

@@ -60,7 +60,7 @@ def listing(skills: Iterable[Skill]) -> str:
         return ""
     room = max(_LISTING_CHARS // len(offered), _MIN_DESCRIPTION_CHARS)
     lines = (f"- {skill.name}: {skill.description[:room]}" for skill in offered)
-    return "\n".join(("Skills. When a task fits one, first load it with the skill tool.", *lines))
+    return "\n".join(("Skills. When a task fits one, first load it, if you have the skill tool.", *lines))
 
 
 class SkillArguments(Struct):

@@ -41,4 +41,5 @@ class Run(Struct):
         """False if it is too late for that."""
         if self.remote:
             return await self.remote.steer(content)
-        return await self.child.turns.steer(content, or_start=False) is not None
+        turns = self.child.turns
+        return self.turn in turns.pending and await turns.steer(content, or_start=False) is not None

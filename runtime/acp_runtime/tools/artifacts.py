@@ -11,6 +11,8 @@ from acp_runtime.tools.output import BODY_BYTES, MAX_OUTPUT_BYTES, head, tail
 from acp_runtime.tools.port import Action, Tool, ToolContext, ToolError, ToolResult
 from acp_runtime.tools.typed import TypedTool
 
+READ_ARTIFACT = "read_artifact"
+
 _HEAD_BYTES = 8 * 1024
 _TAIL_BYTES = 16 * 1024  # errors and summaries come last
 
@@ -26,8 +28,10 @@ async def offload(session: Context, text: str) -> str:
         return text
     name, start = new_call_id(), head(text, _HEAD_BYTES)
     await session.journal.stored.put_artifact(name, data)
-    how = f'read_artifact(id="{name}", offset={len(start.encode())})'
-    return f"{start}\n[Cut from {len(data)} bytes. The rest is at {how}.]\n{tail(text, _TAIL_BYTES)}"
+    how = f'The rest is at {READ_ARTIFACT}(id="{name}", offset={len(start.encode())}).'
+    if not (session.state.plan or session.options).tool_filter.admits(READ_ARTIFACT):
+        how = "To see the rest, ask for less at a time."
+    return f"{start}\n[Cut from {len(data)} bytes. {how}]\n{tail(text, _TAIL_BYTES)}"
 
 
 def read_artifact(session: Context) -> Tool:
@@ -44,5 +48,5 @@ def read_artifact(session: Context) -> Tool:
         return Action(ToolView("Read more of a large result", "read"), Access("none"), run)
 
     return TypedTool(
-        "read_artifact", "Read the part of a large result that was cut.", ReadArtifact, prepare, parallel=True
+        READ_ARTIFACT, "Read the part of a large result that was cut.", ReadArtifact, prepare, parallel=True
     )

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from acp_protocol.values.tools import Mode
 from acp_runtime.context import Context
 from acp_runtime.tools.call import Call
+from acp_runtime.turns.ending import SCHEMA_TOPIC
 
 _MODES: dict[Mode, str] = {
     "plan": "Mode: plan. You cannot edit files or run commands. Investigate, then propose a plan.",
@@ -17,24 +18,36 @@ _SUBAGENT = (
     "You are a subagent. Do only the task that follows, yourself. "
     "Your last message is all that the agent who asked will see, so make it complete."
 )
+_NO_REPORT = "Your last message was empty. Write your whole report now: nothing that you said before is passed on."
 
 
 class Briefing:
     def __init__(self, session: Context) -> None:
         self._session = session
+        self._role = f"subagent {session.id}"
+        self._standing: dict[str, str] = {}  # by topic
 
     async def before_turn(self) -> None:
         session = self._session
         if session.options.lineage:
-            await session.note(_SUBAGENT, f"subagent {session.id}")
+            await session.note(_SUBAGENT, self._role)
             await session.note((await session.hook("SubagentStart")).context, "start")
         else:
             await session.greet()  # a turn that an earlier process stored was not admitted by this one
             greeting, session.greeting = session.greeting, ""
             await session.note(greeting, "start")
 
+    def keep_standing(self, *, typed: bool) -> None:
+        """What has been noted so far about the whole turn is said again after a summary."""
+        topics = (self._role, "preamble", SCHEMA_TOPIC) if typed else (self._role, "preamble")
+        self._standing = {topic: self._session.state.notes.get(topic, "") for topic in topics}
+
     async def before_step(self) -> None:
-        await self._session.note(_MODES[self._session.options.mode], "mode")
+        for topic, text in (*self._standing.items(), ("mode", _MODES[self._session.options.mode])):
+            await self._session.note(text, topic)
+
+    async def ask_for_report(self) -> None:
+        await self._session.note(_NO_REPORT)
 
     async def after_calls(self, calls: Iterable[Call]) -> None:
         """Bring in the guides of the folders that were touched."""

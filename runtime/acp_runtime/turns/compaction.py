@@ -16,8 +16,8 @@ from acp_runtime.log.messages import size_of, without_long_output
 from acp_runtime.subagents.limits import Ledger
 from acp_runtime.turns.metering import OverBudget
 
-# As shares of the context window.
-NEARLY_FULL = 0.8
+NEARLY_FULL = 0.8  # of the context window
+# Of the room that the system prompt and the tools leave, since no compaction makes those smaller.
 ROOMY = 0.5
 TAIL = 0.2
 
@@ -35,7 +35,9 @@ class Compactor:
 
     async def when_nearly_full(self) -> bool:
         window = self._window()
-        if window is None or self._history.tokens < NEARLY_FULL * window or self._tried or self._gave_up:
+        if window is None or self._tried or self._gave_up:
+            return False
+        if self._history.tokens < max(NEARLY_FULL * window, self._roomy(window)):
             return False
         self._tried = True
         return await self._attempt(window)
@@ -70,13 +72,14 @@ class Compactor:
     async def _compact(self, room: int, cause: Literal["auto", "manual"]) -> bool:
         """False if there is nothing old enough to remove."""
         session, compaction = self._session, new_id("compaction")
-        if not (end := self._tail_start(room)):
+        density = self._density()
+        if not (end := self._tail_start(TAIL * (room - self._history.prefix) / density)):
             return False
         if (hooks := await session.hook("PreCompact", cause=cause)).decision == "deny":
             raise Failure("blocked", f"a hook blocked it: {hooks.reason}")
         run = session.state.run
         session.journal.emit(Compaction(compaction, "in_progress", run=run))
-        summarising = cause == "manual" or self._history.tokens - self._prunable(end) > ROOMY * room
+        summarising = cause == "manual" or self._history.tokens - density * self._prunable(end) > self._roomy(room)
         try:
             if summarising:
                 from acp_runtime.turns.summary import summarise
@@ -95,17 +98,25 @@ class Compactor:
     def _window(self) -> int | None:
         return self._plan.context_window or self._session.services.prices.context_window(self._plan.model)
 
+    def _roomy(self, room: int) -> float:
+        return self._history.prefix + ROOMY * (room - self._history.prefix)
+
+    def _density(self) -> float:
+        """How many tokens the provider has counted for each that we estimate."""
+        estimated = sum(size_of(entry.message) for entry in self._history.entries)
+        return max(1, (self._history.tokens - self._history.prefix) / (estimated or 1))
+
     def _prunable(self, end: int) -> int:
         messages = (entry.message for entry in self._history.entries[:end])
         return sum(size_of(message) - size_of(without_long_output(message)) for message in messages)
 
-    def _tail_start(self, room: int) -> int:
+    def _tail_start(self, most: float) -> int:
         """The tail holds at least the last exchange, and never parts a call from its answer."""
         entries, size = self._history.entries, 0
         start = 0
         for at in reversed(range(1, len(entries))):
             size += size_of(entries[at].message)
-            if start and size > TAIL * room:
+            if start and size > most:
                 break
             if not isinstance(entries[at].message, ToolMessage):
                 start = at

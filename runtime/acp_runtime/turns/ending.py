@@ -9,9 +9,11 @@ from msgspec.json import encode
 from acp_protocol.values.base import decode, too_deep
 from acp_runtime.context import Context
 from acp_runtime.failure import Failure
+from acp_runtime.log.events import Noted
 from acp_runtime.schemas import Schema
 from acp_runtime.turns.turn import Turn
 
+SCHEMA_TOPIC = "schema"
 MAX_CORRECTIONS = 2
 MAX_HOOK_OBJECTIONS = 8
 
@@ -24,10 +26,10 @@ class Ending:
         self._corrections = self._objections = 0
 
     async def announce(self) -> None:
-        """Tell the model what its last message must be."""
+        """Tell the model what its last message must be, even if the last turn asked for the same."""
         if (schema := self._turn.item.output_schema) is not None:
             asked = "For this request only, your final message must be nothing but JSON that fits this JSON Schema"
-            await self._session.note(f"{asked}:\n{encode(schema).decode()}")
+            await self._session.journal.record(Noted(f"{asked}:\n{encode(schema).decode()}", SCHEMA_TOPIC))
 
     async def reached(self) -> bool:
         """If not, there is something new for the model in the inbox or the history."""

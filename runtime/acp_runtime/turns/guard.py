@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from msgspec.json import encode
 
-from acp_protocol.values.messages import text_of
 from acp_runtime.context import Context
 from acp_runtime.failure import Failure
 from acp_runtime.tools.call import Call
@@ -18,11 +17,15 @@ class Guard:
         self._session = session
         self._seen: set[int] = set()
         self._idle_steps = 0
+        self._rewrites = session.state.history.rewrites
 
     def reset(self) -> None:
         self._seen, self._idle_steps = set(), 0
 
     async def review(self, calls: Sequence[Call]) -> None:
+        if (rewrites := self._session.state.history.rewrites) != self._rewrites:  # what it saw may have been removed
+            self._rewrites = rewrites
+            self.reset()
         signatures = {_signature(call) for call in calls}
         if signatures - self._seen or any(call.result and call.result.polling for call in calls):
             self._seen |= signatures
@@ -44,4 +47,5 @@ def _signature(call: Call) -> int:
     """The same error is the same failure, whatever was asked; but many commands fail without a word."""
     refused = call.closed.outcome != "success" and call.closed.exit_code is None and call.closed.outcome != "timeout"
     arguments = b"" if refused else encode(sorted(call.opened.arguments.items(), key=lambda item: item[0]))
-    return hash((call.opened.tool, arguments, call.result.text if call.result else text_of(call.closed.content)))
+    shown = (call.result.text, call.result.images) if call.result else call.closed.content
+    return hash((call.opened.tool, arguments, shown))

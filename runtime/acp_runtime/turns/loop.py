@@ -35,6 +35,7 @@ class Loop:
         stepper, guard, ending = Stepper(session, turn, plan), Guard(session), Ending(session, turn)
         behalf = Behalf(turn.id, plan.tool_filter, turn.ledger)
         await ending.announce()
+        self._briefing.keep_standing(typed=turn.item.output_schema is not None)
 
         while progress.steps < plan.max_steps:
             if session.halt:
@@ -53,9 +54,11 @@ class Loop:
             elif progress.stop_reason != "completed":
                 if not await session.inbox.has_steer():
                     return progress.stop_reason
-            elif progress.empty_replies == progress.steps or (session.options.lineage and not progress.text.strip()):
+            elif progress.empty_replies == progress.steps or (progress.empty_replies and session.options.lineage):
                 if progress.empty_replies > 1:
                     raise Failure("empty_reply", f"{plan.model} answered twice with nothing")
+                if session.options.lineage:
+                    await self._briefing.ask_for_report()
             elif await ending.reached():
                 return "completed"
         return "max_steps"

@@ -7,7 +7,7 @@ from acp_runtime.config import Plan
 from acp_runtime.context import Context
 from acp_runtime.failure import Failure
 from acp_runtime.log import events
-from acp_runtime.log.messages import CHARACTERS_PER_TOKEN
+from acp_runtime.log.messages import tokens_in
 from acp_runtime.models.port import Entry, ModelError, ModelRequest
 from acp_runtime.subagents.limits import Ledger
 from acp_runtime.turns.metering import metered
@@ -39,13 +39,13 @@ class _Silence:
 async def summarise(session: Context, plan: Plan, ledger: Ledger, compaction: str, end: int, window: int) -> None:
     """Log a summary in place of the entries before `end`. The transcript is cut until the model can take it."""
     transcript = "\n\n".join(_lines(session.state.history.entries[:end]))
-    limit = max(window * CHARACTERS_PER_TOKEN // 2, _SMALLEST_TRANSCRIPT)
+    limit = max(len(transcript) * (window // 2) // tokens_in(transcript), _SMALLEST_TRANSCRIPT)
     for tries_left in reversed(range(_TRIES)):
         material = _both_ends(transcript, limit)
         asking = Entry(UserMessage((Text(f"<transcript>\n{material}\n</transcript>\n\nSummarise the transcript."),)))
         request = ModelRequest(*session.about, _INSTRUCTIONS, (), [asking])
         try:
-            async with metered(session, ledger, plan.model, len(material) // CHARACTERS_PER_TOKEN) as permit:
+            async with metered(session, ledger, plan.model, tokens_in(material)) as permit:
                 completion = await session.services.models.open(plan.model).complete(request, _Silence())
                 await permit.spend(completion)
             break

@@ -71,7 +71,7 @@ async def test_an_agent_file_however_it_was_saved(folders, saved):
     folders.write("work/.claude/agents/team/file.md", saved)
     agent = await folders.agent("reviewer")
     assert (agent.description, agent.system_prompt) == ("Use when: asked", "Review\nit.")
-    assert (agent.tools, agent.model) == (("read_file", "shell", "job"), None)
+    assert (agent.tools, agent.model) == (("read_file", "shell", "job", "read_artifact"), None)
 
 
 @pytest.mark.parametrize(
