@@ -1,11 +1,11 @@
 """Typed declarations of JSON-RPC methods, and the routes that bind them to handlers."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import msgspec
 
-from acp_protocol.values.base import decode, decoder_of
+from acp_protocol.values.base import Restricting, decode, decoder_of
 
 P = TypeVar("P")
 R = TypeVar("R")
@@ -15,7 +15,16 @@ T = TypeVar("T")
 def read(kind: type[T], data: msgspec.Raw) -> T:
     """Params or a result. What is absent or null counts as an empty object."""
     empty = len(data) <= len(b"null") and bytes(data) in (b"", b"null")
-    return decode(decoder_of(kind), b"{}" if empty else cast(bytes, data))
+    text = b"{}" if empty else cast(bytes, data)
+    if isinstance(value := decode(decoder_of(kind), text), Restricting):
+        _check_spelling(value, decode(decoder_of(dict[str, msgspec.Raw]), text))
+    return value
+
+
+def _check_spelling(value: Restricting, given: Container[str]) -> None:
+    for name, on_the_wire in zip(value.__struct_fields__, value.__struct_encode_fields__, strict=True):
+        if name != on_the_wire and name in given:
+            raise msgspec.ValidationError(f"`{name}` is written `{on_the_wire}`")
 
 
 class Route(NamedTuple):

@@ -255,3 +255,13 @@ def test_a_job_that_ends_in_a_deleted_session_harms_nothing(rig, connect):
     rig.file("go", "")
     until(lambda: host.events("JobFinished"))
     assert host.ask("session/resume", sessionId=own)["sessionId"] == own
+
+
+def test_a_restriction_under_its_python_name_is_refused_and_other_unknown_params_are_not(rig, connect):
+    host, session = connect(fromTheFuture=True)
+    for method, params in (
+        ("session/create", {"cwd": str(rig.work)}),
+        ("session/configure", {"sessionId": session}),
+        ("subagent/start", {"sessionId": session, "provider": "spawn", "prompt": "go"}),
+    ):
+        assert "`toolFilter`" in host.refusal(method, tool_filter={"deny": ["shell"]}, **params).message

@@ -6,7 +6,7 @@ from msgspec import UNSET, Meta, UnsetType, field
 
 from acp_protocol.acp.content import ContentBlock, McpServer
 from acp_protocol.methods import Notification, Request
-from acp_protocol.values.base import JsonObject, Value
+from acp_protocol.values.base import JsonObject, Restricting, Value
 from acp_protocol.values.capabilities import Done
 from acp_protocol.values.messages import Effort, StopReason, Usage
 from acp_protocol.values.progress import Fault, ProgressEvent, TurnResult
@@ -39,7 +39,7 @@ class Initialized(Value, frozen=True):
     server_info: Info
 
 
-class CreateSession(Value, frozen=True):
+class CreateSession(Restricting, frozen=True):
     cwd: str
     model: str | None = None
     mode: Mode | None = None
@@ -68,7 +68,7 @@ class SessionState(AboutSession, frozen=True):
     queued_turns: tuple[str, ...]  # stored and not yet run: they run once one is awaited or another is started
 
 
-class ConfigureSession(AboutSession, frozen=True):
+class ConfigureSession(AboutSession, Restricting, frozen=True):
     """What is left out stays as it is; null goes back to the default."""
 
     model: str | UnsetType | None = UNSET
@@ -168,7 +168,7 @@ class ProviderList(Value, frozen=True):
     providers: tuple[ProviderInfo, ...]
 
 
-class StartSubagent(AboutSession, frozen=True):
+class StartSubagent(AboutSession, Restricting, frozen=True):
     provider: str
     prompt: Input
     description: str | None = None

@@ -18,6 +18,10 @@ class Value(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     """Immutable, camelCase in JSON, and tolerant of fields that it does not know."""
 
 
+class Restricting(Value, frozen=True):
+    """Params that may restrict an agent. A field under its Python name is refused, and not passed over as unknown."""
+
+
 def decoder_of(kind: type[T]) -> msgspec.json.Decoder[T]:
     """Built at first use, since one for a large union takes a millisecond."""
     return _decoders(kind)  # type: ignore[arg-type]
