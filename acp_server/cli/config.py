@@ -32,7 +32,8 @@ def _lines(settings: Settings) -> Iterator[str]:
     if settings.model is None:
         yield f"# no model: {settings.how_to_set_a_model}"
     elif settings.chosen.model is None:
-        yield f"model = {json.dumps(settings.model)}  # the default for ${settings.providers[in_use].api_key_env}"
+        variable = settings.providers[in_use].api_key_env
+        yield f"model = {json.dumps(settings.model)}  # the default for {f'${variable}' if variable else in_use}"
     providers = {
         name: {
             key: value

@@ -25,7 +25,7 @@ def set_default_model(config_file: str, model: str, profile: str | None) -> None
 
 def _with_model(text: str, model: str, profile: str | None) -> str:
     document = tomlkit.parse(text)
-    table = document.get("profiles", {}).get(profile, document)
+    table = document if profile is None else document.get("profiles", {}).get(profile, document)
     if table is document and "model" not in document:
         return tomlkit.dumps({"model": model}) + text  # tomlkit would part the first table from the comment above it
     table["model"] = model

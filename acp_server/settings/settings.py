@@ -114,8 +114,9 @@ class Settings:
 
     def _model(self) -> str | None:
         if self.chosen.model is None:
-            usable = (p for name, p in self.providers.items() if name in self.keys and p.default_model)
-            return next((f"{provider.name}/{provider.default_model}" for provider in usable), None)
+            keyless = (name for name in self.chosen.providers if not self.providers[name].api_key_env)
+            usable = *(name for name in self.providers if name in self.keys), *keyless
+            return next((f"{name}/{model}" for name in usable if (model := self.providers[name].default_model)), None)
         provider, _, name = self.chosen.model.partition("/")
         if not name or not (provider in self.providers or provider == "host"):
             problem = f"{self.chosen.model!r} is not PROVIDER/MODEL with one of: {', '.join(self.providers)}"
@@ -132,11 +133,17 @@ def _provider(layers: Layers, name: str, table: object) -> Provider:
             raise layers.error((*at, key), f"there is no such setting{hint}")
     preset = msgspec.structs.asdict(PRESETS[name]) if name in PRESETS else {"name": name}
     provider = layers.convert(preset | given, Provider, at)
-    if provider.api_key_env and not re.fullmatch(r"[A-Za-z_]\w*", provider.api_key_env):
+    if provider.api_key_env and not _is_variable(provider.api_key_env):
         raise layers.error((*at, "api_key_env"), "it must be the name of an environment variable, not the key itself")
     if provider.api not in ("script", "local") and not re.fullmatch(r"https?://\S+", provider.base_url):
         raise layers.error((*at, "base_url"), "it must be a URL that starts with http:// or https://")
     return provider
+
+
+def _is_variable(name: str) -> bool:
+    """Some keys, such as `gsk_...` and `AIza...`, would do as names, but nobody names a variable so."""
+    like_a_key = len(name) >= 20 and any(map(str.islower, name)) and any(map(str.isdigit, name))
+    return name.isidentifier() and (name in os.environ or not like_a_key)
 
 
 def _mcp_server(layers: Layers, name: str, table: object) -> McpConfig:

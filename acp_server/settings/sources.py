@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from acp_protocol.values.tools import Mode
 from acp_runtime.failure import Failure
-from acp_runtime.models.providers import PRESETS
+from acp_runtime.models.providers import PRESETS, ApiName
 
 T = TypeVar("T")
 Table = dict[str, Any]
@@ -26,6 +26,7 @@ _KINDS = {
     "array": "a list in [brackets]",
     "object": "a table",
 }
+_CHOICES = {"mode": get_args(Mode), "api": get_args(ApiName)}
 _BUILT_IN_PROFILES: Table = {"sdk": {}}
 
 
@@ -60,8 +61,8 @@ class Layers:
             key = (*at, *re.findall(r"\.(\w+)", path))
             if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem):
                 key, problem = (*key, unknown[1]), "there is no such setting"
-            if key == ("mode",):
-                problem = f"it must be one of {', '.join(get_args(Mode))}"
+            elif problem.startswith("Invalid enum value") and key[-1] in _CHOICES:
+                problem = f"it must be one of {', '.join(_CHOICES[key[-1]])}"
             raise self.error(key, in_users_words(problem)) from None
 
     def error(self, key: Key, problem: str) -> SettingsError:
@@ -105,7 +106,7 @@ def gather(config_file: str, flags: Flags, project: Sequence[tuple[Table, str]] 
         layers.add(profiles[flags.profile], f"{config_file} [profiles.{flags.profile}]")
     for layer, source in project:
         layers.add(layer, source)
-    for variable, layer in _from_environment():
+    for variable, layer in list(_from_environment(layers.merged.get("providers"))):
         layers.add(layer, f"${variable}")
     for name, value in (("model", flags.model), ("mode", flags.mode)):
         if value is not None:
@@ -127,9 +128,14 @@ def read_toml(path: str) -> Table:
         raise SettingsError(path, f"it is not valid TOML: {error}") from None
 
 
-def _from_environment() -> Iterator[tuple[str, Table]]:
-    for preset in PRESETS.values():
-        if preset.base_url_env and (url := os.environ.get(preset.base_url_env, "").strip()):
-            yield preset.base_url_env, {"providers": {preset.name: {"base_url": url}}}
+def _from_environment(providers: object) -> Iterator[tuple[str, Table]]:
+    """`providers` is as the files have it, and has not been checked yet."""
+    variables = {name: preset.base_url_env for name, preset in PRESETS.items()}
+    for name, table in providers.items() if isinstance(providers, dict) else ():
+        if isinstance(table, dict) and isinstance(table.get("base_url_env"), str):
+            variables[name] = table["base_url_env"]
+    for name, variable in variables.items():
+        if variable and (url := os.environ.get(variable, "").strip()):
+            yield variable, {"providers": {name: {"base_url": url}}}
     if model := os.environ.get("ACP_SERVER_MODEL", "").strip():
         yield "ACP_SERVER_MODEL", {"model": model}

@@ -91,6 +91,7 @@ def test_a_failure_changes_nothing_and_repeats_no_key(rig, config, arguments, ke
     [
         ('\ufeff# mine\r\nmodel = "vllm/a"  # why\r\n', '\ufeff# mine\r\nmodel = "deepseek/m"  # why\r\n', []),
         ("# small\n[limits]\nmax_steps=3 ", 'model = "deepseek/m"\n# small\n[limits]\nmax_steps=3 ', []),
+        ("[profiles.w]\nmode = 'plan'", "model = \"deepseek/m\"\n[profiles.w]\nmode = 'plan'", []),
         ("[profiles.w]\r\n", '[profiles.w]\r\nmodel = "deepseek/m"\r\n', ["--profile", "w"]),
     ],
 )

@@ -25,6 +25,15 @@ def test_a_conventional_key_and_url_are_enough(rig, name):
     assert any(value.endswith(KEY) for value in rig.last.headers.values())
 
 
+def test_a_provider_of_ones_own_has_a_default_model_and_a_variable_for_its_url(rig):
+    provider = "api = 'openai-chat'\nbase_url_env = 'MY_URL'\ndefault_model = 'heron'\nfree = true"
+    (rig.home / "config.toml").write_text(f"[providers.mine]\nbase_url = '{rig.model.url}/absent'\n{provider}")
+    rig.env["MY_URL"] = rig.model.url
+    assert rig.command("run", "hello").stdout == "all done\n"
+    assert rig.last.body["model"] == "heron"
+    assert tomllib.loads(rig.command("config").stdout)["model"] == "mine/heron"
+
+
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
@@ -41,7 +50,13 @@ def test_a_conventional_key_and_url_are_enough(rig, name):
         ("[limits]\nmax_step = 1", "`limits.max_step`"),
         ("[providers]\nx = 1", "`providers.x`"),
         ("[providers.x]\nbase_url = 'http://127.0.0.1'", "`api`"),
-        ("[providers.x]\napi = 'soap'\nbase_url = 'http://127.0.0.1'", "`providers.x.api`"),
+        (
+            "[providers.x]\napi = 'soap'\nbase_url = 'http://127.0.0.1'",
+            "`providers.x.api`: it must be one of openai-chat",
+        ),
+        ("[providers.openai]\napi_key_env = 'gsk_abcdefghij0123456789'", "not the key itself"),
+        ("[permissions]\ndeny = ['read: $HOME/.ssh']", "variables are not expanded"),
+        ("[permissions]\ndeny = ['edit: /home/${USER}']", "variables are not expanded"),
         ("[providers.x]\napi = 'anthropic'\nbase_url = 'localhost:1'", "`providers.x.base_url`"),
         (f"[providers.openai]\napi_key = '{KEY}'", "`api_key_env`"),
         (f"[providers.openai]\napi_key_env = '{KEY}'", "not the key itself"),

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+ApiName = Literal["openai-chat", "openai-responses", "anthropic", "local", "script"]
 Seconds = Annotated[float, Meta(gt=0)]
 Tokens = Annotated[int, Meta(gt=0)]
 
@@ -24,7 +25,7 @@ class Provider(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The defaults are what most servers of each API accept."""
 
     name: str
-    api: Literal["openai-chat", "openai-responses", "anthropic", "local", "script"]
+    api: ApiName
     base_url: str
     base_url_env: str | None = None
     api_key_env: str | None = None  # when it is named, a key is required

@@ -6,16 +6,21 @@ from collections.abc import Callable, Iterator, Sequence
 
 from acp_runtime.workspace.globs import Glob, expand_braces
 from acp_runtime.workspace.paths import is_within, shortened, slashed
+from acp_runtime.workspace.port import WorkspaceError
+
+_VARIABLE = r"(?:^|/)(?:\$\{?[A-Z_]+\}?|%[A-Z_]+%)(?:/|$)"
 
 
 class PathPattern:
     """Absolute, below `~/`, or relative to each of the workspace's roots. With no slash, it is a name at any depth.
 
-    Raises `WorkspaceError` for a glob that cannot be used.
+    Raises `WorkspaceError` for a pattern that cannot be used.
     """
 
     def __init__(self, text: str, home: str) -> None:
         text, home = slashed(text), slashed(home)
+        if re.search(_VARIABLE, text):
+            raise WorkspaceError("variables are not expanded: write the path out, or start it with ~/")
         text = home + text[1:] if text.partition("/")[0] == "~" else text
         self._any_depth = "/" not in text.rstrip("/") and text not in ("/", ".", "./", "..", "../")
         self._text = re.sub(r"(?<=.)(/\*\*|/)+$", "", text)
