@@ -27,19 +27,22 @@ _PROVIDER_NAMES = {"gemini": "gcp.gemini"}  # where the conventions' name is not
 _MAX_NAME_CHARS = 100  # a model may call a tool anything
 
 
+def open_provider() -> TracerProvider:
+    ours = Resource.create({SERVICE_NAME: "acp-server", SERVICE_VERSION: __version__})
+    try:
+        provider = TracerProvider(resource=ours.merge(OTELResourceDetector().detect()), shutdown_on_exit=False)
+        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    except ValueError as error:
+        raise Failure("invalid_settings", f"an OTEL_ variable has a value that cannot be used: {error}") from None
+    return provider
+
+
 class Telemetry:
     """A progress sink that passes everything on to another."""
 
     def __init__(self, sink: ProgressSink) -> None:
         self._sink = sink
-        ours = Resource.create({SERVICE_NAME: "acp-server", SERVICE_VERSION: __version__})
-        try:
-            self._provider = TracerProvider(
-                resource=ours.merge(OTELResourceDetector().detect()), shutdown_on_exit=False
-            )
-            self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-        except ValueError as error:
-            raise Failure("invalid_settings", f"an OTEL_ variable has a value that cannot be used: {error}") from None
+        self._provider = open_provider()
         self._tracer = self._provider.get_tracer("acp-server", __version__)
         self._turns: dict[str, Span] = {}  # by session
         self._calls: dict[tuple[str, str], Span] = {}  # by session and call

@@ -1,16 +1,22 @@
 """`acp-server doctor`: try each part for real, and say how to mend what fails."""
 
 import os
+import shutil
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
 from acp_runtime import system
-from acp_runtime.failure import Failure
+from acp_runtime.failure import Failure, MissingExtra
 from acp_runtime.ids import new_id
+from acp_runtime.markdown.agents import AGENTS
+from acp_runtime.markdown.catalog import Kind, catalog_of
+from acp_runtime.markdown.commands import COMMANDS
+from acp_runtime.markdown.skills import SKILLS
 from acp_runtime.mcp import servers
 from acp_runtime.mcp.config import McpConfig
 from acp_runtime.sandbox.probe import obstacle
@@ -29,6 +35,7 @@ from acp_server.settings.shape import TemporalSettings
 from acp_server.settings.sources import Flags
 
 _TENANT = "acp-server doctor"  # nobody lists the session that is written as a trial
+_MARKDOWN: tuple[Kind[Any], ...] = AGENTS, SKILLS, COMMANDS
 _MODEL_REMEDIES = {
     "model_rejected": "Check the model's name, and the provider's `api` and `extra_body`.",
     "model_unavailable": "Check that the provider is up, and its `base_url`, or run `acp-server login`.",
@@ -81,10 +88,17 @@ async def _examine(flags: Flags, report: _Report) -> None:
         report.add("rules", notice, ok=True)
     for notice in hooks.left_out if hooks else ():
         report.add("hooks", notice, ok=True)
+    for kind in _MARKDOWN:
+        for notice in catalog_of(kind, os.getcwd(), settings.folders.settings).notices:
+            report.add(kind.folder, notice, ok=True)
     await report.check("model", partial(_model, settings))
     await report.check("store", partial(_store, settings))
     await report.check("ripgrep", partial(_ripgrep, settings))
     await report.check("sandbox", _sandbox)
+    if settings.chosen.telemetry.otel:
+        await report.check("otel", _telemetry)
+    for name, agent in settings.acp_agents.items():
+        await report.check("subagent", partial(_acp_agent, settings, name, agent.command[0]))
     if temporal := settings.chosen.subagents.temporal:
         await report.check("temporal", partial(_temporal, temporal))
     for server in settings.mcp_servers:
@@ -117,7 +131,7 @@ async def _store(settings: Settings) -> str:
     except Failure as failure:
         on_disk = f"Make {folder} writable, with room on its disk. If it is damaged, move it away."
         remedy = "Check that PostgreSQL is running, and `url` under [store]." if url else on_disk
-        raise _Fault(failure.message, remedy) from None
+        raise _Fault(failure.message, "" if isinstance(failure, MissingExtra) else remedy) from None
     return f"{'PostgreSQL' if url else folder} takes a session"
 
 
@@ -135,6 +149,23 @@ async def _sandbox() -> str:
     if problem := obstacle():
         raise _Fault(problem, _SANDBOX_REMEDY)
     return "`auto` mode confines commands"
+
+
+async def _telemetry() -> str:
+    try:
+        from acp_server.otel import open_provider
+
+        open_provider().shutdown()
+    except Failure as failure:
+        raise _Fault(failure.message) from None
+    return "spans can be made; none was sent"
+
+
+async def _acp_agent(settings: Settings, name: str, program: str) -> str:
+    if (found := shutil.which(program)) is None:
+        source = settings.layers.source(("subagents", "acp", name))
+        raise _Fault(f"there is no program {program}", f"Mend or remove [subagents.acp.{name}] in {source}.")
+    return f"acp:{name} would run {found}"
 
 
 async def _temporal(chosen: TemporalSettings) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -56,6 +57,8 @@ def _grant(records: Records, directory: str, flags: Flags) -> None:
     hooks = Configuration(source for offer in offers for source in offer.hooks)
     for offer in offers:
         _show(*_grants(offer), *offer.mcp_file.notices)
+    if any(name in HOOK_FILES for offer in offers for name in offer.files):
+        _show(f"Only hooks are taken from Claude Code's settings. Put deny rules in {SETTINGS_FILE}.")
     _show(*hooks.left_out, "Hooks and servers run with all your rights, outside the sandbox.")
     if sys.stdin.isatty() and sys.stdout.isatty():
         print("Trust this? [y/N] ", end="", flush=True)
@@ -63,7 +66,7 @@ def _grant(records: Records, directory: str, flags: Flags) -> None:
             raise Failure("not_trusted", "nothing was trusted")
     for offer in offers:
         records.put(record_of(offer))
-    _show("Trusted until any of it changes. To take it back: acp-server trust --revoke")
+    _show(f"Trusted until any of it changes. To take it back: acp-server trust --revoke {shlex.quote(directory)}")
 
 
 def _grants(offer: Offer) -> Iterator[str]:

@@ -35,16 +35,16 @@ class Condition:
     """A rule such as `Bash(git *)` or `Edit(*.ts)`. Where we cannot tell, it holds, so that a guard still runs."""
 
     def __init__(self, rule: str) -> None:
-        if not (parts := re.fullmatch(r"(?s)([\w*-]+)(?:\((.*)\))?", rule.strip())):
+        if not (parts := re.fullmatch(r"(?s)([\w*-]+)(?:\((.*)\))?", " ".join(rule.split()))):
             raise Failure("invalid_settings", f"`if` must be a rule such as Bash(git *), not {rule!r}")
-        self._tool, self._pattern = parts[1], parts[2] or "*"
+        self.tool, self._pattern = parts[1], parts[2] or "*"
         # In a rule, `/src` is below the project and `//tmp` is absolute.
         path = re.sub("^/(?!/)", "./", self._pattern).replace("//", "/")
-        self._path = PathPattern(path, os.path.expanduser("~")) if self._tool in _PATH_TOOLS else None
+        self._path = PathPattern(path, os.path.expanduser("~")) if self.tool in _PATH_TOOLS else None
 
     def holds(self, names: Sequence[str], tool_input: JsonObject, project: str) -> bool:
         tool = names[0]
-        if not (any(fnmatchcase(name, self._tool) for name in names) or (self._tool, tool) == ("Edit", "Write")):
+        if not (any(fnmatchcase(name, self.tool) for name in names) or (self.tool, tool) == ("Edit", "Write")):
             return False
         if self._pattern == "*":
             return True

@@ -10,8 +10,8 @@ from msgspec import Meta, Struct, field
 from acp_runtime.failure import Failure
 from acp_runtime.hooks import HookPoint
 from acp_runtime.tools.output import one_line
-from acp_runtime.vocabulary import THEIR_TOOLS, tool_meant_by
 from acp_server.hooks.matching import Condition, Matcher
+from acp_server.hooks.slips import misnamed_tools, misspelt_keys
 from acp_server.settings.project.documents import parse, read
 from acp_server.settings.project.scripts import Scripts
 from acp_server.settings.sources import SettingsError, Table, in_users_words
@@ -74,6 +74,13 @@ class Configuration:
             for event in EVENTS:
                 for group in _convert(events.get(event, ()), tuple[_Group, ...], source, f"hooks.{event}"):
                     self._add(event, group, source)
+                for written in events.get(event, ()):  # it has the right shape, as it was just converted
+                    self._point_out(source, misspelt_keys(written, _Group.__struct_encode_fields__))
+                    for handler in written["hooks"]:
+                        self._point_out(source, misspelt_keys(handler, Handler.__struct_encode_fields__))
+
+    def _point_out(self, source: HookSource, slips: Iterable[str]) -> None:
+        self.left_out += (f"{source.path}: {slip}" for slip in slips)
 
     def _add(self, event: str, group: _Group, source: HookSource) -> None:
         for handler in group.hooks:
@@ -87,10 +94,8 @@ class Configuration:
                 condition = Condition(handler.condition) if handler.condition else None
             except Failure as failure:
                 raise SettingsError(source.path, f"`hooks.{event}`: {failure.message}") from None
-            for name in matcher.names if "ToolUse" in event else ():
-                if (ours := tool_meant_by(name)) and name not in THEIR_TOOLS[ours]:
-                    problem = f"the matcher {name!r} fits no built-in tool. Did you mean {THEIR_TOOLS[ours][0]}?"
-                    self.left_out.append(f"{source.path}: {problem}")
+            if "ToolUse" in event:
+                self._point_out(source, misnamed_tools(group.matcher or "", matcher, condition))
             self.hooks.append(Hook(event, matcher, condition, handler, source))
 
 

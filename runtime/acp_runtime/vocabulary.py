@@ -20,8 +20,12 @@ THEIR_TOOLS = {  # today's name first
 OUR_TOOLS = {name.lower(): ours for ours, theirs in THEIR_TOOLS.items() for name in theirs}
 
 
+def bare(name: str) -> str:
+    """Without what people get wrong in a name: its case, and what joins its words."""
+    return name.lower().replace("_", "").replace("-", "")
+
+
 def tool_meant_by(name: str) -> str | None:
     """Our tool, if the name is Claude Code's for it, or ours but for its case and its underscores."""
-    bare = name.lower().replace("_", "").replace("-", "")
-    meant = OUR_TOOLS.get(bare) or next((ours for ours in THEIR_TOOLS if ours.replace("_", "") == bare), None)
+    meant = OUR_TOOLS.get(bare(name)) or next((ours for ours in THEIR_TOOLS if bare(ours) == bare(name)), None)
     return None if meant == name else meant

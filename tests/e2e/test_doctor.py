@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from acp_runtime.sandbox.probe import obstacle
 from support import mcp_server
 from support.model import Reply
@@ -56,3 +58,29 @@ def test_a_misspelt_tool_or_hook_event_is_pointed_out(rig):
     assert re.findall(r"matcher '(\w+)' fits no", examined) == ["bash"]
     for said in (examined, rig.command("run", "go").stderr):
         assert re.findall(r"Did you mean `use: (\w+)`", said) == ["web_fetch", "shell"]
+
+
+@pytest.mark.parametrize(
+    ("group", "handler", "advice"),
+    [
+        ({"matcher": "Bash(git push *)"}, {}, "in the hook's `if`"),
+        ({}, {"if": "bash(git push *)"}, "Did you mean Bash?"),
+        ({}, {"on_failure": "block"}, "Did you mean onFailure?"),
+        ({"Matcher": "Bash"}, {}, "Did you mean matcher?"),
+        ({"matcher": "Edit(Notebook)?|Bash(.*)"}, {"if": "Bash(git *)", "statusMessage": "checking"}, None),
+    ],
+)
+def test_a_hook_that_would_not_guard_is_pointed_out(rig, group, handler, advice):
+    guard = group | {"hooks": [{"command": "true", **handler}]}
+    (rig.home / "hooks.json").write_text(json.dumps({"hooks": {"PreToolUse": [guard]}}))
+    said = rig.command("run", "go").stderr
+    assert advice in said if advice else "hooks.json" not in said
+
+
+def test_it_tries_what_a_session_would_only_meet_later(rig):
+    rig.configure(f'[telemetry]\notel = true\n[subagents.acp.gone]\ncommand = ["{rig.root}/absent"]')
+    rig.env["OTEL_EXPORTER_OTLP_ENDPOINT"], rig.env["OTEL_BSP_MAX_QUEUE_SIZE"] = rig.model.url, "0"
+    rig.file(".claude/commands/fix.md", "---\ndescription: no end")
+    done = rig.command("doctor")
+    assert failed(done) == {"otel", "subagent"}
+    assert "fix.md has no `---`" in done.stdout

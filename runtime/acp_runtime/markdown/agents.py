@@ -29,6 +29,8 @@ def _build(source: Source) -> Agent:
     tools: list[str] = []
     delegates: list[str] = []
     notices = []
+    if listed is None and document.names("allowed-tools"):
+        notices.append(f"{source.path} has `allowed-tools`, which does not restrict an agent. Did you mean `tools`?")
     for entry in listed or ():
         names, narrowing = _read_entry(entry)
         if narrowing and names[0] == "subagent":
@@ -38,7 +40,7 @@ def _build(source: Source) -> Agent:
             continue
         tools += (*names, "read_artifact") if names[0] == "shell" else names  # for output that is cut
     denied = [name for entry in document.names("disallowedTools") or () for name in _read_entry(entry)[0]]
-    if document.line("permissionMode") == "plan":  # any other mode would grant something
+    if document.line("permissionMode").lower() == "plan":  # any other mode would grant something
         denied += _DENIED_IN_PLAN_MODE
     if subagents is None and delegates:
         subagents = delegates

@@ -27,7 +27,7 @@ def _build(source: Source) -> Command:
     return Command(source.name, describe(document), document.line("argument-hint") or None, document.body, names)
 
 
-_COMMANDS = Kind("commands", _build, lambda steps, _: ":".join(steps))
+COMMANDS = Kind("commands", _build, lambda steps, _: ":".join(steps))
 
 
 class Commands:
@@ -48,7 +48,7 @@ class Commands:
         return fill(command.template, call[2].strip(), command.argument_names)
 
     def _find(self, cwd: str) -> tuple[dict[str, Command], Catalog[Command]]:
-        catalog = catalog_of(_COMMANDS, cwd, self._user_folder)
+        catalog = catalog_of(COMMANDS, cwd, self._user_folder)
         skills = {
             name: Command(name, skill.description, skill.hint or None, skill.instructions, skill.argument_names)
             for name, skill in catalog_of(SKILLS, cwd, self._user_folder).items.items()

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from acp_runtime.failure import Failure
+from acp_runtime.vocabulary import bare
 from acp_runtime.workspace.text import well_formed
 
 _LIST_ITEM = r"[^\s,(]+(?:[ ]?\([^)]*\)?)?"  # `Read`, or `Agent(one, two)`
@@ -24,7 +25,7 @@ class Document(Struct, frozen=True):
 
     def line(self, key: str) -> str:
         """The field as one line of text, which is empty if there is none."""
-        value = self.fields.get(key, "")
+        value = self._field(key)
         if not isinstance(value, str):
             raise BrokenFile(f"needs text as its `{key}`")
         return " ".join(well_formed(value).split())
@@ -37,10 +38,17 @@ class Document(Struct, frozen=True):
 
     def names(self, key: str) -> list[str] | None:
         """A YAML list, or names between commas or spaces. None if the field is absent or blank."""
-        value = self.fields.get(key, "")
+        value = self._field(key)
         if value in ("", "null", "~"):
             return None
         items = value if isinstance(value, list) else [value]
         if not all(isinstance(item, str) for item in items):
             raise BrokenFile(f"needs a list of names as its `{key}`")
         return re.findall(_LIST_ITEM, well_formed(", ".join(items)))
+
+    def _field(self, key: str) -> Any:
+        """However its name is spelt, since a restriction that is passed over would grant something."""
+        if key in self.fields:
+            return self.fields[key]
+        wanted = bare(key)
+        return next((value for name, value in self.fields.items() if bare(name) == wanted), "")

@@ -81,6 +81,9 @@ async def test_an_agent_file_however_it_was_saved(folders, saved):
         ("tools: Read, Bash(git:*), mcp__a__*", "read_file mcp__a__x"),
         ("tools: [Read, Write]\ndisallowedTools: write_file", "read_file"),
         ("permissionMode: plan", "read_file"),
+        ("permission_mode: Plan", "read_file"),
+        ("Tools: Read, Write\ndisallowed-tools: Write", "read_file"),
+        ("allowed-tools: Bash(git:*)", "read_file write_file shell mcp__a__x mcp__ab__x"),
         ("tools: []", ""),
     ],
 )
