@@ -1,6 +1,7 @@
 """The command line. Each command's module is loaded only when it is the one that runs."""
 
 import logging
+import os
 import sys
 from argparse import SUPPRESS, ArgumentParser
 from importlib import import_module
@@ -30,12 +31,20 @@ def dispatch(argv: list[str]) -> int:
     command = getattr(import_module(f"acp_server.cli.{arguments.command}"), arguments.command)
     resume_collection()
     try:
-        return int(command(arguments, flags))
+        status = int(command(arguments, flags))
+        sys.stdout.flush()
+        return status
     except Failure as failure:
-        print(f"acp-server: {harmless(failure.message)}", file=sys.stderr)
-        return 1
+        problem = failure.message
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would try again as it exits
+        if isinstance(error, BrokenPipeError):  # a reader such as `head` has seen enough
+            return 141  # as a shell reports SIGPIPE
+        problem = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
     except KeyboardInterrupt:
         return 130
+    print(f"acp-server: {harmless(problem)}", file=sys.stderr)
+    return 1
 
 
 def _parser() -> ArgumentParser:
@@ -51,7 +60,7 @@ def _parser() -> ArgumentParser:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
 
     run = commands.add_parser("run", parents=[common], help="run one turn and print the answer")
-    run.add_argument("prompt", metavar="PROMPT")
+    run.add_argument("prompt", metavar="PROMPT", help="or - to read it from standard input")
     run.add_argument("--cwd", metavar="DIR", help="the workspace (default: here)")
     run.add_argument("--resume", metavar="ID", help="go on with a stored session")
     run.add_argument("--json", action="store_true", help="print the result as one JSON object")
@@ -60,7 +69,7 @@ def _parser() -> ArgumentParser:
     commands.add_parser("config", parents=[common], help="print the settings in effect, and where each came from")
 
     commands.add_parser("doctor", parents=[common], help="check the settings, the model, the store and MCP servers")
-    commands.add_parser("schema", help="print the SDK protocol as an OpenRPC document")
+    commands.add_parser("schema", parents=[common], help="print the SDK protocol as an OpenRPC document")
     sessions_arguments.add_arguments(commands.add_parser("sessions", parents=[common], help="manage stored sessions"))
 
     worker = commands.add_parser("worker", parents=[common], help="run the subagents that sessions hand to Temporal")
@@ -75,13 +84,15 @@ def _parser() -> ArgumentParser:
     trace.add_argument("id", metavar="ID")
     trace.add_argument("--html", metavar="FILE", nargs="?", const="", help="write a page (default: ID.html)")
 
-    trust = commands.add_parser("trust", help="let a project's settings, hooks and MCP servers take effect")
+    trust = commands.add_parser(
+        "trust", parents=[common], help="let a project's settings, hooks and MCP servers take effect"
+    )
     trust.add_argument("directory", metavar="DIR", nargs="?", default=".")
     action = trust.add_mutually_exclusive_group()
     action.add_argument("--revoke", action="store_true")
     action.add_argument("--list", action="store_true")
 
-    permissions = commands.add_parser("permissions", help='list or revoke what was "always allowed"')
+    permissions = commands.add_parser("permissions", parents=[common], help='list or revoke what was "always allowed"')
     permissions.add_argument("--cwd", metavar="DIR", help="the workspace (default: all to list, here to revoke)")
     revoke = permissions.add_mutually_exclusive_group()
     revoke.add_argument("--revoke", metavar="RULE")

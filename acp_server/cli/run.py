@@ -8,11 +8,10 @@ import anyio
 import msgspec
 
 from acp_protocol.values.capabilities import Approval, RequestApproval
-from acp_protocol.values.messages import Text
-from acp_protocol.values.progress import ProgressEvent, TurnResult
+from acp_protocol.values.messages import Text, Usage
+from acp_protocol.values.progress import Fault, ProgressEvent, TurnResult
 from acp_runtime import system
 from acp_runtime.failure import Failure
-from acp_runtime.markdown.commands import Commands
 from acp_runtime.runtime import Runtime
 from acp_runtime.session import Session
 from acp_server.assembly import assemble
@@ -20,9 +19,14 @@ from acp_server.cli.display import Display
 from acp_server.client import Client
 from acp_server.harmless import harmless
 from acp_server.settings.sources import Flags
-from acp_server.wires.inputs import expansion
+from acp_server.wires import commands
 
 _MODES = "Allow more with --mode edit (edits), --mode auto (sandboxed commands too) or --mode full."
+_STOPS = {
+    "max_steps": "the turn has taken as many steps as `limits.max_steps` allows",
+    "max_tokens": "the reply was cut off at the model's limit on output",
+    "refusal": "the model refused to go on",
+}
 COMPLETED, FAILED, COMPLETED_AFTER_DENIAL = 0, 1, 3
 
 
@@ -56,19 +60,30 @@ class Terminal:
 
 def run(arguments: Namespace, flags: Flags) -> int:
     terminal = Terminal()
-    session_id, result = system.run(_run, arguments, flags, terminal)
+    text = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if arguments.prompt == "-" else arguments.prompt
+    try:
+        session_id, result = system.run(_run, (Text(text),), arguments, flags, terminal)
+    except Failure as failure:
+        if arguments.json:
+            _report(None, TurnResult("error", "", Usage(), error=Fault(failure.reason, failure.message)), [])
+        raise
     if arguments.json:
-        report = {"sessionId": session_id, **msgspec.to_builtins(result), "denied": terminal.denied}
-        sys.stdout.buffer.write(msgspec.json.encode(report) + b"\n")
+        _report(session_id, result, terminal.denied)
     elif result.text and not _one_stream():  # there it has just been streamed
         print(harmless(result.text) if sys.stdout.isatty() else result.text)
     if terminal.denied:
         denied = "".join(f"\n  {title}" for title in terminal.denied)
         terminal.display.line(f"Denied, with no terminal to ask on:{denied}\n{_MODES}")
     if result.stop_reason != "completed":
-        terminal.display.line(f"acp-server: {result.error.message if result.error else result.stop_reason}", "red")
+        why = result.error.message if result.error else _STOPS.get(result.stop_reason, result.stop_reason)
+        terminal.display.line(f"acp-server: {why}", "red")
     terminal.display.line(f"Go on with --resume {session_id}", "dim")
     return FAILED if result.stop_reason != "completed" else COMPLETED_AFTER_DENIAL if terminal.denied else COMPLETED
+
+
+def _report(session_id: str | None, result: TurnResult, denied: list[str]) -> None:
+    report = {"sessionId": session_id, **msgspec.to_builtins(result), "denied": denied}
+    sys.stdout.buffer.write(msgspec.json.encode(report) + b"\n")
 
 
 def _one_stream() -> bool:
@@ -76,14 +91,16 @@ def _one_stream() -> bool:
     return (sys.stdout.isatty() and sys.stderr.isatty()) or (system.IS_POSIX and os.path.sameopenfile(1, 2))
 
 
-async def _run(arguments: Namespace, flags: Flags, terminal: Terminal) -> tuple[str, TurnResult]:
+async def _run(prompt: tuple[Text], arguments: Namespace, flags: Flags, terminal: Terminal) -> tuple[str, TurnResult]:
     async with assemble(flags) as assembly:
         runtime = assembly.runtime(Client(terminal, {"approval": terminal}, on_terminal=sys.stderr.isatty()))
         session = await _session(runtime, arguments, flags)
         assembly.tasks.start_soon(system.on_signal, session.turns.cancel)
-        typed = Text(arguments.prompt)
-        meant = Commands(assembly.settings.folders.settings).expand(session.options.cwd, typed.text)
-        turn = await session.turns.submit((typed,) if meant is None else (typed, expansion(meant)))
+        if order := commands.order_in(prompt):
+            answer = await order.answer(session)
+            terminal.display.line(answer)
+            return session.id, TurnResult("completed", answer, Usage())
+        turn = await session.turns.submit((*prompt, *commands.expanded(prompt, session, assembly.settings)))
         return session.id, await turn.result()
 
 

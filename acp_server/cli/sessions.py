@@ -22,22 +22,16 @@ from acp_server.settings.sources import Flags
 
 
 def sessions(arguments: Namespace, flags: Flags) -> int:
-    return system.run(_run, arguments, flags)
-
-
-async def _run(arguments: Namespace, flags: Flags) -> int:
-    async with assemble(flags) as assembly:
-        try:
-            await _ACTIONS[arguments.action or "list"](assembly, arguments)
-            sys.stdout.flush()
-        except BrokenPipeError:  # a reader such as `head` has seen enough
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return 141  # as a shell reports SIGPIPE
-        except FileExistsError as error:
-            raise Failure("invalid_input", f"{error.filename} exists, and is not overwritten") from None
-        except OSError as error:
-            raise Failure("invalid_input", f"{error.filename or 'the output'}: {error.strerror}") from None
+    try:
+        system.run(_run, arguments, flags)
+    except FileExistsError as error:
+        raise Failure("invalid_input", f"{error.filename} exists, and is not overwritten") from None
     return 0
+
+
+async def _run(arguments: Namespace, flags: Flags) -> None:
+    async with assemble(flags) as assembly:
+        await _ACTIONS[arguments.action or "list"](assembly, arguments)
 
 
 async def _list(assembly: Assembly, arguments: Namespace) -> None:
@@ -86,7 +80,11 @@ async def _import(assembly: Assembly, arguments: Namespace) -> None:
 
 async def _delete(assembly: Assembly, arguments: Namespace) -> None:
     store = assembly.open_store()
-    for stored in [require_root(await store.open(session_id)) for session_id in arguments.ids]:
+    try:
+        named = [require_root(await store.open(session_id)) for session_id in arguments.ids]
+    except Failure as failure:
+        raise Failure(failure.reason, f"{failure.message}. Nothing was deleted") from None
+    for stored in named:
         await stored.delete()
         _say(f"Deleted {stored.id}.")
 

@@ -13,6 +13,7 @@ from acp_runtime.ids import new_id
 from acp_runtime.markdown.commands import Commands
 from acp_runtime.session import Session
 from acp_server.settings.settings import Settings
+from acp_server.wires.inputs import expansion
 
 
 class Listed(Struct, frozen=True):
@@ -35,7 +36,7 @@ class Order(Struct, frozen=True):
         emit(progress.Started(session.options.agent))
         emit(progress.Input((self.typed,), message))
         try:
-            emit(progress.Token(await self._answer(session), new_id("msg")))
+            emit(progress.Token(await self.answer(session), new_id("msg")))
             stop_reason = "completed"
         except Failure as failure:
             if failure.reason != "cancelled":
@@ -46,7 +47,7 @@ class Order(Struct, frozen=True):
             emit(progress.Finished(stop_reason, Usage()))
         return stop_reason == "completed"
 
-    async def _answer(self, session: Session) -> str:
+    async def answer(self, session: Session) -> str:
         listed, act = _OURS[self.name]
         if bool(self.argument) != bool(listed.hint):
             return f"Write `/{self.name} {listed.hint}`." if listed.hint else f"Write `/{self.name}` by itself."
@@ -90,10 +91,15 @@ def order_in(prompt: Sequence[ContentBlock]) -> Order | None:
     return None
 
 
-def expand(prompt: Sequence[ContentBlock], session: Session, settings: Settings) -> str | None:
-    """The prompt that one of the user's commands stands for."""
-    typed = _slashed(prompt)
-    return Commands(settings.folders.settings).expand(session.options.cwd, typed.text) if typed else None
+def expanded(prompt: Sequence[ContentBlock], session: Session, settings: Settings) -> tuple[Text, ...]:
+    """What follows the prompt, if it calls one of the user's commands."""
+    if not (typed := _slashed(prompt)):
+        return ()
+    commands, cwd = Commands(settings.folders.settings), session.options.cwd
+    if (meant := commands.expand(cwd, typed.text)) is None:
+        session.context.notice_once(*commands.list(cwd)[1])  # its file may be among the broken ones
+        return ()
+    return (expansion(meant),)
 
 
 def _slashed(prompt: Sequence[ContentBlock]) -> Text | None:

@@ -53,7 +53,7 @@ async def together(jobs: Sequence[Callable[[], Awaitable[object]]], *, at_once: 
 
 @asynccontextmanager
 async def background() -> AsyncIterator[TaskGroup]:
-    """For tasks that last as long as the block. A `Failure`, theirs or the block's, is raised as it is."""
+    """For tasks that last as long as the block. A `Failure` or `OSError`, theirs or its own, is raised as it is."""
     async with _task_group() as tasks:
         yield tasks
         tasks.cancel_scope.cancel()
@@ -65,6 +65,6 @@ async def _task_group() -> AsyncIterator[TaskGroup]:
         async with anyio.create_task_group() as tasks:
             yield tasks
     except ExceptionGroup as group:  # not `except*`: before 3.11.4, that puts what it raises into a group again
-        if all(isinstance(error, Failure) for error in group.exceptions):
+        if all(isinstance(error, Failure | OSError) for error in group.exceptions):
             raise group.exceptions[0] from None
         raise

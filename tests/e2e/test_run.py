@@ -5,6 +5,8 @@ import os
 import pty
 import subprocess
 
+import pytest
+
 from support.agent import PATIENCE, SERVER
 from support.model import Reply, call, say
 
@@ -67,3 +69,43 @@ def test_a_slash_command_stands_for_its_prompt(rig):
     rig.file(".agents/commands/fix.md", "Mend ticket $0.")
     assert rig.command("run", "/fix 12").returncode == 0
     assert "Mend ticket 12." in rig.last.text
+
+
+def test_a_broken_command_is_named(rig):
+    rig.file(".agents/commands/fix.md", "---\ndescription: no end")
+    assert "fix.md has no `---`" in rig.command("run", "/fix 12").stderr
+
+
+def test_undo_acts_on_the_session_and_asks_no_model(rig):
+    rig.steps = [call("write_file", path="a", content="a")]
+    session = json.loads(rig.command("run", "go", "--mode", "edit", "--json").stdout)["sessionId"]
+    assert "is undone" in rig.command("run", "/undo", "--resume", session).stdout
+    assert (os.listdir(rig.work), len(rig.model.requests)) == ([], 2)
+
+
+def test_the_prompt_can_be_piped(rig):
+    assert rig.command("run", "-", stdin=None, input="\ufeffa héron\n").returncode == 0
+    assert rig.last.text.endswith("\na héron\n")
+
+
+def test_json_tells_of_a_turn_that_never_began(rig):
+    done = rig.command("run", "go", "--resume", "unknown", "--json")
+    assert (done.returncode, json.loads(done.stdout)["error"]["reason"]) == (1, "unknown_session")
+
+
+@pytest.mark.parametrize("command", ["schema", "config", "permissions", "trust --list", "run go", "sessions", "doctor"])
+def test_output_that_cannot_be_written_gives_no_traceback(rig, command):
+    def status_and_complaint(stdout):
+        argv = [SERVER, *command.split(), "--tenant", "default"]
+        done = subprocess.run(
+            argv, env=rig.env, cwd=rig.work, stdout=stdout, stderr=subprocess.PIPE, text=True, check=False
+        )
+        assert "Error" not in done.stderr
+        return done.returncode, "No space left" in done.stderr
+
+    rig.command("run", "go")
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as closed, open("/dev/full", "wb") as full:
+        assert status_and_complaint(closed) in [(141, False), (1, False)]  # rich, which `doctor` uses, exits with 1
+        assert status_and_complaint(full) == (1, True)

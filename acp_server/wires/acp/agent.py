@@ -28,12 +28,13 @@ from acp_server import __version__
 from acp_server.assembly import Assembly
 from acp_server.client import Client
 from acp_server.settings.settings import Settings
-from acp_server.wires.acp import commands, options
+from acp_server.wires import commands
+from acp_server.wires.acp import options
 from acp_server.wires.acp.auth import Auth
 from acp_server.wires.acp.extension import Extension
 from acp_server.wires.acp.renderer import CURSOR_PREFIX, Renderer
 from acp_server.wires.acp.user import User
-from acp_server.wires.inputs import expansion, mcp_configs, to_content
+from acp_server.wires.inputs import mcp_configs, to_content
 
 INFO = common.Implementation("acp-server", __version__)
 SESSION_CAPABILITIES: JsonObject = {
@@ -164,8 +165,7 @@ class Agent(ABC):
     async def _read_prompt(self, session: Session, prompt: Sequence[ContentBlock]) -> tuple[Content, ...]:
         self._auth.refresh()
         content = await to_content(prompt, session.context.notice)
-        expanded = commands.expand(prompt, session, self._assembly.settings)
-        return content if expanded is None else (*content, expansion(expanded))
+        return *content, *commands.expanded(prompt, session, self._assembly.settings)
 
     def _cancel(self, params: common.AboutSession) -> None:
         view = self._renderer.view(params.session_id)

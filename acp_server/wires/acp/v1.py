@@ -23,7 +23,8 @@ from acp_runtime.workspace.port import Workspace
 from acp_server.assembly import Assembly
 from acp_server.client import Client
 from acp_server.settings.settings import Settings
-from acp_server.wires.acp import auth, commands
+from acp_server.wires import commands
+from acp_server.wires.acp import auth
 from acp_server.wires.acp.agent import INFO, SESSION_CAPABILITIES, Agent, Offer
 from acp_server.wires.acp.extension import ADVERTISEMENT
 from acp_server.wires.acp.options import MODES
