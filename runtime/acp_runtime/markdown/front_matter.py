@@ -17,7 +17,7 @@ _PROSE = re.compile(
     r"(.*(?:\n(?!(?!user:|assistant:)[a-z][\w-]*[ \t]*:|[ \t]+(?:tools|disallowedTools):).*)*)",
     re.MULTILINE,
 )
-_PLAIN_FIELD = re.compile(r"(\w[\w-]{0,63}): +(\w(?:[^:#]|:(?=\S))*+)")
+_PLAIN_FIELD = re.compile(r"(\w[\w-]{0,63}): +(\w(?:[^:#]|:(?=\S))*)")
 
 
 def parse(text: str) -> Document:

@@ -23,7 +23,7 @@ _KEYWORDS = {
     *("if", "then", "elif", "else", "fi", "case", "esac", "for", "select", "in", "while", "until", "do", "done"),
     *("function", "time", "coproc"),
 }
-_WORD = r"""(?!\#)(?: [^\s|&;()<>{}$`\\"'] | \\\S | '[^']*' | "(?: [^"\\$`] | \\[^\n$`] | \$(?=") )*" )++"""
+_WORD = r"""(?!\#)(?: [^\s|&;()<>{}$`\\"'] | \\\S | '[^']*' | "(?: [^"\\$`] | \\[^\n$`] | \$(?=") )*" )+"""
 _COMMAND = re.compile(rf"[\w./+-]+ (?: [ \t]+ {_WORD} )*", re.VERBOSE)
 _HARMLESS_REDIRECTION = re.compile(r"[12]?>&[12]|(?:[12&]?>>?|<) ?/dev/null")
 

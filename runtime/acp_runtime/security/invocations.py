@@ -37,6 +37,17 @@ def invocations(line: str, depth: int = 0) -> Iterator[list[str]]:
             if re.search(r"[$`*?{]|\[.*\]", os.path.basename(words[0])):
                 raise _unclear(f"the program {words[0][:100]} is known only when the line runs")
             yield from _unwrapped(words, depth)
+            if any(os.path.basename(word) in _SHELLS for word in words[:2]) and "-c" not in words:
+                for script in _fed_to(node):
+                    yield from invocations(script, depth + 1)
+
+
+def _fed_to(command: Node) -> Iterator[str]:
+    """Its here-strings and here-documents."""
+    for redirect in (*command.children, *_redirects(command)):
+        if redirect.type == "herestring_redirect":
+            yield _unquoted(_text(redirect.children[-1]))
+        yield from (_text(part) for part in redirect.children if part.type == "heredoc_body")
 
 
 def _unwrapped(words: list[str], depth: int) -> Iterator[list[str]]:
@@ -57,13 +68,20 @@ def _unwrapped(words: list[str], depth: int) -> Iterator[list[str]]:
 def _words(command: Node) -> list[str]:
     nodes = [*command.children_by_field_name("name"), *command.children_by_field_name("argument")]
     # tree-sitter takes the arguments that follow a redirection for more of its destinations.
+    for redirect in _redirects(command):
+        nodes += redirect.children_by_field_name("destination")[1:]
+    return [_unquoted(_text(node)) for node in nodes]
+
+
+def _redirects(command: Node) -> list[Node]:
     statement = command
     while (parent := statement.parent) and parent.type in ("list", "pipeline") and not statement.next_sibling:
         statement = parent
-    if parent and parent.type == "redirected_statement":
-        for redirect in parent.children_by_field_name("redirect"):
-            nodes += redirect.children_by_field_name("destination")[1:]
-    return [_unquoted((node.text or b"").decode()) for node in nodes]
+    return parent.children_by_field_name("redirect") if parent and parent.type == "redirected_statement" else []
+
+
+def _text(node: Node) -> str:
+    return (node.text or b"").decode()
 
 
 def _unquoted(word: str) -> str:

@@ -86,6 +86,7 @@ async def test_a_denied_name_is_denied_in_any_case_anywhere_and_behind_a_link(de
             *(f"env {'A=1 ' * n}git push" for n in (40, 400)),
             "bash -lc 'ls; git push'",
             "eval git push",
+            *("bash <<'E'\nls\ngit push\nE", "sudo sh <<< 'git push'"),
             "$GIT push",
             "git push '",
         ),
