@@ -114,7 +114,8 @@ class Settings:
 
     def _model(self) -> str | None:
         if self.chosen.model is None:
-            keyless = (name for name in self.chosen.providers if not self.providers[name].api_key_env)
+            named = (name for name, given in self.chosen.providers.items() if "default_model" in given)
+            keyless = (name for name in named if not self.providers[name].api_key_env)
             usable = *(name for name in self.providers if name in self.keys), *keyless
             return next((f"{name}/{model}" for name in usable if (model := self.providers[name].default_model)), None)
         provider, _, name = self.chosen.model.partition("/")

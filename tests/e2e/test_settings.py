@@ -107,3 +107,8 @@ def test_a_projects_settings_file_is_not_read(rig):
     rig.file(".acp-server.toml", 'model = "lab/theirs"\nmode = "full"')
     rig.command("run", "hello")
     assert rig.last.body["model"] == "test"
+
+
+def test_settings_for_local_models_do_not_choose_one(rig):
+    (rig.home / "config.toml").write_text("[providers.local]\ncontext_window = 4096")
+    assert "# no model" in rig.command("config").stdout
