@@ -1,7 +1,8 @@
 """A stdio MCP server that says what the official package would refuse to. It starts in milliseconds.
 
-Its argument is JSON: the `pages` of its tool list, whether they are `endless`, a `banner` to print first, and a file
-to `wait_for`. A call answers with the JSON in its `result` argument.
+Its argument is JSON: the `pages` of its tool list, whether they are `endless`, a `banner` to print first, a file to
+`wait_for`, and whether it is so `strict` that it exits unless the handshake comes first.
+A call answers with the JSON in its `result` argument.
 """
 
 import json
@@ -19,12 +20,14 @@ def tool(name, schema=None):
     return {"name": name, "inputSchema": {"type": "object"} if schema is None else schema}
 
 
-def serve(pages, endless=False, banner=None, wait_for=None):
+def serve(pages, endless=False, banner=None, wait_for=None, strict=False):
     if banner:
         print(banner, flush=True)
     while wait_for and not os.path.exists(wait_for):
         time.sleep(0.005)
-    for request in map(json.loads, sys.stdin):
+    for count, request in enumerate(map(json.loads, sys.stdin)):
+        if strict and not count and request["method"] != "initialize":
+            sys.exit("expected initialize")
         params = request.get("params", {})
         if request["method"] == "initialize":
             info = {"name": "raw", "version": "1"}

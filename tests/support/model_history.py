@@ -28,6 +28,9 @@ def read_history(api: str, body: Json) -> list[Item]:
     try:
         _require(body["model"] and body["stream"] is True, "a model and stream are required")
         _require(body.get("tools") != [], "tools is empty")
+        for tool in (each.get("function", each) for each in body.get("tools", ())):
+            schema = tool.get("input_schema") or tool.get("parameters") or {}
+            _require(not schema.keys() & {"allOf", "anyOf", "oneOf"}, "a schema has a combinator at the top level")
         items = list(_READERS[api](body))
     except (KeyError, TypeError, ValueError) as error:
         raise Refused(f"malformed request: {error!r}") from error

@@ -2,6 +2,8 @@
 
 from msgspec import Struct, field
 
+EXITED = "it exited"
+
 
 class McpConfig(Struct, frozen=True):
     """Either a `command` to speak to over stdio, or the `url` of a streamable HTTP endpoint."""

@@ -38,7 +38,10 @@ for _logger in ("mcp", "client"):
 
 
 class Connection:
-    """`offer` gets each list of tools, with what was set aside. `explain` turns a cause into a message."""
+    """`offer` gets each list of tools, with what was set aside. `explain` turns a cause into a message.
+
+    With `probe`, the server is asked for the newest version of the protocol before the older handshake is tried.
+    """
 
     def __init__(
         self,
@@ -47,7 +50,10 @@ class Connection:
         secrets: Secrets,
         offer: Callable[[list[Tool], list[str]], None],
         explain: Callable[[str], str],
+        *,
+        probe: bool,
     ) -> None:
+        self._mode = "auto" if probe else "legacy"
         self._config, self._process, self._secrets = config, process, secrets
         self._offer, self._explain = offer, explain
         self._lister = Lister()
@@ -80,6 +86,7 @@ class Connection:
             middleware=[self._lister.sift],
             validate_tool_results=False,
             cache=None,
+            mode=self._mode,
         )
         self._serving = anyio.CancelScope()
         # Only the inner scope is cancelled, so that the client can still take its leave of the server.

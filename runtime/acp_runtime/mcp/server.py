@@ -2,14 +2,14 @@
 
 import importlib
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import anyio
 
 from acp_runtime.concurrency import background
 from acp_runtime.failure import Failure
-from acp_runtime.mcp.config import McpConfig
+from acp_runtime.mcp.config import EXITED, McpConfig
 from acp_runtime.processes.server import ServerProcess
 from acp_runtime.security.secrets import Secrets
 from acp_runtime.tools.port import Tool
@@ -72,14 +72,22 @@ class Server:
         if bool(config.command) == bool(config.url):
             raise Failure("mcp_failed", "it needs either a command or a URL")
         if not config.command:
-            await self._connect()
+            await self._connect(probe=True)
             return
-        self._process = ServerProcess(config.command, self._cwd, {**self._env, **config.env}, "mcp_failed")
+        try:
+            await self._launch(config.command, probe=True)
+        except Failure as failure:
+            if self.settled.is_set() or failure.message != EXITED:
+                raise
+            await self._launch(config.command, probe=False)  # many older servers exit at anything but the handshake
+
+    async def _launch(self, command: Sequence[str], *, probe: bool) -> None:
+        self._process = ServerProcess(command, self._cwd, {**self._env, **self._config.env}, "mcp_failed")
         async with self._process, background() as tasks:
             tasks.start_soon(self._process.drain_stderr)
-            await self._connect()
+            await self._connect(probe=probe)
 
-    async def _connect(self) -> None:
+    async def _connect(self, *, probe: bool) -> None:
         # In a thread, while the server's process starts and other sessions go on.
         try:
             await anyio.to_thread.run_sync(
@@ -91,7 +99,9 @@ class Server:
             ) from None
         from acp_runtime.mcp.connection import Connection
 
-        self._connection = Connection(self._config, self._process, self._secrets, self._offer, self._explain)
+        self._connection = Connection(
+            self._config, self._process, self._secrets, self._offer, self._explain, probe=probe
+        )
         await self._connection.run()
 
     def _offer(self, tools: list[Tool], set_aside: list[str]) -> None:

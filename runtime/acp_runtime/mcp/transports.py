@@ -2,7 +2,9 @@
 
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from ipaddress import ip_address
 from typing import Any
+from urllib.request import proxy_bypass
 
 import anyio
 import httpx2
@@ -17,6 +19,7 @@ from mcp.types import jsonrpc_message_adapter
 from acp_protocol.values.base import decode
 from acp_runtime.concurrency import background
 from acp_runtime.failure import Failure
+from acp_runtime.mcp.config import EXITED
 from acp_runtime.processes.server import ServerProcess
 
 MAX_MESSAGE_BYTES = 32 * 1024 * 1024
@@ -46,7 +49,7 @@ async def _read(process: ServerProcess, deliver: ObjectSendStream[SessionMessage
             line = await stdout.receive_until(b"\n", MAX_MESSAGE_BYTES)
         except anyio.IncompleteRead:
             process.stray_output.add(stdout.buffer)
-            raise Failure("mcp_failed", "it exited") from None
+            raise Failure("mcp_failed", EXITED) from None
         except anyio.DelimiterNotFound:
             raise Failure("mcp_failed", f"it sent a line of over {MAX_MESSAGE_BYTES // 2**20} MB") from None
         try:
@@ -79,6 +82,8 @@ async def over_http(url: str, headers: Mapping[str, str], on_status: Callable[[i
         httpx2.AsyncClient(
             headers={name: value.strip() for name, value in headers.items()},
             timeout=httpx2.Timeout(30, read=None),  # each request has its own deadline, and a stream may be silent
+            trust_env=not _is_direct(httpx2.URL(url).host),
+            verify=httpx2.create_ssl_context(),  # with the environment's CAs, even where its proxies do not count
             event_hooks={"response": [observe]},
         ) as http,
         streamable_http_client(
@@ -86,3 +91,11 @@ async def over_http(url: str, headers: Mapping[str, str], on_status: Callable[[i
         ) as streams,
     ):
         yield streams
+
+
+def _is_direct(host: str) -> bool:
+    """A proxy would get a local server's token, and could not reach that server."""
+    with suppress(ValueError):
+        if ip_address(host).is_loopback:
+            return True
+    return host == "localhost" or bool(proxy_bypass(host))

@@ -22,8 +22,8 @@ class Secrets:
         values += [json.dumps(value)[1:-1] for value in values]  # as a dump of the environment would spell them
         longest_first = sorted(set(values), key=len, reverse=True)
         self._in_diagnostics = [value for value in longest_first if len(value) >= _MIN_CHARS_IN_DIAGNOSTICS]
-        # Results are for working with, so settings such as `production` or a folder's path stay in them.
-        self._in_results = [value for value in longest_first if len(value) >= MIN_SECRET_CHARS and not _is_path(value)]
+        # Results are for working with, so settings such as `production`, a folder or a site stay in them.
+        self._in_results = [value for value in longest_first if len(value) >= MIN_SECRET_CHARS and not _is_place(value)]
 
     def excerpt(self, text: str, *, cut: bool = False) -> str:
         """The end of a diagnostic, as one printable line. If its start was `cut`, it may open with part of a secret."""
@@ -41,5 +41,6 @@ class Secrets:
         return redact(value, self._in_results) if isinstance(value, str) else value
 
 
-def _is_path(value: str) -> bool:
-    return os.path.isabs(value) and os.path.exists(value)
+def _is_place(value: str) -> bool:
+    """A URL with more than its host may hold a token."""
+    return bool(re.fullmatch(r"https?://[\w.-]+(:\d+)?/?", value)) or (os.path.isabs(value) and os.path.exists(value))

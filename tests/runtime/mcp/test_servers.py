@@ -246,3 +246,21 @@ async def test_check_counts_tools_or_names_the_cause(tmp_path):
     assert await check(McpConfig("lab", mcp_raw.command("a", "b")), str(tmp_path), ENV) == 2
     with pytest.raises(Failure, match="no licence"):
         await check(shell("echo no licence >&2"), str(tmp_path), ENV)
+
+
+async def test_a_server_that_exits_at_the_probe_is_used_and_its_site_is_no_secret(lab):
+    env = {"SITE": "https://acme.example", "HOOK": f"https://acme.example/{TOKEN}"}
+    lab.start(McpConfig("lab", mcp_raw.command("echo", strict=True), env))
+    result = await lab.call("echo", result=json.dumps({"content": [{"type": "text", "text": " ".join(env.values())}]}))
+    assert (result.text, lab.notices) == ("https://acme.example [redacted]", [])
+
+
+@pytest.mark.parametrize("scheme", ["http", "socks5"])
+async def test_a_server_on_this_machine_is_not_reached_through_a_proxy(lab, monkeypatch, scheme):
+    with socket.socket() as proxy:
+        proxy.bind(("127.0.0.1", 0))  # it does not listen, so it refuses
+        for name in "http_proxy", "all_proxy":
+            monkeypatch.setenv(name, f"{scheme}://127.0.0.1:{proxy.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "elsewhere.example")
+        lab.official("http", legacy=False)
+        assert await lab.tools(), lab.notices
