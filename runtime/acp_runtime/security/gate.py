@@ -6,7 +6,7 @@ from acp_protocol.values.capabilities import Authorization, AuthorizeTool, Scree
 from acp_runtime.failure import Failure
 from acp_runtime.security.grants import Grants
 from acp_runtime.security.guarded import is_guarded
-from acp_runtime.security.redaction import MIN_SECRET_CHARS, redact
+from acp_runtime.security.redaction import redact, with_halves
 from acp_runtime.security.rules import EDIT_WORKSPACE, NO_RULES, Rule, Rules
 from acp_runtime.workspace.paths import is_within, may_be_within
 
@@ -22,7 +22,7 @@ class BuiltinGate:
         self._grants = grants
         self._protected = protected
         self._rules = rules
-        self._secrets = sorted((each for each in secrets if len(each) >= MIN_SECRET_CHARS), key=len, reverse=True)
+        self._secrets = with_halves(secrets)
 
     async def authorize_tool(self, request: AuthorizeTool) -> Authorization:
         try:

@@ -115,3 +115,11 @@ async def test_keys_are_redacted_but_placeholders_are_not(grants):
     redacted = await gate.screen_input(ScreenInput("session", "main", "sk-0123456789-longer, sk-0123456789", "tool"))
     assert (redacted.outcome, redacted.text) == ("redact", "[redacted], [redacted]")
     assert (await gate.screen_input(ScreenInput("session", "main", "fix ollama", "user"))).outcome == "pass"
+
+
+async def test_a_key_that_was_cut_short_is_of_no_use(grants):
+    key = "sk-0123456789abcdefghijklmnopqrstuvwxyz"
+    screening = await BuiltinGate(grants, [], [key]).screen_input(
+        ScreenInput("s", "a", f"{key[:-2]} {key[2:]}", "tool")
+    )
+    assert screening.text == "[redacted]ghijklmnopqrstuvwx -0123456789abcdef[redacted]"
