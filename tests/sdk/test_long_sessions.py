@@ -1,5 +1,6 @@
 """Compaction, the no-progress guard and undo."""
 
+import base64
 import json
 from itertools import pairwise
 
@@ -98,6 +99,45 @@ def test_a_prompt_that_can_never_fit_fails_its_turn_only(rig, connect):
     assert len(rig.model.requests) < 8
     assert host.turn(session, "a heron")["stopReason"] == "completed"
     assert "a heron" in rig.last.text
+
+
+def test_screenshots_that_pile_up_give_way_to_new_ones_and_one_huge_image_costs_no_history(rig, connect):
+    for name, size in [*((str(n), 20_000) for n in range(8)), ("huge", 200_000)]:
+        rig.file(f"{name}.png", b"\x89PNG\r\n\x1a\n" + name.encode() * (size // len(name)))
+    script, too_large = rig.model.script, Reply(["Request exceeds the maximum size"], status=413)
+    rig.model.script = lambda request: too_large if len(request.raw) > 120_000 else script(request)
+    host, session = connect()
+    for n in range(8):
+        rig.steps = [call("read_file", path=f"{n}.png")]
+        assert host.turn(session)["stopReason"] == "completed"
+        assert base64.b64encode(str(n).encode() * 30) in rig.last.raw
+    compactions = len(host.events("Compaction"))
+    rig.steps = [call("read_file", path="huge.png")]
+    assert host.turn(session)["stopReason"] == "completed"
+    assert (len(host.events("Compaction")), "refused it" in rig.last.text) == (compactions, True)
+
+
+def test_reasoning_after_a_refused_signature_is_sent_back_even_once_the_history_has_shrunk(rig, connect):
+    def thinking(pattern):
+        return Reply(calls=[("glob", {"pattern": pattern})], thought=f"I want {pattern}")
+
+    rig.configure(api="anthropic")
+    host, session = connect()
+    rig.steps = [*map(thinking, "abcd"), Reply(["Invalid `signature` in `thinking` block"], status=400)]
+    host.turn(session)
+    assert b"I want" not in rig.last.raw
+    host.ask("session/undo", sessionId=session)
+    rig.steps = [thinking("e")]
+    host.turn(session)
+    assert b"I want e" in rig.last.raw
+
+
+def test_the_model_learns_that_its_reply_was_cut_off(rig, connect):
+    host, session = connect()
+    rig.steps = [Reply(["Writing it now."], stop="max_tokens")]
+    assert host.turn(session)["stopReason"] == "max_tokens"
+    host.turn(session)
+    assert rig.last.text.count("reached the limit on output") == 1
 
 
 def test_compacting_on_request_keeps_the_history_when_it_fails(rig, connect):

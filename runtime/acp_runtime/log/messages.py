@@ -61,6 +61,11 @@ def size_of(message: Message) -> int:
     return estimate_tokens(message.content)
 
 
+def image_bytes(messages: Iterable[Message]) -> int:
+    contents = (each.content for m in messages for each in (m.results if isinstance(m, ToolMessage) else (m,)))
+    return sum(len(part.data) for content in contents for part in content if isinstance(part, Image))
+
+
 def without_images(message: Message) -> Message:
     def strip(content: Blocks) -> Blocks:
         return tuple(_DROPPED if isinstance(part, Image) else part for part in content)

@@ -169,7 +169,7 @@ class State:
         self.history.end_turn()
         if event.stop_reason == "cancelled" and self.history.entries:
             self.history.note("The user cancelled that request.")
-        elif event.error and event.error.reason == "context_overflow":
+        elif event.error and event.error.reason in ("context_overflow", "request_too_large"):
             self.history.seal()  # so that the next turn can summarise a message that was too long
 
     def _rewrite(self, event: events.ImagesDropped | events.Pruned | events.Compacted | events.Undone) -> None:

@@ -63,6 +63,8 @@ def reported(body: str, status: int | None = None) -> Fault:
         return Fault(detail)
     if says(_OVERFLOW):
         return Fault(detail, "context_overflow", retries=0)
+    if status == 413:
+        return Fault(detail, "request_too_large", retries=0)
     if status in (401, 403) or says(_BAD_KEY):
         return Fault(detail, "model_auth", retries=0)
     if says(_STALE_REASONING):

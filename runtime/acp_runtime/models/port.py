@@ -12,7 +12,7 @@ from acp_protocol.values.tools import ToolSpec
 from acp_runtime.failure import Failure
 
 T = TypeVar("T")
-Reason = Literal["model_auth", "context_overflow", "model_rejected", "model_unavailable"]
+Reason = Literal["model_auth", "context_overflow", "request_too_large", "model_rejected", "model_unavailable"]
 
 
 class Entry:

@@ -65,7 +65,8 @@ class RemoteModel:
             await anyio.sleep(delay)
 
     def _body(self, request: ModelRequest) -> bytes:
-        stale = self._stale.get(request.session_id, 0)
+        if (stale := self._stale.get(request.session_id, 0)) > len(request.history):  # after an undo or a summary
+            stale = self._stale[request.session_id] = len(request.history)
         history = [entry.encoded(self._plain) for entry in request.history[:stale]]
         history += [entry.encoded(self._signed) for entry in request.history[stale:]]
         return self._api.body(request, self._tools[request.tools], [*filter(None, history)])

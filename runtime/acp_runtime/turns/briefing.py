@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from acp_protocol.values.messages import StopReason
 from acp_protocol.values.tools import Mode
 from acp_runtime.context import Context
 from acp_runtime.tools.call import Call
@@ -18,6 +19,7 @@ _SUBAGENT = (
     "You are a subagent. Do only the task that follows, yourself. "
     "Your last message is all that the agent who asked will see, so make it complete."
 )
+_CUT_OFF = "Your last reply reached the limit on output. A call that was cut off did not run: do less in each."
 _NO_REPORT = "Your last message was empty. Write your whole report now: nothing that you said before is passed on."
 
 
@@ -45,6 +47,10 @@ class Briefing:
     async def before_step(self) -> None:
         for topic, text in (*self._standing.items(), ("mode", _MODES[self._session.options.mode])):
             await self._session.note(text, topic)
+
+    async def after_reply(self, stop_reason: StopReason) -> None:
+        if stop_reason == "max_tokens":
+            await self._session.note(_CUT_OFF)
 
     async def ask_for_report(self) -> None:
         await self._session.note(_NO_REPORT)

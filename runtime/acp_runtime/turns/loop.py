@@ -51,7 +51,9 @@ class Loop:
                 calls = await self._pipeline().run_all(uses, behalf)
                 await guard.review(calls)
                 await self._briefing.after_calls(calls)
+                await self._briefing.after_reply(progress.stop_reason)
             elif progress.stop_reason != "completed":
+                await self._briefing.after_reply(progress.stop_reason)
                 if not await session.inbox.has_steer():
                     return progress.stop_reason
             elif progress.empty_replies == progress.steps or (progress.empty_replies and session.options.lineage):

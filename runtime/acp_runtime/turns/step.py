@@ -8,7 +8,7 @@ from acp_runtime.config import Plan
 from acp_runtime.context import Context
 from acp_runtime.ids import new_call_id
 from acp_runtime.log import events
-from acp_runtime.log.messages import without_images
+from acp_runtime.log.messages import image_bytes
 from acp_runtime.log.narration import context_used
 from acp_runtime.models.port import ModelError, ModelRequest
 from acp_runtime.turns.compaction import Compactor
@@ -72,12 +72,13 @@ class Stepper:
             raise
 
     async def _mend(self, error: ModelError) -> bool:
-        if error.reason == "context_overflow":
+        start, messages = self._history.accepted, [entry.message for entry in self._history.entries]
+        old, new = image_bytes(messages[:start]), image_bytes(messages[start:])
+        if error.reason == "context_overflow" or (error.reason == "request_too_large" and new <= old):
             return await self._compactor.after_overflow()
-        # Old images are to blame only if the provider says so, as after a change of model.
-        start = 0 if "image" in error.message.lower() else self._history.accepted
-        suspects = (entry.message for entry in self._history.entries[start:])
-        if error.reason != "model_rejected" or all(without_images(message) == message for message in suspects):
+        if error.reason == "model_rejected" and "image" in error.message.lower():  # as after a change of model
+            start, new = 0, old + new
+        if error.reason not in ("model_rejected", "request_too_large") or not new:
             return False
         await self._session.journal.record(events.ImagesDropped(start))
         self._session.notice(f"Going on without images: {error.message}")

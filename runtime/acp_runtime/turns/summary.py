@@ -50,7 +50,7 @@ async def summarise(session: Context, plan: Plan, ledger: Ledger, compaction: st
                 await permit.spend(completion)
             break
         except ModelError as error:
-            if error.reason != "context_overflow" or not tries_left:
+            if error.reason not in ("context_overflow", "request_too_large") or not tries_left:
                 raise
             limit = len(material) // 2
     summary = text_of(completion.message.content, "").strip()
