@@ -186,3 +186,32 @@ def test_a_key_is_not_overwritten_with_the_mark_that_hid_it(rig, mode):
     assert "text that you are not shown" in edited
     assert around == mentioned == "Edited settings.py."
     assert path.read_text() == f'KEY = "{KEY}"\nDEBUG = False  # logs say [redacted]\n'
+
+
+def test_a_file_in_another_encoding_is_not_damaged(rig):
+    path = rig.file("a.txt", b"Caf\xe9\ncount=1\n")
+    agent, session = rig.open("edit")
+    _, rewritten, mixed, plain = rig.turn(
+        agent,
+        session,
+        call("read_file", path="a.txt"),
+        call("write_file", path="a.txt", content="Caf\ufffd\ncount=2\n"),
+        call("edit_file", path="a.txt", old_text="count", new_text="Müller"),
+        call("edit_file", path="a.txt", old_text="=1", new_text="=2"),
+    )
+    assert ("shown as U+FFFD" in rewritten, "is not UTF-8" in mixed, plain) == (True, True, "Edited a.txt.")
+    assert path.read_bytes() == b"Caf\xe9\ncount=2\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_write_does_not_undo_what_the_user_typed_since_the_read(rig, encoding):
+    path = rig.file("a.txt", "één\r\n".encode(encoding))
+    read, write = call("read_file", path="a.txt"), call("write_file", path="a.txt", content="all mine\n")
+    edit = call("edit_file", path="a.txt", old_text="n", new_text="nn")
+    agent, session = rig.open("edit")
+    assert rig.turn(agent, session, read, edit, write)[-1] == "Wrote a.txt."
+    path.write_bytes("all mine\r\nand the user's\r\n".encode(encoding))
+    edit = call("edit_file", path="a.txt", old_text="mine", new_text="ours")
+    assert "changed since you read it" in rig.turn(agent, session, edit, write)[-1]
+    assert "the user's" in path.read_text(encoding)
+    assert rig.turn(agent, session, read, write)[-1] == "Wrote a.txt."

@@ -64,18 +64,18 @@ class _Answer(Struct, frozen=True):
     body: bytes  # longer than `MAX_BODY_BYTES` if it was cut
 
 
-async def fetch(http: "HttpClient", address: Address) -> ToolResult:
+async def fetch(http: "HttpClient", address: Address, first_page: int) -> ToolResult:
     with anyio.move_on_after(TIMEOUT_S):
-        return await _follow(http, address)
+        return await _follow(http, address, first_page)
     return ToolResult(f"{address.url} took more than {TIMEOUT_S} s.", "timeout")
 
 
-async def _follow(http: "HttpClient", start: Address) -> ToolResult:
+async def _follow(http: "HttpClient", start: Address, first_page: int) -> ToolResult:
     address = start
     for _ in range(MAX_REDIRECTS + 1):
         answer = await _get(http, address.url)
         if answer.status not in _REDIRECTS or "location" not in answer.headers:
-            return await _readable(answer, address.url)
+            return await _readable(answer, address.url, first_page)
         location = answer.headers["location"].encode("latin-1").decode(errors="replace")
         following = Address.parse(location[:MAX_URL_CHARS], address.url)
         if not address.may_lead_to(following):
@@ -97,14 +97,14 @@ async def _get(http: "HttpClient", url: str) -> _Answer:
         raise ToolError(f"{url} could not be fetched: {error}") from None
 
 
-async def _readable(answer: _Answer, url: str) -> ToolResult:
+async def _readable(answer: _Answer, url: str, first_page: int) -> ToolResult:
     kind, cut = media.media_type(answer.body), len(answer.body) > MAX_BODY_BYTES
     succeeded = 200 <= answer.status < 300
     if kind and succeeded:
         if cut:
             raise ToolError(f"{url} is larger than {MAX_BODY_BYTES >> 20} MB.")
         if kind == media.PDF:
-            return ToolResult(await media.pdf_text(answer.body, url))
+            return ToolResult(await media.pdf_text(answer.body, url, first_page))
         return ToolResult(f"[The image {url}]", images=(media.image_of(answer.body, url),))
     text = await to_thread.run_sync(_text, answer, url, abandon_on_cancel=True)
     if not succeeded:

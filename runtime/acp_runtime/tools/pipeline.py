@@ -27,6 +27,7 @@ from acp_runtime.tools.call import Behalf, Call
 from acp_runtime.tools.jobs import Jobs
 from acp_runtime.tools.permission import Denied, obtain_permission
 from acp_runtime.tools.port import ToolContext, ToolError, ToolResult
+from acp_runtime.tools.sightings import Sightings
 from acp_runtime.tools.toolbox import Toolbox
 from acp_runtime.workspace.port import Workspace
 
@@ -40,6 +41,7 @@ class Pipeline:
     def __init__(self, session: Context, toolbox: Toolbox, workspace: Workspace) -> None:
         self.session, self.toolbox, self.workspace = session, toolbox, workspace
         self.jobs = Jobs(session.tasks, session.journal.emit, self._job_ended)
+        self._sightings = Sightings()
         self._running: dict[str, anyio.CancelScope] = {}
 
     async def run_all(self, uses: Sequence[ToolUse], behalf: Behalf) -> list[Call]:
@@ -133,6 +135,7 @@ class Pipeline:
             show=show,
             jobs=self.jobs,
             screen=session.screen,
+            sightings=self._sightings,
         )
 
     async def _attempt(self, call: Call) -> tuple[CallOutcome, ToolResult]:

@@ -11,6 +11,7 @@ from acp_protocol.values.tools import Access, Diff, Mode, PlanStep, ToolSpec, To
 from acp_runtime.failure import Failure
 from acp_runtime.screening import Screen
 from acp_runtime.tools.changes import FileChange
+from acp_runtime.tools.sightings import Sightings
 from acp_runtime.workspace.port import Workspace
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ class ToolContext(Struct, frozen=True):
     show: Callable[[str], Awaitable[None]]  # live output, for the user only
     jobs: "Jobs"
     screen: Screen
+    sightings: Sightings
 
 
 class Action(Struct, frozen=True):

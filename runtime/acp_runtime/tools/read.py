@@ -28,6 +28,10 @@ def _prepare(arguments: ReadArguments, context: ToolContext) -> Action:
             return await _read_media(kind, target, arguments, workspace)
         # This is more than can be shown, so a line that the read cut short is never taken for a whole one.
         text = await workspace.read(target.confirmed(), arguments.offset, MAX_OUTPUT_BYTES)
+        if arguments.offset == 1 and len(text.encode()) < BODY_BYTES:
+            context.sightings.read(target.absolute, text)
+        elif arguments.offset == 1:  # it has grown too long to be followed
+            context.sightings.forget(target.absolute)
         return ToolResult(_numbered(text, arguments.offset, arguments.limit) if text else "[The file is empty.]")
 
     location = Location(target.absolute, arguments.offset if arguments.offset > 1 else None)

@@ -45,6 +45,16 @@ def replace(text: str, old: str, new: str, *, every: bool) -> tuple[str, int]:
     return pattern.subn(substitute, text)
 
 
+def require_encodable(written: str, old: str, name: str) -> None:
+    """Refuse to write over bytes that the model could not read, or to put UTF-8 into a file of another encoding."""
+    if written.isascii() or old.isascii() or not re.search("[\ud800-\udfff]", old):
+        return
+    if "\ufffd" in written:
+        raise ToolError(f"{name} has bytes that are not valid text, shown as U+FFFD. Use edit_file around them.")
+    if not re.search("[\x80-\ud7ff\ue000-\U0010ffff]", old):
+        raise ToolError(f"{name} is not UTF-8, so only ASCII can be written to it. Convert it first, or use shell.")
+
+
 def _with_line_ends(text: str, model: str) -> str:
     total, crlf = model.count("\n"), model.count("\r\n")
     if total == 0:

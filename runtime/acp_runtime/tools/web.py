@@ -18,6 +18,7 @@ MAX_URL_CHARS = 8192
 
 class FetchArguments(Struct):
     url: Annotated[str, Meta(max_length=MAX_URL_CHARS)]
+    offset: Annotated[int, Meta(ge=1, description="First page of a PDF")] = 1
 
 
 def web_fetch(open_http: Callable[[], "HttpClient"]) -> Tool:
@@ -28,7 +29,7 @@ def web_fetch(open_http: Callable[[], "HttpClient"]) -> Tool:
 
         address = Address.parse(arguments.url)
         view = ToolView(f"Fetch {one_line(address.url)}", "fetch")
-        return Action(view, Access("network", address.host), lambda: fetch(open_http(), address))
+        return Action(view, Access("network", address.host), lambda: fetch(open_http(), address, arguments.offset))
 
     description = "Get a web page as Markdown, or the text, PDF or image at a URL."
     return TypedTool("web_fetch", description, FetchArguments, prepare, parallel=True)

@@ -10,7 +10,7 @@ from acp_runtime.security.redaction import REDACTED
 from acp_runtime.tools.changes import FileChange
 from acp_runtime.tools.diffs import diff_of
 from acp_runtime.tools.port import Action, ToolContext, ToolError, ToolResult
-from acp_runtime.tools.replace import EDIT_AROUND_SECRETS, replace, rewrite
+from acp_runtime.tools.replace import EDIT_AROUND_SECRETS, replace, require_encodable, rewrite
 from acp_runtime.tools.target import Target
 from acp_runtime.tools.typed import TypedTool
 
@@ -38,6 +38,8 @@ def _prepare_write(arguments: WriteArguments, context: ToolContext) -> Action:
             raise ToolError(f"{target.name} changed while the write awaited approval. Read it again first.")
         if old is None:
             return arguments.content, f"Created {target.name}."
+        if context.sightings.has_changed(target.absolute, old):
+            raise ToolError(f"{target.name} has changed since you read it. Read it again from the start, or edit it.")
         return rewrite(old, arguments.content), f"Wrote {target.name}."
 
     return _action("Write", target, arguments.content, change, context)
@@ -64,9 +66,14 @@ def _action(
 ) -> Action:
     """`change` turns the file's text into its new text, which takes in `written`, and a summary for the model."""
     may_cover_a_secret = REDACTED in written
+    texts: tuple[str, str] | None = None  # the file's, before and after
 
     def revise(old: str | None) -> tuple[str, ToolResult]:
+        nonlocal texts
+        if old is not None:
+            require_encodable(written, old, target.name)
         new, summary = change(old)
+        texts = old or "", new
         path = target.absolute
         record = FileChange.between(path, old, new, context.workspace.missing_folders(path))
         return new, ToolResult(summary, diffs=(diff_of(path, old, new),), changes=(record,))
@@ -74,7 +81,10 @@ def _action(
     async def run() -> ToolResult:
         if may_cover_a_secret:
             await preview()
-        return await context.workspace.update(target.confirmed(), revise)
+        result = await context.workspace.update(target.confirmed(), revise)
+        assert texts
+        context.sightings.wrote(target.absolute, *texts)
+        return result
 
     async def preview() -> tuple[Diff, ...]:
         result = await context.workspace.update(target.confirmed(), revise, dry_run=True)

@@ -47,11 +47,23 @@ class Ripgrep:
         # only if the hits are so many that it will soon have found enough.
         room = self._search.max_bytes
         with self._narrowing() as narrowing:
-            hits = await self._collect(room * _UNSORTED_TIMES, *narrowing)
+            options = [*narrowing, "--no-ignore"] if await self._is_ignored() else narrowing
+            hits = await self._collect(room * _UNSORTED_TIMES, *options)
             if not hits.complete:
-                return await self._collect(room, *narrowing, "--sort=path")
+                return await self._collect(room, *options, "--sort=path")
         fitting = sum(size <= room for size in accumulate(len(line.encode()) + 1 for line in hits.lines))
         return Hits(hits.lines[:fitting], fitting == len(hits.lines))
+
+    async def _is_ignored(self) -> bool:
+        """Whether a folder was named in which a search of the workspace finds no file. Rules would hide much of it."""
+        folder, roots = self._search.root, self._search.roots
+        if folder in roots or folder != self._folder:
+            return False
+        top = max((root for root in roots if is_within(folder, root)), key=len, default=folder)
+        below = None if top == folder else "./" + re.sub(r"[^\w/.-]", "?", slashed(shortened(folder, top))) + "/**"
+        listing = Ripgrep(Search(top, below, None, 0, roots), top, self._env, (), lambda _: False)
+        with listing._narrowing() as narrowing:
+            return (await listing._collect(0, *narrowing)).complete  # any file would be one too many
 
     def _which_files(self, private: Sequence[str]) -> list[str]:
         arguments = ["--hidden"]

@@ -12,6 +12,7 @@ from acp_runtime.tools.builtin import BUILTIN_TOOLS
 from acp_runtime.tools.jobs import Jobs
 from acp_runtime.tools.output import KEPT_BYTES, MAX_OUTPUT_BYTES
 from acp_runtime.tools.port import ToolContext
+from acp_runtime.tools.sightings import Sightings
 from acp_runtime.workspace.local import LocalWorkspace
 
 
@@ -25,6 +26,7 @@ class Bench:
         self.env = {"PATH": os.defpath, "HOME": str(root.parent), "RIPGREP_CONFIG_PATH": str(root.parent / "rgrc")}
         self.bound(Bounds())
         self.screen = Screen(BuiltinGate(Grants(os.devnull), [], []), "session", "main")
+        self.sightings = Sightings()
         self.events, self.notes = [], []
         self.jobs = Jobs(tasks, self.events.append, self.note)
 
@@ -53,7 +55,15 @@ class Bench:
         call, cwd = ("session", "main", "turn", "call", self.mode), str(self.root)
         roots = tuple(map(str, self.roots))
         context = ToolContext(
-            *call, cwd, roots, {"ADDED": "by the session"}, self.workspace, self.show, self.jobs, self.screen
+            *call,
+            cwd,
+            roots,
+            {"ADDED": "by the session"},
+            self.workspace,
+            self.show,
+            self.jobs,
+            self.screen,
+            self.sightings,
         )
         return tool.prepare(arguments, context)
 

@@ -1,31 +1,14 @@
 import base64
-import io
 
 import pytest
-from pypdf import PdfWriter
-from pypdf.generic import ContentStream, DictionaryObject, NameObject
 
 from acp_runtime.failure import Failure
 from acp_runtime.tools.media import MAX_IMAGE_BYTES, checked_image
+from support.documents import pdf
 
 pytestmark = pytest.mark.anyio
 
 GIF = b"GIF89a\1\0\1\0\x80\0\0\0\0\0\xff\xff\xff,\0\0\0\0\1\0\1\0\0\2\2D\1\0;"
-
-
-def pdf(*pages, password=None):
-    writer, file = PdfWriter(), io.BytesIO()
-    font = {"/Type": "/Font", "/Subtype": "/Type1", "/BaseFont": "/Helvetica"}
-    font = DictionaryObject({NameObject(key): NameObject(value) for key, value in font.items()})
-    for text in pages:
-        page, content = writer.add_blank_page(200, 200), ContentStream(None, writer)
-        page["/Resources"][NameObject("/Font")] = DictionaryObject({NameObject("/F"): font})
-        content.set_data(f"BT /F 9 Tf ({text}) Tj ET".encode())
-        page.replace_contents(content)
-    if password is not None:
-        writer.encrypt(password, "owner", algorithm="AES-128")
-    writer.write(file)
-    return file.getvalue()
 
 
 async def test_an_image_is_known_by_its_bytes(bench):

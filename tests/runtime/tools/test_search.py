@@ -55,6 +55,18 @@ async def test_an_ignored_file_is_searched_when_it_is_named(tree):
     assert await tree.text("grep", pattern="gitdir", path="module/.git") == "module/.git:1:gitdir: x"
 
 
+@pytest.mark.parametrize("folder", [".venv", ".venv/lib", "node_modules/[pkg]", "made", "../elsewhere"])
+async def test_nothing_is_skipped_in_an_ignored_folder_that_is_named(tree, folder):
+    tree.file(".gitignore", b"node_modules/\ndist\nmade/*\n!.env.example\n")
+    for name in ".venv/.gitignore", "../elsewhere/.gitignore":
+        tree.file(name, b"*\n")
+    for name in ".env.example", f"{folder}/README", f"{folder}/dist/a.js", "src/dist/b.js":
+        tree.file(name, b"heron\n")
+    found = await tree.text("grep", pattern="heron", path=folder)
+    assert [line.rpartition("/")[2] for line in found.splitlines()] == ["README:1:heron", "a.js:1:heron"]
+    assert await tree.text("grep", pattern="heron", path="src") == "No matches."
+
+
 async def test_paths_outside_the_workspace_are_absolute(bench):
     path = bench.file("../outside/a").resolve()
     assert await bench.text("glob", pattern=f"{path.parent}/*", path="../outside") == str(path)

@@ -9,6 +9,7 @@ from acp_runtime.models.http import HttpClient
 from acp_runtime.models.providers import Network
 from acp_runtime.tools import fetching, web
 from acp_runtime.tools.port import ToolError
+from support.documents import pdf
 
 pytestmark = pytest.mark.anyio
 
@@ -90,3 +91,9 @@ async def test_errors_loops_and_silence_are_reported(bench, site, monkeypatch):
     monkeypatch.setattr(fetching, "TIMEOUT_S", 0.05)
     assert (await bench.call("web_fetch", url=f"{site.url}/slow")).outcome == "timeout"
     released.set()
+
+
+async def test_a_long_pdf_can_be_read_on_as_the_result_says(bench, site):
+    site.pages["/a"] = 200, {}, pdf("x" * 40_000, "y" * 40_000)
+    assert (await bench.text("web_fetch", url=f"{site.url}/a")).endswith("Continue with offset=2.]")
+    assert (await bench.text("web_fetch", url=f"{site.url}/a", offset=2)).startswith("[Page 2 of 2]")
