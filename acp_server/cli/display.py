@@ -75,11 +75,10 @@ class Display:
 
     def diffs(self, diffs: Iterable[Diff]) -> None:
         for diff in diffs:
-            import difflib  # here, since most calls change no file
+            from acp_runtime.workspace.hunks import hunks  # here, since most calls change no file
 
-            lines = difflib.unified_diff((diff.old_text or "").splitlines(), diff.new_text.splitlines(), lineterm="")
-            for line in list(lines)[2:]:
-                self.line(f"  {line}", _DIFF_STYLES.get(line[:1], "dim"))
+            for line in (line for hunk in hunks(diff) for line in (hunk.header, *hunk.lines)):
+                self.line(f"  {line}".rstrip("\r\n"), _DIFF_STYLES.get(line[:1], "dim"))
 
     def _stream(self, source: object, text: str, style: str) -> None:
         if source != self._streaming:

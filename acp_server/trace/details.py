@@ -1,6 +1,5 @@
 """What the page shows of a span when it is chosen."""
 
-import difflib
 from collections.abc import Iterator
 from typing import Literal
 
@@ -11,15 +10,13 @@ from acp_protocol.values.messages import Reasoning, Usage, text_of
 from acp_protocol.values.tools import Diff
 from acp_runtime.log import events
 from acp_runtime.log.messages import legible
-from acp_runtime.workspace.delta import common_ends
+from acp_runtime.workspace.hunks import hunks
 from acp_runtime.workspace.paths import shortened
 from acp_server.trace.fold import Span
 
 Section = tuple[Literal["fact", "prose", "code", "diff"], str, str]  # how to show it, a heading, the text
 
 _NOTE = "Note to the model"
-_CONTEXT_LINES = 3
-_MAX_COMPARED_LINES = 1000  # difflib is quadratic at best
 
 
 def sections(span: Span, cwd: str) -> list[Section]:
@@ -74,14 +71,5 @@ def _arguments(arguments: JsonObject) -> str:
 
 
 def _unified(diff: Diff) -> str:
-    """Hunks parted by `@` lines. They have no numbers, since of a large file the log has only the changed region."""
-    old, new = diff.old_text or "", diff.new_text
-    prefix, suffix = common_ends(old, new)
-    # Comparing only the lines around the change keeps a small edit of a long file cheap.
-    start = prefix - len("\n".join(old[:prefix].rsplit("\n", _CONTEXT_LINES + 1)[-_CONTEXT_LINES - 1 :]))
-    spare = suffix - len("\n".join(old[len(old) - suffix :].split("\n", _CONTEXT_LINES + 1)[: _CONTEXT_LINES + 1]))
-    before, after = (text[start : len(text) - spare].splitlines() for text in (old, new))
-    if max(len(before), len(after)) > _MAX_COMPARED_LINES:
-        return "\n".join([*(f"-{line}" for line in before), *(f"+{line}" for line in after)])
-    lines = list(difflib.unified_diff(before, after, n=_CONTEXT_LINES, lineterm=""))[3:]
-    return "\n".join("@" if line.startswith("@") else line for line in lines)
+    """Hunks parted by `@` lines."""
+    return "\n@\n".join("\n".join(line.rstrip("\r\n") for line in hunk.lines) for hunk in hunks(diff))

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from acp_protocol.values.capabilities import Origin, ScreenInput, SecurityGate
 from acp_protocol.values.messages import Content, Text
+from acp_protocol.values.tools import Diff
 from acp_runtime.config import SessionOptions
 from acp_runtime.failure import Failure
 from acp_runtime.workspace.text import well_formed
@@ -49,6 +50,10 @@ class Screen:
 
     async def content(self, content: tuple[Content, ...], origin: Origin) -> tuple[Content, ...]:
         return tuple([Text(await self.text(part.text, origin)) if isinstance(part, Text) else part for part in content])
+
+    async def diff(self, diff: Diff) -> Diff:
+        old = diff.old_text and await self.text(diff.old_text, "diff")
+        return replace(diff, old_text=old, new_text=await self.text(diff.new_text, "diff"))
 
     async def options(self, new: SessionOptions, old: SessionOptions | None = None) -> SessionOptions:
         """With the free text that has changed screened, since options are stored."""

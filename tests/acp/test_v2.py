@@ -203,7 +203,19 @@ def test_a_job_is_listed_until_it_is_stopped(rig, client):
     assert "exitStatus" in client.updates("terminal_update")[-1]
 
 
-@pytest.mark.parametrize(("old", "new"), [(None, "one\n"), ("a\r\nb\x0c\r\n", "a\r\nc"), ("no end", "no end\n")])
+LONG = "".join(f"line {number}\n" for number in range(20_000))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        *((None, "one\n"), ("a\r\nb\x0c\r\n", "a\r\nc"), ("no end", "no end\n"), ("all\n", "")),
+        *((LONG, LONG.replace("line 9000\n", "a heron\nand an egret\n")), (LONG, LONG + "no end")),
+        (LONG[:90_000], LONG[:90_000].replace("5\n", "five\n")),
+        ("a\nb\n" * 15_000, "b\nc\nb\n" * 9_000),
+    ],
+    ids=lambda text: str(len(text or "")),
+)
 def test_a_patch_applies(rig, client, old, new):
     path = rig.work / "a.txt" if old is None else rig.file("a.txt", old)
     client.run(client.new(), call("read_file", path="a.txt"), call("write_file", path="a.txt", content=new))
@@ -211,6 +223,7 @@ def test_a_patch_applies(rig, client, old, new):
     assert client.params("session/request_permission")[0]["subject"]["toolCall"]["content"] == [diff]
     assert diff["changes"] == [{"operation": "add" if old is None else "modify", "path": str(path), "fileType": "text"}]
     assert diff["patch"]["text"].startswith(f"diff --git {path} {path}\n")
+    assert "a heron" not in new or "@@ -8998,7 +8998,8 @@" in diff["patch"]["text"]
     path.unlink() if old is None else path.write_bytes(old.encode())
     subprocess.run(
         ["git", "apply", f"-p{len(path.parts) - 1}"], input=diff["patch"]["text"].encode(), cwd=rig.work, check=True

@@ -19,7 +19,6 @@ from acp_protocol.values.capabilities import (
     ScreenInput,
     SecurityGate,
 )
-from acp_protocol.values.tools import Diff
 from acp_runtime.failure import Failure
 from acp_runtime.ids import new_id
 from acp_runtime.session import Session
@@ -80,11 +79,7 @@ class DistantParent:
 
     async def request(self, request: RequestApproval) -> Approval:
         context = self._session().context
-        screen = context.screen.text  # the question is stored
-        diffs = [
-            Diff(diff.path, diff.old_text and await screen(diff.old_text, "diff"), await screen(diff.new_text, "diff"))
-            for diff in request.diffs
-        ]
+        diffs = [await context.screen.diff(diff) for diff in request.diffs]  # the question is stored
         # A hook may ask about what is always allowed. What is to be remembered is remembered by the parent.
         question = relay.MayCall(replace(request, diffs=tuple(diffs)), grants_count=context.services.hooks is None)
         return Approval(await self._ask(question))

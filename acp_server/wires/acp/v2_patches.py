@@ -1,7 +1,5 @@
 """A change to a file as ACP v2 shows it: a Git patch, with absolute paths and no `a/` or `b/`."""
 
-import re
-
 from acp_protocol.acp.v2_updates import ToolDiff
 from acp_protocol.values.tools import Diff
 
@@ -13,10 +11,10 @@ def structured(diff: Diff) -> ToolDiff:
 
 
 def _patch(diff: Diff) -> str:
-    from difflib import unified_diff
+    from acp_runtime.workspace.hunks import hunks
 
     path, is_new = diff.path, diff.old_text is None
-    old, new = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (diff.old_text or "", diff.new_text))
-    lines = unified_diff(old, new, "/dev/null" if is_new else path, path)
+    lines = [line for hunk in hunks(diff) for line in (f"{hunk.header}\n", *hunk.lines)]
     body = "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
-    return f"diff --git {path} {path}\n" + ("new file mode 100644\n" if is_new else "") + body
+    names = f"--- {'/dev/null' if is_new else path}\n+++ {path}\n" if body else ""
+    return f"diff --git {path} {path}\n" + ("new file mode 100644\n" if is_new else "") + names + body

@@ -11,9 +11,12 @@ _MAX_CONTEXT_CHARS = 2000
 
 def diff_of(path: str, old: str | None, new: str) -> Diff:
     """The whole of both texts or, when they are large, the region that differs."""
+    first_line = 1
     if old is not None and max(len(old), len(new)) > MAX_DIFF_CHARS:
-        old, new = _changed_region(old, new)
-    return Diff(path, None if old is None else _displayable(old), _displayable(new))
+        start, spare = _unchanged_ends(old, new)
+        first_line += old.count("\n", 0, start)
+        old, new = old[start : len(old) - spare], new[start : len(new) - spare]
+    return Diff(path, None if old is None else _displayable(old), _displayable(new), first_line)
 
 
 def _displayable(text: str) -> str:
@@ -21,9 +24,9 @@ def _displayable(text: str) -> str:
     return well_formed(text[:MAX_DIFF_CHARS].removeprefix(BOM)) + note
 
 
-def _changed_region(old: str, new: str) -> tuple[str, str]:
+def _unchanged_ends(old: str, new: str) -> tuple[int, int]:
+    """How much can go from the start and from the end of both, leaving some lines of context."""
     prefix, suffix = common_ends(old, new)
-    before = "\n".join(old[max(prefix - _MAX_CONTEXT_CHARS, 0) : prefix].split("\n")[-CONTEXT_LINES - 1 :])
-    old_end, new_end = len(old) - suffix, len(new) - suffix
-    after = "\n".join(old[old_end : old_end + _MAX_CONTEXT_CHARS].split("\n")[: CONTEXT_LINES + 1])
-    return before + old[prefix:old_end] + after, before + new[prefix:new_end] + after
+    before = old[max(prefix - _MAX_CONTEXT_CHARS, 0) : prefix].split("\n")[-CONTEXT_LINES - 1 :]
+    after = old[len(old) - suffix :][:_MAX_CONTEXT_CHARS].split("\n")[: CONTEXT_LINES + 1]
+    return prefix - len("\n".join(before)), max(suffix - len("\n".join(after)) - 1, 0)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from acp_protocol.values.capabilities import Classify, Verdict
 from acp_protocol.values.messages import Text, text_of
-from acp_protocol.values.tools import Diff, ToolView
+from acp_protocol.values.tools import ToolView
 from acp_runtime.context import Context
 from acp_runtime.defaults.outcome import by_error_flag
 from acp_runtime.failure import Failure
@@ -32,8 +32,7 @@ async def screened(session: Context, closed: CallClosed, result: ToolResult) -> 
     diffs = []
     for diff in result.diffs:
         with suppress(Blocked):
-            old = diff.old_text and await session.screen.text(diff.old_text, "diff")
-            diffs.append(Diff(diff.path, old, await session.screen.text(diff.new_text, "diff")))
+            diffs.append(await session.screen.diff(diff))
     changes = tuple([await _storable(session, change) for change in result.changes])
     return replace(closed, content=(Text(text), *result.images), diffs=tuple(diffs), changes=changes)
 

@@ -160,7 +160,8 @@ async def test_edits_through_different_names_lose_nothing(bench):
 def test_a_large_diff_is_the_changed_lines_in_context():
     old = "".join(f"line {number}\n" for number in range(50_000))
     diff = diff_of("a", old, old.replace("line 30000\n", "line changed\n"))
-    assert diff.old_text.split("\n") == [f"line {number}" for number in range(29_997, 30_004)]
+    assert diff.old_text == "".join(f"line {number}\n" for number in range(29_997, 30_004))
+    assert diff.first_line == 29_998
     assert diff.new_text == diff.old_text.replace("30000", "changed")
 
 
