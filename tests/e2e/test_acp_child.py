@@ -307,3 +307,11 @@ def test_a_program_that_is_no_agent_is_a_failure_that_names_the_cause(rig, comma
     _, result = run(*start(rig, command, f"handshake_timeout_s = {seconds}"))
     assert result["stopReason"] == "error"
     assert cause in result["error"]["message"]
+
+
+def test_a_key_that_an_agent_says_in_pieces_is_not_streamed(rig):
+    pieces = ["it is ", KEY[:3], KEY[3:15], f"{KEY[15:]}, yes"]
+    script = {"session/prompt": [*map(words, pieces), END]}
+    host, session = scripted(rig, script, 'pass_env = ["LAB_KEY"]')
+    host.ask("subagent/wait", subagentId=host.delegate(session, provider="acp:kid"))
+    assert "".join(event["text"] for event in host.events("Token")) == "it is [redacted], yes"

@@ -14,6 +14,7 @@ from acp_runtime.context import Context
 from acp_runtime.failure import Failure
 from acp_runtime.ids import new_call_id
 from acp_runtime.log import events
+from acp_runtime.security.secrets import Stream
 from acp_runtime.tools import results
 from acp_runtime.tools.port import ToolResult
 from acp_runtime.turns.draft import Draft
@@ -72,9 +73,9 @@ class Transcript:
                     if update.message_id and self._message_id not in (None, update.message_id):
                         await self._end_message()
                     self._message_id = update.message_id
-                    self._draft.text(self._piece(update))
+                    self._text.add(self._piece(update))
                 case "agent_thought_chunk":
-                    self._draft.thought(self._piece(update))
+                    self._thought.add(self._piece(update))
                 case "tool_call":
                     await self._advance(await self._track(salvage(CallReport, given)))
                 case "tool_call_update" if (report := salvage(CallReport, given)).tool_call_id not in self._closed:
@@ -84,6 +85,8 @@ class Transcript:
 
     def _start_message(self) -> None:
         self._draft, self._characters = Draft(self._session.journal, self._turn), 0
+        secrets = self._launch.secrets
+        self._text, self._thought = Stream(secrets, self._draft.text), Stream(secrets, self._draft.thought)
 
     def _piece(self, update: Update) -> str:
         piece = words_of(update.content)
@@ -95,6 +98,8 @@ class Transcript:
     async def _end_message(
         self, stop_reason: StopReason = "completed", usage: Usage | None = None, cost_usd: float | None = None
     ) -> None:
+        self._thought.end()
+        self._text.end()
         draft = self._draft
         parts = [part for part in draft.so_far().content if isinstance(part, Text | Reasoning)]
         if parts or usage is not None:

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from acp_runtime.security.redaction import MIN_SECRET_CHARS, redact
@@ -39,6 +39,31 @@ class Secrets:
         if isinstance(value, list):
             return [self.redacted(each) for each in value]
         return redact(value, self._in_results) if isinstance(value, str) else value
+
+    def begun_at_end(self, text: str) -> int:
+        """The length of the longest end of the text with which a secret starts."""
+        sizes = (size for each in self._in_results for size in range(1, len(each)) if text.endswith(each[:size]))
+        return max(sizes, default=0)
+
+
+class Stream:
+    """Text that comes in pieces. An end that may be the start of a secret waits for what follows."""
+
+    def __init__(self, secrets: Secrets, pass_on: Callable[[str], None]) -> None:
+        self._secrets, self._pass_on = secrets, pass_on
+        self._held = ""
+
+    def add(self, piece: str) -> None:
+        text = self._secrets.redacted(self._held + piece)
+        safe = len(text) - self._secrets.begun_at_end(text)
+        self._held = text[safe:]
+        if safe:
+            self._pass_on(text[:safe])
+
+    def end(self) -> None:
+        if self._held:
+            self._pass_on(self._held)
+            self._held = ""
 
 
 def _is_place(value: str) -> bool:
