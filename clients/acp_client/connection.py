@@ -31,9 +31,9 @@ class Connection:
         self._closing = False
         self._ended = anyio.Event()
 
-    async def request(self, method: Request[P, R], params: P) -> R:
+    async def request(self, method: Request[P, R], params: P, on_late: Callable[[R], None] | None = None) -> R:
         try:
-            return await self._peer.request(method, check_size(params))
+            return await self._peer.request(method, check_size(params), on_late=on_late)
         except ConnectionClosed:
             await self._ended.wait()
             raise ClientClosed() if self._closing else self._process.obituary() from None

@@ -33,7 +33,7 @@ class AsyncSession:
         try:
             return answer.result(await self._request(methods.TURN_WAIT, turn))
         except anyio.get_cancelled_exc_class():
-            self._connection.request_soon(methods.TURN_CANCEL, methods.CancelTurns(self.id, turn.turn_id))
+            self._cancel_soon(turn.turn_id)
             raise
 
     async def start(
@@ -137,7 +137,11 @@ class AsyncSession:
 
     async def _start(self, prompt: Prompt, answer: Output[Any], options: TurnOptions) -> methods.AboutTurn:
         params = methods.StartTurn(self.id, as_input(prompt), answer.schema, **options)
-        return methods.AboutTurn(self.id, (await self._request(methods.TURN_START, params)).turn_id)
+        started = await self._request(methods.TURN_START, params, lambda late: self._cancel_soon(late.turn_id))
+        return methods.AboutTurn(self.id, started.turn_id)
+
+    def _cancel_soon(self, turn_id: str) -> None:
+        self._connection.request_soon(methods.TURN_CANCEL, methods.CancelTurns(self.id, turn_id))
 
 
 async def equip(new: AsyncSession, tools: Tools) -> AsyncSession:

@@ -16,6 +16,7 @@ from acp_client import (
     UnknownSession,
     events,
 )
+from support.agent import PATIENCE
 from support.model import Reply, call, say
 
 
@@ -187,3 +188,17 @@ async def test_async_turns_and_a_cancelled_run(rig, launch):
             tasks.cancel_scope.cancel()
         turn = await session.start("again")  # it would wait behind a turn that was still running
         assert text_of([each async for each in turn], session.id) == (await turn.result()).text == "second"
+
+
+@pytest.mark.anyio
+async def test_a_run_that_is_interrupted_before_its_turn_has_an_id_ends_that_turn(rig, launch):
+    rig.otherwise = rig.gate().then(say("too late"))
+    async with AsyncClient(**launch) as client:
+        session = await client.create_session(rig.work)
+        with anyio.CancelScope() as scope:
+            scope.cancel()
+            await session.run("go")
+        with anyio.fail_after(PATIENCE / 2):
+            while not (ended := [event for event in await session.events() if event["type"] == "TurnFinished"]):
+                await anyio.sleep(0.005)
+    assert ended[0]["stopReason"] == "cancelled"
