@@ -57,6 +57,11 @@ class Context:
         return self.cwd, *map(os.path.realpath, self.options.directories)
 
     @property
+    def named_roots(self) -> tuple[str, ...]:
+        """As the client spells them, which may be through links."""
+        return self.options.cwd, *self.options.directories
+
+    @property
     def depth(self) -> int:
         return max(self.options.depth, self.services.limits.depth)
 

@@ -53,11 +53,15 @@ class Runtime:
         return self._activate(journal, mcp_servers)
 
     async def fork(
-        self, source_id: str, after_turn: str | None = None, mcp_servers: Sequence[McpConfig] = (), **chosen: Any
+        self,
+        source_id: str,
+        after_turn: str | None = None,
+        mcp_servers: Sequence[McpConfig] | None = None,
+        **chosen: Any,
     ) -> Session:
         """A new session with the source's history, through its last complete step or the end of that turn.
 
-        It has the source's latest options, so that going back lifts no restriction.
+        It has the source's latest options, so that going back lifts no restriction, and by default its servers.
         """
         stored = await self.store.open(source_id)
         if after_turn is None and (source := self._sessions.get(source_id)):
@@ -68,10 +72,10 @@ class Runtime:
         session_id, options = new_id("ses"), replace(latest, lineage=None, **chosen)
         gate = self.services_for(options.cwd).host.security
         options = await Screen(gate, session_id, options.agent).options(options, latest)
-        fork = self._activate(
-            await Journal.create(self.store, self._sink, session_id, options, (source_id, state)), mcp_servers
-        )
-        if source := self._sessions.get(source_id):
+        journal = await Journal.create(self.store, self._sink, session_id, options, (source_id, state))
+        source = self._sessions.get(source_id)
+        fork = self._activate(journal, source.mcp_servers if source and mcp_servers is None else mcp_servers or ())
+        if source:
             fork.toolbox.inherit(source.toolbox)
         return fork
 
@@ -91,9 +95,12 @@ class Runtime:
             journal = session.journal if session else Journal(stored, self._sink)
             journal.on_idle()
             await journal.refresh()
+            journal.went_on_elsewhere()  # whoever opens a session takes it as it is
             own = journal.state.options.cwd
             if cwd is not None and os.path.realpath(_absolute(cwd)) != os.path.realpath(own):
                 raise Failure("invalid_input", f"this session works in {own}, not in {cwd}")
+            if session and mcp_servers and tuple(mcp_servers) != session.mcp_servers:
+                session.context.notice("This session is open with other MCP servers. Close it first, to change them.")
             yield session or self._activate(journal, mcp_servers)
             if journal.state.has_open_work:
                 await journal.refresh()  # now that there is a session, it follows its children on workers

@@ -51,7 +51,7 @@ class Site(Struct, frozen=True):
     session_id: str
     root_id: str  # the session that the client opened: this one, or its topmost ancestor
     cwd: str
-    roots: Callable[[], tuple[str, ...]]  # `cwd` and its other directories, which can change
+    roots: Callable[[], tuple[str, ...]]  # its directories as the client spells them, which can change
     environment: Mapping[str, str]  # to add to that of every process
     tasks: TaskGroup
     notify: Callable[[str], None]

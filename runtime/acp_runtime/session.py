@@ -8,7 +8,6 @@ from anyio.abc import TaskGroup
 from msgspec.json import encode
 from msgspec.structs import replace
 
-from acp_protocol.values import progress
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import ToolUse
 from acp_protocol.values.tools import ToolSpec
@@ -53,8 +52,9 @@ class Session:
         context = self.context
         environment = context.environment(context.new_ledger())
         self._site = site = Site(
-            self.id, context.root_id, context.cwd, lambda: context.roots, environment, tasks, context.notice
+            self.id, context.root_id, context.cwd, lambda: context.named_roots, environment, tasks, context.notice
         )
+        self.mcp_servers = tuple(mcp_servers)  # those that the client named
         self._pipeline: Pipeline | None = None
         sources = () if parent else services.open_tool_sources(site, mcp_servers)
         self.toolbox: Toolbox = Toolbox(sources, parent.toolbox if parent else None)
@@ -94,8 +94,7 @@ class Session:
             if (options := replace(before, **{name: getattr(screened, name) for name in changes})) == before:
                 return
             await self.journal.record(events.Configured(options))
-            if (options.mode, options.model, options.effort) != (before.mode, before.model, before.effort):
-                self.journal.emit(progress.Configured(options.mode, options.model, options.effort))
+            self.journal.tell_of_options(before)
             await self._driver.reconfigured()
             await self.subagents.rebind()
 
@@ -128,9 +127,7 @@ class Session:
         from acp_runtime.undo import undo_last_turn
 
         async with self.turns.interlude():
-            with anyio.CancelScope(shield=True):
-                undoing = await undo_last_turn(self.context, self.pipeline().workspace)
-        return undoing
+            return await undo_last_turn(self.context, self.pipeline().workspace)
 
     def cancel(self, *, background: bool = True) -> None:
         """Cancel its turns and, unless told to spare them, the subagents that they left working."""

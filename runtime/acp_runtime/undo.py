@@ -3,6 +3,8 @@
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
+import anyio
+
 from acp_runtime.context import Context
 from acp_runtime.failure import Failure
 from acp_runtime.log import events
@@ -34,6 +36,10 @@ async def undo_last_turn(session: Context, workspace: Workspace) -> Undoing:
         raise Failure("nothing_to_undo", f"there is no turn to undo; only a session's own last {MAX_UNDO} can be")
     if state.has_open_work:
         raise Failure("session_busy", "subagents or tools are still at work: wait for them, or cancel them")
+    if session.journal.went_on_elsewhere():
+        raise Failure(
+            "undo_conflict", "the last turn was another process's, and is not shown here. Undo again to take it back"
+        )
     checkpoint, stored = state.checkpoints[-1], session.journal.stored
     since = [event async for _, event in read_log(stored, checkpoint.seq)]
     undone = {call for event in since if isinstance(event, events.Undone) for call in event.calls}
@@ -41,8 +47,9 @@ async def undo_last_turn(session: Context, workspace: Workspace) -> Undoing:
     work = [event for _, event in sorted(found, key=lambda each: each[0])]
     edits = [event for event in work if isinstance(event, events.CallClosed) and event.call not in undone]
     files = await changes.undo(workspace, [change for closed in edits for change in closed.changes])
-    await session.journal.record(events.Undone(checkpoint.turn, tuple(closed.call for closed in edits)))
-    await _mend_inbox(session, since)
+    with anyio.CancelScope(shield=True):
+        await session.journal.record(events.Undone(checkpoint.turn, tuple(closed.call for closed in edits)))
+        await _mend_inbox(session, since)
     used = {event.provider for event in work if isinstance(event, events.SubagentStarted)}
     outsiders = [name for name, each in session.services.providers.items() if name in used and not each.confined]
     return Undoing(checkpoint.turn, files, outsiders)

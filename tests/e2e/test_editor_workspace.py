@@ -1,5 +1,6 @@
 """The tools in an editor that offers its files and terminals."""
 
+import json
 import os
 import signal
 import subprocess
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.agent import Refused, until
-from support.model import call
+from support.model import call, say
 from support.rig import KEY
 
 BOTH = {"readTextFile": True, "writeTextFile": True}
@@ -172,3 +173,66 @@ def test_a_terminal_that_appears_after_its_call_was_cancelled_is_released(rig):
 def test_a_terminal_that_fails_is_reported(rig):
     agent, session = rig.open("full", terminal=True)
     assert rig.turn(agent, session, call("shell", command="true")) == ["The editor's terminal failed: no such method"]
+
+
+APPEND = call("shell", command="echo two >>a")
+DELEGATE = call("subagent", prompt="go")
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [DELEGATE, APPEND, say("appended"), edit("one", "1")],
+        [APPEND, DELEGATE, edit("one", "1")],
+        [call("shell", command="echo two >>a; sleep 60", background=True), None, edit("one", "1")],
+    ],
+    ids=["a child's command", "a child's edit", "a job"],
+)
+def test_no_session_writes_a_stale_buffer_over_any_commands_work(rig, steps):
+    agent, session = rig.open("full", fs=BOTH)
+    path, files = rig.file("a", "one\n"), Files(agent)
+    files.buffers[path] = "one\n"
+    rig.turn(agent, session, *(step or (lambda _: until(lambda: "two" in path.read_text()) and READ) for step in steps))
+    assert path.read_text() == "one\ntwo\n"
+    assert any("save or reload" in request.text for request in rig.model.requests)
+
+
+def test_a_file_that_a_command_moved_does_not_come_back(rig):
+    agent, session = rig.open("full", fs=BOTH)
+    Files(agent).buffers[rig.file("a", "one\n")] = "one\n"
+    _, read, _ = rig.turn(agent, session, call("shell", command="mv a b"), READ, edit("one", "1"))
+    assert ("one" in read, os.listdir(rig.work)) == (False, ["b"])
+
+
+def test_a_project_behind_a_link_is_spoken_of_as_the_editor_named_it(rig):
+    (link := rig.root / "link").symlink_to(rig.file("a", "one\n").parent)
+    agent = rig.editor(fs=BOTH)
+    Files(agent).buffers[link / "a"] = "unsaved\n"
+    session = agent.ask("session/new", cwd=str(link), mcpServers=[])["sessionId"]
+    rig.turn(agent, session, edit("unsaved", "edited"))
+    assert (rig.work / "a").read_text() == "edited\n"
+    assert str(rig.work) not in json.dumps(agent.received)
+
+
+def test_an_edit_that_the_editor_makes_as_the_turn_is_cancelled_can_be_undone(rig):
+    def write_late(params):
+        agent.notify("session/cancel", sessionId=session)
+        until(lambda: agent.params("$/cancel_request"))
+        files.write(params)
+
+    agent, session = rig.open("full", fs=BOTH)
+    path, files = rig.file("a", "one\n"), Files(agent)
+    agent.handlers["fs/write_text_file"] = write_late
+    assert rig.begin(agent, session, edit("one", "1")).result()["stopReason"] == "cancelled"
+    assert path.read_text() == "1\n"
+
+    gate = rig.gate()
+    agent.handlers["fs/write_text_file"] = gate.then({})
+    undoing = agent.prompt(session, "/undo")
+    gate.wait()
+    agent.notify("session/cancel", sessionId=session)
+    assert undoing.result()["stopReason"] == "cancelled"
+
+    agent.handlers["fs/write_text_file"] = files.write
+    agent.prompt(session, "/undo").result()
+    assert path.read_text() == "one\n"

@@ -173,3 +173,17 @@ def test_a_store_that_fails_in_a_turn_ends_it_and_the_session_recovers(rig):
         database.execute("DROP TRIGGER full")
     assert agent.statuses() == [["pending", "in_progress", "completed"]]
     assert len(rig.turn(agent, session)) == 1
+
+
+def test_an_editor_learns_what_another_process_did_to_its_session(rig):
+    agent, session = rig.open()
+    rig.turn(agent, session)
+    rig.steps = [call("write_file", path="theirs", content="x")]
+    assert rig.command("run", "go", "--resume", session, "--mode", "full").returncode == 0
+    assert agent.prompt(session, "/undo").exception().reason == "undo_conflict"
+    assert agent.updates("current_mode_update")[-1]["currentModeId"] == "full"
+    assert (rig.work / "theirs").exists()
+    rig.command("run", "go", "--resume", session)
+    for _ in range(2):
+        rig.turn(agent, session)
+    assert str(agent.updates()).count("went on in another process") == 1

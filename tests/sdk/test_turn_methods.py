@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from support import mcp_raw
 from support.agent import PATIENCE, until
 from support.host import Host
 from support.model import Reply, call, say
@@ -265,3 +266,14 @@ def test_a_restriction_under_its_python_name_is_refused_and_other_unknown_params
         ("subagent/start", {"sessionId": session, "provider": "spawn", "prompt": "go"}),
     ):
         assert "`toolFilter`" in host.refusal(method, tool_filter={"deny": ["shell"]}, **params).message
+
+
+def test_a_fork_keeps_the_mcp_servers_and_other_ones_for_an_open_session_get_a_notice(rig, connect):
+    program, *arguments = mcp_raw.command("echo")
+    server = {"name": "raw", "command": program, "args": arguments}
+    host, session = connect(mcpServers=[server])
+    fork = host.ask("session/fork", sessionId=session)["sessionId"]
+    until(lambda: "mcp__raw__echo" in str(host.ask("tool/list", sessionId=fork)))
+    for name in "raw", "other":
+        host.ask("session/resume", sessionId=fork, mcpServers=[server | {"name": name}])
+    assert sum("other MCP servers" in event["message"] for event in host.events("Notice")) == 1

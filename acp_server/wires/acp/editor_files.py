@@ -5,8 +5,7 @@ except when it has stood still while the disk's changed, or a command of ours wr
 """
 
 import os
-import time
-from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import anyio
@@ -20,22 +19,15 @@ from acp_runtime.tools.replace import rewrite
 from acp_runtime.workspace.port import Revise, Workspace, WorkspaceError
 from acp_runtime.workspace.reading import from_line
 from acp_runtime.workspace.text import BOM, is_binary
+from acp_server.wires.acp.editor_witness import Sighting, Witness
 
 T = TypeVar("T")
 
 MAX_FILE_BYTES = 4 * 2**20
 READ_TIMEOUT_S = 30
-_MAX_COMMANDS = 1000
-_CLOCK_TICK_S = 0.01  # the clock that stamps files lags by up to this
+_LATE_ANSWER_S = 0.5
 
 _file_locks = KeyedLock()  # shared by every session in the process
-
-
-class _Sighting(NamedTuple):
-    """Hashes of a file's two texts."""
-
-    disk: int
-    buffer: int
 
 
 class _File(NamedTuple):
@@ -46,15 +38,22 @@ class _File(NamedTuple):
 
 
 class EditorFiles:
-    def __init__(self, peer: Peer, session_id: str, local: Workspace, *, read: bool, write: bool) -> None:
-        self._peer, self._session_id, self._local = peer, session_id, local
-        self._reads, self._writes = read, write
-        self._seen: dict[str, _Sighting] = {}
-        self._commands: deque[tuple[float, float]] = deque(maxlen=_MAX_COMMANDS)
+    """`spelled` gives a resolved path as the editor knows it."""
 
-    def note_command(self, started: float) -> None:
-        """A command has just ended, and may have written files behind the editor's back."""
-        self._commands.append((started - _CLOCK_TICK_S, time.time()))
+    def __init__(
+        self,
+        peer: Peer,
+        session_id: str,
+        local: Workspace,
+        witness: Witness,
+        spelled: Callable[[str], str],
+        *,
+        read: bool,
+        write: bool,
+    ) -> None:
+        self._peer, self._session_id, self._local, self._spelled = peer, session_id, local, spelled
+        self._reads, self._writes = read, write
+        self._witness, self._seen = witness, witness.seen
 
     async def read(self, path: str, first_line: int, max_bytes: int) -> str:
         file = await self._look(path)
@@ -87,7 +86,7 @@ class EditorFiles:
                 await self._write(path, new, file.sent)
             else:
                 await self._local.update(path, lambda disk: (new, revise_current(disk)))
-                self._seen[path] = _Sighting(hash(file.text), hash(file.text))  # that buffer is now merely behind
+                self._seen[path] = Sighting(hash(file.text), hash(file.text))  # that buffer is now merely behind
             return report
 
     async def _look(self, path: str) -> _File | None:
@@ -100,12 +99,13 @@ class EditorFiles:
         if sent is None or (disk is None and not sent):
             return _File(disk, disk)
         text = rewrite(disk or "", sent)
-        now, last = _Sighting(hash(disk), hash(text)), self._seen.get(path)
+        now, last = Sighting(hash(disk), hash(text)), self._seen.get(path)
         if text != disk and (last is None or last.disk != now.disk):
             if last and last.buffer == now.buffer:
                 return _File(disk, disk, sent, diverged=last.buffer != last.disk)
-            if disk is not None and self._written_by_a_command(path):
-                return _File(disk, disk, sent, diverged=True)
+            if commands := self._witness.running_when_changed(path):
+                # A job may run for hours, and then it is more likely that the user saved the file.
+                return _File(disk, text if all(each.background for each in commands) else disk, sent, diverged=True)
         self._seen[path] = now
         return _File(disk, text, sent)
 
@@ -123,24 +123,25 @@ class EditorFiles:
             return None
         try:
             with anyio.fail_after(READ_TIMEOUT_S):
-                return (
-                    await self._peer.request(wire.READ_TEXT_FILE, wire.ReadTextFile(self._session_id, path))
-                ).content
+                asked = wire.ReadTextFile(self._session_id, self._spelled(path))
+                return (await self._peer.request(wire.READ_TEXT_FILE, asked)).content
         except RpcError:
             return None  # editors refuse files that they do not have
         except TimeoutError:
             raise WorkspaceError(f"The editor did not send {path} within {READ_TIMEOUT_S} s.") from None
 
-    def _written_by_a_command(self, path: str) -> bool:
-        changed = os.stat(path).st_ctime
-        return any(start <= changed <= end for start, end in self._commands)
-
     async def _write(self, path: str, new: str, sent: str | None) -> None:
         # An editor that took the byte order mark and the carriage returns off puts them back when it saves.
         content = new if sent is None else rewrite(sent, new if sent.startswith(BOM) else new.removeprefix(BOM))
         await to_thread.run_sync(lambda: os.makedirs(os.path.dirname(path), exist_ok=True))
+        asked, written = wire.WriteTextFile(self._session_id, self._spelled(path), content), anyio.Event()
         try:  # with no deadline, since the user may be reviewing it
-            await self._peer.request(wire.WRITE_TEXT_FILE, wire.WriteTextFile(self._session_id, path, content))
+            await self._peer.request(wire.WRITE_TEXT_FILE, asked, on_late=lambda _: written.set())
+        except anyio.get_cancelled_exc_class():
+            with anyio.move_on_after(_LATE_ANSWER_S, shield=True):
+                await written.wait()
+            if not written.is_set():  # or else the call ends as the edit that it was, so that it can be undone
+                raise
         except RpcError as error:
             raise WorkspaceError(f"The editor did not write {path}: {error.message}") from None
 
@@ -149,4 +150,5 @@ class EditorFiles:
             text = new if disk is not None and rewrite(new, disk) == new else disk
             return text, hash(text)
 
-        self._seen[path] = _Sighting(await self._local.update(path, mend), hash(new))
+        with anyio.CancelScope(shield=True):
+            self._seen[path] = Sighting(await self._local.update(path, mend), hash(new))

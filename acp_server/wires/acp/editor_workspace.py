@@ -1,6 +1,5 @@
 """The workspace as an ACP v1 editor offers it. What the editor does not offer, or should not get, stays local."""
 
-import time
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import TypeVar
@@ -11,10 +10,11 @@ from anyio.abc import TaskGroup
 from acp_protocol.acp import v1_workspace as wire
 from acp_protocol.peer import Peer
 from acp_runtime import system
-from acp_runtime.workspace.paths import is_within
+from acp_runtime.workspace.paths import as_spelled, is_within
 from acp_runtime.workspace.port import Command, Hits, Launch, Revise, Search, Workspace
 from acp_server.wires.acp.editor_files import EditorFiles
 from acp_server.wires.acp.editor_terminal import EditorTerminal
+from acp_server.wires.acp.editor_witness import Witness
 
 T = TypeVar("T")
 
@@ -35,6 +35,7 @@ class EditorWorkspace:
         session_id: str,
         local: Workspace,
         tasks: TaskGroup,
+        witness: Witness,
         *,
         roots: Callable[[], tuple[str, ...]],
         environment: Mapping[str, str],
@@ -46,9 +47,11 @@ class EditorWorkspace:
     ) -> None:
         self._peer, self._session_id, self._local, self._tasks = peer, session_id, local, tasks
         self._roots, self._environment, self._key_variables = roots, environment, key_variables
-        self._on_terminal = on_terminal
+        self._on_terminal, self._witness = on_terminal, witness
         self._reads, self._writes, self._runs = read, write, terminal and system.IS_POSIX  # it needs `env -u`
-        self._files = EditorFiles(peer, session_id, local, read=read, write=write)
+        self._files = EditorFiles(
+            peer, session_id, local, witness, lambda path: as_spelled(path, roots()), read=read, write=write
+        )
         self._terminals: set[EditorTerminal] = set()
 
     def resolve(self, path: str) -> str:
@@ -78,17 +81,22 @@ class EditorWorkspace:
         return self._local.has_sandbox()
 
     async def start(self, launch: Launch, on_output: Callable[[bytes], None]) -> Command:
-        if launch.background:  # an editor's terminal has no way to give only the new output
+        running = self._witness.command_starts(background=launch.background)
+        try:
+            return _Noted(await self._start(launch, on_output), running.end)
+        except BaseException:
+            running.end()
+            raise
+
+    async def _start(self, launch: Launch, on_output: Callable[[bytes], None]) -> Command:
+        if launch.background or launch.sandboxed or not self._runs:  # an editor cannot give only a job's new output
             return await self._local.start(launch, on_output)
-        noted = partial(self._files.note_command, time.time())
-        if launch.sandboxed or not self._runs:
-            return _Noted(await self._local.start(launch, on_output), noted)
         await anyio.lowlevel.checkpoint_if_cancelled()
         terminal = EditorTerminal(self._peer, self._terminal_for(launch), on_output)
         self._terminals.add(terminal)
         on_created, on_end = partial(self._on_terminal, launch.call), partial(self._terminals.discard, terminal)
         self._tasks.start_soon(terminal.run, on_created, on_end)
-        return _Noted(terminal, noted)
+        return terminal
 
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True):

@@ -13,6 +13,7 @@ from acp_protocol.values.messages import Text
 from acp_runtime.log.narration import context_used
 from acp_runtime.session import Session
 from acp_server.wires.acp.hold import MAX_HELD, Hold
+from acp_server.wires.acp.tool_content import respelled
 from acp_server.wires.acp.view import STOP_REASONS, Call, View
 from acp_server.wires.inputs import as_typed
 
@@ -54,7 +55,7 @@ class Renderer(ABC):
     def view(self, session_id: str) -> View | None:
         """None for a child that is not at work: the client may never have heard of it."""
         if session_id not in self._views and (session := self._opened(session_id)):
-            self._views[session_id] = View(session_id, session.options.cwd)
+            self._views[session_id] = _root_view(session)
         return self._views.get(session_id)
 
     def forget(self, session_id: str) -> None:
@@ -62,7 +63,7 @@ class Renderer(ABC):
 
     async def reopen(self, session: Session, *, with_history: bool) -> None:
         """Tell how the session stands, and first all that led there, while live updates wait."""
-        root, hold = self._views.setdefault(session.id, View(session.id, session.options.cwd)), Hold()
+        root, hold = self._views.setdefault(session.id, _root_view(session)), Hold()
         self._holds |= {view.id: hold for view in (root, *root.descendants())}
         try:
             past = await self._replay(session, hold) if with_history else {}
@@ -114,7 +115,7 @@ class Renderer(ABC):
         """Returns the children that were announced, each after its parent."""
         from acp_runtime.log.replay import replay
 
-        views = {session.id: View(session.id, session.options.cwd, live=False)}
+        views = {session.id: _root_view(session, live=False)}
         store = session.context.services.store
         async for session_id, event in replay(store, session.journal, children=self.shows_children):
             if session_id in views and hold.leaves_to_replay(session_id, event):
@@ -130,7 +131,7 @@ class Renderer(ABC):
     def _render(self, views: dict[str, View], view: View, event: progress.ProgressEvent) -> None:
         match event:
             case progress.SubagentStarted():
-                child = View(event.subagent, view.cwd, view.live, view, event)
+                child = View(event.subagent, view.cwd, view.is_linked, view.live, view, event)
                 views[child.id] = view.children[child.id] = child
                 self._child_started(view, child)
             case progress.SubagentFinished():
@@ -139,7 +140,7 @@ class Renderer(ABC):
                     if view.live:
                         del views[finished.id]
             case _:
-                self._tell(view, event)
+                self._tell(view, respelled(event, view.cwd) if view.is_linked else event)
 
     def _tell(self, view: View, event: progress.ProgressEvent) -> None:
         match event:
@@ -254,6 +255,10 @@ class Renderer(ABC):
     def _report_state(self, view: View) -> None:
         if view.parent and self.shows_children:
             self.send(view.parent.id, updates.SubagentUpdate(view.id, state=view.state))
+
+
+def _root_view(session: Session, *, live: bool = True) -> View:
+    return View(session.id, session.options.cwd, session.options.cwd != session.context.cwd, live)
 
 
 def message_id(event: progress.Token | progress.Thought) -> str:

@@ -1,13 +1,19 @@
 """What a tool call shows, in both versions of ACP."""
 
 import re
-from typing import Any
+from typing import Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from acp_protocol.acp import updates
 from acp_protocol.values import progress
 from acp_protocol.values.capabilities import RequestApproval
 from acp_protocol.values.messages import Text
+from acp_runtime.workspace.paths import as_spelled
 from acp_server.wires.acp.view import Call
+
+E = TypeVar("E", bound=Struct)
 
 
 def call_fields(event: progress.ToolCall | RequestApproval, content: tuple[object, ...] = ()) -> tuple[Any, ...]:
@@ -33,3 +39,14 @@ def verbatim(text: str) -> updates.ToolContent:
 def fenced(text: str) -> str:
     fence = "`" + max(re.findall("```+", text) if "```" in text else ["``"], key=len)
     return f"{fence}\n{text.rstrip()}\n{fence}"
+
+
+def respelled(event: E, cwd: str) -> E:
+    """With its paths as the editor knows them, which differs if it reaches the project through a link."""
+    changes: dict[str, object] = {}
+    if isinstance(event, progress.ToolCall | RequestApproval) and event.view.locations:
+        locations = tuple(replace(each, path=as_spelled(each.path, [cwd])) for each in event.view.locations)
+        changes["view"] = replace(event.view, locations=locations)
+    if isinstance(event, progress.ToolCallFinished | RequestApproval) and event.diffs:
+        changes["diffs"] = tuple(replace(each, path=as_spelled(each.path, [cwd])) for each in event.diffs)
+    return replace(event, **changes)

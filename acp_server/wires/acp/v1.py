@@ -26,6 +26,7 @@ from acp_server.settings.settings import Settings
 from acp_server.wires import commands
 from acp_server.wires.acp import auth
 from acp_server.wires.acp.agent import INFO, SESSION_CAPABILITIES, Agent, Offer
+from acp_server.wires.acp.editor_witness import Witness
 from acp_server.wires.acp.extension import ADVERTISEMENT
 from acp_server.wires.acp.options import MODES
 from acp_server.wires.acp.v1_render import V1Renderer
@@ -56,7 +57,7 @@ class AcpV1(Agent):
         self._can = can = hello.client_capabilities or v1.ClientCapabilities()
         renderer = V1Renderer(peer, self._opened, self._config_options, can)
         offers_workspace = can.terminal or can.fs not in (None, v1.FileCapabilities())
-        wrap = partial(_editor_workspace, peer, renderer, can) if offers_workspace else None
+        wrap = partial(_editor_workspace, peer, renderer, can, Witness()) if offers_workspace else None
         terminal_auth = bool((can.auth and can.auth.terminal) or can.extra(_OLD_TERMINAL_AUTH))
         offer = Offer(places=(hello, can), elicitation=can.elicitation, terminal_auth=terminal_auth)
         super().__init__(peer, assembly, Client(renderer, {}, wrap_workspace=wrap), renderer, offer)
@@ -133,7 +134,13 @@ async def _outcome(turn: Turn) -> v1.Prompted:
 
 
 def _editor_workspace(
-    peer: Peer, renderer: V1Renderer, can: v1.ClientCapabilities, local: Workspace, site: Site, settings: Settings
+    peer: Peer,
+    renderer: V1Renderer,
+    can: v1.ClientCapabilities,
+    witness: Witness,
+    local: Workspace,
+    site: Site,
+    settings: Settings,
 ) -> Workspace:
     from acp_server.wires.acp.editor_workspace import EditorWorkspace
 
@@ -143,6 +150,7 @@ def _editor_workspace(
         site.session_id if renderer.shows_children else site.root_id,
         local,
         site.tasks,
+        witness,
         roots=site.roots,
         environment=environment,
         key_variables=settings.key_variables | (os.environ.keys() - environment.keys()),

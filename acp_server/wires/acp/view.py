@@ -32,6 +32,7 @@ class Call(Struct):
 class View(Struct):
     id: str
     cwd: str
+    is_linked: bool = False  # `cwd` leads through a link
     live: bool = True  # a replay has views of its own
     parent: "View | None" = None
     started: progress.SubagentStarted | None = None  # of a child

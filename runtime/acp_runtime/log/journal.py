@@ -10,13 +10,14 @@ import anyio.lowlevel
 import msgspec
 from msgspec.json import encode
 
+from acp_protocol.values import progress
 from acp_protocol.values.base import decoder_of
 from acp_protocol.values.capabilities import ProgressSink
 from acp_protocol.values.progress import ProgressEvent, Titled
 from acp_runtime.config import SessionOptions
 from acp_runtime.failure import Failure
 from acp_runtime.log import repair
-from acp_runtime.log.events import Configured, Event, Forked
+from acp_runtime.log.events import Configured, Event, Forked, TurnStarted
 from acp_runtime.log.narration import narrate
 from acp_runtime.log.state import State
 from acp_runtime.store.port import NewSession, Row, Store, StoredSession
@@ -74,7 +75,7 @@ class Journal:
         self._holds = 0
         self._leased = False
         self._batch: _Batch | None = None
-        self._asleep = False
+        self._asleep = self._turns_elsewhere = False
         self._as_worker = as_worker
         self.on_idle: Callable[[], None] = lambda: None
         self.on_work_found: Callable[[], Awaitable[None]] | None = None  # with the lease, what repair has left open
@@ -196,6 +197,16 @@ class Journal:
         for event in events:
             self.emit_all(narrate(event, self.state.run))
 
+    def tell_of_options(self, before: SessionOptions) -> None:
+        now = self.state.options
+        if (now.mode, now.model, now.effort) != (before.mode, before.model, before.effort):
+            self.emit(progress.Configured(now.mode, now.model, now.effort))
+
+    def went_on_elsewhere(self) -> bool:
+        """Whether, since this was last asked, it has caught up with turns of which its client was not told."""
+        found, self._turns_elsewhere = self._turns_elsewhere, False
+        return found
+
     def emit(self, event: ProgressEvent) -> None:
         self.sink.emit(self.id, event)
 
@@ -217,12 +228,16 @@ class Journal:
             raise
 
     async def _catch_up(self) -> None:
+        known, options = self.state.seq, self.state.options
         state = State() if self._asleep else self.state
-        async for _, event in read_log(self.stored, state.seq):
+        async for row, event in read_log(self.stored, state.seq):
             state.apply(event)
+            self._turns_elsewhere |= 0 < known < row.seq and isinstance(event, TurnStarted)
         if self._asleep:
             self.state.become(state)
             self._asleep = False
+        if options.cwd and not options.lineage:
+            self.tell_of_options(options)
 
     async def _append(self, events: Sequence[Event], consumed: Sequence[str]) -> None:
         await self.stored.append(self.state.seq, [encode(event) for event in events], consumed)

@@ -39,14 +39,19 @@ class FileChange(Value, frozen=True):
 async def undo(workspace: Workspace, changes: Sequence[FileChange]) -> list[str]:
     """Take back the changes, given oldest first, and return their paths. If one file is in the way, none is touched.
 
-    Each file goes back in one step, so this can be run again after a crash.
+    Each file goes back in one step, so this can be run again after a crash or a cancellation.
     """
     histories: dict[str, list[FileChange]] = {}
     for change in changes:
         histories.setdefault(change.path, []).append(change)
-    for dry_run in (True, False):
-        for history in histories.values():
-            await _restore(workspace, history, dry_run)
+    for history in histories.values():
+        await _restore(workspace, history, dry_run=True)
+    for done, history in enumerate(histories.values()):
+        try:
+            await _restore(workspace, history, dry_run=False)
+        except Failure as failure:  # an editor's user may reject any one of them
+            restored = f" Already restored: {', '.join(list(histories)[:done])}." if done else ""
+            raise Failure(failure.reason, failure.message + restored) from None
     for folder in sorted({folder for change in changes for folder in change.created_folders}, reverse=True):
         if workspace.resolve(folder) == folder:
             with suppress(OSError):  # it is gone, or holds something else by now
@@ -54,7 +59,7 @@ async def undo(workspace: Workspace, changes: Sequence[FileChange]) -> list[str]
     return list(histories)
 
 
-async def _restore(workspace: Workspace, history: Sequence[FileChange], dry_run: bool) -> None:
+async def _restore(workspace: Workspace, history: Sequence[FileChange], *, dry_run: bool) -> None:
     path = history[0].path
     if workspace.resolve(path) != path:
         raise _conflict(path, "it now leads somewhere else")

@@ -35,6 +35,8 @@ class Briefing:
             await session.note(_SUBAGENT, self._role)
             await session.note((await session.hook("SubagentStart")).context, "start")
         else:
+            if session.journal.went_on_elsewhere():
+                session.notice("This session went on in another process. Load it again to see those turns.")
             await session.greet()  # a turn that an earlier process stored was not admitted by this one
             greeting, session.greeting = session.greeting, ""
             await session.note(greeting, "start")
