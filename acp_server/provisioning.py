@@ -16,7 +16,7 @@ from acp_runtime.defaults.model import ConfiguredModel
 from acp_runtime.defaults.outcome import ErrorFlagClassifier
 from acp_runtime.failure import Failure
 from acp_runtime.markdown.guides import guides_near
-from acp_runtime.markdown.skills import SkillTools
+from acp_runtime.markdown.skills import SKILLS, SkillTools
 from acp_runtime.mcp.config import McpConfig
 from acp_runtime.models.catalog import ModelCatalog
 from acp_runtime.models.port import Model, Models
@@ -143,7 +143,7 @@ class Provisioner:
         from acp_runtime.security.bounds import Bounds
         from acp_runtime.workspace.local import LocalWorkspace
 
-        bounds = Bounds(settings.folders, settings.rules)
+        bounds = Bounds(settings.folders, settings.rules, [os.path.join(settings.folders.settings, SKILLS.folder)])
         local = LocalWorkspace(site.cwd, settings.command_environment, [settings.folders.store], site.tasks, bounds)
         return self._client.wrap_workspace(local, site, settings) if self._client.wrap_workspace else local
 

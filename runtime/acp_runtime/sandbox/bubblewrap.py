@@ -49,6 +49,7 @@ def _mounts(policy: Policy) -> Iterator[str]:
         if any(is_within(path, other) for other in policy.hidden if other != path):
             continue
         if os.path.isdir(path):
-            yield from ("--tmpfs", path, "--remount-ro", path)
+            shown = (word for each in policy.shown if is_within(each, path) for word in ("--ro-bind-try", each, each))
+            yield from ("--tmpfs", path, *shown, "--remount-ro", path)
         elif os.path.exists(path):
             yield from ("--ro-bind", os.devnull, path)

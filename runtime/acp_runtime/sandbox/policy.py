@@ -16,6 +16,7 @@ class Policy(Struct, frozen=True):
     writable: Sequence[str] = ()
     read_only: Sequence[str] = ()
     hidden: Sequence[str] = ()
+    shown: Sequence[str] = ()  # folders in hidden ones, which can be read
 
     def may_write(self, path: str) -> bool:
         return any(is_within(path, folder) for folder in self.writable)

@@ -27,6 +27,7 @@ def confine(policy: Policy) -> Iterator[Wrapper]:
         ("deny file-write-unlink", "literal", [*policy.writable, *policy.pinned()]),
         ("deny file-write*", "subpath", policy.read_only),
         ("deny file-read* file-write*", "subpath", policy.hidden),
+        ("allow file-read*", "subpath", policy.shown),
     ):
         for path in paths:  # as parameters, so that no path is read as part of the profile
             name = f"PATH_{len(parameters)}"

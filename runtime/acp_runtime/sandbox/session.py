@@ -12,6 +12,7 @@ from acp_runtime.sandbox import probe
 from acp_runtime.sandbox.policy import Policy, Wrapper
 from acp_runtime.security.bounds import Bounds
 from acp_runtime.security.guarded import guarded_paths
+from acp_runtime.workspace.paths import is_within
 
 
 class Sandbox:
@@ -23,10 +24,16 @@ class Sandbox:
 
     def confine(self, roots: Sequence[str]) -> AbstractContextManager[Wrapper]:
         protected, rules = self._bounds.protected, self._bounds.rules
+        denied = list(rules.denied_paths("read", roots))
         policy = Policy(
             writable=[*roots, self._scratch],
             read_only=[*(path for root in roots for path in guarded_paths(root)), *rules.denied_paths("edit", roots)],
-            hidden=[*protected, *rules.denied_paths("read", roots)],
+            hidden=[*protected, *denied],
+            shown=[
+                folder
+                for folder in self._bounds.skills
+                if not any(is_within(folder, path) or is_within(path, os.path.realpath(folder)) for path in denied)
+            ],
         )
         # Only what exists can be covered, and a command must not be the one to create our settings.
         for folder in (self._scratch, *filter(policy.may_write, protected)):

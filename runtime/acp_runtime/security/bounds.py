@@ -10,3 +10,4 @@ from acp_runtime.security.rules import NO_RULES, Rules
 class Bounds(Struct, frozen=True):
     protected: Sequence[str] = ()  # the resolved folders of our own settings and data
     rules: Rules = NO_RULES
+    skills: Sequence[str] = ()  # folders among the protected ones whose scripts a command may run

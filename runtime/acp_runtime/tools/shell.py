@@ -18,8 +18,8 @@ MAX_TIMEOUT_S = 1800
 MAX_COMMAND_CHARS = 100_000
 
 _SANDBOX_NOTE = (
-    " It ran in the sandbox: no network or Unix sockets, and it writes only to $TMPDIR and the workspace, .git "
-    "excepted. If that is why it failed, ask with unsandboxed=true."
+    " It ran in the sandbox: no network or Unix sockets, an empty $XDG_CACHE_HOME, and it writes only to $TMPDIR and "
+    "the workspace, .git excepted. If that is why it failed, ask with unsandboxed=true."
 )
 
 
