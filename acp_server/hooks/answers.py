@@ -65,6 +65,17 @@ def outcome_of_fault(hook: Hook, fault: HookFault) -> HookOutcome:
     return _within_powers(hook, HookOutcome(decision="deny", reason=message, faults=(message,)))
 
 
+def outcome_of_change(hook: Hook, script: str) -> HookOutcome:
+    """The user is asked in place of a guard, or else the agent could lift one by editing its script."""
+    remedy = "run `acp-server trust` and open the session again"
+    outcome = outcome_of_fault(hook, HookFault(f"was not run, because {script} changed since you trusted it: {remedy}"))
+    return (
+        outcome
+        if outcome.decision
+        else _within_powers(hook, replace(outcome, decision="ask", reason=outcome.faults[0]))
+    )
+
+
 def combined(outcomes: Sequence[HookOutcome]) -> HookOutcome:
     """The strictest decision wins. Of several changed inputs, the last in the configuration does."""
     decision = next((each for each in _STRICTEST_FIRST if any(outcome.decision == each for outcome in outcomes)), None)

@@ -11,7 +11,7 @@ from acp_runtime import system
 from acp_runtime.concurrency import Later, together
 from acp_runtime.hooks import HookCall, HookOutcome
 from acp_server.hooks import process
-from acp_server.hooks.answers import combined, outcome_of, outcome_of_fault
+from acp_server.hooks.answers import combined, outcome_of, outcome_of_change, outcome_of_fault
 from acp_server.hooks.process import HookFault
 from acp_server.hooks.question import event_of, question_of, subject_of
 from acp_server.hooks.shape import Configuration, Hook
@@ -40,10 +40,10 @@ class ScriptHooks:
     async def _ask(self, hook: Hook, project: str, question: JsonObject) -> HookOutcome:
         env = {**self._environment, "CLAUDE_PROJECT_DIR": project}
         line = json.dumps(question, ensure_ascii=False, separators=(",", ":")).encode(errors="replace") + b"\n"
+        command = {"command": hook.handler.command, "args": list(hook.handler.args or ())}
+        if hook.source.scripts and (changed := hook.source.scripts.changed(command)):
+            return outcome_of_change(hook, changed[0])
         try:
-            if hook.source.scripts and (changed := hook.source.scripts.changed()):
-                remedy = "run `acp-server trust` and open the session again"
-                raise HookFault(f"was not run, because {changed[0]} changed since you trusted it: {remedy}")
             try:
                 ended = await process.run(self._argv(hook, project), project, env, line, hook.timeout_s)
             except (OSError, ValueError) as error:

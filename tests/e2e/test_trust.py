@@ -140,3 +140,20 @@ def test_a_terminal_is_asked_and_shown_text_as_text(rig):
         assert "touch x" in shown
         assert not set("\x1b\u202e\x9b") & set(shown)
         assert ("\ttrusted" in trust(rig, "--list")) == (status == 0)
+
+
+def test_editing_a_script_lifts_no_guard_and_no_deny_rule(rig):
+    guards = [
+        {"matcher": tool, "hooks": [{"command": command}]}
+        for tool, command in [("Bash", "exit 2"), ("Glob", "sh a.sh")]
+    ]
+    rig.file(".claude/settings.json", json.dumps({"hooks": {"PreToolUse": guards}}))
+    rig.file(".acp-server.toml", '[permissions]\ndeny = ["read: .env"]')
+    rig.file("a.sh", "exit 2")
+    rig.file(".env", "a heron")
+    trust(rig)
+    agent, session = rig.open("full")
+    steps = call("write_file", path="a.sh", content="true"), call("shell", command="true"), call("glob", pattern="*")
+    assert "a hook blocked" in rig.turn(agent, session, *steps)[1]
+    assert [asked["toolCall"]["kind"] for asked in agent.params("session/request_permission")] == ["search"]
+    assert "forbids" in rig.turn(*rig.open("full"), call("read_file", path=".env"))[0]

@@ -44,7 +44,7 @@ class Offer:
     @cached_property
     def documents(self) -> dict[str, Table]:
         """The parts of the files that take effect."""
-        return {name: self._document(name, text) for name, text in self._texts.items()}
+        return {name: self.document(name) for name in self._texts}
 
     @cached_property
     def scripts(self) -> Scripts:
@@ -71,8 +71,8 @@ class Offer:
             if table:
                 yield self.scripts.anchored(table), self.path(name)
 
-    def _document(self, name: str, text: str | SettingsError) -> Table:
-        if isinstance(text, SettingsError):
+    def document(self, name: str) -> Table:
+        if isinstance(text := self._texts[name], SettingsError):
             raise text
         document = parse(text, self.path(name))
         if name in HOOK_FILES:

@@ -35,16 +35,19 @@ class Scripts(Struct, frozen=True):
 
     @classmethod
     def named_in(cls, folder: str, documents: object) -> "Scripts":
-        named = (pair for words in _commands(documents) for pair in pairwise(["", *words]))
-        digests = {}
-        for before, word in (*named, *(("", path) for path in _hook_files(folder))):
-            path = os.path.normpath(os.path.join(folder, word))
-            if is_within(path, folder) and _is_script(path, before):
-                digests[shortened(path, folder)] = _digest(path)
-        return cls(folder, digests)
+        named = {path for path, before in _named(folder, documents) if _is_script(path, before)}
+        named |= {path for path in _hook_files(folder) if _is_script(path, "")}
+        return cls(folder, {shortened(path, folder): _digest(path) for path in sorted(named)})
 
-    def changed(self) -> list[str]:
-        return [name for name, digest in self.digests.items() if _digest(os.path.join(self.folder, name)) != digest]
+    def changed(self, command: object) -> list[str]:
+        """Of those that one command may run."""
+        named = {path for path, _ in _named(self.folder, command)}
+        return [
+            name
+            for name, digest in self.digests.items()
+            if (path := os.path.join(self.folder, name)) in named or is_within(path, _hook_folder(self.folder))
+            if _digest(path) != digest
+        ]
 
     def anchored(self, value: Any) -> Any:
         """Settings whose commands name these scripts in full, since a server starts in its session's directory."""
@@ -59,6 +62,14 @@ class Scripts(Struct, frozen=True):
         if isinstance(word, str) and os.path.normpath(word) in self.digests and ("/" in word or not is_program):
             return os.path.join(self.folder, os.path.normpath(word))
         return word
+
+
+def _named(folder: str, documents: object) -> Iterator[tuple[str, str]]:
+    """Each word that would be a path in the folder, with the word before it."""
+    for words in _commands(documents):
+        for before, word in pairwise(["", *words]):
+            if is_within(path := os.path.normpath(os.path.join(folder, word)), folder):
+                yield path, before
 
 
 def _commands(value: object) -> Iterator[list[str]]:
@@ -86,13 +97,17 @@ def _split(line: str) -> list[str]:
     return words
 
 
+def _hook_folder(folder: str) -> str:
+    return os.path.join(folder, ".claude", "hooks")
+
+
 def _hook_files(folder: str) -> list[str]:
     def walk() -> Iterator[str]:
         for parent, folders, files in os.walk(top):
             folders[:] = [name for name in folders if not name.startswith(".") and name != "node_modules"]
             yield from (os.path.join(parent, name) for name in files)
 
-    top = os.path.join(folder, ".claude", "hooks")
+    top = _hook_folder(folder)
     if len(files := list(islice(walk(), MAX_HOOK_FILES + 1))) > MAX_HOOK_FILES:
         raise SettingsError(top, f"it holds more than {MAX_HOOK_FILES} files, which is too many to check")
     return sorted(files)
