@@ -31,7 +31,7 @@ class Context:
         self.inbox = Inbox(journal)
         self.errands = Errands()
         self.halt: str | None = None  # why a hook wants the turn ended
-        self.greeting = ""  # what SessionStart hooks said, until the model has been told
+        self.greeting = ""  # what SessionStart hooks said last
         self._greeted = False
         self._noticed: set[str] = set()
 
@@ -107,9 +107,8 @@ class Context:
         """Fire SessionStart, unless this process has."""
         if self._greeted:
             return _NO_HOOKS
-        self._greeted = True
         outcome = await self.hook("SessionStart", cause="resume" if self.state.plan else "startup")
-        self.greeting = outcome.context
+        self._greeted, self.greeting = True, outcome.context
         return outcome
 
     async def hook(self, point: HookPoint, **details: Any) -> HookOutcome:

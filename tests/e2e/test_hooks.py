@@ -314,3 +314,20 @@ def test_a_broken_hooks_file_is_an_error_that_names_it(rig, content, problem):
     finished = rig.command("run", "hi")
     assert (finished.returncode, rig.model.requests) == (1, [])
     assert all(words in finished.stderr for words in ("hooks.json", problem))
+
+
+def test_cancelling_hooks_loses_neither_the_greeting_nor_the_way_back(rig):
+    first, second = rig.sleeper(), rig.sleeper()
+    greeting = f"if [ -e ../once ]; then echo a heron; else touch ../once; {first.command}; fi"
+    install(rig, SessionStart=group(greeting), PostToolUse=group(second.command))
+    path = rig.file("a", "one\n")
+    agent, session = rig.open("edit")
+    for sleeper in first, second:
+        running = rig.begin(agent, session, call("edit_file", path="a", old_text="one", new_text="two"))
+        sleeper.wait()
+        agent.notify("session/cancel", sessionId=session)
+        assert running.result()["stopReason"] == "cancelled"
+    assert (path.read_text(), "a heron" in rig.last.text) == ("two\n", True)
+    agent.prompt(session, "/undo").result()
+    rig.turn(agent, session)
+    assert (path.read_text(), rig.last.text.count("a heron")) == ("one\n", 1)

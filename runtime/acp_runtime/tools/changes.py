@@ -80,7 +80,7 @@ def _original(history: Sequence[FileChange], text: str | None) -> tuple[str | No
         return None, None
     for change in reversed(history):
         if change.reverse is None:
-            raise _conflict(first.path, "the text that was removed from it held a secret, and so was not kept")
+            raise _conflict(first.path, "the text that was removed from it was not kept, as it may have held a secret")
         text = apply(text, change.reverse)
     return text, None
 

@@ -15,7 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from acp_protocol.values.base import JsonObject, decode, too_deep
-from acp_protocol.values.messages import ToolUse
+from acp_protocol.values.messages import Text, ToolUse, text_of
 from acp_protocol.values.progress import CallOutcome, ToolOutput
 from acp_runtime.concurrency import together
 from acp_runtime.context import Context
@@ -68,8 +68,9 @@ class Pipeline:
         try:
             outcome, call.result = await self._attempt(call)
             call.closed = results.unscreened(replace(call.closed, outcome=outcome), call.result)
-            call.closed = await results.screened(session, call.closed, await self._after_hooks(call, call.result))
+            call.closed = await results.screened(session, call.closed, call.result)
             if call.ran:
+                call.closed = await self._after_hooks(call, call.result)
                 call.closed = replace(
                     call.closed, verdict=await results.classify(session, call.opened.tool, call.closed)
                 )
@@ -161,9 +162,8 @@ class Pipeline:
         finally:
             self._running.pop(call_id, None)
 
-    async def _after_hooks(self, call: Call, result: ToolResult) -> ToolResult:
-        if not call.ran:
-            return result
+    async def _after_hooks(self, call: Call, result: ToolResult) -> events.CallClosed:
+        """What hooks say has been screened."""
         opened, success = call.opened, call.closed.outcome == "success"
         after = await self.session.hook(
             "PostToolUse",
@@ -174,7 +174,8 @@ class Pipeline:
             success=success,
         )
         said = [f"[A hook says: {text}]" for text in (call.hooks.context, after.reason, after.context) if text]
-        return replace(result, text="\n".join([result.text, *said])) if said else result
+        text = Text("\n".join([text_of(call.closed.content), *said]))
+        return replace(call.closed, content=(text, *result.images)) if said else call.closed
 
 
 def _parse(arguments: str) -> JsonObject:

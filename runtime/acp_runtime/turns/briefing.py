@@ -38,8 +38,7 @@ class Briefing:
             if session.journal.went_on_elsewhere():
                 session.notice("This session went on in another process. Load it again to see those turns.")
             await session.greet()  # a turn that an earlier process stored was not admitted by this one
-            greeting, session.greeting = session.greeting, ""
-            await session.note(greeting, "start")
+            await session.note(session.greeting, "start")
 
     def keep_standing(self, *, typed: bool) -> None:
         """What has been noted so far about the whole turn is said again after a summary."""

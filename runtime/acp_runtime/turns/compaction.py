@@ -92,7 +92,8 @@ class Compactor:
             session.journal.emit(Compaction(compaction, status, run=run))
             raise
         if summarising and not session.options.lineage:
-            await session.note((await session.hook("SessionStart", cause="compact")).context, "start")
+            session.greeting = (await session.hook("SessionStart", cause="compact")).context
+            await session.note(session.greeting, "start")
         return True
 
     def _window(self) -> int | None:
