@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterator
 from datetime import UTC, datetime
 
 from acp_protocol.values.messages import text_of
+from acp_runtime.inbox import waiting_in
 from acp_runtime.log import events
 from acp_runtime.log.journal import read_log
 from acp_runtime.log.messages import legible
@@ -25,6 +26,11 @@ async def transcript(stored: StoredSession) -> AsyncIterator[str]:
                 yield f"    {line}"
     for title in titles.values():
         yield f"Unfinished: {' '.join(title.split())}"
+    for item in await waiting_in(stored):
+        if item.content:
+            yield f"Waiting ({item.kind})"
+            for line in legible(item.content, "\n").splitlines():
+                yield f"    {line}"
 
 
 def _entry(event: events.Event, titles: dict[str, str]) -> tuple[str, str] | None:

@@ -122,6 +122,7 @@ class Fold:
                 self._start_afresh()
             case events.Forked():
                 self._turn = self._step = self.root
+                self.delegations.clear()  # they stay with the source, and may have gone on since
                 self._add(self.root, "note", "fork", f"All above is from session {event.source}", event)
 
     def _reply(self, event: events.Replied) -> None:

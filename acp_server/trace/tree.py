@@ -55,7 +55,7 @@ async def _read(store: Store, session_id: str) -> Fold:
     for subagent, delegations in runs.items():
         try:
             child = await _read(store, subagent)
-        except UnknownSession:  # it was deleted with the session that this one is a fork of
+        except UnknownSession:  # it is being deleted
             continue
         _hand_out(child.root.children, [run.span for run in delegations])
     return fold

@@ -10,6 +10,7 @@ from acp_protocol.values.messages import Content, Text, text_of
 from acp_runtime.failure import Failure
 from acp_runtime.log import events
 from acp_runtime.log.journal import Journal
+from acp_runtime.store.port import StoredSession
 
 MAX_ITEMS = 1000
 
@@ -47,6 +48,10 @@ def cancel_mark(turn: str) -> Item:
     return Item(f"cancel {turn}", "cancel", ())
 
 
+async def waiting_in(stored: StoredSession) -> list[Item]:
+    return [decoder_of(Item).decode(body) for body in await stored.inbox()]
+
+
 class Inbox:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -60,7 +65,7 @@ class Inbox:
         if all(item_id in self._known for item_id in ids):
             items = [self._known[item_id] for item_id in ids]
         else:
-            items = [decoder_of(Item).decode(body) for body in await self._journal.stored.inbox()]
+            items = await waiting_in(self._journal.stored)
         self._known = {item.id: item for item in items}
         return items
 

@@ -17,6 +17,7 @@ from acp_runtime.config import SessionOptions
 from acp_runtime.failure import Failure
 from acp_runtime.idlers import Idlers
 from acp_runtime.ids import new_id
+from acp_runtime.inbox import waiting_in
 from acp_runtime.log import events
 from acp_runtime.log.journal import Journal, read_log
 from acp_runtime.log.state import State
@@ -64,7 +65,8 @@ class Runtime:
         It has the source's latest options, so that going back lifts no restriction, and by default its servers.
         """
         stored = await self.store.open(source_id)
-        if after_turn is None and (source := self._sessions.get(source_id)):
+        source = self._sessions.get(source_id)
+        if after_turn is None and source and source.journal.stored.number == stored.number:
             await source.journal.refresh()
             state, latest = source.state, source.options
         else:
@@ -73,10 +75,12 @@ class Runtime:
         gate = self.services_for(options.cwd).host.security
         options = await Screen(gate, session_id, options.agent).options(options, latest)
         journal = await Journal.create(self.store, self._sink, session_id, options, (source_id, state))
-        source = self._sessions.get(source_id)
         fork = self._activate(journal, source.mcp_servers if source and mcp_servers is None else mcp_servers or ())
         if source:
             fork.toolbox.inherit(source.toolbox)
+        for item in await waiting_in(stored) if after_turn is None else ():
+            if item.kind == "note":  # such as the report of a child that its history says is at work
+                await fork.context.inbox.post(item)
         return fork
 
     @asynccontextmanager
@@ -87,6 +91,9 @@ class Runtime:
         async with self._in_order[session_id]:
             stored = await self.store.open(session_id)
             session = self._sessions.get(session_id)
+            if session and session.journal.stored.number != stored.number:  # it was deleted, and imported again
+                await self._deactivate(session_id)
+                session = None
             if root_only:
                 require_root(stored)
             if stored.parent:
@@ -95,7 +102,6 @@ class Runtime:
             journal = session.journal if session else Journal(stored, self._sink)
             journal.on_idle()
             await journal.refresh()
-            journal.went_on_elsewhere()  # whoever opens a session takes it as it is
             own = journal.state.options.cwd
             if cwd is not None and os.path.realpath(_absolute(cwd)) != os.path.realpath(own):
                 raise Failure("invalid_input", f"this session works in {own}, not in {cwd}")

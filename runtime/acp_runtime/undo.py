@@ -37,16 +37,18 @@ async def undo_last_turn(session: Context, workspace: Workspace) -> Undoing:
     if state.has_open_work:
         raise Failure("session_busy", "subagents or tools are still at work: wait for them, or cancel them")
     if session.journal.went_on_elsewhere():
-        raise Failure(
-            "undo_conflict", "the last turn was another process's, and is not shown here. Undo again to take it back"
-        )
+        raise Failure("undo_conflict", "another process has changed which turn is last. Undo again to take that one")
     checkpoint, stored = state.checkpoints[-1], session.journal.stored
     since = [event async for _, event in read_log(stored, checkpoint.seq)]
     undone = {call for event in since if isinstance(event, events.Undone) for call in event.calls}
     found = [each async for each in _work(session.services.store, stored, checkpoint.seq, 0)]
     work = [event for _, event in sorted(found, key=lambda each: each[0])]
     edits = [event for event in work if isinstance(event, events.CallClosed) and event.call not in undone]
-    files = await changes.undo(workspace, [change for closed in edits for change in closed.changes])
+    try:
+        files = await changes.undo(workspace, [change for closed in edits for change in closed.changes])
+    except anyio.get_cancelled_exc_class():
+        session.notice("The undo was cancelled, perhaps with some files restored. Undo again to finish it.")
+        raise
     with anyio.CancelScope(shield=True):
         await session.journal.record(events.Undone(checkpoint.turn, tuple(closed.call for closed in edits)))
         await _mend_inbox(session, since)

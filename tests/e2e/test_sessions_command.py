@@ -181,3 +181,30 @@ def test_copy_notices_a_target_that_keeps_something_else(rig, postgres, database
 )
 def test_wrong_usage_is_explained(rig, arguments, why):
     assert why in refusal(rig, *arguments)
+
+
+def test_a_session_that_is_restored_from_its_export_is_loaded_and_forked_as_it_is_now(rig):
+    agent, session = rig.open()
+    rig.turn(agent, session, text="a heron")
+    exported = rig.command("sessions", "export", session).stdout
+    rig.turn(agent, session, text="an egret")
+    rig.command("sessions", "delete", session)
+    rig.command("sessions", "import", "-", stdin=None, input=exported)
+    about = {"sessionId": session, "cwd": str(rig.work), "mcpServers": []}
+    fork = agent.ask("session/fork", **about)["sessionId"]
+    agent.ask("session/load", **about)
+    for each in fork, session:
+        rig.turn(agent, each)
+        assert ("heron" in rig.last.text, "egret" in rig.last.text) == (True, False)
+
+
+def test_an_export_during_which_a_child_is_forked_can_be_imported(rig):
+    host = connect(rig)
+    session = host.ask("session/create", cwd=str(rig.work))["sessionId"]
+    host.turn(session, "more than a pipe holds " * 20_000)
+    with subprocess.Popen([SERVER, "sessions", "export", session], env=rig.env, stdout=subprocess.PIPE) as export:
+        start = export.stdout.read(1000)
+        host.turn(session)
+        host.ask("subagent/wait", subagentId=host.delegate(session, provider="fork"))
+        exported = (start + export.stdout.read()).decode()
+    assert sessions(rig, "import", "-", "--tenant", "other", stdin=None, input=exported) == f"{session}\n"

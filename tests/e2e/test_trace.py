@@ -137,3 +137,10 @@ def test_a_diff_shows_whole_lines_and_all_that_changed(above, old, new, below):
     assert Counter(before) - removed + added == Counter(after)
     assert {line[1:] for line in shown} <= {*before, *after}
     assert bool(shown) == (old != new)
+
+
+def test_a_forks_trace_leaves_out_what_its_sources_children_do(rig):
+    agent, session = rig.open("full")
+    rig.turn(agent, session, call("subagent", prompt="look"), call("glob", pattern="*.heron"), say("none"))
+    fork = agent.ask("session/fork", sessionId=session, cwd=str(rig.work), mcpServers=[])["sessionId"]
+    assert ["heron" in str(outline(rig, each)) for each in (session, fork)] == [True, False]

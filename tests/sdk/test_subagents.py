@@ -373,3 +373,16 @@ def test_cancelling_an_idle_child_reaches_its_descendants(rig, connect):
     grandchild = host.delegate(child)
     host.ask("subagent/cancel", subagentId=child)
     assert host.ask("subagent/wait", subagentId=grandchild)["stopReason"] == "cancelled"
+
+
+def test_a_report_that_waits_is_shown_and_goes_with_a_fork(rig, connect):
+    gate = rig.gate()
+    family(rig, [call("subagent", prompt="work", background=True)], gate.then(say("a heron")))
+    host, session = connect()
+    host.turn(session)
+    gate.open()
+    until(lambda: host.events("SubagentFinished"))
+    assert "Waiting (note)\n    a heron" in rig.command("sessions", "show", session).stdout
+    for each in host.ask("session/fork", sessionId=session)["sessionId"], session:
+        host.turn(each)
+        assert rig.last.text.count("a heron") == 1

@@ -117,6 +117,7 @@ class Renderer(ABC):
 
         views = {session.id: _root_view(session, live=False)}
         store = session.context.services.store
+        session.journal.went_on_elsewhere()  # all of which is told now
         async for session_id, event in replay(store, session.journal, children=self.shows_children):
             if session_id in views and hold.leaves_to_replay(session_id, event):
                 self._render(views, views[session_id], event)

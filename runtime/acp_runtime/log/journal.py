@@ -17,7 +17,7 @@ from acp_protocol.values.progress import ProgressEvent, Titled
 from acp_runtime.config import SessionOptions
 from acp_runtime.failure import Failure
 from acp_runtime.log import repair
-from acp_runtime.log.events import Configured, Event, Forked, TurnStarted
+from acp_runtime.log.events import Configured, Event, Forked, TurnStarted, Undone
 from acp_runtime.log.narration import narrate
 from acp_runtime.log.state import State
 from acp_runtime.store.port import NewSession, Row, Store, StoredSession
@@ -203,7 +203,7 @@ class Journal:
             self.emit(progress.Configured(now.mode, now.model, now.effort))
 
     def went_on_elsewhere(self) -> bool:
-        """Whether, since this was last asked, it has caught up with turns of which its client was not told."""
+        """Whether, since this was last asked, it has caught up with a turn or an undo that its client has not seen."""
         found, self._turns_elsewhere = self._turns_elsewhere, False
         return found
 
@@ -232,7 +232,7 @@ class Journal:
         state = State() if self._asleep else self.state
         async for row, event in read_log(self.stored, state.seq):
             state.apply(event)
-            self._turns_elsewhere |= 0 < known < row.seq and isinstance(event, TurnStarted)
+            self._turns_elsewhere |= 0 < known < row.seq and isinstance(event, TurnStarted | Undone)
         if self._asleep:
             self.state.become(state)
             self._asleep = False

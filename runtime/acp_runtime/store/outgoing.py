@@ -85,6 +85,8 @@ async def tree(store: SqlStore, root: str) -> AsyncIterator[Snapshot]:
     ids = [root]
     for session_id in ids:
         taken = await snapshot(store, session_id, sent)
+        if taken.head.base and taken.base_seq < taken.stored.inherited:  # forked since its parent's snapshot
+            continue
         yield taken
         sent[taken.stored.number] = session_id, taken.last_seq
         children = "SELECT id FROM sessions WHERE tenant = $1 AND parent = $2 ORDER BY number"

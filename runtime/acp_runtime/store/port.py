@@ -55,6 +55,10 @@ class StoredSession(Protocol):
     def parent(self) -> str | None: ...
 
     @property
+    def number(self) -> int:
+        """Unlike its id, no other session ever has it."""
+
+    @property
     def inherited(self) -> int:
         """How many of its first events are those of the session that it is a fork of."""
 
