@@ -197,11 +197,13 @@ def test_no_session_writes_a_stale_buffer_over_any_commands_work(rig, steps):
     assert any("save or reload" in request.text for request in rig.model.requests)
 
 
-def test_a_file_that_a_command_moved_does_not_come_back(rig):
+def test_a_file_that_a_command_moved_is_gone_and_one_that_was_never_saved_is_not(rig):
     agent, session = rig.open("full", fs=BOTH)
-    Files(agent).buffers[rig.file("a", "one\n")] = "one\n"
-    _, read, _ = rig.turn(agent, session, call("shell", command="mv a b"), READ, edit("one", "1"))
-    assert ("one" in read, os.listdir(rig.work)) == (False, ["b"])
+    rig.file("a", "one\r\n")
+    Files(agent).buffers[rig.work / "draft"] = "unsaved\n"
+    steps = READ, call("shell", command="mv a b"), READ, call("read_file", path="draft")
+    *_, moved, draft, written = rig.turn(agent, session, *steps, call("write_file", path="a", content="new"))
+    assert ("does not exist" in moved, draft, written) == (True, "1\tunsaved", "Created a.")
 
 
 def test_a_project_behind_a_link_is_spoken_of_as_the_editor_named_it(rig):

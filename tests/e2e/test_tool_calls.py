@@ -188,8 +188,9 @@ def test_a_key_is_not_overwritten_with_the_mark_that_hid_it(rig, mode):
     assert path.read_text() == f'KEY = "{KEY}"\nDEBUG = False  # logs say [redacted]\n'
 
 
-def test_a_file_in_another_encoding_is_not_damaged(rig):
-    path = rig.file("a.txt", b"Caf\xe9\ncount=1\n")
+@pytest.mark.parametrize("first", ["Café".encode("cp1252"), "联通 这是中文注释".encode("gbk")])
+def test_a_file_in_another_encoding_is_not_damaged(rig, first):
+    path = rig.file("a.txt", first + b"\ncount=1\n")
     agent, session = rig.open("edit")
     _, rewritten, mixed, plain = rig.turn(
         agent,
@@ -200,7 +201,7 @@ def test_a_file_in_another_encoding_is_not_damaged(rig):
         call("edit_file", path="a.txt", old_text="=1", new_text="=2"),
     )
     assert ("shown as U+FFFD" in rewritten, "is not UTF-8" in mixed, plain) == (True, True, "Edited a.txt.")
-    assert path.read_bytes() == b"Caf\xe9\ncount=2\n"
+    assert path.read_bytes() == first + b"\ncount=2\n"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -212,6 +213,10 @@ def test_a_write_does_not_undo_what_the_user_typed_since_the_read(rig, encoding)
     assert rig.turn(agent, session, read, edit, write)[-1] == "Wrote a.txt."
     path.write_bytes("all mine\r\nand the user's\r\n".encode(encoding))
     edit = call("edit_file", path="a.txt", old_text="mine", new_text="ours")
-    assert "changed since you read it" in rig.turn(agent, session, edit, write)[-1]
+    glance = call("read_file", path="a.txt", limit=1)
+    assert "changed since you saw it" in rig.turn(agent, session, edit, glance, write)[-1]
     assert "the user's" in path.read_text(encoding)
     assert rig.turn(agent, session, read, write)[-1] == "Wrote a.txt."
+    path.unlink()
+    anew = [call("write_file", path="a.txt", content=text) for text in "xy"]
+    assert rig.turn(agent, session, *anew)[-2:] == ["Created a.txt.", "Wrote a.txt."]

@@ -1,5 +1,6 @@
 """`tool/*`, and tools that the client runs."""
 
+import jsonschema_rs
 import pytest
 
 from support.agent import Refused
@@ -129,12 +130,14 @@ def test_a_key_in_a_direct_calls_arguments_is_used_and_not_stored(rig, connect):
 def test_a_schema_with_alternatives_is_offered_flat_and_still_enforced(rig, connect):
     by_id = {"properties": {"kind": {"const": "id"}, "id": {"type": "integer"}}, "required": ["id"]}
     by_name = {"properties": {"kind": {"const": "name"}, "name": {"type": "string"}}, "required": ["name"]}
-    schema = {"type": "object", "oneOf": [by_id, {"$ref": "#/$defs/named"}], "$defs": {"named": by_name}}
+    schema = {"type": "object", "oneOf": [by_id, {"allOf": [{"$ref": "#/$defs/named"}]}], "$defs": {"named": by_name}}
+    by_id["properties"]["other"] = {"$ref": "#/oneOf/0/properties/id"}
     host, session = connect({"tool/call": lambda _: {"success": True, "output": "found"}})
     host.ask("tool/register", sessionId=session, tools=[{"name": "find", "description": "d", "inputSchema": schema}])
     rig.steps = [call("find", kind="id"), call("find", name="heron")]
     assert host.turn(session)["stopReason"] == "completed"
     offered = rig.last.body["tools"][-1]["function"]
-    assert list(offered["parameters"]["properties"]) == ["kind", "id", "name"]
+    assert list(offered["parameters"]["properties"]) == ["kind", "id", "other", "name"]
+    assert not jsonschema_rs.is_valid(offered["parameters"], {"other": "no number"})
     assert offered["parameters"]["properties"]["kind"] == {"anyOf": [{"const": "id"}, {"const": "name"}]}
     assert ["do not fit" in rig.last.results()[0], rig.last.results()[1]] == [True, "found"]

@@ -73,8 +73,10 @@ class Transcript:
                     if update.message_id and self._message_id not in (None, update.message_id):
                         await self._end_message()
                     self._message_id = update.message_id
+                    self._thought.end()
                     self._text.add(self._piece(update))
                 case "agent_thought_chunk":
+                    self._text.end()
                     self._thought.add(self._piece(update))
                 case "tool_call":
                     await self._advance(await self._track(salvage(CallReport, given)))

@@ -86,7 +86,7 @@ class EditorFiles:
                 await self._write(path, new, file.sent)
             else:
                 await self._local.update(path, lambda disk: (new, revise_current(disk)))
-                self._seen[path] = Sighting(hash(file.text), hash(file.text))  # that buffer is now merely behind
+                self._seen[path] = Sighting(_digest(file.text), _digest(file.text))  # that buffer is now merely behind
             return report
 
     async def _look(self, path: str) -> _File | None:
@@ -99,11 +99,11 @@ class EditorFiles:
         if sent is None or (disk is None and not sent):
             return _File(disk, disk)
         text = rewrite(disk or "", sent)
-        now, last = Sighting(hash(disk), hash(text)), self._seen.get(path)
+        now, last = Sighting(_digest(disk), _digest(text)), self._seen.get(path)
         if text != disk and (last is None or last.disk != now.disk):
             if last and last.buffer == now.buffer:
                 return _File(disk, disk, sent, diverged=last.buffer != last.disk)
-            if commands := self._witness.running_when_changed(path):
+            if disk is not None and (commands := self._witness.running_when_changed(path)):
                 # A job may run for hours, and then it is more likely that the user saved the file.
                 return _File(disk, text if all(each.background for each in commands) else disk, sent, diverged=True)
         self._seen[path] = now
@@ -148,7 +148,12 @@ class EditorFiles:
         def mend(disk: str | None) -> tuple[str | None, int]:
             """Not every editor does put them back."""
             text = new if disk is not None and rewrite(new, disk) == new else disk
-            return text, hash(text)
+            return text, _digest(text)
 
         with anyio.CancelScope(shield=True):
-            self._seen[path] = Sighting(await self._local.update(path, mend), hash(new))
+            self._seen[path] = Sighting(await self._local.update(path, mend), _digest(new))
+
+
+def _digest(text: str | None) -> int:
+    """Without what a buffer takes from the file on disk, which may have gone."""
+    return hash(text and text.removeprefix(BOM).replace("\r\n", "\n"))

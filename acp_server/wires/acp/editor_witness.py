@@ -37,8 +37,5 @@ class Witness:
         return self._commands[-1]
 
     def running_when_changed(self, path: str) -> list[Running]:
-        """For a missing file, that is when its nearest folder changed."""
-        while not os.path.exists(path):
-            path = os.path.dirname(path)
         changed = os.stat(path).st_ctime
         return [each for each in self._commands if each.started <= changed <= each.ended]

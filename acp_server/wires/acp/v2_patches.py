@@ -7,7 +7,9 @@ from acp_protocol.values.tools import Diff
 def structured(diff: Diff) -> ToolDiff:
     change = {"operation": "add" if diff.old_text is None else "modify", "path": diff.path, "fileType": "text"}
     needs_quoting = not diff.path.isprintable() or '"' in diff.path or "\\" in diff.path
-    return ToolDiff((change,), None if needs_quoting else {"format": "git_patch", "text": _patch(diff)})
+    return ToolDiff(
+        (change,), None if needs_quoting or diff.first_line is None else {"format": "git_patch", "text": _patch(diff)}
+    )
 
 
 def _patch(diff: Diff) -> str:

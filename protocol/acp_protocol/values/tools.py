@@ -43,7 +43,7 @@ class Diff(Value, frozen=True):
     path: str
     old_text: str | None  # None for a new file
     new_text: str
-    first_line: int = 1  # of a large file, both texts are only the region that differs
+    first_line: int | None = 1  # of a large file, the texts are only the region that differs; None if that is cut
 
 
 class PlanStep(Value, frozen=True):

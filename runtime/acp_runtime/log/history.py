@@ -101,8 +101,9 @@ class History:
         tail = self.entries[end:]
         if tail and isinstance(first := tail[0].message, UserMessage):
             opening, tail = opening + first.content, tail[1:]
+        unaccepted = len(self.entries) - self.accepted
         self._become([Entry(UserMessage(opening)), *tail])
-        self.accepted = max(0, self.accepted - end)
+        self.accepted = max(0, len(self.entries) - unaccepted)
 
     def mark(self) -> Mark:
         return Mark(self.entries, len(self.entries), self.entries[-1:])

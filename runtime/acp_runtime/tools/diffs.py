@@ -11,12 +11,14 @@ _MAX_CONTEXT_CHARS = 2000
 
 def diff_of(path: str, old: str | None, new: str) -> Diff:
     """The whole of both texts or, when they are large, the region that differs."""
-    first_line = 1
+    first_line, whole_lines = 1, True
     if old is not None and max(len(old), len(new)) > MAX_DIFF_CHARS:
         start, spare = _unchanged_ends(old, new)
         first_line += old.count("\n", 0, start)
+        whole_lines = all(at in (0, len(old)) or old[at - 1] == "\n" for at in (start, len(old) - spare))
         old, new = old[start : len(old) - spare], new[start : len(new) - spare]
-    return Diff(path, None if old is None else _displayable(old), _displayable(new), first_line)
+    uncut = whole_lines and max(len(old or ""), len(new)) <= MAX_DIFF_CHARS
+    return Diff(path, None if old is None else _displayable(old), _displayable(new), first_line if uncut else None)
 
 
 def _displayable(text: str) -> str:

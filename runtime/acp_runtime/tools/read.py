@@ -28,11 +28,12 @@ def _prepare(arguments: ReadArguments, context: ToolContext) -> Action:
             return await _read_media(kind, target, arguments, workspace)
         # This is more than can be shown, so a line that the read cut short is never taken for a whole one.
         text = await workspace.read(target.confirmed(), arguments.offset, MAX_OUTPUT_BYTES)
-        if arguments.offset == 1 and len(text.encode()) < BODY_BYTES:
-            context.sightings.read(target.absolute, text)
-        elif arguments.offset == 1:  # it has grown too long to be followed
+        shown, to_the_end = _numbered(text, arguments.offset, arguments.limit)
+        if arguments.offset == 1 and to_the_end:
+            context.sightings.saw(target.absolute, text)
+        elif arguments.offset == 1 and arguments.limit is None:  # it has grown too long to be followed
             context.sightings.forget(target.absolute)
-        return ToolResult(_numbered(text, arguments.offset, arguments.limit) if text else "[The file is empty.]")
+        return ToolResult(shown if text else "[The file is empty.]")
 
     location = Location(target.absolute, arguments.offset if arguments.offset > 1 else None)
     return Action(ToolView(f"Read {target.name}", "read", (location,)), target.access("read"), run)
@@ -53,7 +54,8 @@ async def _read_media(kind: str, target: Target, arguments: ReadArguments, works
     return ToolResult(f"[The image {target.name}]", images=(media.image_of(data, target.name),))
 
 
-def _numbered(text: str, first: int, limit: int | None) -> str:
+def _numbered(text: str, first: int, limit: int | None) -> tuple[str, bool]:
+    """And whether all of it fitted."""
     lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
     body = "\n".join([f"{number}\t{line}" for number, line in enumerate(lines[:limit], first)])
     if (fitting := head(body, BODY_BYTES)) != body:
@@ -62,9 +64,11 @@ def _numbered(text: str, first: int, limit: int | None) -> str:
             return (
                 f"{fitting}\n[Line {first} is cut here. Use shell (cut -b) for the rest of it, "
                 f"or offset={first + 1} for any later lines.]"
-            )
+            ), False
     shown = body.count("\n") + 1
-    return body if shown == len(lines) else f"{body}\n[More follows. Continue with offset={first + shown}.]"
+    if shown == len(lines):
+        return body, True
+    return f"{body}\n[More follows. Continue with offset={first + shown}.]", False
 
 
 READ_FILE = TypedTool(

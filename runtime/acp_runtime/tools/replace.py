@@ -47,11 +47,12 @@ def replace(text: str, old: str, new: str, *, every: bool) -> tuple[str, int]:
 
 def require_encodable(written: str, old: str, name: str) -> None:
     """Refuse to write over bytes that the model could not read, or to put UTF-8 into a file of another encoding."""
-    if written.isascii() or old.isascii() or not re.search("[\ud800-\udfff]", old):
+    if written.isascii() or old.isascii() or not (invalid := len(old) - len(re.sub("[\ud800-\udfff]+", "", old))):
         return
     if "\ufffd" in written:
         raise ToolError(f"{name} has bytes that are not valid text, shown as U+FFFD. Use edit_file around them.")
-    if not re.search("[\x80-\ud7ff\ue000-\U0010ffff]", old):
+    valid = len(old) - len(old.encode("ascii", "ignore")) - invalid  # in any encoding, some bytes pass for UTF-8
+    if invalid >= valid and not old.startswith(BOM):
         raise ToolError(f"{name} is not UTF-8, so only ASCII can be written to it. Convert it first, or use shell.")
 
 

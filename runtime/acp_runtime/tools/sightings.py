@@ -1,4 +1,4 @@
-"""What the model knows of the files that it has read whole, so that it overwrites no change that it has not seen."""
+"""The files that the model has read or written whole, so that it overwrites no change that it has not seen."""
 
 import re
 
@@ -7,15 +7,17 @@ class Sightings:
     def __init__(self) -> None:
         self._known: dict[str, set[int]] = {}  # every version, since an undo brings back an earlier one
 
-    def read(self, path: str, text: str) -> None:
+    def saw(self, path: str, text: str) -> None:
         self._known.setdefault(path, set()).add(_digest(text))
 
     def forget(self, path: str) -> None:
         self._known.pop(path, None)
 
-    def wrote(self, path: str, old: str, new: str) -> None:
-        if path in self._known and not self.has_changed(path, old):
-            self.read(path, new)
+    def changed(self, path: str, old: str, new: str, *, whole: bool) -> None:
+        """An edit shows the model nothing of the rest of a file."""
+        if whole or (path in self._known and not self.has_changed(path, old)):
+            self.saw(path, old)
+            self.saw(path, new)
 
     def has_changed(self, path: str, text: str) -> bool:
         return path in self._known and _digest(text) not in self._known[path]

@@ -1,7 +1,7 @@
 """write_file and edit_file."""
 
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -39,7 +39,7 @@ def _prepare_write(arguments: WriteArguments, context: ToolContext) -> Action:
         if old is None:
             return arguments.content, f"Created {target.name}."
         if context.sightings.has_changed(target.absolute, old):
-            raise ToolError(f"{target.name} has changed since you read it. Read it again from the start, or edit it.")
+            raise ToolError(f"{target.name} has changed since you saw it. Read all of it again, or edit it.")
         return rewrite(old, arguments.content), f"Wrote {target.name}."
 
     return _action("Write", target, arguments.content, change, context)
@@ -62,7 +62,11 @@ def _prepare_edit(arguments: EditArguments, context: ToolContext) -> Action:
 
 
 def _action(
-    verb: str, target: Target, written: str, change: Callable[[str | None], tuple[str, str]], context: ToolContext
+    verb: Literal["Write", "Edit"],
+    target: Target,
+    written: str,
+    change: Callable[[str | None], tuple[str, str]],
+    context: ToolContext,
 ) -> Action:
     """`change` turns the file's text into its new text, which takes in `written`, and a summary for the model."""
     may_cover_a_secret = REDACTED in written
@@ -83,7 +87,7 @@ def _action(
             await preview()
         result = await context.workspace.update(target.confirmed(), revise)
         assert texts
-        context.sightings.wrote(target.absolute, *texts)
+        context.sightings.changed(target.absolute, *texts, whole=verb == "Write")
         return result
 
     async def preview() -> tuple[Diff, ...]:

@@ -10,25 +10,21 @@ from acp_runtime.tools.call import Call
 
 WARN_AT = 2  # steps in a row without progress; one that repeats a permanent failure counts twice
 STOP_AT = 5
+_MAX_TIMES_NEW = 3
 
 
 class Guard:
     def __init__(self, session: Context) -> None:
         self._session = session
-        self._seen: set[int] = set()
-        self._idle_steps = 0
-        self._rewrites = session.state.history.rewrites
+        self.reset()
 
     def reset(self) -> None:
-        self._seen, self._idle_steps = set(), 0
+        self._seen: dict[int, set[int]] = {}  # for each call, the rewrites of the history after which it was made
+        self._idle_steps = 0
 
     async def review(self, calls: Sequence[Call]) -> None:
-        if (rewrites := self._session.state.history.rewrites) != self._rewrites:  # what it saw may have been removed
-            self._rewrites = rewrites
-            self.reset()
-        signatures = {_signature(call) for call in calls}
-        if signatures - self._seen or any(call.result and call.result.polling for call in calls):
-            self._seen |= signatures
+        new = [call for call in calls if self._is_new(_signature(call))]
+        if new or any(call.result and call.result.polling for call in calls):
             self._idle_steps = 0
             return
         warned = self._idle_steps >= WARN_AT
@@ -41,6 +37,13 @@ class Guard:
                 f"You are repeating {tools} and getting the same result. Try something else, or stop and say what is "
                 "in the way. If you go on like this, the turn will be ended."
             )
+
+    def _is_new(self, signature: int) -> bool:
+        """A compaction may have removed the earlier result. But a loop's own output causes compactions too."""
+        times, now = self._seen.setdefault(signature, set()), self._session.state.history.rewrites
+        is_new = now not in times and len(times) < _MAX_TIMES_NEW
+        times.add(now)
+        return is_new
 
 
 def _signature(call: Call) -> int:

@@ -8,7 +8,7 @@ from acp_runtime.config import Plan
 from acp_runtime.context import Context
 from acp_runtime.ids import new_call_id
 from acp_runtime.log import events
-from acp_runtime.log.messages import image_bytes
+from acp_runtime.log.messages import BYTES_PER_TOKEN, image_bytes
 from acp_runtime.log.narration import context_used
 from acp_runtime.models.port import ModelError, ModelRequest
 from acp_runtime.turns.compaction import Compactor
@@ -74,7 +74,8 @@ class Stepper:
     async def _mend(self, error: ModelError) -> bool:
         start, messages = self._history.accepted, [entry.message for entry in self._history.entries]
         old, new = image_bytes(messages[:start]), image_bytes(messages[start:])
-        if error.reason == "context_overflow" or (error.reason == "request_too_large" and new <= old):
+        mostly_old = new <= old + self._history.tokens * BYTES_PER_TOKEN
+        if error.reason == "context_overflow" or (error.reason == "request_too_large" and mostly_old):
             return await self._compactor.after_overflow()
         if error.reason == "model_rejected" and "image" in error.message.lower():  # as after a change of model
             start, new = 0, old + new

@@ -57,9 +57,11 @@ class Ripgrep:
     async def _is_ignored(self) -> bool:
         """Whether a folder was named in which a search of the workspace finds no file. Rules would hide much of it."""
         folder, roots = self._search.root, self._search.roots
-        if folder in roots or folder != self._folder:
+        if folder in roots or folder != self._folder or _is_repository(folder):
             return False
-        top = max((root for root in roots if is_within(folder, root)), key=len, default=folder)
+        top = folder
+        while top not in roots and not _is_repository(top) and any(is_within(top, root) for root in roots):
+            top = os.path.dirname(top)
         below = None if top == folder else "./" + re.sub(r"[^\w/.-]", "?", slashed(shortened(folder, top))) + "/**"
         listing = Ripgrep(Search(top, below, None, 0, roots), top, self._env, (), lambda _: False)
         with listing._narrowing() as narrowing:

@@ -162,6 +162,8 @@ def test_a_large_diff_is_the_changed_lines_in_context():
     diff = diff_of("a", old, old.replace("line 30000\n", "line changed\n"))
     assert diff.old_text == "".join(f"line {number}\n" for number in range(29_997, 30_004))
     assert diff.first_line == 29_998
+    wide = ("x" * 900 + "\n") * 200
+    assert diff_of("a", old, f"first\n{old}last\n").first_line is diff_of("a", wide, f"y{wide}").first_line is None
     assert diff.new_text == diff.old_text.replace("30000", "changed")
 
 

@@ -67,6 +67,14 @@ async def test_nothing_is_skipped_in_an_ignored_folder_that_is_named(tree, folde
     assert await tree.text("grep", pattern="heron", path="src") == "No matches."
 
 
+@pytest.mark.parametrize("folder", ["build/clone", "build/clone/src"])
+async def test_a_repository_in_an_ignored_folder_keeps_its_own_rules(tree, folder):
+    for name in ".git/HEAD", "src/kept", "src/made":
+        tree.file(f"build/clone/{name}", b"heron\n")
+    tree.file("build/clone/.gitignore", b"made\n")
+    assert await tree.text("grep", pattern="heron", path=folder) == "build/clone/src/kept:1:heron"
+
+
 async def test_paths_outside_the_workspace_are_absolute(bench):
     path = bench.file("../outside/a").resolve()
     assert await bench.text("glob", pattern=f"{path.parent}/*", path="../outside") == str(path)
