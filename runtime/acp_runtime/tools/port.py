@@ -11,11 +11,11 @@ from acp_protocol.values.tools import Access, Diff, Mode, PlanStep, ToolSpec, To
 from acp_runtime.failure import Failure
 from acp_runtime.screening import Screen
 from acp_runtime.tools.changes import FileChange
-from acp_runtime.tools.sightings import Sightings
 from acp_runtime.workspace.port import Workspace
 
 if TYPE_CHECKING:
     from acp_runtime.tools.jobs import Jobs
+    from acp_runtime.tools.sightings import Sightings
 
 
 class ToolError(Failure):
@@ -51,7 +51,7 @@ class ToolContext(Struct, frozen=True):
     show: Callable[[str], Awaitable[None]]  # live output, for the user only
     jobs: "Jobs"
     screen: Screen
-    sightings: Sightings
+    sightings: "Sightings"
 
 
 class Action(Struct, frozen=True):
