@@ -39,7 +39,7 @@ class Assembly:
     def __init__(self, flags: Flags, tasks: TaskGroup) -> None:
         self.flags, self.tasks = flags, tasks
         self.owned = AsyncExitStack()
-        self._runtime: Runtime | None = None
+        self.running: Runtime | None = None  # once it has been needed
         self._provisioner: Provisioner | None = None
 
     @cached_property
@@ -64,7 +64,7 @@ class Assembly:
 
     def runtime(self, client: Client) -> Runtime:
         """Built at first need, so that `initialize` answers whatever the settings are, and a mended file is read."""
-        if self._runtime is None:
+        if self.running is None:
             settings, tenant = self.settings, self.tenant(client.tenant)
             client = replace(client, tenant=tenant)
             store = self.open_store(tenant)
@@ -75,25 +75,25 @@ class Assembly:
                 self.owned.push_async_callback(telemetry.aclose)
                 client = replace(client, progress=telemetry)
             self._provisioner = Provisioner(settings, client, store, self.owned)
-            self._runtime = Runtime(
+            self.running = Runtime(
                 store, client.progress, self._provisioner.services_for, self.tasks, settings.chosen.limits.idle_s
             )
         elif self.settings.keys_version != keys_version(self.settings.folders):  # after a login or a logout
-            with suppress(Failure):  # a request to cancel or close must not fail for a file that has gone wrong
+            with suppress(Failure):  # a request to close must not fail for a file that has gone wrong
                 self.reload()
-        return self._runtime
+        return self.running
 
     def reload(self) -> None:
         """Read the settings and the stored keys again. Open sessions follow from their next turn; the store stays."""
         self.settings = Settings(self.flags)
-        if self._runtime and self._provisioner:
+        if self.running and self._provisioner:
             self._provisioner.follow(self.settings)
-            self._runtime.reprovision()
+            self.running.reprovision()
 
     def halt(self) -> None:
-        if self._runtime:
-            self._runtime.halt()
+        if self.running:
+            self.running.halt()
 
     async def end_sessions(self) -> None:
-        if self._runtime:
-            await self._runtime.aclose()
+        if self.running:
+            await self.running.aclose()

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import anyio
 
-_READ_BYTES = 256 * 1024
+_READ_BYTES = 64 * 1024  # a pipe holds no more, and a larger buffer is mapped and unmapped for each read
 
 
 class Descriptors:

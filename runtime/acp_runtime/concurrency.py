@@ -22,6 +22,9 @@ class KeyedLock:
     def __getitem__(self, key: str) -> anyio.Lock:
         return self._locks.setdefault(key, anyio.Lock(fast_acquire=True))
 
+    def is_held(self, key: str) -> bool:
+        return (lock := self._locks.get(key)) is not None and lock.locked()
+
 
 class Later(Generic[T]):
     """A job for `together`, which keeps its result."""

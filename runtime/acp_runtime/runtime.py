@@ -145,7 +145,7 @@ class Runtime:
     def cancel(self, session_id: str, *, background: bool = True) -> None:
         """Cancel the turns that were asked for until now, also those that wait for the session to open."""
 
-        if (session := self._sessions.get(session_id)) and not self._in_order[session_id].locked():
+        if (session := self._sessions.get(session_id)) and not self._in_order.is_held(session_id):
             session.cancel(background=background)
             return
 

@@ -88,7 +88,7 @@ class Agent(ABC):
         return self._assembly.runtime(self._extension.client)
 
     def _opened(self, session_id: str) -> Session | None:
-        return self._runtime.opened(session_id)
+        return self._assembly.running.opened(session_id) if self._assembly.running else None
 
     def _settings(self, session: Session) -> Settings:
         return self._assembly.settings_for(session.options.cwd)
@@ -171,7 +171,8 @@ class Agent(ABC):
         view = self._renderer.view(params.session_id)
         if self._renderer.shows_children or not (view and view.parent):
             self._withdraw_prompts(params.session_id)
-            self._runtime.cancel(params.session_id, background=self.cancel_ends_background_work)
+            if runtime := self._assembly.running:
+                runtime.cancel(params.session_id, background=self.cancel_ends_background_work)
 
     async def _list(self, params: ListSessions) -> SessionList:
         return await self._runtime.list(params.cwd, params.cursor)

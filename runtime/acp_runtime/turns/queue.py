@@ -26,7 +26,7 @@ class TurnQueue:
         self.pending: dict[str, Turn] = {}  # being admitted, waiting or running
         self._admitted: set[str] = set()
         self._floor = anyio.Lock(fast_acquire=True)
-        self._interlude = anyio.CancelScope()
+        self._interludes = Errands()
         self._leaving = False
         self.arrivals = Errands()  # input that is being screened
 
@@ -117,14 +117,11 @@ class TurnQueue:
         """Hold the session between turns. Raises `session_busy` if one is pending, and `cancelled` after `cancel`."""
         if self.pending or self._floor.locked():
             raise Failure("session_busy", "the session is at work: wait for its turn to end, or cancel it")
-        async with self._floor, self._journal.held():
-            with anyio.CancelScope() as self._interlude:
-                yield
-            if self._interlude.cancelled_caught:
-                raise Failure("cancelled", "it was cancelled")
+        async with self._floor, self._journal.held(), self._interludes.run():
+            yield
 
     def cancel(self) -> None:
-        self._interlude.cancel()
+        self._interludes.cancel()
         self.arrivals.cancel()
         for turn in self.pending.values():
             turn.cancel()
