@@ -1,22 +1,15 @@
 """A tool that another program declares and runs: one of the client's, or of an MCP server's."""
 
 import re
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from functools import partial
-from itertools import islice
-
-from msgspec.json import decode, encode
 
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.tools import Access, ToolSpec, ToolView
 from acp_runtime.failure import Failure
 from acp_runtime.schemas import Schema
+from acp_runtime.tools.flattening import flattened
 from acp_runtime.tools.port import Action, ToolContext, ToolError, ToolResult
-
-_COMBINATORS = "allOf", "anyOf", "oneOf"
-_REFUSED_AT_THE_TOP = *_COMBINATORS, "enum", "not"
-_INTO_A_BRANCH = rb'("\$ref":"#)/(allOf|anyOf|oneOf)'
-_MAX_BRANCHES = 1000
 
 
 class ForeignTool:
@@ -37,7 +30,7 @@ class ForeignTool:
         self._schema = Schema(spec.input_schema, f"the input schema of {spec.name}")
         if spec.input_schema.get("type", "object") != "object":
             raise Failure("invalid_schema", f"the input schema of {spec.name} must describe an object")
-        self.spec = _as_providers_take_it(spec)
+        self.spec = flattened(spec)
         self.parallel = parallel
         self._view, self._access, self._run = view, access, run
 
@@ -45,36 +38,3 @@ class ForeignTool:
         if problems := self._schema.problems(arguments):
             raise ToolError(f"The arguments do not fit the schema of {self.spec.name}: {problems}")
         return Action(self._view, self._access, partial(self._run, arguments, context))
-
-
-def _as_providers_take_it(spec: ToolSpec) -> ToolSpec:
-    """They fail the whole request unless each schema is a plain object, so what else it demands is said in words."""
-    schema: JsonObject = {"type": "object", "properties": {}} | spec.input_schema
-    if not (demands := {key: schema.pop(key) for key in _REFUSED_AT_THE_TOP if key in schema}):
-        return ToolSpec(spec.name, spec.description, schema)
-    if re.search(_INTO_A_BRANCH, text := encode(spec.input_schema)):  # so they must still be somewhere
-        schema = {"type": "object"} | decode(re.sub(_INTO_A_BRANCH, rb"\1/$defs/arguments/\2", text))
-        demands = {key: schema.pop(key) for key in demands}
-        schema["$defs"] = _table(schema.get("$defs")) | {"arguments": demands}
-    offered: dict[str, list[object]] = {}
-    for branch in islice(_branches(demands, schema), _MAX_BRANCHES):
-        for name, shape in branch.get("properties", {}).items():
-            if shape not in offered.setdefault(name, []):
-                offered[name].append(shape)
-    merged = {name: shapes[0] if len(shapes) == 1 else {"anyOf": shapes} for name, shapes in offered.items()}
-    description = f"{spec.description}\nThe arguments must also fit: {encode(demands).decode()}".lstrip()
-    return ToolSpec(spec.name, description, schema | {"properties": merged | schema.get("properties", {})})
-
-
-def _branches(demands: JsonObject, schema: JsonObject) -> Iterator[JsonObject]:
-    """Without end, if one refers to itself."""
-    found = [demands]
-    for outer in found:
-        for branch in (_table(each) for key in _COMBINATORS for each in outer.get(key, ())):
-            link = re.fullmatch(r"#/(\$defs|definitions)/([^/]+)", branch.get("$ref", ""))
-            found.append(_table(_table(schema.get(link[1])).get(link[2])) if link else branch)
-            yield found[-1]
-
-
-def _table(value: object) -> JsonObject:
-    return value if isinstance(value, dict) else {}
