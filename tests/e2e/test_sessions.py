@@ -104,6 +104,24 @@ def test_listing_pages_filters_and_puts_the_latest_first(rig):
     assert agent.refusal("session/list", cwd="relative").code == -32602
 
 
+def test_a_directory_has_the_same_sessions_under_all_its_names(rig):
+    (link := rig.root / "link").symlink_to(rig.work)
+    agent, direct = rig.open()
+    linked = agent.ask("session/new", cwd=str(link), mcpServers=[])["sessionId"]
+    export = rig.command("sessions", "export", linked).stdout
+    agent.ask("session/delete", sessionId=linked)
+    assert rig.command("sessions", "import", stdin=None, input=export).returncode == 0
+    newest = agent.ask("session/new", cwd=str(link), mcpServers=[])["sessionId"]
+
+    def listed(**params):
+        return {each["sessionId"]: each["cwd"] for each in agent.ask("session/list", **params)["sessions"]}
+
+    for name in map(str, (link, rig.work)):
+        assert listed(cwd=name) == dict.fromkeys((direct, linked, newest), name)
+    assert listed() == {direct: str(rig.work), linked: str(link), newest: str(link)}
+    assert listed(cwd=str(rig.root)) == {}
+
+
 def test_closing_cancels_the_turn_and_keeps_the_session(rig):
     agent, session = rig.open()
     gate = rig.gate()

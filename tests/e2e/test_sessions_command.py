@@ -107,7 +107,7 @@ def test_a_damaged_export_is_refused_whole_by_its_line(rig):
         ((len(lines), lines[:-1]), "stops before the end"),
         ((5, [*lines[:4], lines[4][:-9]]), "truncated"),
         ((len(lines) + 1, lines * 2), "more after the end"),
-        (edited(b'"format":1', b'"format":99'), "upgrade acp-server"),
+        (edited(b'"format":', b'"format":99'), "upgrade acp-server"),
         (edited(b'"TurnStarted"', None), "was expected"),
         (edited(b'"TurnStarted"', b'"TurnBegun"'), "TurnBegun"),
         (edited(b'"CallClosed"', b'"CallClosed","x":"\xff","outcome":7'), "Expected"),

@@ -11,7 +11,7 @@ _BATCH_EVENTS = 1000
 _SHARED = "SELECT coalesce(max(forks.base_seq), 0) FROM sessions AS forks WHERE forks.base = sessions.number"
 _REMAINS = "id IS NULL AND staged IS NULL"
 # The newest artifacts belong to the event that never came, so remains count one event more.
-_ABANDON = "id = NULL, staged = NULL, cwd = '', title = NULL, parent = NULL, last_seq = last_seq + 1"
+_ABANDON = "id = NULL, staged = NULL, cwd = '', place = NULL, title = NULL, parent = NULL, last_seq = last_seq + 1"
 
 
 async def unlist(sql: Sql, root: int) -> None:

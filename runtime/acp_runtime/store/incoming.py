@@ -12,7 +12,7 @@ from acp_runtime.store.engine import INSERT_EVENT, Sql
 from acp_runtime.store.outgoing import Artifact, Record, Waiting
 from acp_runtime.store.port import NewSession, Row, UnknownSession
 from acp_runtime.store.segments import END, PAGE_BYTES, PAGE_ROWS, Segment, through
-from acp_runtime.store.sql import SqlSession, SqlStore, require_name, session_exists, storable
+from acp_runtime.store.sql import SqlSession, SqlStore, place_of, require_name, session_exists, storable
 
 _INSERTS: dict[type, str] = {
     Row: INSERT_EVENT,
@@ -96,12 +96,12 @@ class Staging:
                 if head.parent and head.parent not in self._staged:
                     await self._store.pin(sql, head.parent)
                 if not await sql.query(
-                    """UPDATE sessions SET id = $3, cwd = $4, title = $5, parent = $6, staged = NULL
+                    """UPDATE sessions SET id = $3, cwd = $4, title = $5, parent = $6, place = $8, staged = NULL
                     WHERE number = $1 AND (staged = $2 OR id = $3)
                     AND NOT EXISTS (SELECT 1 FROM sessions WHERE tenant = $7 AND id = $3 AND number <> $1)
                     RETURNING 1""",
                     *(stored.number, self._lease, head.id, storable(head.cwd), storable(head.title), head.parent),
-                    self._store.tenant,
+                    *(self._store.tenant, place_of(head.cwd)),
                 ):
                     await self._require_free(sql, head.id)
                     raise _interfered(head.id)

@@ -113,7 +113,10 @@ class Store(Protocol):
         """At those of them that exist, for one who follows other processes' work."""
 
     async def list(self, cwd: str | None, before: tuple[int, str] | None, limit: int) -> list[Listing]:
-        """Newest first, from behind the listing whose `(updated_at, id)` is given."""
+        """Newest first, from behind the listing whose `(updated_at, id)` is given.
+
+        A `cwd` finds the sessions of that directory under any of its names, and lists them under this one.
+        """
 
 
 class Archive(Protocol):

@@ -75,7 +75,11 @@ def _first(dialect: Dialect) -> tuple[str, ...]:
     )
 
 
-_MIGRATIONS = (_first,)
+def _second(dialect: Dialect) -> tuple[str, ...]:
+    return (f"ALTER TABLE sessions ADD place {dialect.blob}",)  # where `cwd` led when the session was stored
+
+
+_MIGRATIONS = _first, _second
 FORMAT_VERSION = len(_MIGRATIONS)
 
 

@@ -1,5 +1,6 @@
 """The store, on any engine."""
 
+import os
 import re
 import time
 from collections.abc import Sequence
@@ -29,6 +30,11 @@ def storable(title: str | None) -> str | None:
     return title and title.replace("\0", "\ufffd")  # PostgreSQL's text has no NUL
 
 
+def place_of(cwd: str) -> bytes:
+    """What all the names of a directory share. Bytes, since a link may lead to a name that is not text."""
+    return os.fsencode(os.path.realpath(cwd.replace("\0", "")))
+
+
 def session_exists(session_id: str) -> Failure:
     return Failure("session_exists", f"session {session_id!r} already exists")
 
@@ -50,12 +56,12 @@ class SqlStore:
             base, base_seq = shared[-1] if shared else (None, 0)
             # A row from this very microsecond is this call's own, whose commit went unanswered.
             rows = await sql.query(
-                """INSERT INTO sessions (tenant, id, cwd, title, parent, base, base_seq, last_seq, updated_at)
-                VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+                """INSERT INTO sessions (tenant, id, cwd, title, parent, base, base_seq, last_seq, updated_at, place)
+                VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
                 ON CONFLICT (tenant, id) DO UPDATE SET updated_at = $9 WHERE sessions.updated_at = $9
                 RETURNING number""",
                 *(self.tenant, session.id, session.cwd, storable(session.title), session.parent),
-                *(base, base_seq, base_seq + len(bodies), now),
+                *(base, base_seq, base_seq + len(bodies), now, place_of(session.cwd)),
             )
             if not rows:
                 raise session_exists(session.id)
@@ -87,11 +93,11 @@ class SqlStore:
     async def list(self, cwd: str | None, before: tuple[int, str] | None, limit: int) -> list[Listing]:
         updated_at, session_id = before or (END, "")
         rows = await self.engine.query(
-            """SELECT id, cwd, title, updated_at FROM sessions
+            """SELECT id, coalesce($2, cwd), title, updated_at FROM sessions
             WHERE tenant = $1 AND parent IS NULL AND id IS NOT NULL
-            AND cwd = coalesce($2, cwd) AND (updated_at, id) < ($3, $4)
+            AND (cwd = coalesce($2, cwd) OR place = $6) AND (updated_at, id) < ($3, $4)
             ORDER BY updated_at DESC, id DESC LIMIT $5""",
-            *(self.tenant, cwd, updated_at, storable(session_id), limit),
+            *(self.tenant, cwd, updated_at, storable(session_id), limit, place_of(cwd) if cwd else None),
         )
         return [Listing(*row) for row in rows]
 
