@@ -2,8 +2,11 @@
 
 import json
 
+import pytest
+
 from support.agent import until
 from support.model import Reply, call, say
+from support.model_streams import chat_chunk, sse
 
 LOOK = call("subagent", prompt="Look around", description="Scout")
 
@@ -136,3 +139,23 @@ def test_a_child_that_no_call_waits_for_gets_a_call_of_its_own(rig):
         assert client.statuses() == [["in_progress", "completed"]] * 2
         assert "found" in json.dumps(client.heard("tool_call_update", status="completed"))
         assert {each["sessionId"] for each in client.params("session/update")} == {root}
+
+
+@pytest.mark.parametrize("speaker", ["root", "child"])
+def test_a_replay_has_the_start_of_a_reply_that_is_streaming(rig, connect, speaker):
+    def frames():
+        yield chat_chunk({"content": "The start"})
+        gate.then(None)(None)
+        yield chat_chunk({"content": " and the end."}, "stop") + sse("[DONE]")
+
+    client, gate = connect(), rig.gate()
+    root = client.new()
+    step = LOOK if speaker == "child" else call("glob", pattern="*")
+    rig.steps = [Reply(["Logged. "], step.calls), Reply(raw=frames())]
+    finish = client.start(root)
+    until(lambda: "The start" in client.text())
+    before = len(client.text())
+    client.load(root)
+    gate.open()
+    assert finish() == "end_turn"
+    assert client.text()[before:].removesuffix("all done") == "Logged. The start and the end."

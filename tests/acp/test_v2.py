@@ -151,6 +151,17 @@ def test_replay_is_history_then_its_end_then_the_state(rig, client, connect_v2):
     assert [update["sessionUpdate"] for update in later.updates(session=empty)] == ["replay_complete", "state_update"]
 
 
+def test_a_session_at_work_in_another_process_is_not_called_idle(rig, client, connect_v2):
+    session, other = client.new(), connect_v2()
+    gate = busy(rig, client, session, say("done"))
+    other.load(session)
+    gate.open()
+    until(lambda: client.endings(session))
+    client.ask("session/close", sessionId=session)
+    other.run(session)
+    assert other.states(session) == ["unknown", "running", "idle"]
+
+
 def test_live_updates_wait_for_a_replay(rig, client):
     session, gate = client.new(), rig.gate()
     for _ in range(3):

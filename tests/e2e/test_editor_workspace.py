@@ -206,11 +206,16 @@ def test_a_file_that_a_command_moved_is_gone_and_one_that_was_never_saved_is_not
     assert ("does not exist" in moved, draft, written) == (True, "1\tunsaved", "Created a.")
 
 
-def test_a_project_behind_a_link_is_spoken_of_as_the_editor_named_it(rig):
+@pytest.mark.parametrize("made_elsewhere", [False, True])
+def test_a_project_behind_a_link_is_spoken_of_as_the_editor_named_it(rig, made_elsewhere):
     (link := rig.root / "link").symlink_to(rig.file("a", "one\n").parent)
     agent = rig.editor(fs=BOTH)
     Files(agent).buffers[link / "a"] = "unsaved\n"
-    session = agent.ask("session/new", cwd=str(link), mcpServers=[])["sessionId"]
+    if made_elsewhere:
+        _, session = rig.open()
+        agent.ask("session/load", sessionId=session, cwd=str(link), mcpServers=[])
+    else:
+        session = agent.ask("session/new", cwd=str(link), mcpServers=[])["sessionId"]
     rig.turn(agent, session, edit("unsaved", "edited"))
     assert (rig.work / "a").read_text() == "edited\n"
     assert str(rig.work) not in json.dumps(agent.received)

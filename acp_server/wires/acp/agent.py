@@ -126,7 +126,7 @@ class Agent(ABC):
         async with self._runtime.opening(params.session_id, params.cwd, servers, root_only=True) as session:
             if any(getattr(session.options, name) != value for name, value in chosen.items()):
                 await session.configure(**chosen)  # only then, since another process may be at work in it
-            await self._renderer.reopen(session, with_history=with_history)
+            await self._renderer.reopen(session, params.cwd, with_history=with_history)
             yield session
 
     def _config_options(self, session: Session) -> tuple[common.Select, ...]:

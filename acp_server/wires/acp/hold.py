@@ -21,9 +21,8 @@ class Hold:
             return True
         return (session_id, event) not in self.events
 
+    def was_replayed(self, event: progress.ProgressEvent) -> bool:
+        return isinstance(event, progress.Token | progress.Thought) and event.message in self._told_whole
+
     def untold(self) -> list[tuple[str, progress.ProgressEvent]]:
-        return [
-            (session_id, event)
-            for session_id, event in self.events
-            if not (isinstance(event, progress.Token | progress.Thought) and event.message in self._told_whole)
-        ]
+        return [(session_id, event) for session_id, event in self.events if not self.was_replayed(event)]

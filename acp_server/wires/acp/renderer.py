@@ -61,12 +61,18 @@ class Renderer(ABC):
     def forget(self, session_id: str) -> None:
         self._views.pop(session_id, None)
 
-    async def reopen(self, session: Session, *, with_history: bool) -> None:
-        """Tell how the session stands, and first all that led there, while live updates wait."""
+    async def reopen(self, session: Session, cwd: str, *, with_history: bool) -> None:
+        """Tell how the session stands, and first all that led there, while live updates wait.
+
+        `cwd` is the session's directory as this client names it.
+        """
         root, hold = self._views.setdefault(session.id, _root_view(session)), Hold()
-        self._holds |= {view.id: hold for view in (root, *root.descendants())}
+        root.works_elsewhere = session.state.run not in (None, *session.turns.pending)
+        for each in (root, *root.descendants()):
+            each.cwd, each.is_linked = cwd, cwd != session.context.cwd
+            self._holds[each.id] = hold
         try:
-            past = await self._replay(session, hold) if with_history else {}
+            past = await self._replay(session, root, hold) if with_history else {}
             children = past | {view.id: view for view in root.descendants() if self.shows_children}
             self._take_stock(root, list(children.values()), replayed=with_history)
             if session.state.title:
@@ -111,17 +117,21 @@ class Renderer(ABC):
         Of a reply or a thought it gets only the first piece, before that is sent.
         """
 
-    async def _replay(self, session: Session, hold: Hold) -> dict[str, View]:
+    async def _replay(self, session: Session, root: View, hold: Hold) -> dict[str, View]:
         """Returns the children that were announced, each after its parent."""
         from acp_runtime.log.replay import replay
 
-        views = {session.id: _root_view(session, live=False)}
+        views = {root.id: View(root.id, root.cwd, root.is_linked, live=False)}
         store = session.context.services.store
         session.journal.went_on_elsewhere()  # all of which is told now
         async for session_id, event in replay(store, session.journal, children=self.shows_children):
             if session_id in views and hold.leaves_to_replay(session_id, event):
                 self._render(views, views[session_id], event)
                 await self._peer.drain()
+        for view in views.values():
+            for piece in self._views[view.id].speech if view.id in self._views else ():
+                if not hold.was_replayed(piece):
+                    self._render(views, view, piece)
         return {view.id: view for view in views.values() if view.parent and self.shows_children}
 
     def _take_stock(self, root: View, children: list[View], *, replayed: bool) -> None:
@@ -189,9 +199,12 @@ class Renderer(ABC):
         kind = updates.AgentMessageChunk if aloud else updates.AgentThoughtChunk
         if (message := message_id(event)) not in view.messages:
             view.messages.add(message)
+            if view.speech and view.speech[0].message != event.message:
+                view.speech = []
             self._render_own(view, event)
             if aloud:
                 view.anchor = {"type": "agent_message", "messageId": message, "position": "after"}
+        view.speech.append(event)
         self._stream(view, message, event.text, lambda text: kind(Text(text), message))
 
     def _stream(self, view: View, key: str, piece: str, update: Callable[[str], object]) -> None:
@@ -235,12 +248,13 @@ class Renderer(ABC):
 
     def _start_work(self, view: View) -> None:
         if not view.working:
-            view.working, view.error, view.anchor, view.messages = True, None, None, set()
+            view.working, view.works_elsewhere = True, False
+            view.error, view.anchor, view.messages = None, None, set()
             self._state_changed(view)
 
     def _end_work(self, view: View, stop_reason: str) -> None:
         if view.working:
-            view.working, view.stop_reason = False, STOP_REASONS[stop_reason]
+            view.working, view.stop_reason, view.speech = False, STOP_REASONS[stop_reason], []
             self._state_changed(view)
 
     def _count_question(self, view: View, change: int) -> None:
@@ -258,8 +272,8 @@ class Renderer(ABC):
             self.send(view.parent.id, updates.SubagentUpdate(view.id, state=view.state))
 
 
-def _root_view(session: Session, *, live: bool = True) -> View:
-    return View(session.id, session.options.cwd, session.options.cwd != session.context.cwd, live)
+def _root_view(session: Session) -> View:
+    return View(session.id, session.options.cwd, session.options.cwd != session.context.cwd)
 
 
 def message_id(event: progress.Token | progress.Thought) -> str:

@@ -144,6 +144,11 @@ def _editor_workspace(
 ) -> Workspace:
     from acp_server.wires.acp.editor_workspace import EditorWorkspace
 
+    def roots() -> tuple[str, ...]:
+        """The editor may have opened the session by another way to its directory."""
+        view = renderer.view(site.root_id)
+        return (view.cwd, *site.roots()) if view else site.roots()
+
     files, environment = can.fs or v1.FileCapabilities(), settings.command_environment
     return EditorWorkspace(
         peer,
@@ -151,7 +156,7 @@ def _editor_workspace(
         local,
         site.tasks,
         witness,
-        roots=site.roots,
+        roots=roots,
         environment=environment,
         key_variables=settings.key_variables | (os.environ.keys() - environment.keys()),
         on_terminal=partial(renderer.embed_terminal, site.session_id),

@@ -37,11 +37,13 @@ class View(Struct):
     parent: "View | None" = None
     started: progress.SubagentStarted | None = None  # of a child
     working: bool = False
+    works_elsewhere: bool = False  # another process was in a turn when it was opened here
     questions: int = 0  # that wait for the user
     stop_reason: str | None = None  # in ACP's words
     error: progress.Error | None = None
     anchor: JsonObject | None = None  # the place after the turn's latest message or call
     messages: set[str] = set()  # the ids of the turn's replies and thoughts
+    speech: list[progress.Token | progress.Thought] = []  # the pieces of the latest, which the log may not have yet
     calls: dict[str, Call] = {}  # those that are open
     jobs: dict[str, progress.JobStarted] = {}
     children: dict[str, "View"] = {}  # those at work
@@ -61,8 +63,10 @@ class View(Struct):
 
     @property
     def state(self) -> State:
-        if self.working:  # at the end of a replay, that means in another process
-            return State("unknown" if not self.live else "requires_action" if self.questions else "running")
+        if self.works_elsewhere or (self.working and not self.live):
+            return State("unknown")
+        if self.working:
+            return State("requires_action" if self.questions else "running")
         if self.stop_reason != "error" or self.error is None:
             return State("idle", self.stop_reason)
         reason, message = self.error.reason, " ".join(self.error.message.split())
