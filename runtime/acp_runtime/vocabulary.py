@@ -1,5 +1,7 @@
 """What Claude Code calls our tools and agents. Users bring its agent files, its hooks and its habits along."""
 
+from collections.abc import Iterable
+
 from acp_runtime.config import DEFAULT_AGENT, EXPLORER_AGENT
 
 THEIR_AGENTS = {DEFAULT_AGENT: "general-purpose", EXPLORER_AGENT: "Explore"}
@@ -25,7 +27,19 @@ def bare(name: str) -> str:
     return name.lower().replace("_", "").replace("-", "")
 
 
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that this one is, but for its case, what joins its words, or a slip of the finger."""
+    by_bare = {bare(each): each for each in known}
+    if bare(name) in by_bare:
+        return by_bare[bare(name)]
+    from difflib import get_close_matches
+
+    as_long = [each for each in by_bare if abs(len(each) - len(bare(name))) <= 1]
+    return next((by_bare[each] for each in get_close_matches(bare(name), as_long, 1, cutoff=0.75)), None)
+
+
 def tool_meant_by(name: str) -> str | None:
-    """Our tool, if the name is Claude Code's for it, or ours but for its case and its underscores."""
-    meant = OUR_TOOLS.get(bare(name)) or next((ours for ours in THEIR_TOOLS if bare(ours) == bare(name)), None)
+    """Our tool, if the name is Claude Code's for it, or nearly either."""
+    near = None if "*" in name else nearest(name, (*OUR_TOOLS, *THEIR_TOOLS))
+    meant = near and OUR_TOOLS.get(near, near)
     return None if meant == name else meant

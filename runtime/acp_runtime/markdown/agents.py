@@ -6,10 +6,11 @@ from acp_protocol.values.capabilities import Definition
 from acp_runtime.config import DEFAULT_AGENT, EXPLORER_AGENT
 from acp_runtime.markdown.catalog import Kind, Source, describe
 from acp_runtime.markdown.document import BrokenFile
-from acp_runtime.vocabulary import OUR_AGENTS, OUR_TOOLS
+from acp_runtime.vocabulary import OUR_AGENTS, OUR_TOOLS, THEIR_TOOLS, bare, tool_meant_by
 
 _NEAR_ENOUGH = {"notebookread": "read_file", "multiedit": "edit_file", "ls": "glob", "askuserquestion": "ask_user"}
 _TOOLS = OUR_TOOLS | _NEAR_ENOUGH
+_RESPELT = {bare(ours): ours for ours in THEIR_TOOLS}
 _COMPANIONS = {"shell": ("job",), "subagent": ("subagent_control",)}
 _DENIED_IN_PLAN_MODE = ("write_file", "edit_file", "shell", "mcp__*")
 
@@ -40,6 +41,9 @@ def _build(source: Source) -> Agent:
             continue
         tools += (*names, "read_artifact") if names[0] == "shell" else names  # for output that is cut
     denied = [name for entry in document.names("disallowedTools") or () for name in _read_entry(entry)[0]]
+    for name in (*tools, *denied):
+        if ours := tool_meant_by(name):
+            notices.append(f"{source.path} lists {name}, which is no built-in tool. Did you mean {ours}?")
     if document.line("permissionMode").lower() == "plan":  # any other mode would grant something
         denied += _DENIED_IN_PLAN_MODE
     if subagents is None and delegates:
@@ -62,8 +66,9 @@ def _read_entry(entry: str) -> tuple[tuple[str, ...], str]:
     name, _, narrowing = (part.strip() for part in entry.removesuffix(")").partition("("))
     if name.startswith("mcp__") and name.count("__") == 1 and not name.endswith("*"):
         name += "__*"  # all the tools of a server
-    ours = _TOOLS.get(name.lower())
-    return (ours, *_COMPANIONS.get(ours, ())) if ours else (name,), "" if narrowing == "*" else narrowing
+    ours = _TOOLS.get(bare(name))
+    names = (ours, *_COMPANIONS.get(ours, ())) if ours else (_RESPELT.get(bare(name), name),)
+    return names, "" if narrowing == "*" else narrowing
 
 
 AGENTS = Kind("agents", _build, lambda steps, document: document.line("name").replace(" ", "-") or steps[-1])

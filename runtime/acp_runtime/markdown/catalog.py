@@ -31,7 +31,7 @@ class Kind(Struct, Generic[T], frozen=True):
     folder: str
     build: Callable[[Source], T]  # may raise `BrokenFile`
     name: Callable[[list[str], Document], str]  # from the steps of the path below `folder`, without `.md`
-    main_file: str | None = None  # if each item is a folder, the file that makes it one
+    main_file: str | None = None  # if each item is a folder, the file that makes it one, in any case
 
 
 class Catalog(Generic[T]):
@@ -65,8 +65,8 @@ class Catalog(Generic[T]):
                 self._report(top, "holds too many folders: the rest were not read")
                 return
             entries = self._entries(folder, root)
-            if main_file and folder != top and any(entry.name == main_file for entry in entries):
-                self.stamps.take(path := os.path.join(folder, main_file))
+            if folder != top and (path := next((e.path for e in entries if e.name.lower() == main_file), None)):
+                self.stamps.take(path)
                 yield path
                 continue
             for entry in entries:

@@ -9,7 +9,7 @@ from acp_runtime.failure import Failure
 from acp_runtime.vocabulary import bare
 from acp_runtime.workspace.text import well_formed
 
-_LIST_ITEM = r"[^\s,(]+(?:[ ]?\([^)]*\)?)?"  # `Read`, or `Agent(one, two)`
+_LIST_ITEM = r"[^\s,;(\"'`\u2018-\u201e]+(?:[ ]?\([^)]*\)?)?"  # `Read`, or `Agent(one, two)`
 
 
 class BrokenFile(Failure):

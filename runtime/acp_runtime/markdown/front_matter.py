@@ -5,18 +5,20 @@ import re
 from typing import Any
 
 from acp_runtime.markdown.document import BrokenFile, Document
+from acp_runtime.vocabulary import bare
 
 MAX_HEADER_CHARS = 16 * 1024
 
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
-# A field of prose runs up to the next field. `user:` and `assistant:` are lines of the examples that agent
-# descriptions often hold, and a list of tools that was indented by mistake must not vanish into it.
-_PROSE = re.compile(
-    r"^(description|argument-hint|when_to_use):"
-    r"(.*(?:\n(?!(?!user:|assistant:)[a-z][\w-]*[ \t]*:|[ \t]+(?:tools|disallowedTools):).*)*)",
-    re.MULTILINE,
-)
+_PROSE_FIELDS = "description|argument[-_]?hint|when[-_]?to[-_]?use"
+_RESTRICTIONS = "(?:disallowed[-_]?)?tools|subagents|permission[-_]?mode|disable[-_]?model[-_]?invocation"
+_OUR_FIELDS = f"{_PROSE_FIELDS}|{_RESTRICTIONS}|name|model|arguments|user[-_]?invocable"
+# A field of prose runs up to the next field. `user:`, `assistant:` and `Context:` are lines of the examples that agent
+# descriptions often hold, and a restriction that was indented by mistake must not vanish into it.
+_NEXT_FIELD = rf"(?:(?!user:|assistant:)[a-z][\w-]*|(?i:{_OUR_FIELDS}|[ \t]+(?:{_RESTRICTIONS})))[ \t]*:"
+_PROSE = re.compile(rf"^((?i:{_PROSE_FIELDS})):(.*(?:\n(?!{_NEXT_FIELD}).*)*)", re.MULTILINE)
+_NUMBER_SIGN = re.compile(r"""[ \t]*[^\s"'|>#].*[ \t]#\S""")  # as in `Fix #12`, where YAML would see a comment
 _PLAIN_FIELD = re.compile(r"(\w[\w-]{0,63}): +(\w(?:[^:#]|:(?=\S))*)")
 
 
@@ -31,13 +33,24 @@ def parse(text: str) -> Document:
         raise BrokenFile(f"has over {MAX_HEADER_CHARS} characters of front matter")
     # Blank lines stand in for the opening, so that an error names the file's own line.
     header = "\n" * opening[0].count("\n") + text[opening.end() : closing.start()]
-    return Document(_fields(_PROSE.sub(_quote_if_needed, header)), text[closing.end() :].strip())
+    header = _PROSE.sub(_quote_if_needed, header)
+    _refuse_repeats(header)
+    return Document(_fields(header), text[closing.end() :].strip())
+
+
+def _refuse_repeats(header: str) -> None:
+    """YAML's parser would keep the last, and so could drop a restriction."""
+    seen = set()
+    for key in re.findall(r"(?m)^([\w-]+)[ \t]*:", header):
+        if bare(key) in seen and re.fullmatch(f"(?i){_OUR_FIELDS}", key):
+            raise BrokenFile(f"has `{key}` twice in its front matter")
+        seen.add(bare(key))
 
 
 def _quote_if_needed(field: re.Match[str]) -> str:
     """Prose such as `Use when: asked` or `[file] [line]` is not text to YAML, but is meant as written."""
     try:
-        if isinstance(_fields(field[0])[field[1]], str):
+        if isinstance(_fields(field[0])[field[1]], str) and not _NUMBER_SIGN.match(field[2]):
             return field[0]
     except (BrokenFile, KeyError):
         pass

@@ -8,6 +8,7 @@ from acp_runtime.workspace.paths import is_within
 from acp_runtime.workspace.text import well_formed
 
 MAX_GUIDE_BYTES = 64 * 1024
+_NAMES = "AGENTS.md", "CLAUDE.md", os.path.join(".claude", "CLAUDE.md")
 
 
 def standing_guides(cwd: str, user_folder: str) -> tuple[list[str], list[str]]:
@@ -41,7 +42,7 @@ def guides_near(cwd: str, path: str) -> list[tuple[str, str]]:
 
 
 def _guide_in(folder: str) -> str | None:
-    return next(filter(os.path.isfile, (os.path.join(folder, name) for name in ("AGENTS.md", "CLAUDE.md"))), None)
+    return next(filter(os.path.isfile, (os.path.join(folder, name) for name in _NAMES)), None)
 
 
 def _read(path: str, root: str | None) -> str:

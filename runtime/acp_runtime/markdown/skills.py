@@ -50,7 +50,7 @@ def _name(steps: list[str], document: Document) -> str:
     return steps[-2] if not declared or " " in declared else declared  # with spaces, it is a title
 
 
-SKILLS = Kind("skills", _build, _name, "SKILL.md")
+SKILLS = Kind("skills", _build, _name, "skill.md")
 
 
 def listing(skills: Iterable[Skill]) -> str:

@@ -84,6 +84,9 @@ async def test_an_agent_file_however_it_was_saved(folders, saved):
         ("permission_mode: Plan", "read_file"),
         ("Tools: Read, Write\ndisallowed-tools: Write", "read_file"),
         ("allowed-tools: Bash(git:*)", "read_file write_file shell mcp__a__x mcp__ab__x"),
+        ("disallowedTools: Shell, Write_file", "read_file mcp__a__x mcp__ab__x"),
+        ("disallowedTools: “Bash”; Write", "read_file mcp__a__x mcp__ab__x"),
+        ("tools: Read, WebSearch, NotebookEdit, TodoRead, KillShell, BashOutput, job", "read_file"),
         ("tools: []", ""),
     ],
 )
@@ -93,6 +96,18 @@ async def test_restrictions_are_never_widened(folders, fields, admitted):
     names = ["read_file", "write_file", "shell", "mcp__a__x", "mcp__ab__x"]
     assert [*filter(ToolFilter(agent.tools, agent.denied_tools).admits, names)] == admitted.split()
     assert bool((await folders.agents()).notices) == ("git:*" in fields)
+
+
+async def test_a_misspelt_tool_is_pointed_out(folders):
+    folders.write("user/agents/a.md", "---\ndescription: d\ntools: Read, Grpe\ndisallowedTools: Wirte\n---")
+    assert [notice.split()[-1] for notice in (await folders.agents()).notices] == ["grep?", "write_file?"]
+
+
+async def test_other_usual_places_and_names_are_found(folders):
+    folders.write("work/.claude/CLAUDE.md", "Mind the herons.")
+    folders.write("work/.claude/skills/pdf/skill.md", "Reads PDFs.")
+    prompt = (await folders.compose()).system_prompt
+    assert ("Mind the herons." in prompt, "- pdf: Reads PDFs." in prompt) == (True, True)
 
 
 async def test_who_may_delegate_to_whom(folders):

@@ -20,13 +20,19 @@ from acp_runtime.markdown.template import fill
         ("[message]", "[message]"),
         ("`code` first", "`code` first"),
         ("no", "no"),
+        ("Fix #12 and C# bugs", "Fix #12 and C# bugs"),
+        ("Fix bugs # a comment", "Fix bugs"),
+        ('"Fix bugs" #comment', "Fix bugs"),
         (">-\n  folded: over\n  lines", "folded: over lines"),
         ("Examples:\n<example>\nContext: a\nuser: b\n</example>", "Examples: <example> Context: a user: b </example>"),
     ],
 )
-def test_prose_means_what_was_written_and_later_fields_survive(written, meant):
-    document = parse(f"---\ndescription: {written}\ndisallowedTools: Write\n---\nbody\n---\nmore")
-    assert document.line("description") == meant
+@pytest.mark.parametrize(
+    ("prose", "restriction"), [("when_to_use", "disallowedTools"), ("WhenToUse", "Disallowed-Tools")]
+)
+def test_prose_means_what_was_written_and_later_fields_survive(written, meant, prose, restriction):
+    document = parse(f"---\n{prose}: {written}\n{restriction}: Write\n---\nbody\n---\nmore")
+    assert document.line("when_to_use") == meant
     assert (document.names("disallowedTools"), document.body) == (["Write"], "body\n---\nmore")
 
 
@@ -43,10 +49,12 @@ def test_lists(written):
         ("---\nname: a\n", "no `---` line"),
         ("---\ndescription: a: b\n  c\nname: a: b\n---", "near line 4"),
         ("---\ndescription: a\n  tools: Read\n---", "near line 3"),
+        ("---\ndescription: a\n permissionMode: plan\n---", "near line 3"),
+        ("---\ndisallowedTools: Bash\ndisallowed_tools: Write\n---", "`disallowed_tools` twice"),
         ("---\n- a\n---", "`key: value`"),
         ("---\na: " + "[" * 600 + "\n---", "too deeply"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_what_cannot_be_understood_is_refused(text, problem):
     with pytest.raises(BrokenFile, match=problem):
