@@ -49,7 +49,10 @@ def _revoke(records: Records, directory: str) -> None:
 def _grant(records: Records, directory: str, flags: Flags) -> None:
     if not os.path.isdir(directory):
         raise Failure("invalid_input", f"{directory} is not a directory")
-    if not (offers := Offer.all_in(find_files(directory))):
+    found = find_files(directory)
+    if any(name in HOOK_FILES for names in found.values() for name in names):
+        _show(f"Only hooks are taken from Claude Code's settings. Put deny rules in {SETTINGS_FILE}.")
+    if not (offers := Offer.all_in(found)):
         _show(f"Nothing to trust: {directory} has no {SETTINGS_FILE}, no {MCP_FILE} and no hooks in {HOOK_FILES[0]}.")
         return
     # Both raise for a broken file, which would stop every session once it was trusted.
@@ -57,8 +60,6 @@ def _grant(records: Records, directory: str, flags: Flags) -> None:
     hooks = Configuration(source for offer in offers for source in offer.hooks)
     for offer in offers:
         _show(*_grants(offer), *offer.mcp_file.notices)
-    if any(name in HOOK_FILES for offer in offers for name in offer.files):
-        _show(f"Only hooks are taken from Claude Code's settings. Put deny rules in {SETTINGS_FILE}.")
     _show(*hooks.left_out, "Hooks and servers run with all your rights, outside the sandbox.")
     if sys.stdin.isatty() and sys.stdout.isatty():
         print("Trust this? [y/N] ", end="", flush=True)

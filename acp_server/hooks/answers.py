@@ -1,6 +1,6 @@
 """What a hook's exit code and output mean, and what several hooks' answers come to."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 import msgspec
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from acp_protocol.values.base import JsonObject, decode, too_deep
 from acp_runtime.hooks import HookOutcome
+from acp_runtime.vocabulary import bare
 from acp_server.hooks.process import Exit, HookFault
 from acp_server.hooks.shape import Hook
 
@@ -121,13 +122,24 @@ def _from_json(hook: Hook, text: str) -> HookOutcome:
         HookOutcome(decision=_TOP_LEVEL_DECISIONS.get(answer.decision), reason=_clipped(answer.reason)),
         HookOutcome(decision=specific.permission_decision, reason=_clipped(specific.permission_decision_reason)),
     ]
-    return replace(
+    outcome = replace(
         combined(said if hook.event == "PreToolUse" else said[:1]),
         context=_clipped(specific.additional_context),
         arguments=specific.updated_input if hook.event == "PreToolUse" else None,
         halt=None if answer.go_on else _clipped(answer.stop_reason),
         notices=(_clipped(answer.system_message),) if answer.system_message else (),
     )
+    # Beside a proper answer, such a key is meant for another agent.
+    if outcome == HookOutcome() and (key := next(_misplaced_keys(msgspec.json.decode(text)), None)):
+        raise HookFault(f"printed {_clipped(key, 100)!r} in the wrong place or spelling")
+    return outcome
+
+
+def _misplaced_keys(answer: JsonObject) -> Iterator[str]:
+    outer, inner = _Answer.__struct_encode_fields__, _Specific.__struct_encode_fields__
+    meaningful = {bare(key) for key in (*outer, *inner)} - {"hookeventname"}  # which a hook that echoes its input has
+    for given, known in ((answer, outer), (answer.get("hookSpecificOutput") or {}, inner)):
+        yield from (key for key in given if key not in known and bare(key) in meaningful)
 
 
 def _within_powers(hook: Hook, outcome: HookOutcome) -> HookOutcome:

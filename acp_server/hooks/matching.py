@@ -18,7 +18,7 @@ class Matcher:
 
     def __init__(self, text: str) -> None:
         text = "" if text.strip() == "*" else text.strip()
-        self.names = [name.strip() for name in re.split("[,|]", text)] if re.fullmatch(r"[\w ,|-]+", text) else []
+        self.names = re.findall(r"[\w-]+", text) if re.fullmatch(r"[\w ,|-]+", text) else []
         text = "|".join(f"^{name}$" for name in self.names) or text
         try:
             self._pattern = re.compile(text)

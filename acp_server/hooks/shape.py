@@ -10,6 +10,7 @@ from msgspec import Meta, Struct, field
 from acp_runtime.failure import Failure
 from acp_runtime.hooks import HookPoint
 from acp_runtime.tools.output import one_line
+from acp_runtime.vocabulary import nearest
 from acp_server.hooks.matching import Condition, Matcher
 from acp_server.hooks.slips import misnamed_tools, misspelt_keys
 from acp_server.settings.project.documents import parse, read
@@ -101,10 +102,17 @@ class Configuration:
 
 def read_hooks_file(path: str) -> Iterator[HookSource]:
     document = parse(read(path), path) if os.path.exists(path) else {}
-    if document and document.get("disableAllHooks") is not True:
-        if "hooks" not in document:
-            raise SettingsError(path, 'it needs the key "hooks", as in {"hooks": {"PreToolUse": [...]}}')
-        yield HookSource(document["hooks"], path)
+    taken = hooks_part(document, path)
+    if "hooks" in taken and taken.get("disableAllHooks") is not True:
+        yield HookSource(taken["hooks"], path)
+
+
+def hooks_part(document: Table, path: str) -> Table:
+    """What we take from a file in the format of Claude Code's settings."""
+    for key in document:
+        if key in EVENTS or ("hooks" not in document and nearest(key, ["hooks"])):
+            raise SettingsError(path, 'it needs the key "hooks" around the events: {"hooks": {"PreToolUse": [...]}}')
+    return {key: document[key] for key in ("hooks", "disableAllHooks") if key in document}
 
 
 def _convert(value: object, kind: type[T], source: HookSource, key: str) -> T:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from acp_runtime.vocabulary import THEIR_TOOLS, bare, tool_meant_by
+from acp_runtime.vocabulary import THEIR_TOOLS, nearest, tool_meant_by
 from acp_server.hooks.matching import Condition, Matcher
 
 
@@ -21,7 +21,6 @@ def misnamed_tools(written: str, matcher: Matcher, condition: Condition | None) 
 
 
 def misspelt_keys(given: Iterable[str], known: tuple[str, ...]) -> Iterator[str]:
-    meant = {bare(key): key for key in known}
     for key in given:
-        if key not in known and bare(key) in meant:
-            yield f"a hook's key {key!r} is ignored. Did you mean {meant[bare(key)]}?"
+        if key not in known and (meant := nearest(key, known)):
+            yield f"a hook's key {key!r} is ignored. Did you mean {meant}?"

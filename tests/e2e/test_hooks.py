@@ -241,6 +241,7 @@ def test_a_faulty_hook_is_named_once_and_the_call_goes_on(rig):
         "kill -SEGV $$": "failed with exit code 139",
         "kill -KILL 0": "failed with exit code 137",
         "echo {oops": "printed JSON that cannot be used",
+        'echo \'{"permissionDecision": "deny"}\'': "printed 'permissionDecision' in the wrong place or spelling",
         "echo rubbish": "printed something other than a JSON object",
         "head -c 20000000 /dev/zero": "printed more than 16 MB",
     }
@@ -248,7 +249,8 @@ def test_a_faulty_hook_is_named_once_and_the_call_goes_on(rig):
     agent, session = rig.open("full")
     rig.turn(agent, session, call("shell", command="touch a"), call("shell", command="touch b"))
     for command, problem in faults.items():
-        assert told(agent).count(f"PreToolUse hook `{command}` in {rig.home / 'hooks.json'} {problem}") == 1
+        notice = f"PreToolUse hook `{command}` in {rig.home / 'hooks.json'} {problem}"
+        assert agent.text("agent_thought_chunk").count(notice) == 1
     assert len(list(rig.work.iterdir())) == 2
 
 
@@ -293,6 +295,19 @@ def test_a_hook_has_the_project_and_no_key(rig):
     assert KEY not in told(agent)
 
 
+def test_a_guard_that_fails_closed_blocks_when_its_denial_is_misspelt_and_not_when_it_echoes(rig):
+    misspelt = group(answer({"permission_decision": "deny"}), matcher="Write", onFailure="block")
+    install(rig, PreToolUse=[misspelt, group("cat", matcher="Bash", onFailure="block")])
+    agent, session = rig.open("full")
+    rig.turn(agent, session, call("write_file", path="blocked", content=""), call("shell", command="touch allowed"))
+    assert [path.name for path in rig.work.iterdir()] == ["allowed"]
+
+
+def test_claude_codes_settings_may_have_no_hooks(rig):
+    (rig.home / "hooks.json").write_text('{"//": "one", "model": "opus", "//": "two", "permissions": {"allow": []}}')
+    assert rig.command("run", "hi").returncode == 0
+
+
 def test_what_only_claude_code_runs_is_named(rig):
     install(rig, Notification=group("true"), Stop={"hooks": [{"type": "prompt", "prompt": "Done?"}]})
     agent, session = rig.open()
@@ -304,6 +319,8 @@ def test_what_only_claude_code_runs_is_named(rig):
     ("content", "problem"),
     [
         ('{"hooks": {', "not valid JSON"),
+        ('{"hooks": {"Stop": [{"hooks": []}], "Stop": []}}', "'Stop' is given twice"),
+        ('{"Hooks": {}}', 'needs the key "hooks"'),
         ('{"Stop": []}', 'needs the key "hooks"'),
         ('{"hooks": {"Stop": [{"command": "x"}]}}', "`hooks.Stop[0]`: it needs `hooks`"),
         (json.dumps({"hooks": {"PreToolUse": [group("x", matcher="(")]}}), "not a regular expression"),

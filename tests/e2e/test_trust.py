@@ -127,6 +127,16 @@ def test_broken_files_are_ignored_and_cannot_be_trusted(rig):
         path.unlink()
 
 
+def test_events_without_their_key_are_refused_and_a_disabled_server_is_not_started(rig):
+    path = rig.file(".claude/settings.json", json.dumps(json.loads(hooks("exit 2"))["hooks"]))
+    assert 'needs the key "hooks"' in rig.command("trust").stderr
+    path.write_text('{"permissions": {"deny": ["Read(.env)"]}}')
+    assert "Put deny rules in" in trust(rig)
+    rig.file(".mcp.json", '{"mcpServers": {"off": {"command": "absent", "disabled": true}}}')
+    trust(rig)
+    assert "MCP" not in turn_in(rig, rig.editor())[0]
+
+
 def test_a_terminal_is_asked_and_shown_text_as_text(rig):
     rig.file(".claude/settings.json", hooks("touch x #\x1b[2K\r\u202e\x9becho harmless"))
     for reply, status in ((b"\n", 1), (b"y\n", 0)):

@@ -24,7 +24,7 @@ def read(path: str) -> str:
 def parse(text: str, path: str) -> Table:
     is_toml = path.endswith(".toml")
     try:
-        document = tomllib.loads(text) if is_toml else json.loads(text.rstrip() or "{}")
+        document = tomllib.loads(text) if is_toml else json.loads(text.rstrip() or "{}", object_pairs_hook=_table)
     except (ValueError, RecursionError) as error:
         raise SettingsError(path, f"it is not valid {'TOML' if is_toml else 'JSON'}: {error}") from None
     if not isinstance(document, dict):
@@ -32,3 +32,12 @@ def parse(text: str, path: str) -> Table:
     if too_deep(document):
         raise SettingsError(path, "it is nested too deeply")
     return document
+
+
+def _table(pairs: list[tuple[str, object]]) -> Table:
+    """Of a key that is given twice the last would count, and drop a guard. Keys such as `//` are comments."""
+    table: Table = {}
+    for key, value in pairs:
+        if table.setdefault(key, value) != value and key[:1].isalnum():
+            raise ValueError(f"the key {key[:100]!r} is given twice in one object")
+    return table

@@ -17,6 +17,8 @@ class _Server(Struct):
     env: dict[str, str] = {}
     url: str | None = None
     headers: dict[str, str] = {}
+    disabled: bool = False
+    cwd: str | None = None
 
 
 class _LeftOut(Exception):
@@ -35,8 +37,12 @@ class McpFile:
         layers = Layers()
         layers.add(document, path)
         for name, table in layers.convert(document.get("mcpServers", {}), Table, ("mcpServers",)).items():
+            if (server := layers.convert(table, _Server, ("mcpServers", name))).disabled:
+                continue
+            if server.cwd:
+                self.notices.append(f"{path}: the MCP server {name!r} runs in the session's directory, not its `cwd`.")
             try:
-                self.servers[name] = self._table(layers.convert(table, _Server, ("mcpServers", name)))
+                self.servers[name] = self._table(server)
             except _LeftOut as why:
                 self.notices.append(f"{path}: the MCP server {name!r} is left out, because {why}.")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from acp_runtime.workspace.text import fingerprint
-from acp_server.hooks.shape import HookSource
+from acp_server.hooks.shape import HookSource, hooks_part
 from acp_server.settings.project import HOOK_FILES, MCP_FILE, SETTINGS_FILE
 from acp_server.settings.project.documents import parse, read
 from acp_server.settings.project.mcp import McpFile
@@ -76,7 +76,7 @@ class Offer:
             raise text
         document = parse(text, self.path(name))
         if name in HOOK_FILES:
-            return {key: document[key] for key in ("hooks", "disableAllHooks") if key in document}
+            return hooks_part(document, self.path(name))
         if key := next((key for key in _USER_ONLY if key in document), None):
             raise SettingsError(self.path(name), f"`{key}`: a project may not set this; put it in your config.toml")
         return document
