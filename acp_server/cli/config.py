@@ -55,7 +55,7 @@ def _lines(settings: Settings) -> Iterator[str]:
 
 def _flatten(table: Table, at: Key) -> Iterator[tuple[Key, object]]:
     for name, value in table.items():
-        if at[-1:] in (("env",), ("headers",)):
+        if at[-1:] in (("env",), ("headers",), ("extra_body",)):
             yield (*at, name), "***"
         elif name == "command" and isinstance(value, list | tuple):  # its arguments may hold a key
             yield (*at, name), [value[0], *["***"] * (len(value) - 1)]

@@ -5,7 +5,7 @@ import shutil
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from rich.console import Console
 from rich.text import Text
@@ -36,6 +36,7 @@ from acp_server.settings.sources import Flags
 
 _TENANT = "acp-server doctor"  # nobody lists the session that is written as a trial
 _MARKDOWN: tuple[Kind[Any], ...] = AGENTS, SKILLS, COMMANDS
+_STYLES = {"ok": "green", "warn": "yellow", "FAIL": "bold red"}
 _MODEL_REMEDIES = {
     "model_rejected": "Check the model's name, and the provider's `api` and `extra_body`.",
     "model_unavailable": "Check that the provider is up, and its `base_url`, or run `acp-server login`.",
@@ -55,13 +56,13 @@ class _Report:
 
     async def check(self, part: str, examine: Callable[[], Awaitable[str]]) -> None:
         try:
-            self.add(part, await examine(), ok=True)
+            self.add(part, await examine(), "ok")
         except _Fault as fault:
-            self.add(part, str(fault), ok=False)
+            self.add(part, str(fault), "FAIL")
 
-    def add(self, part: str, finding: str, *, ok: bool) -> None:
-        self.failed |= not ok
-        mark = Text("ok  ", "green") if ok else Text("FAIL", "bold red")
+    def add(self, part: str, finding: str, verdict: Literal["ok", "warn", "FAIL"]) -> None:
+        self.failed |= verdict == "FAIL"
+        mark = Text(f"{verdict:4}", _STYLES[verdict])
         self._console.print(mark, Text(harmless(f" {part:9} {finding}").replace("\n", "\n" + " " * 16)), soft_wrap=True)
 
 
@@ -78,19 +79,22 @@ async def _examine(flags: Flags, report: _Report) -> None:
         settings = settings.in_project(project)
         hooks = open_hooks(settings, project)
     except Failure as failure:
-        report.add("settings", f"{failure.message}\nMend that first: the other checks depend on it.", ok=False)
+        report.add("settings", f"{failure.message}\nMend that first: the other checks depend on it.", "FAIL")
         return
     file = settings.folders.config_file
-    report.add("settings", file if os.path.exists(file) else f"the defaults, as there is no {file}", ok=True)
+    report.add("settings", file if os.path.exists(file) else f"the defaults, as there is no {file}", "ok")
     for notice in project.notices:
-        report.add("project", notice, ok=True)
+        report.add("project", notice, "warn")
     for notice in settings.rules.misnamed_tools():
-        report.add("rules", notice, ok=True)
+        report.add("rules", notice, "warn")
     for notice in hooks.left_out if hooks else ():
-        report.add("hooks", notice, ok=True)
+        report.add("hooks", notice, "warn")
     for kind in _MARKDOWN:
         for notice in catalog_of(kind, os.getcwd(), settings.folders.settings).notices:
-            report.add(kind.folder, notice, ok=True)
+            report.add(kind.folder, notice, "FAIL")
+    for defined in catalog_of(AGENTS, os.getcwd(), settings.folders.settings).items.values():
+        for notice in defined.notices:
+            report.add(AGENTS.folder, notice, "warn")
     await report.check("model", partial(_model, settings))
     await report.check("store", partial(_store, settings))
     await report.check("ripgrep", partial(_ripgrep, settings))
@@ -162,7 +166,7 @@ async def _telemetry() -> str:
 
 
 async def _acp_agent(settings: Settings, name: str, program: str) -> str:
-    if (found := shutil.which(program)) is None:
+    if (found := shutil.which(os.path.expanduser(program))) is None:
         source = settings.layers.source(("subagents", "acp", name))
         raise _Fault(f"there is no program {program}", f"Mend or remove [subagents.acp.{name}] in {source}.")
     return f"acp:{name} would run {found}"

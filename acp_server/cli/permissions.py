@@ -14,7 +14,7 @@ def permissions(arguments: Namespace, flags: Flags) -> int:
     grants = Grants(Folders.find().grants)
     workspace = os.path.realpath(arguments.cwd or ".")
     if arguments.revoke is not None or arguments.revoke_all:
-        if not (count := grants.revoke(workspace, arguments.revoke)):
+        if not (count := grants.revoke(workspace, arguments.revoke)) and arguments.revoke is not None:
             raise Failure("unknown_rule", f"{workspace} has no such rule; `acp-server permissions` lists them")
         print(f"Revoked {count} rule(s) in {workspace}.")
         return 0

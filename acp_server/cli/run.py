@@ -94,9 +94,12 @@ def _one_stream() -> bool:
 async def _run(prompt: tuple[Text], arguments: Namespace, flags: Flags, terminal: Terminal) -> tuple[str, TurnResult]:
     async with assemble(flags) as assembly:
         runtime = assembly.runtime(Client(terminal, {"approval": terminal}, on_terminal=sys.stderr.isatty()))
+        order = commands.order_in(prompt)
+        if order and arguments.resume is None:
+            raise Failure("invalid_input", f"/{order.name} acts on a session: name one with --resume")
         session = await _session(runtime, arguments, flags)
         assembly.tasks.start_soon(system.on_signal, session.turns.cancel)
-        if order := commands.order_in(prompt):
+        if order:
             answer = await order.answer(session)
             terminal.display.line(answer)
             return session.id, TurnResult("completed", answer, Usage())

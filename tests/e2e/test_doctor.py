@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 
 import pytest
 
@@ -53,7 +54,7 @@ def test_a_misspelt_tool_or_hook_event_is_pointed_out(rig):
     guard = {"matcher": "bash|Edit|MultiEdit|shell", "hooks": [{"command": "true"}]}
     (rig.home / "hooks.json").write_text(json.dumps({"hooks": {"PreTooluse": [], "PreToolUse": [guard]}}))
     examined = rig.command("doctor").stdout
-    assert "FAIL rules" not in examined
+    assert "warn  rules" in examined
     assert "PreTooluse" in examined
     assert re.findall(r"matcher '(\w+)' fits no", examined) == ["bash"]
     for said in (examined, rig.command("run", "go").stderr):
@@ -66,6 +67,8 @@ def test_a_misspelt_tool_or_hook_event_is_pointed_out(rig):
         ({"matcher": "Bash(git push *)"}, {}, "in the hook's `if`"),
         ({}, {"if": "bash(git push *)"}, "Did you mean Bash?"),
         ({}, {"on_failure": "block"}, "Did you mean onFailure?"),
+        ({}, {"onFaliure": "block"}, "Did you mean onFailure?"),
+        ({"matcher": "Edit Bsah"}, {}, "Did you mean Bash?"),
         ({"Matcher": "Bash"}, {}, "Did you mean matcher?"),
         ({"matcher": "Edit(Notebook)?|Bash(.*)"}, {"if": "Bash(git *)", "statusMessage": "checking"}, None),
     ],
@@ -82,5 +85,13 @@ def test_it_tries_what_a_session_would_only_meet_later(rig):
     rig.env["OTEL_EXPORTER_OTLP_ENDPOINT"], rig.env["OTEL_BSP_MAX_QUEUE_SIZE"] = rig.model.url, "0"
     rig.file(".claude/commands/fix.md", "---\ndescription: no end")
     done = rig.command("doctor")
-    assert failed(done) == {"otel", "subagent"}
+    assert failed(done) == {"otel", "subagent", "commands"}
     assert "fix.md has no `---`" in done.stdout
+
+
+def test_paths_in_settings_may_start_at_home(rig):
+    (rig.root / "replies.json").write_text('[{"text": "hi"}]')
+    (rig.root / "server").write_text(f"#!/bin/sh\nexec {shlex.join(mcp_server.COMMAND)}")
+    (rig.root / "server").chmod(0o700)
+    rig.configure('[mcp.docs]\ncommand = ["~/server"]', model="script/~/replies.json")
+    assert failed(rig.command("doctor")) == set()

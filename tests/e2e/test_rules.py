@@ -21,6 +21,12 @@ def test_denials_hold_in_full_mode(rig):
     assert (search, (rig.work / "a").exists()) == ("No matches.", False)
 
 
+def test_a_path_may_be_in_quotes(rig):
+    rig.configure("""[permissions]\ndeny = ['read: "Smith, Jo"']""")
+    rig.file("Smith, Jo/notes", "private")
+    assert "forbids" in rig.turn(*rig.open("full"), call("read_file", path="Smith, Jo/notes"))[0]
+
+
 def test_a_faulty_rule_is_named(rig):
     rig.configure('[permissions]\ndeny = ["Bash(rm)"]\n')
     finished = rig.command("run", "hi")

@@ -109,3 +109,8 @@ def test_output_that_cannot_be_written_gives_no_traceback(rig, command):
     with open(writing, "wb") as closed, open("/dev/full", "wb") as full:
         assert status_and_complaint(closed) in [(141, False), (1, False)]  # rich, which `doctor` uses, exits with 1
         assert status_and_complaint(full) == (1, True)
+
+
+def test_a_command_for_a_session_needs_one(rig):
+    done = rig.command("run", "/undo")
+    assert (done.returncode, "--resume" in done.stderr, rig.command("sessions").stdout) == (1, True, "")

@@ -56,6 +56,8 @@ def test_a_provider_of_ones_own_has_a_default_model_and_a_variable_for_its_url(r
         ),
         ("[providers.openai]\napi_key_env = 'gsk_abcdefghij0123456789'", "not the key itself"),
         ("[permissions]\ndeny = ['read: $HOME/.ssh']", "variables are not expanded"),
+        ("[permissions]\ndeny = ['read: keys, .env']", "give one path"),
+        ("[permissions]\ndeny = ['use: shell, job']", "give one tool"),
         ("[permissions]\ndeny = ['edit: /home/${USER}']", "variables are not expanded"),
         ("[providers.x]\napi = 'anthropic'\nbase_url = 'localhost:1'", "`providers.x.base_url`"),
         (f"[providers.openai]\napi_key = '{KEY}'", "`api_key_env`"),
@@ -89,6 +91,7 @@ def test_later_layers_win_and_config_names_the_winner(rig):
 
 def test_config_is_toml_without_secrets(rig):
     rig.env["OPENAI_BASE_URL"] = "https://me:hunter2@gateway.example/v1?token=hunter2"
+    rig.configure(f'extra_body = {{api_key = "{KEY}"}}')
     shown = rig.command("config").stdout
     assert tomllib.loads(shown)["providers"]["openai"]["base_url"] == "https://***@gateway.example/v1?***"
     assert KEY not in shown

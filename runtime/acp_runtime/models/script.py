@@ -1,6 +1,7 @@
 """A model that replays a JSON file, for testing with no key and no server."""
 
 import json
+import os
 import re
 from typing import Annotated
 
@@ -62,7 +63,8 @@ class ScriptModel:
     async def _load(self) -> list[_Reply]:
         try:
             # `json` takes any Unicode encoding, and names the line and column of a mistake.
-            return decode(_SCRIPT, json.dumps(json.loads(await anyio.Path(self._path).read_bytes())))
+            replies = json.loads(await anyio.Path(os.path.expanduser(self._path)).read_bytes())
+            return decode(_SCRIPT, json.dumps(replies))
         except OSError as error:
             raise self._unusable(f"cannot be read: {error.strerror}") from None
         except (ValueError, RecursionError) as error:

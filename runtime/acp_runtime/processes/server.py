@@ -47,7 +47,7 @@ class ServerProcess(ByteReceiveStream):
         self._stderr = Tail()
         self._stdin, child_stdin = system.pipe_to_child()
         try:
-            self._child = Child(command, cwd, env, stdin=child_stdin, log=log)
+            self._child = Child([os.path.expanduser(command[0]), *command[1:]], cwd, env, stdin=child_stdin, log=log)
         except (OSError, ValueError) as error:
             os.close(self._stdin)
             cause = error.strerror if isinstance(error, OSError) else error

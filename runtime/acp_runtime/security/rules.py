@@ -118,16 +118,26 @@ def _parse(text: str, home: str) -> Rule:
             case "read" | "edit":
                 from acp_runtime.security.path_patterns import PathPattern
 
-                return PathRule(text, verb, PathPattern(subject, home))
+                return PathRule(text, verb, PathPattern(_one_path(subject), home))
         raise ValueError(f"write it as {_FORMS}")
     except (ValueError, Failure) as error:
         raise Failure("invalid_rule", f"the rule {text!r} cannot be read: {error}") from None
 
 
+def _one_path(path: str) -> str:
+    if len(path) > 2 and path[0] == path[-1] and path[0] in "\"'" and path[0] not in path[1:-1]:
+        return path[1:-1]
+    if ", " in path:
+        raise ValueError("give one path to a rule, or put quotes around a path that has a comma")
+    return path
+
+
 def _name_rule(text: str, verb: str, name: str) -> NameRule:
+    if verb == "use" and any(character in name for character in " ,|\"'"):
+        raise ValueError("give one tool to a rule, with no quotes")
     if verb == "use":
         return NameRule(text, verb, name)
-    if any(character in name for character in "/ @") or name.count(":") == 1:
+    if any(character in name for character in "/ @,|\"'") or name.count(":") == 1:
         raise ValueError("give only the host, with no scheme, port or path")
     return NameRule(text, verb, name.removesuffix(".").encode("idna").decode().lower())
 
