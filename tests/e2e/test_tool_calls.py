@@ -204,6 +204,34 @@ def test_a_file_in_another_encoding_is_not_damaged(rig, first):
     assert path.read_bytes() == first + b"\ncount=2\n"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_pages_that_cover_a_file_count_as_reading_it(rig, encoding):
+    path = rig.file("a", "één\r\n\n2\r3\n4\n5".encode(encoding))
+    pages = [call("read_file", path="a", offset=offset, limit=2) for offset in (1, 2, 4)]
+    write = call("write_file", path="a", content="all mine\n")
+    agent, session = rig.open("edit")
+    rig.turn(agent, session, *pages)
+    path.write_bytes("één\r\n\n2\r3\n4\nthe user's".encode(encoding))
+    assert "changed since you saw it" in rig.turn(agent, session, pages[0], pages[2], write)[-1]
+    assert rig.turn(agent, session, *pages, write)[-1] == "Wrote a."
+
+
+def test_only_what_the_model_saw_last_and_still_remembers_may_be_overwritten(rig):
+    path = rig.file("a", "one\ntwo\n")
+    read, write = call("read_file", path="a"), call("write_file", path="a", content="one\n")
+    agent, session = rig.open("edit")
+    rig.turn(agent, session, read, write)
+    path.write_text("one\ntwo\n")
+    assert "changed since you saw it" in rig.turn(agent, session, write)[-1]
+    rig.turn(agent, session, read)
+    agent.prompt(session, "/undo").result()
+    assert "changed since you saw it" in rig.turn(agent, session, write)[-1]
+    rig.turn(agent, session, read)
+    rig.turn(agent, session, write)
+    agent.prompt(session, "/undo").result()
+    assert rig.turn(agent, session, write)[-1] == "Wrote a."
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_write_does_not_undo_what_the_user_typed_since_the_read(rig, encoding):
     path = rig.file("a.txt", "één\r\n".encode(encoding))

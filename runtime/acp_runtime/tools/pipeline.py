@@ -41,7 +41,7 @@ class Pipeline:
     def __init__(self, session: Context, toolbox: Toolbox, workspace: Workspace) -> None:
         self.session, self.toolbox, self.workspace = session, toolbox, workspace
         self.jobs = Jobs(session.tasks, session.journal.emit, self._job_ended)
-        self._sightings = Sightings()
+        self._sightings = Sightings(session.state)
         self._running: dict[str, anyio.CancelScope] = {}
 
     async def run_all(self, uses: Sequence[ToolUse], behalf: Behalf) -> list[Call]:

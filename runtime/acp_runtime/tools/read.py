@@ -1,5 +1,6 @@
 """read_file: a window of numbered lines, an image, or pages of a PDF."""
 
+from io import StringIO
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -28,11 +29,12 @@ def _prepare(arguments: ReadArguments, context: ToolContext) -> Action:
             return await _read_media(kind, target, arguments, workspace)
         # This is more than can be shown, so a line that the read cut short is never taken for a whole one.
         text = await workspace.read(target.confirmed(), arguments.offset, MAX_OUTPUT_BYTES)
-        shown, to_the_end = _numbered(text, arguments.offset, arguments.limit)
-        if arguments.offset == 1 and to_the_end:
-            context.sightings.saw(target.absolute, text)
-        elif arguments.offset == 1 and arguments.limit is None:  # it has grown too long to be followed
+        shown, count = _numbered(text, arguments.offset, arguments.limit)
+        lines = StringIO(text, newline="\n").readlines()
+        to_the_end = count >= len(lines)
+        if not to_the_end and arguments.offset == 1 and arguments.limit is None:  # it may be too long to read whole
             context.sightings.forget(target.absolute)
+        context.sightings.read(target.absolute, arguments.offset, lines[:count], to_the_end=to_the_end)
         return ToolResult(shown if text else "[The file is empty.]")
 
     location = Location(target.absolute, arguments.offset if arguments.offset > 1 else None)
@@ -54,8 +56,8 @@ async def _read_media(kind: str, target: Target, arguments: ReadArguments, works
     return ToolResult(f"[The image {target.name}]", images=(media.image_of(data, target.name),))
 
 
-def _numbered(text: str, first: int, limit: int | None) -> tuple[str, bool]:
-    """And whether all of it fitted."""
+def _numbered(text: str, first: int, limit: int | None) -> tuple[str, int]:
+    """And how many lines fitted whole."""
     lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
     body = "\n".join([f"{number}\t{line}" for number, line in enumerate(lines[:limit], first)])
     if (fitting := head(body, BODY_BYTES)) != body:
@@ -64,11 +66,9 @@ def _numbered(text: str, first: int, limit: int | None) -> tuple[str, bool]:
             return (
                 f"{fitting}\n[Line {first} is cut here. Use shell (cut -b) for the rest of it, "
                 f"or offset={first + 1} for any later lines.]"
-            ), False
+            ), 0
     shown = body.count("\n") + 1
-    if shown == len(lines):
-        return body, True
-    return f"{body}\n[More follows. Continue with offset={first + shown}.]", False
+    return body if shown == len(lines) else f"{body}\n[More follows. Continue with offset={first + shown}.]", shown
 
 
 READ_FILE = TypedTool(

@@ -4,6 +4,7 @@ import anyio
 import msgspec
 import pytest
 
+from acp_runtime.log.state import State
 from acp_runtime.screening import Screen
 from acp_runtime.security.bounds import Bounds
 from acp_runtime.security.gate import BuiltinGate
@@ -26,7 +27,7 @@ class Bench:
         self.env = {"PATH": os.defpath, "HOME": str(root.parent), "RIPGREP_CONFIG_PATH": str(root.parent / "rgrc")}
         self.bound(Bounds())
         self.screen = Screen(BuiltinGate(Grants(os.devnull), [], []), "session", "main")
-        self.sightings = Sightings()
+        self.sightings = Sightings(State())
         self.events, self.notes = [], []
         self.jobs = Jobs(tasks, self.events.append, self.note)
 
