@@ -117,6 +117,20 @@ def test_screenshots_that_pile_up_give_way_to_new_ones_and_one_huge_image_costs_
     assert (len(host.events("Compaction")), "refused it" in rig.last.text) == (compactions, True)
 
 
+def test_a_pasted_image_that_no_longer_fits_costs_the_one_before_it_and_no_text(rig, connect):
+    script, too_large = rig.model.script, Reply(["Request Entity Too Large"], status=413)
+    rig.model.script = lambda request: too_large if len(request.raw) > 120_000 else script(request)
+    host, session = connect()
+    rig.steps = [call("read_file", path=str(rig.file("notes", "a heron\n" * 500)))]
+    host.turn(session)
+    for filling in b"1", b"2":
+        data = base64.b64encode(b"\x89PNG\r\n\x1a\n" + filling * 50_000).decode()
+        assert (
+            host.turn(session, [{"type": "image", "mimeType": "image/png", "data": data}])["stopReason"] == "completed"
+        )
+    assert (data.encode() in rig.last.raw, rig.last.text.count("a heron")) == (True, 500)
+
+
 def test_reasoning_after_a_refused_signature_is_sent_back_even_once_the_history_has_shrunk(rig, connect):
     def thinking(pattern):
         return Reply(calls=[("glob", {"pattern": pattern})], thought=f"I want {pattern}")

@@ -76,9 +76,10 @@ class Replied(Logged, frozen=True):
 
 
 class ImagesDropped(Logged, frozen=True):
-    """The provider refused the history's images from this message on."""
+    """The provider refused the history's images from this message on, and before that one."""
 
     start: int
+    end: int | None = None
 
 
 class Pruned(Logged, frozen=True):

@@ -175,7 +175,7 @@ class State:
     def _rewrite(self, event: events.ImagesDropped | events.Pruned | events.Compacted | events.Undone) -> None:
         match event:
             case events.ImagesDropped():
-                self.history.revise(slice(event.start, None), without_images)
+                self.history.revise(slice(event.start, event.end), without_images)
             case events.Pruned():
                 self.history.revise(slice(event.end), without_long_output)
             case events.Compacted():

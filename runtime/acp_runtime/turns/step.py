@@ -72,15 +72,23 @@ class Stepper:
             raise
 
     async def _mend(self, error: ModelError) -> bool:
-        start, messages = self._history.accepted, [entry.message for entry in self._history.entries]
-        old, new = image_bytes(messages[:start]), image_bytes(messages[start:])
-        mostly_old = new <= old + self._history.tokens * BYTES_PER_TOKEN
-        if error.reason == "context_overflow" or (error.reason == "request_too_large" and mostly_old):
+        if error.reason == "context_overflow":
             return await self._compactor.after_overflow()
-        if error.reason == "model_rejected" and "image" in error.message.lower():  # as after a change of model
-            start, new = 0, old + new
-        if error.reason not in ("model_rejected", "request_too_large") or not new:
+        accepted, messages = self._history.accepted, [entry.message for entry in self._history.entries]
+        old, new = image_bytes(messages[:accepted]), image_bytes(messages[accepted:])
+        if error.reason == "request_too_large":
+            text = self._history.tokens * BYTES_PER_TOKEN
+            if old + new <= text and await self._compactor.after_overflow():
+                return True
+            if old and new <= old + text:
+                return await self._drop_images(0, accepted, error)
+        elif error.reason != "model_rejected":
             return False
-        await self._session.journal.record(events.ImagesDropped(start))
-        self._session.notice(f"Going on without images: {error.message}")
+        elif "image" in error.message.lower():  # as after a change of model
+            accepted, new = 0, old + new
+        return bool(new) and await self._drop_images(accepted, None, error)
+
+    async def _drop_images(self, start: int, end: int | None, error: ModelError) -> bool:
+        await self._session.journal.record(events.ImagesDropped(start, end))
+        self._session.notice(f"Going on without {'the earlier ' if end else ''}images: {error.message}")
         return True
