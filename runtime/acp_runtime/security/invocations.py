@@ -36,15 +36,26 @@ def invocations(line: str, depth: int = 0) -> Iterator[list[str]]:
         if node.type == "command" and (words := _words(node)):
             if re.search(r"[$`*?{]|\[.*\]", os.path.basename(words[0])):
                 raise _unclear(f"the program {words[0][:100]} is known only when the line runs")
-            yield from _unwrapped(words, depth)
-            if any(os.path.basename(word) in _SHELLS for word in words[:2]) and "-c" not in words:
+            yield from (found := list(_unwrapped(words, depth)))
+            if any(map(_runs_its_input, found)):
                 for script in _fed_to(node):
                     yield from invocations(script, depth + 1)
 
 
+def _runs_its_input(words: list[str]) -> bool:
+    """A shell does, unless it is given a script or a command."""
+    program = os.path.basename(words[0])
+    if program not in _SHELLS or "-c" in words:
+        return False
+    operands = [word for before, word in pairwise(words) if word[:1] != "-" and not re.fullmatch(r"-\w*o", before)]
+    return program == "su" or "-s" in words or not operands
+
+
 def _fed_to(command: Node) -> Iterator[str]:
-    """Its here-strings and here-documents."""
-    for redirect in (*command.children, *_redirects(command)):
+    """Its here-strings and here-documents, and those that are piped into it."""
+    piped = command.parent if command.parent and command.parent.type == "pipeline" else None
+    # tree-sitter takes the rest of a pipeline for a part of the here-document that begins it.
+    for redirect in (*command.children, *_redirects(command), *filter(None, [piped and piped.parent])):
         if redirect.type == "herestring_redirect":
             yield _unquoted(_text(redirect.children[-1]))
         yield from (_text(part) for part in redirect.children if part.type == "heredoc_body")

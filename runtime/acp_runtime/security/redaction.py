@@ -8,7 +8,9 @@ REDACTED = "[redacted]"
 
 def with_halves(secrets: Iterable[str]) -> list[str]:
     """In the order for `redact`. A line that was cut short may hold nearly all of a key, and then holds a half."""
-    parts = {part for each in secrets for part in (each, each[: len(each) // 2], each[len(each) // 2 :])}
+    wholes = set(secrets)
+    halves = {half for each in wholes for half in (each[: len(each) // 2], each[len(each) // 2 :])}
+    parts = wholes | {half for half in halves if len(set(half)) > 4}  # a run of ones is in many an ordinary file
     return sorted((part for part in parts if len(part) >= MIN_SECRET_CHARS), key=len, reverse=True)
 
 

@@ -63,7 +63,7 @@ class Ripgrep:
         while top not in roots and not _is_repository(top) and any(is_within(top, root) for root in roots):
             top = os.path.dirname(top)
         below = None if top == folder else "./" + re.sub(r"[^\w/.-]", "?", slashed(shortened(folder, top))) + "/**"
-        listing = Ripgrep(Search(top, below, None, 0, roots), top, self._env, (), lambda _: False)
+        listing = Ripgrep(Search(top, below, None, 0, roots), top, self._env, (), _is_placeholder)
         with listing._narrowing() as narrowing:
             return (await listing._collect(0, *narrowing)).complete  # any file would be one too many
 
@@ -150,6 +150,11 @@ class Ripgrep:
 def _in_order(found: list[tuple[bytes, str]], *, complete: bool) -> Hits:
     found.sort(key=lambda hit: hit[0].replace(b"/", b"\0"))
     return Hits([line for _, line in found], complete)
+
+
+def _is_placeholder(path: str) -> bool:
+    """Such a file is spared only so that git keeps its folder."""
+    return os.path.basename(path) in (".keep", ".gitkeep", ".gitignore")
 
 
 def _is_repository(folder: str) -> bool:

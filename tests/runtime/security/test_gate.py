@@ -6,6 +6,7 @@ from acp_protocol.values.capabilities import AuthorizeTool, ScreenInput
 from acp_protocol.values.tools import Access
 from acp_runtime.security.gate import BuiltinGate
 from acp_runtime.security.grants import Grants
+from acp_runtime.security.redaction import redact, with_halves
 
 pytestmark = pytest.mark.anyio
 
@@ -123,3 +124,7 @@ async def test_a_key_that_was_cut_short_is_of_no_use(grants):
         ScreenInput("s", "a", f"{key[:-2]} {key[2:]}", "tool")
     )
     assert screening.text == "[redacted]ghijklmnopqrstuvwx -0123456789abcdef[redacted]"
+
+
+def test_half_of_a_dummy_key_is_not_taken_for_a_secret():
+    assert redact(f"0b{'1' * 32}", with_halves([f"sk-{'1' * 48}"])) == f"0b{'1' * 32}"

@@ -86,7 +86,8 @@ async def test_a_denied_name_is_denied_in_any_case_anywhere_and_behind_a_link(de
             *(f"env {'A=1 ' * n}git push" for n in (40, 400)),
             "bash -lc 'ls; git push'",
             "eval git push",
-            *("bash <<'E'\nls\ngit push\nE", "sudo sh <<< 'git push'"),
+            *("bash <<'E'\nls\ngit push\nE", "sudo sh <<< 'git push'", "cat <<E | bash\ngit push\nE"),
+            *("env X=1 bash -eo pipefail <<E\ngit push\nE", "timeout 10 sh -s x <<E\ngit push\nE"),
             "$GIT push",
             "git push '",
         ),
@@ -96,7 +97,15 @@ async def test_a_denied_command_is_found_anywhere_in_a_line(decide, line):
     assert await decide("execute", line, "full", deny=["run: git push ..."]) == "deny"
 
 
-@pytest.mark.parametrize("line", ["echo git push", 'for f in *; do "$V/bin/git" add $f; done', "cat <<E\ngit push\nE"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "echo git push",
+        'for f in *; do "$V/bin/git" add $f; done',
+        "cat <<E\ngit push\nE",
+        "bash install.sh <<E\nit's fine\nE",
+    ],
+)
 async def test_a_mere_mention_is_not_denied(decide, line):
     assert await decide("execute", line, "full", deny=["run: git push ..."]) == "allow"
 

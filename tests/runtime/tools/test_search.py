@@ -55,9 +55,10 @@ async def test_an_ignored_file_is_searched_when_it_is_named(tree):
     assert await tree.text("grep", pattern="gitdir", path="module/.git") == "module/.git:1:gitdir: x"
 
 
-@pytest.mark.parametrize("folder", [".venv", ".venv/lib", "node_modules/[pkg]", "made", "../elsewhere"])
+@pytest.mark.parametrize("folder", [".venv", ".venv/lib", "node_modules/[pkg]", "made", "../elsewhere", "log"])
 async def test_nothing_is_skipped_in_an_ignored_folder_that_is_named(tree, folder):
     tree.file(".gitignore", b"node_modules/\ndist\nmade/*\n!.env.example\n")
+    tree.file("log/.gitignore", b"*\n!.gitignore\n")
     for name in ".venv/.gitignore", "../elsewhere/.gitignore":
         tree.file(name, b"*\n")
     for name in ".env.example", f"{folder}/README", f"{folder}/dist/a.js", "src/dist/b.js":
