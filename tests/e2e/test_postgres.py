@@ -90,6 +90,22 @@ def test_a_store_that_cannot_be_reached_is_explained_without_its_password(rig, p
     assert "hunter2" not in message + agent.stderr + rig.command("config").stdout
 
 
+def test_a_database_that_is_not_unicode_is_refused(rig, postgres, database):
+    options = "OWNER agent ENCODING LATIN1 LOCALE 'C' TEMPLATE template0"
+    postgres.execute("postgres", f"CREATE DATABASE {database}_latin {options}")
+    rig.configure(store_table(postgres.url(f"{database}_latin")))
+    assert "--encoding UTF8" in rig.command("sessions").stderr
+
+
+def test_a_migration_gives_way_to_a_backup(shared, postgres, database):
+    shared.open()[0].close()
+    postgres.execute(database, "ALTER TABLE acp_server.sessions DROP place; UPDATE acp_server.format SET version = 1")
+    with pytest.importorskip("psycopg").connect(postgres.url(database)) as backup:
+        backup.execute("LOCK acp_server.sessions IN ACCESS SHARE MODE")
+        assert "perhaps a backup" in shared.command("sessions").stderr
+    assert "ses_" in shared.command("sessions").stdout
+
+
 def test_a_user_who_may_not_create_the_schema_is_told(rig, postgres):
     rig.configure(store_table(postgres.url("postgres")))
     assert "may create and use the schema acp_server" in rig.command("sessions").stderr

@@ -126,6 +126,19 @@ async def test_a_holder_that_vanishes_gives_up_loses_its_lease_and_cannot_append
     assert await bodies(rival) == [b"1"]
 
 
+async def test_an_outage_that_passed_unnoticed_does_not_shorten_the_wait_in_the_next(network):
+    store = network.store(relayed=True, silence_s=1.5, outage_s=1)
+    await store.engine.query("SELECT 1")
+    network.relay.lose_answer_to = b"B\0\0\0"  # the next statement, which is a heartbeat
+    with anyio.fail_after(PATIENCE):
+        while network.relay.lose_answer_to:
+            await anyio.sleep(0.02)
+    await anyio.sleep(1.3)
+    network.relay.lose_answer_to = b"idle_session_timeout"  # the first attempt to connect again
+    assert await store.engine.query("SELECT 2") == [(2,)]
+    assert network.relay.lose_answer_to is None
+
+
 async def test_forks_and_children_that_race_a_deletion_are_whole_or_refused(network):
     stores = [network.store() for _ in range(3)]
 

@@ -49,7 +49,7 @@ class Link:
         self._backend: tuple[object, ...] | None = None  # the server's process for our latest connection
         self._turn = anyio.Lock(fast_acquire=True)
         self._heartbeat = anyio.CancelScope()
-        self._down_since = math.inf
+        self._down_since, self._failed_at = math.inf, -math.inf
         self._claimed: set[int] = set()  # acquired and not released, though perhaps lost
         self.held: set[int] = set()
 
@@ -112,6 +112,8 @@ class Link:
                 await self._drop()
 
     async def _attempt(self, work: Work[T]) -> T:
+        if anyio.current_time() > self._failed_at + self._patience.outage_s / 6:
+            self._down_since = math.inf  # nobody has looked for a while, so that outage may long be over
         # Shielded, because psycopg closes a connection whose statement is cancelled, and all the leases would go.
         try:
             with anyio.fail_after(self._patience.silence_s, shield=True):
@@ -119,7 +121,8 @@ class Link:
         except (psycopg.Error, TimeoutError) as error:
             if isinstance(error, TimeoutError) or self._connection is None or self._connection.raw.closed:
                 await self._drop()
-                self._down_since = min(self._down_since, anyio.current_time())
+                self._failed_at = anyio.current_time()
+                self._down_since = min(self._down_since, self._failed_at)
             raise
         self._down_since = math.inf
         return result
@@ -128,11 +131,19 @@ class Link:
         parameters: dict[str, Any] = _DEFAULTS | self._address.parameters | {"client_encoding": "UTF8"}
         sql = _Connection(await psycopg.AsyncConnection.connect(autocommit=True, prepare_threshold=1, **parameters))
         try:
+            if (encoding := sql.raw.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
+                remedy = ". Make one with `createdb --encoding UTF8 --template template0`"
+                raise self._address.failure(
+                    f"the database's encoding is {encoding}, which lacks most characters", remedy
+                )
             await setup.configure(sql, self._patience.silence_s)
             await self._succeed(sql)
         except BaseException as error:
             lost = sql.raw.closed
             await sql.raw.close()
+            if isinstance(error, errors.LockNotAvailable):
+                cause = "its upgrade needs tables that another transaction holds, perhaps a backup"
+                raise self._address.failure(cause, ". Try again when that has ended") from None
             if isinstance(error, psycopg.Error) and not lost:
                 remedy = ". It needs PostgreSQL 14 or later, and a user who may create and use the schema acp_server"
                 raise self._address.failure(error.diag.message_primary or error, remedy) from None

@@ -38,6 +38,7 @@ async def migrate(sql: Sql, store: str) -> None:
         return
     await sql.query("SELECT pg_advisory_lock($1)", LOCKS)
     await sql.query("BEGIN")  # after the lock, so that it sees the tables of a process that got there first
+    await sql.query("SET LOCAL lock_timeout = '2s'")  # all other processes would wait behind us
     version = await _version(sql)
     if not await sql.query("SELECT 1 FROM pg_namespace WHERE nspname = 'acp_server'"):
         await sql.query("CREATE SCHEMA acp_server")  # IF NOT EXISTS would need the right to create it all the same
