@@ -159,9 +159,25 @@ def test_copy_picks_up_what_was_added_and_overwrites_nothing(rig, postgres, data
     remote.ask("session/resume", sessionId=session)
     remote.turn(session, "only in the copy")
     assert "0 new, 0 extended, 2 unchanged" in sessions(rig, "copy", "--from", "local")
-    local.turn(session, "only in the original")
+    exported, rig.steps = sessions(rig, "export", session), [call("subagent", prompt="only in the original")]
+    local.turn(session)
     assert f"{session} was not copied: the target has a session" in refusal(rig, "copy", "--from", "local")
-    assert "only in the copy" in sessions(rig, "show", session)
+    assert sessions(rig, "export", session) == exported
+
+
+def test_a_fork_that_is_copied_again_without_its_source_leaves_nothing_when_deleted(rig, postgres, database):
+    url, local = postgres.url(database), connect(rig)
+    source, _ = populate(rig, local)
+    fork = local.ask("session/fork", sessionId=source)["sessionId"]
+    sessions(rig, "copy", "--to", url)
+    local.ask("session/delete", sessionId=source)
+    local.turn(fork)
+    sessions(rig, "copy", "--to", url)
+    count = "SELECT count(*) FROM acp_server.artifacts"
+    assert postgres.execute(database, count) == [(1,)]
+    rig.configure(store_table(url))
+    sessions(rig, "delete", source, fork)
+    assert postgres.execute(database, count) == [(0,)]
 
 
 def test_copy_notices_a_target_that_keeps_something_else(rig, postgres, database):

@@ -5,7 +5,7 @@ from typing import Literal
 
 from acp_runtime.failure import Failure
 from acp_runtime.store import incoming, outgoing
-from acp_runtime.store.outgoing import Snapshot
+from acp_runtime.store.outgoing import Artifact, Snapshot
 from acp_runtime.store.port import UnknownSession
 from acp_runtime.store.sql import SqlStore
 
@@ -19,12 +19,17 @@ class Copier:
 
     async def sessions(self) -> AsyncIterator[tuple[str, Outcome | Failure]]:
         """One that cannot be copied holds up no other, but a store that fails ends the run."""
+        left_out: set[str] = set()
         for session_id in await outgoing.all_ids(self._source):
             try:
-                yield session_id, await self._copy(await outgoing.snapshot(self._source, session_id, self._sent))
+                original = await outgoing.snapshot(self._source, session_id, self._sent)
+                if original.head.parent in left_out:
+                    raise Failure("copy_differs", f"it goes with its session, {original.head.parent}")
+                yield session_id, await self._copy(original)
             except Failure as failure:
                 if failure.reason in ("store_failed", "store_too_new"):
                     raise
+                left_out.add(session_id)
                 yield session_id, failure
 
     async def archive(self) -> int:
@@ -78,7 +83,8 @@ class Copier:
 
 async def _write(original: Snapshot, writer: incoming.Writer) -> None:
     async for record in original.records(writer.last_seq):
-        await writer.add(record)
+        if not (isinstance(record, Artifact) and record.seq <= writer.stored.inherited):  # the target shares those
+            await writer.add(record)
     await writer.flush()
 
 

@@ -52,8 +52,8 @@ async def _trim(sql: Sql, number: int) -> bool:
         return False
     [(base_seq, last_seq, shared)] = rows
     kept = max(shared, base_seq, last_seq - _BATCH_EVENTS)
-    for table in ("events", "artifacts"):
-        await sql.query(f"DELETE FROM {table} WHERE session = $1 AND seq > $2", number, kept)
+    for table in ("events", "artifacts"):  # with the last batch goes all that is left, wherever a copy has put it
+        await sql.query(f"DELETE FROM {table} WHERE session = $1 AND seq > $2", number, kept if kept > base_seq else 0)
     await sql.query("DELETE FROM inbox WHERE session = $1", number)
     if kept == base_seq:
         await sql.query("DELETE FROM sessions WHERE number = $1", number)
