@@ -4,8 +4,6 @@ import logging
 import sys
 from argparse import Namespace
 
-import anyio
-
 from acp_runtime import system
 from acp_runtime.failure import Failure
 from acp_server.assembly import Assembly, assemble
@@ -35,9 +33,11 @@ async def _serve(assembly: Assembly, max_active: int) -> None:
     service = await connect(chosen)
     from acp_server.providers.temporal.worker import TurnWorker
 
-    stopped = anyio.Event()
-    assembly.tasks.start_soon(system.on_signal, stopped.set)
-    async with TurnWorker(chosen, settings, store, assembly.tasks, assembly.owned).polling(service, max_active):
+    turns = TurnWorker(chosen, settings, store, assembly.tasks, assembly.owned)
+    assembly.tasks.start_soon(system.on_signal, turns.stopped.set)
+    async with turns.polling(service, max_active):
         where = "" if url else " Its store is the embedded one, which only this machine's sessions share."
         print(f"Working on the queue {chosen.task_queue!r}, {max_active} at a time.{where}", file=sys.stderr)
-        await stopped.wait()
+        await turns.stopped.wait()
+    if turns.obsolete:
+        raise turns.obsolete

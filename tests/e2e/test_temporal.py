@@ -110,7 +110,7 @@ def test_a_child_works_on_a_worker_and_its_tree_is_heard_and_counted_once(farm):
     assert host.refusal("session/compact", sessionId=child).reason == "session_busy"
     assert host.refusal("subagent/cancel", subagentId=grandchild).reason == "unsupported_capability"
 
-    history = farm.temporal.command("workflow", "show", "--workflow-id", child, "--output", "json")
+    history = farm.temporal.command("workflow", "show", "--workflow-id", f"acme/{child}", "--output", "json")
     inputs = b"".join(map(base64.b64decode, re.findall(r'"data":\s*"([^"]*)"', history))).decode()
     assert '"lab/test"' in inputs
     assert not any(secret in inputs for secret in (KEY, PASSWORD[-10:], "postgresql:", "task-"))
@@ -293,6 +293,34 @@ def test_cancel_close_and_delete_reach_the_worker_and_what_it_runs(farm):
     leaver.close()
     host.ask("session/delete", sessionId=session)  # which nobody has open
     until(sleeper.gone)
+
+
+def test_a_cancel_that_the_store_cannot_take_stops_the_child_for_good(farm, postgres, database):
+    farm.worker()
+    (host, session), sleeper = farm.host(mode="full"), farm.rig.sleeper()
+    child = farm.start(host, session, call("shell", command=sleeper.command), touch("after"))
+    sleeper.wait()
+    postgres.execute(database, "ALTER TABLE acp_server.inbox RENAME TO away")
+    host.begin("subagent/cancel", subagentId=child)
+    until(sleeper.gone)
+    postgres.execute(database, "ALTER TABLE acp_server.away RENAME TO inbox")
+    [finished] = until(lambda: host.log(child, "TurnFinished"))
+    assert (finished["stopReason"], (farm.rig.work / "after").exists()) == ("cancelled", False)
+
+
+def test_a_worker_that_a_migration_has_left_behind_hands_over_and_exits(farm, postgres, database):
+    old = farm.worker().ready()
+    [(backend,)] = postgres.execute(
+        database, f"SELECT pid FROM pg_stat_activity WHERE datname = '{database}' AND usename = 'agent'"
+    )
+    host, session = farm.host()
+    postgres.execute(database, "UPDATE acp_server.format SET version = version + 1")
+    postgres.execute(database, f"SELECT pg_terminate_backend({backend})")
+    child = farm.start(host, session)
+    assert (until(old.process.poll), "upgrade acp-server" in old.stderr) == (1, True)
+    postgres.execute(database, "UPDATE acp_server.format SET version = version - 1")
+    farm.worker()
+    assert wait(host, child)["stopReason"] == "completed"
 
 
 def test_a_queue_with_no_worker_is_noticed_and_loses_nothing(farm):

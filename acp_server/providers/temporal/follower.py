@@ -119,6 +119,8 @@ class Follower:
                 with self._pause:
                     seen = await self._lookout.next_glance(self._trail.places())
         result = self._trail.state.results.get(self._turn)
+        if result is None and relay.Cancel(self._turn) not in self._told:
+            self._parent.tasks.start_soon(self._cancel_despite_outage)
         self._steerable &= result is not None and result.stop_reason == "completed"
         return result
 
@@ -149,6 +151,18 @@ class Follower:
             allowance := await self._ledger.tree.budget.acquire(AcquireBudget(*self._child.about, "", 0))
         ).granted:
             await self._say_once(relay.Exhausted(self._turn, allowance.reason))
+
+    async def _cancel_despite_outage(self) -> None:
+        """Or else a worker would go on with the turn when the store is back."""
+        with suppress(Failure):
+            await (await self._workers.service()).withdraw(self._workers.tenant, self._child.id)
+        while True:
+            try:
+                return await self._pass_on_limits()
+            except Failure as failure:
+                if failure.reason != "store_failed":
+                    return None
+            await anyio.sleep(self._lookout.poll_s)
 
     async def _say_once(self, message: relay.Cancel | relay.Exhausted) -> None:
         if message not in self._told:

@@ -52,7 +52,7 @@ class Service:
                 handle = await self.client.start_workflow(
                     WORKFLOW,
                     chosen.heartbeat_timeout_s,
-                    id=assignment.session,
+                    id=_workflow_id(assignment.tenant, assignment.session),
                     task_queue=chosen.task_queue,
                     task_timeout=timedelta(seconds=min(chosen.heartbeat_timeout_s, 10)),
                     start_signal=SIGNAL,
@@ -71,6 +71,11 @@ class Service:
             except RPCError as error:
                 raise _unreachable(chosen, error) from None
         return Fault(*faults.get(assignment.turn, ("interrupted", "its workflow ended before its turn did")))
+
+    async def withdraw(self, tenant: str, session: str) -> None:
+        """Take a child from its worker without a word through the store, if Temporal can be reached."""
+        with suppress(RPCError), anyio.move_on_after(_ANSWER_SECONDS):
+            await self.client.get_workflow_handle(_workflow_id(tenant, session)).terminate(reason="cancelled")
 
     async def _tell_of_no_worker(self, handle: WorkflowHandle[Any, Any], notify: Callable[[str], None]) -> None:
         """Any worker, however busy, schedules the activity. So that waits only for want of one, or in a rush."""
@@ -93,6 +98,10 @@ class Service:
                         f"Subagents are waiting for a worker on the queue {chosen.task_queue!r} at {chosen.address}. "
                         "If none is running, start one with `acp-server worker`."
                     )
+
+
+def _workflow_id(tenant: str, session: str) -> str:
+    return f"{tenant}/{session}"  # two tenants may have the same session id
 
 
 def _unreachable(chosen: TemporalSettings, error: Exception) -> Failure:

@@ -26,7 +26,8 @@ from acp_server.settings.shape import TemporalSettings
 
 log = logging.getLogger(__name__)
 
-_WORTH_ANOTHER_ATTEMPT = "store_failed", "session_busy", "handed_over"
+_WORTH_ANOTHER_ATTEMPT = "store_failed", "store_too_new", "session_busy", "handed_over"
+_OUTAGE_SECONDS = 30
 _HEARTBEAT_SECONDS = 3  # at most; Temporal's answer to one is how a worker learns that a turn is no longer its own
 
 
@@ -34,9 +35,11 @@ class TurnWorker:
     def __init__(
         self, chosen: TemporalSettings, settings: Settings, store: SqlStore, tasks: TaskGroup, owned: AsyncExitStack
     ) -> None:
-        self._chosen, self._settings, self._engine = chosen, settings, store.engine
+        self._chosen, self._settings, self._store = chosen, settings, store
         self._tasks, self._owned = tasks, owned
         self._tenants: dict[str, tuple[Provisioner, Lookout]] = {}
+        self.stopped = anyio.Event()
+        self.obsolete: Failure | None = None  # a later release has migrated the store
 
     def polling(self, service: Service, max_active: int) -> Worker:
         """Leaving its block hands the turns that are under way to other workers."""
@@ -74,15 +77,31 @@ class TurnWorker:
         failure: Failure | None = Failure("handed_over", "this worker has given its turn up")
         try:
             with scope:
+                await self._await_store()
                 await self._prepare(given).run(self._tasks)
                 failure = None
         except Failure as error:
             failure = error
+            if error.reason == "store_too_new":
+                self.obsolete = error
+                self.stopped.set()
         except Exception as error:
             log.exception("the turn of %s failed", given.get("session"))
             failure = Failure("internal", f"internal error on a worker: {error!r}")
         finally:
             outcome.return_value = failure
+
+    async def _await_store(self) -> None:
+        """So that an outage does not use up a turn's attempts at once. Not for ever: another worker may reach it."""
+        with anyio.move_on_after(_OUTAGE_SECONDS):
+            while True:
+                try:
+                    await self._store.engine.query("SELECT 1")
+                    return
+                except Failure as failure:
+                    if failure.reason != "store_failed":
+                        raise
+                await anyio.sleep(self._chosen.poll_s)
 
     def _prepare(self, given: dict[str, Any]) -> Attempt:
         try:
@@ -94,7 +113,7 @@ class TurnWorker:
         if settings.flags.tenant not in (None, tenant):
             raise Failure("tenant_fixed", "the worker was started with another --tenant: give each its own task_queue")
         if tenant not in self._tenants:
-            store = SqlStore(self._engine, tenant)
+            store = SqlStore(self._store.engine, tenant)
             provisioner = Provisioner(settings, Client(Unheard(), {}, tenant), store, self._owned)
             self._tenants[tenant] = provisioner, Lookout(store, self._chosen.poll_s, self._tasks)
         return Attempt(assignment, settings, *self._tenants[tenant])
