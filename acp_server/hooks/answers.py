@@ -130,7 +130,8 @@ def _from_json(hook: Hook, text: str) -> HookOutcome:
         notices=(_clipped(answer.system_message),) if answer.system_message else (),
     )
     # Beside a proper answer, such a key is meant for another agent.
-    if outcome == HookOutcome() and (key := next(_misplaced_keys(msgspec.json.decode(text)), None)):
+    has_no_effect = replace(outcome, reason="", notices=()) == HookOutcome()
+    if has_no_effect and (key := next(_misplaced_keys(msgspec.json.decode(text)), None)):
         raise HookFault(f"printed {_clipped(key, 100)!r} in the wrong place or spelling")
     return outcome
 

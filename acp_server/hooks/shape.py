@@ -101,18 +101,20 @@ class Configuration:
 
 
 def read_hooks_file(path: str) -> Iterator[HookSource]:
-    document = parse(read(path), path) if os.path.exists(path) else {}
-    taken = hooks_part(document, path)
+    taken = hooks_in(read(path), path) if os.path.exists(path) else {}
     if "hooks" in taken and taken.get("disableAllHooks") is not True:
         yield HookSource(taken["hooks"], path)
 
 
-def hooks_part(document: Table, path: str) -> Table:
-    """What we take from a file in the format of Claude Code's settings."""
-    for key in document:
-        if key in EVENTS or ("hooks" not in document and nearest(key, ["hooks"])):
+def hooks_in(text: str, path: str) -> Table:
+    """What we take from a file in the format of Claude Code's settings. The rest of it is not our affair."""
+    ours = "hooks", "disableAllHooks"
+    document = parse(text, path, unique={*ours, *EVENTS, "matcher", *Handler.__struct_encode_fields__})
+    for key, value in document.items():
+        misplaced = (isinstance(value, dict) and "hooks" in value) or nearest(key, ("hooks", *EVENTS))
+        if key in EVENTS or (misplaced and "hooks" not in document):
             raise SettingsError(path, 'it needs the key "hooks" around the events: {"hooks": {"PreToolUse": [...]}}')
-    return {key: document[key] for key in ("hooks", "disableAllHooks") if key in document}
+    return {key: document[key] for key in ours if key in document}
 
 
 def _convert(value: object, kind: type[T], source: HookSource, key: str) -> T:

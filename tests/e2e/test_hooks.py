@@ -296,7 +296,7 @@ def test_a_hook_has_the_project_and_no_key(rig):
 
 
 def test_a_guard_that_fails_closed_blocks_when_its_denial_is_misspelt_and_not_when_it_echoes(rig):
-    misspelt = group(answer({"permission_decision": "deny"}), matcher="Write", onFailure="block")
+    misspelt = group(answer({"permission_decision": "deny"}, reason="no"), matcher="Write", onFailure="block")
     install(rig, PreToolUse=[misspelt, group("cat", matcher="Bash", onFailure="block")])
     agent, session = rig.open("full")
     rig.turn(agent, session, call("write_file", path="blocked", content=""), call("shell", command="touch allowed"))
@@ -304,7 +304,7 @@ def test_a_guard_that_fails_closed_blocks_when_its_denial_is_misspelt_and_not_wh
 
 
 def test_claude_codes_settings_may_have_no_hooks(rig):
-    (rig.home / "hooks.json").write_text('{"//": "one", "model": "opus", "//": "two", "permissions": {"allow": []}}')
+    (rig.home / "hooks.json").write_text('{"//": "one", "model": "opus", "//": "two", "model": "sonnet"}')
     assert rig.command("run", "hi").returncode == 0
 
 
@@ -320,6 +320,8 @@ def test_what_only_claude_code_runs_is_named(rig):
     [
         ('{"hooks": {', "not valid JSON"),
         ('{"hooks": {"Stop": [{"hooks": []}], "Stop": []}}', "'Stop' is given twice"),
+        ('{"preToolUse": []}', 'needs the key "hooks"'),
+        ('{"plugin": {"hooks": {}}}', 'needs the key "hooks"'),
         ('{"Hooks": {}}', 'needs the key "hooks"'),
         ('{"Stop": []}', 'needs the key "hooks"'),
         ('{"hooks": {"Stop": [{"command": "x"}]}}', "`hooks.Stop[0]`: it needs `hooks`"),

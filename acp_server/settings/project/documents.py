@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+from collections.abc import Container
 
 from acp_protocol.values.base import too_deep
 from acp_runtime.markdown.document import BrokenFile
@@ -21,10 +22,20 @@ def read(path: str) -> str:
     return text
 
 
-def parse(text: str, path: str) -> Table:
+def parse(text: str, path: str, unique: Container[str] | None = None) -> Table:
+    """`unique` are the keys that may not be given two values. By default all are, but for comments such as `//`."""
+
+    def table_of(pairs: list[tuple[str, object]]) -> Table:
+        table: Table = {}
+        for key, value in pairs:
+            if table.get(key, value) != value and (key[:1].isalnum() if unique is None else key in unique):
+                raise ValueError(f"the key {key[:100]!r} is given twice in one object")  # the last would drop a guard
+            table[key] = value
+        return table
+
     is_toml = path.endswith(".toml")
     try:
-        document = tomllib.loads(text) if is_toml else json.loads(text.rstrip() or "{}", object_pairs_hook=_table)
+        document = tomllib.loads(text) if is_toml else json.loads(text.rstrip() or "{}", object_pairs_hook=table_of)
     except (ValueError, RecursionError) as error:
         raise SettingsError(path, f"it is not valid {'TOML' if is_toml else 'JSON'}: {error}") from None
     if not isinstance(document, dict):
@@ -32,12 +43,3 @@ def parse(text: str, path: str) -> Table:
     if too_deep(document):
         raise SettingsError(path, "it is nested too deeply")
     return document
-
-
-def _table(pairs: list[tuple[str, object]]) -> Table:
-    """Of a key that is given twice the last would count, and drop a guard. Keys such as `//` are comments."""
-    table: Table = {}
-    for key, value in pairs:
-        if table.setdefault(key, value) != value and key[:1].isalnum():
-            raise ValueError(f"the key {key[:100]!r} is given twice in one object")
-    return table

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from acp_runtime.workspace.text import fingerprint
-from acp_server.hooks.shape import HookSource, hooks_part
+from acp_server.hooks.shape import HookSource, hooks_in
 from acp_server.settings.project import HOOK_FILES, MCP_FILE, SETTINGS_FILE
 from acp_server.settings.project.documents import parse, read
 from acp_server.settings.project.mcp import McpFile
@@ -74,9 +74,9 @@ class Offer:
     def document(self, name: str) -> Table:
         if isinstance(text := self._texts[name], SettingsError):
             raise text
-        document = parse(text, self.path(name))
         if name in HOOK_FILES:
-            return hooks_part(document, self.path(name))
+            return hooks_in(text, self.path(name))
+        document = parse(text, self.path(name))
         if key := next((key for key in _USER_ONLY if key in document), None):
             raise SettingsError(self.path(name), f"`{key}`: a project may not set this; put it in your config.toml")
         return document

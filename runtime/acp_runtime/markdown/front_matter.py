@@ -17,7 +17,9 @@ _OUR_FIELDS = f"{_PROSE_FIELDS}|{_RESTRICTIONS}|name|model|arguments|user[-_]?in
 # A field of prose runs up to the next field. `user:`, `assistant:` and `Context:` are lines of the examples that agent
 # descriptions often hold, and a restriction that was indented by mistake must not vanish into it.
 _NEXT_FIELD = rf"(?:(?!user:|assistant:)[a-z][\w-]*|(?i:{_OUR_FIELDS}|[ \t]+(?:{_RESTRICTIONS})))[ \t]*:"
-_PROSE = re.compile(rf"^((?i:{_PROSE_FIELDS})):(.*(?:\n(?!{_NEXT_FIELD}).*)*)", re.MULTILINE)
+_QUOTED = r'[ \t]*"(?:[^"\\]|\\.)*"(?=[ \t]*$)'
+_EXAMPLE = r"<example>(?:(?!<example>)(?s:.))*?</example>"
+_PROSE = re.compile(rf"(?m)^((?i:{_PROSE_FIELDS})):((?:{_QUOTED})?(?:{_EXAMPLE}|.|\n(?!{_NEXT_FIELD}))*)")
 _NUMBER_SIGN = re.compile(r"""[ \t]*[^\s"'|>#].*[ \t]#\S""")  # as in `Fix #12`, where YAML would see a comment
 _PLAIN_FIELD = re.compile(r"(\w[\w-]{0,63}): +(\w(?:[^:#]|:(?=\S))*)")
 
@@ -40,11 +42,10 @@ def parse(text: str) -> Document:
 
 def _refuse_repeats(header: str) -> None:
     """YAML's parser would keep the last, and so could drop a restriction."""
-    seen = set()
-    for key in re.findall(r"(?m)^([\w-]+)[ \t]*:", header):
-        if bare(key) in seen and re.fullmatch(f"(?i){_OUR_FIELDS}", key):
-            raise BrokenFile(f"has `{key}` twice in its front matter")
-        seen.add(bare(key))
+    seen: dict[str, list[str]] = {}
+    for key, value in re.findall(r"(?m)^([\w-]+)[ \t]*:(.*(?:\n[ \t-].*)*)", header):
+        if seen.setdefault(bare(key), value.split()) != value.split() and re.fullmatch(f"(?i){_OUR_FIELDS}", key):
+            raise BrokenFile(f"has `{key}` twice in its front matter, with different values")
 
 
 def _quote_if_needed(field: re.Match[str]) -> str:

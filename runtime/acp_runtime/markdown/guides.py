@@ -30,7 +30,7 @@ def guides_near(cwd: str, path: str) -> list[tuple[str, str]]:
     folder = os.path.realpath(os.path.join(cwd, path))
     guides = []
     while folder != cwd and is_within(folder, cwd):
-        if file := _guide_in(folder):
+        if (file := _guide_in(folder)) and file != _guide_in(os.path.dirname(folder)):
             try:
                 text = _read(file, project_folders(cwd)[0])
             except BrokenFile as problem:

@@ -108,6 +108,7 @@ async def test_other_usual_places_and_names_are_found(folders):
     folders.write("work/.claude/skills/pdf/skill.md", "Reads PDFs.")
     prompt = (await folders.compose()).system_prompt
     assert ("Mind the herons." in prompt, "- pdf: Reads PDFs." in prompt) == (True, True)
+    assert guides_near(folders.cwd, ".claude/skills") == []
 
 
 async def test_who_may_delegate_to_whom(folders):

@@ -20,6 +20,9 @@ from acp_runtime.markdown.template import fill
         ("[message]", "[message]"),
         ("`code` first", "`code` first"),
         ("no", "no"),
+        ('"Finds x.\n  Tools: jq"', "Finds x. Tools: jq"),
+        ("As in:\n<example>\nName: Bob\ntools: a\n</example>", "As in: <example> Name: Bob tools: a </example>"),
+        ("Left <example> open", "Left <example> open"),
         ("Fix #12 and C# bugs", "Fix #12 and C# bugs"),
         ("Fix bugs # a comment", "Fix bugs"),
         ('"Fix bugs" #comment', "Fix bugs"),
@@ -59,6 +62,10 @@ def test_lists(written):
 def test_what_cannot_be_understood_is_refused(text, problem):
     with pytest.raises(BrokenFile, match=problem):
         parse(text)
+
+
+def test_a_field_may_be_repeated_with_the_same_value():
+    assert not parse("---\nuser-invocable: false\nuser_invocable: false\n---").flag("user-invocable", default=True)
 
 
 PIECES = ["description:", "tools:", " ", "\n", "[", "]", "{", '"', "'", "&a ", "*a", "!x ", "? ", "- ", "\x01", "b"]
