@@ -216,6 +216,17 @@ def test_pages_that_cover_a_file_count_as_reading_it(rig, encoding):
     assert rig.turn(agent, session, *pages, write)[-1] == "Wrote a."
 
 
+def test_a_long_file_is_guarded_until_all_of_it_is_read_again_and_an_edit_between_pages_is_no_change(rig):
+    path = rig.file("a", "first\n" + f"{'x' * 99}\n" * 700)
+    start, rest = call("read_file", path="a"), call("read_file", path="a", offset=400)
+    edit, write = call("edit_file", path="a", old_text="first", new_text="1"), call("write_file", path="a", content="")
+    agent, session = rig.open("edit")
+    rig.turn(agent, session, start, rest)
+    path.write_text(path.read_text() + "the user's\n")
+    assert "changed since you saw it" in rig.turn(agent, session, start, write)[-1]
+    assert rig.turn(agent, session, rest, start, edit, rest, write)[-1] == "Wrote a."
+
+
 def test_only_what_the_model_saw_last_and_still_remembers_may_be_overwritten(rig):
     path = rig.file("a", "one\ntwo\n")
     read, write = call("read_file", path="a"), call("write_file", path="a", content="one\n")

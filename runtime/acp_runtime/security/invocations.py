@@ -47,15 +47,19 @@ def _runs_its_input(words: list[str]) -> bool:
     program = os.path.basename(words[0])
     if program not in _SHELLS or "-c" in words:
         return False
-    operands = [word for before, word in pairwise(words) if word[:1] != "-" and not re.fullmatch(r"-\w*o", before)]
-    return program == "su" or "-s" in words or not operands
+    operands = (word for before, word in pairwise(words) if not re.fullmatch(r"[-+]\w*[oO]", before))
+    has_script = any(not word.startswith(("-", "+", "/dev/")) for word in operands)
+    return program == "su" or any(re.fullmatch(r"-\w*s\w*", word) for word in words) or not has_script
 
 
 def _fed_to(command: Node) -> Iterator[str]:
     """Its here-strings and here-documents, and those that are piped into it."""
-    piped = command.parent if command.parent and command.parent.type == "pipeline" else None
-    # tree-sitter takes the rest of a pipeline for a part of the here-document that begins it.
-    for redirect in (*command.children, *_redirects(command), *filter(None, [piped and piped.parent])):
+    # tree-sitter takes the rest of a line for a part of the here-document that begins it.
+    outer = command.parent
+    while outer and outer.type in ("pipeline", "list", "redirected_statement"):
+        outer = outer.parent
+    around = [outer] if outer and outer.type == "heredoc_redirect" else []
+    for redirect in (*command.children, *_redirects(command), *around):
         if redirect.type == "herestring_redirect":
             yield _unquoted(_text(redirect.children[-1]))
         yield from (_text(part) for part in redirect.children if part.type == "heredoc_body")

@@ -32,7 +32,7 @@ def _prepare(arguments: ReadArguments, context: ToolContext) -> Action:
         shown, count = _numbered(text, arguments.offset, arguments.limit)
         lines = StringIO(text, newline="\n").readlines()
         to_the_end = count >= len(lines)
-        if not to_the_end and arguments.offset == 1 and arguments.limit is None:  # it may be too long to read whole
+        if not count:  # with a line that is too long to show, it can never be read whole
             context.sightings.forget(target.absolute)
         context.sightings.read(target.absolute, arguments.offset, lines[:count], to_the_end=to_the_end)
         return ToolResult(shown if text else "[The file is empty.]")

@@ -20,6 +20,7 @@ class Sightings:
         digest = _digest("".join(lines[following - first :]), digest)
         self._paged[path] = first + len(lines), digest
         if to_the_end:
+            del self._paged[path]
             self._saw(path, digest)
 
     def forget(self, path: str) -> None:
@@ -27,6 +28,7 @@ class Sightings:
 
     def changed(self, path: str, old: str, new: str, *, whole: bool) -> None:
         """An edit shows the model nothing of the rest of a file."""
+        self._paged.pop(path, None)
         if whole or (self._last_seen(path) is not None and not self.has_changed(path, old)):
             self._saw(path, _digest(new))
 
@@ -37,7 +39,6 @@ class Sightings:
         by_turn = self._known.setdefault(path, {})
         by_turn.pop(self._state.run, None)
         by_turn[self._state.run] = digest
-        self._paged.pop(path, None)
 
     def _last_seen(self, path: str) -> int | None:
         by_turn = self._known.get(path, {})

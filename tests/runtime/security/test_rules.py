@@ -88,6 +88,8 @@ async def test_a_denied_name_is_denied_in_any_case_anywhere_and_behind_a_link(de
             "eval git push",
             *("bash <<'E'\nls\ngit push\nE", "sudo sh <<< 'git push'", "cat <<E | bash\ngit push\nE"),
             *("env X=1 bash -eo pipefail <<E\ngit push\nE", "timeout 10 sh -s x <<E\ngit push\nE"),
+            *(f"bash {words} <<E\ngit push\nE" for words in ("-se -- main", "/dev/stdin", "+x", "-O extglob")),
+            *(f"cat <<E | bash {rest}\ngit push\nE" for rest in ("2>&1", "&& echo ok", "| tail -5")),
             "$GIT push",
             "git push '",
         ),
