@@ -18,6 +18,7 @@ from acp_protocol.values.capabilities import CAPABILITIES, AcquireBudget, Allowa
 from acp_protocol.values.messages import Usage
 from acp_protocol.values.tools import Access, ToolView
 from acp_runtime.failure import Failure
+from acp_runtime.security.redaction import redact, with_halves
 from acp_runtime.tools.foreign import ForeignTool
 from acp_runtime.tools.port import Tool, ToolContext, ToolResult
 from acp_server.assembly import Assembly
@@ -62,7 +63,8 @@ class RemoteHost:
                 asked: Request[P, Any] = method.prefixed(self._prefix)
                 answer: R = await self._peer.request(asked, params, withdraw=method.name != _RECORD, on_late=on_late)
             except RpcError as error:
-                raise Failure("host_failed", f"{method.name} failed: {error.message[:2000]}") from None
+                said = redact(error.message, with_halves(self._assembly.settings.secrets))  # it may end up in the log
+                raise Failure("host_failed", f"{method.name} failed: {said[:2000]}") from None
             return answer
         raise Failure("host_timeout", f"{method.name} timed out: the client did not answer within {seconds:g} s")
 

@@ -41,7 +41,9 @@ class SubagentMethods:
         return sdk.AboutSubagent(run.child.id)
 
     async def _wait(self, params: sdk.AboutSubagent) -> sdk.SubagentResult:
-        result = await (await self._runtime().parent_of(params.subagent_id)).subagents.wait(params.subagent_id)
+        parent = await self._runtime().parent_of(params.subagent_id)
+        async with parent.place.vacated():  # it may be one of its own tools that waits
+            result = await parent.subagents.wait(params.subagent_id)
         return sdk.SubagentResult(result.stop_reason, result.text, result.usage, result.structured, result.error)
 
     async def _send(self, params: sdk.SendToSubagent) -> Done:
