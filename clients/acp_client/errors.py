@@ -11,6 +11,10 @@ if TYPE_CHECKING:
 class AcpError(Exception):
     """The base of all that the client raises about the server."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that it can leave a process pool, though the subclasses' constructors do not take `args`."""
+        return type(self).__new__, (type(self), *self.args), self.__dict__
+
 
 class ClientClosed(AcpError):
     def __init__(self) -> None:

@@ -1,8 +1,10 @@
 """A model that the host serves itself, so that its keys never reach the server."""
 
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
 from contextlib import aclosing
 from itertools import groupby
+
+from anyio import from_thread
 
 from acp_client.callbacks import invoke
 from acp_protocol.peer import Peer
@@ -10,7 +12,7 @@ from acp_protocol.sdk.host import MODEL_DELTA, ModelDelta
 from acp_protocol.values.capabilities import Complete, Completion
 from acp_protocol.values.messages import AssistantMessage, Part, Reasoning, Text, ToolUse, Usage
 
-_END = object()
+Take = Callable[[object], Coroutine[object, object, None]]
 
 
 class HostModel:
@@ -25,50 +27,67 @@ class HostModel:
 
     async def complete(self, request: Complete) -> Completion:
         parts: list[Part] = []
-        usage = whole = message = None
-        async with aclosing(_pieces(await invoke(self._complete, request))) as pieces:
-            async for piece in pieces:
-                match piece:
-                    case str(text) | Text(text):
-                        parts.append(Text(text))
-                        self._peer.notify(MODEL_DELTA, ModelDelta(request.request, text=text))
-                    case Reasoning(text):
-                        parts.append(piece)
-                        self._peer.notify(MODEL_DELTA, ModelDelta(request.request, thought=text))
-                    case ToolUse():
-                        parts.append(piece)
-                    case Usage():
-                        usage = piece
-                    case AssistantMessage():
-                        message = piece
-                    case Completion():
-                        whole = piece
-                    case _:
-                        raise TypeError(f"{type(piece).__name__} is not a piece of a model's reply")
-                await self._peer.drain()
+        usage: Usage | None = None
+        message: AssistantMessage | None = None
+        whole: Completion | None = None
+
+        async def take(piece: object) -> None:
+            nonlocal usage, message, whole
+            match piece:
+                case str(text) | Text(text):
+                    parts.append(Text(text))
+                    self._peer.notify(MODEL_DELTA, ModelDelta(request.request, text=text))
+                case Reasoning(text):
+                    parts.append(piece)
+                    self._peer.notify(MODEL_DELTA, ModelDelta(request.request, thought=text))
+                case ToolUse():
+                    parts.append(piece)
+                case Usage():
+                    usage = piece
+                case AssistantMessage():
+                    message = piece
+                case Completion():
+                    whole = piece
+                case _:
+                    raise TypeError(f"{type(piece).__name__} is not a piece of a model's reply")
+            await self._peer.drain()
+
+        await _hand_over(await invoke(self._complete, request), take)
         return whole or Completion(message or AssistantMessage(tuple(_joined(parts))), usage)
 
 
-async def _pieces(reply: object) -> AsyncGenerator[object, None]:
+async def _hand_over(reply: object, take: Take) -> None:
     if isinstance(reply, AsyncGenerator):
         async with aclosing(reply):
             async for piece in reply:
-                yield piece
+                await take(piece)
     elif isinstance(reply, Iterator):
-        while (piece := await invoke(next, reply, _END)) is not _END:
-            yield piece
+        await invoke(_iterate, reply, take)
     else:
-        yield reply
+        await take(reply)
+
+
+def _iterate(pieces: Iterator[object], take: Take) -> None:
+    """All in one thread, since a generator may hold what is bound to one."""
+    try:
+        for piece in pieces:
+            from_thread.check_cancelled()
+            from_thread.run(take, piece)
+    finally:
+        if isinstance(pieces, Generator):
+            pieces.close()
 
 
 def _joined(parts: list[Part]) -> Iterator[Part]:
     for _, group in groupby(parts, type):
-        run = list(group)
-        text = "".join(part.text for part in run if not isinstance(part, ToolUse))
-        match run[-1]:
-            case Text():
-                yield Text(text)
-            case Reasoning(opaque=opaque):
-                yield Reasoning(text, opaque)
-            case ToolUse():
-                yield from run
+        texts = []
+        for part in group:
+            if isinstance(part, ToolUse):
+                yield part
+                continue
+            texts.append(part.text)
+            if isinstance(part, Reasoning) and part.opaque is not None:  # a signature ends the block that it signs
+                yield Reasoning("".join(texts), part.opaque)
+                texts = []
+        if texts:
+            yield Text("".join(texts)) if isinstance(part, Text) else Reasoning("".join(texts))

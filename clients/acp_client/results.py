@@ -9,7 +9,7 @@ from typing_extensions import TypeForm, TypeVar
 
 from acp_client.errors import TurnFailed
 from acp_protocol.values.base import JsonObject
-from acp_protocol.values.messages import StopReason, Usage
+from acp_protocol.values.messages import StopReason, Usage, unfenced
 from acp_protocol.values.progress import TurnResult
 
 T = TypeVar("T", default=str)
@@ -39,6 +39,8 @@ class Output(Generic[T]):
     def read(self, ended: TurnResult) -> T:
         if self.schema is None:
             return cast(T, ended.text)
+        if ended.structured is None:  # it is null, or the turn was started without a type
+            return self._adapter.validate_json(unfenced(ended.text))
         return self._adapter.validate_json(msgspec.json.encode(ended.structured))
 
 

@@ -24,7 +24,10 @@ class Signature:
     def __init__(self, name: str, function: Callable[..., object]) -> None:
         self._contexts: list[str] = []
         fields: dict[str, Any] = {}
+        fixed = function.keywords if isinstance(function, partial) else {}  # the model neither sees nor sets those
         for parameter in inspect.signature(function, eval_str=True).parameters.values():
+            if parameter.name in fixed:
+                continue
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"the tool {name} must take each argument by its own name, and `{parameter}` does not")
             if parameter.annotation is CallHostTool:

@@ -1,7 +1,7 @@
 """Functions that the model may call, and that run in this process."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial, update_wrapper
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, overload
@@ -47,8 +47,12 @@ class Tool(Generic[P, R]):
     async def run(self, call: CallHostTool) -> ToolOutcome:
         try:
             result = await invoke(partial(self._function, **self._signature.bind(call)))
+            if isinstance(result, AsyncIterator):
+                result = [each async for each in result]
+            elif isinstance(result, Iterator):  # a generator has yet to do its work
+                result = await invoke(list, result)
             success, output = True, self._signature.render(result)
-        except (Exception, SystemExit) as error:
+        except Exception as error:
             log.info("the tool %s failed", self.name, exc_info=True)
             success, output = False, describe(error)
         return ToolOutcome(success, output.encode(errors="replace").decode())  # file names may hold lone surrogates

@@ -36,7 +36,7 @@ class AsyncTurn(Generic[T]):
         return self._output.result(ended)
 
     async def steer(self, prompt: Prompt) -> None:
-        """Add input that the model must answer. If this turn has ended, that starts another."""
+        """Add input that the model must answer, to whichever turn of the session runs. If none does, it starts one."""
         await self._connection.request(methods.TURN_STEER, methods.AddInput(self.session_id, as_input(prompt)))
 
     async def inject(self, prompt: Prompt) -> None:

@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import sys
 import threading
 
@@ -9,7 +10,8 @@ from acp_client import AsyncClient, Blocked, CallHostTool, Client, RequestFailed
 from acp_protocol.values.capabilities import Definition, Experience, Memory
 from acp_protocol.values.messages import Reasoning, Text, ToolUse, Usage
 from support.agent import PATIENCE
-from support.model import Reply, call
+from support.model import Reply, call, say
+from support.rig import KEY
 
 
 @tool(read_only=True)
@@ -47,6 +49,26 @@ def test_a_tool_whose_own_task_is_cancelled_does_not_end_the_connection(rig, con
     session = connect().create_session(rig.work, tools=[stumble, double])
     assert not session.call_tool("stumble").success
     assert session.call_tool("double", number=1).output == "2"
+
+
+@pytest.mark.parametrize("error", [asyncio.CancelledError, SystemExit, KeyboardInterrupt])
+def test_no_exception_of_a_plain_callback_ends_the_connection(rig, connect, error):
+    def approve(request):
+        raise error
+
+    session = connect(approval=approve).create_session(rig.work, tools=[double])
+    assert not session.call_tool("write_file", path="a", content="").success
+    assert session.call_tool("double", number=1).output == "2"
+
+
+def test_a_subagents_tool_can_wait_for_a_child_when_all_places_are_taken(rig, connect):
+    def delegate(about: CallHostTool):
+        return client.resume_session(about.session_id).start_subagent("deeper").wait().output
+
+    rig.configure("[subagents]\nmax_active = 1\n[limits]\nhost_work_timeout_s = 20")
+    client, rig.steps = connect(), [call("delegate"), say("deep answer")]
+    client.create_session(rig.work, tools=[delegate]).start_subagent("go").wait()
+    assert rig.last.results() == ["deep answer"]
 
 
 def test_refused_tools_change_nothing(rig, connect):
@@ -251,3 +273,38 @@ def test_a_host_model_that_returns_or_raises(rig, connect):
     assert session.run("go").text == "whole"
     with pytest.raises(TurnFailed, match="pop from empty list"):
         session.run("go")
+
+
+def test_a_plain_generator_keeps_its_context_and_each_signed_thought(rig, connect):
+    def complete(request):
+        heard.append(request.messages)
+        token = variable.set("set")
+        yield from (Reasoning("o"), Reasoning("ne", "first"), Reasoning("two", "second"), "done")
+        variable.reset(token)
+
+    variable, heard = contextvars.ContextVar("variable"), []
+    session = connect(model=Served(complete)).create_session(rig.work)
+    assert [session.run("go").text for _ in range(2)] == ["done", "done"]
+    assert heard[1][-2].content == (Reasoning("one", "first"), Reasoning("two", "second"), Text("done"))
+
+
+def test_a_plain_generator_is_closed_when_its_turn_is_cancelled(rig, connect):
+    def endless(request):
+        try:
+            while True:
+                yield "more "
+        finally:
+            closed.set()
+
+    closed = threading.Event()
+    turn = connect(model=Served(endless)).create_session(rig.work).start("go")
+    next(each for each in turn if isinstance(each.data, Token))
+    turn.cancel()
+    assert closed.wait(PATIENCE)
+
+
+def test_a_key_in_a_hosts_exception_is_not_stored(rig, connect):
+    session = connect(model=Served(lambda request: {}[KEY])).create_session(rig.work)
+    with pytest.raises(TurnFailed, match="redacted"):
+        session.run("go")
+    assert KEY.encode() not in rig.stored()

@@ -1,4 +1,5 @@
 import datetime
+import threading
 from functools import partial
 from typing import Annotated
 
@@ -70,6 +71,28 @@ async def test_functions_methods_and_partials_stay_callable():
     assert (await Counter().add(2), double(4), tool(scale).__name__) == (42, 8, "scale")
     assert (await Counter().add.run(call_with(amount=1))).output == "41"
     assert (double.spec.description, list(double.spec.input_schema["properties"])) == ("Scale.", ["value"])
+
+
+@pytest.mark.anyio
+async def test_what_a_partial_binds_is_hidden_and_fixed():
+    def query(text: str, tenant: str):
+        yield tenant
+
+    bound = tool(partial(query, tenant="alice"), name="query")
+    assert "alice" not in str(bound.spec)
+    assert (await bound.run(call_with(text="a"))).output == '["alice"]'
+    assert not (await bound.run(call_with(text="a", tenant="bob"))).success
+
+
+@pytest.mark.anyio
+async def test_generators_run_to_their_end_without_holding_up_the_loop():
+    def plain():
+        yield threading.current_thread() is threading.main_thread()
+
+    async def awaited():
+        yield 1
+
+    assert [(await tool(each).run(call_with())).output for each in (plain, awaited)] == ["[false]", "[1]"]
 
 
 def test_what_cannot_be_a_tool_says_why():

@@ -1,3 +1,4 @@
+import pickle
 from typing import Annotated, Any
 
 import anyio
@@ -77,8 +78,17 @@ def test_typed_output_and_the_ways_it_fails(rig, connect):
     with pytest.raises(TurnFailed, match="it is odd") as failure:
         _ = odd.output
     assert (failure.value.reason, failure.value.result.text) == ("invalid_output", '{"number": 3}')
+    copy = pickle.loads(pickle.dumps(failure.value))
+    assert (str(copy), copy.reason, copy.result) == (str(failure.value), "invalid_output", odd)
     with pytest.raises(TurnFailed, match="no such model"):
         session.run("go")
+
+
+def test_a_type_may_be_named_after_the_turn_has_started(rig, connect):
+    session = connect().create_session(rig.work)
+    rig.steps = [say("7"), say("```json\nnull\n```")]
+    assert session.turn(session.start("go").id, output=int | None).result().output == 7
+    assert session.run("go", output=int | None).output is None
 
 
 def test_a_json_schema_of_ones_own(rig, connect):

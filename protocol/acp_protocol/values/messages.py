@@ -1,5 +1,6 @@
 """A conversation as the model sees it, the same for every provider."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -85,3 +86,9 @@ class Usage(Value, frozen=True, omit_defaults=False):
 
 def text_of(content: Iterable[Content | Part], separator: str = "\n\n") -> str:
     return separator.join(part.text for part in content if isinstance(part, Text))
+
+
+def unfenced(text: str) -> str:
+    """Without the code fence that a model may put around a whole answer."""
+    fenced = re.fullmatch(r"(?s)```[A-Za-z]*\s(.*)```", text.strip())
+    return fenced[1] if fenced else text

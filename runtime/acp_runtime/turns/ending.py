@@ -1,12 +1,12 @@
 """Whether a turn may end, now that the model has stopped calling tools."""
 
-import re
 from typing import Any
 
 import msgspec
 from msgspec.json import encode
 
 from acp_protocol.values.base import decode, too_deep
+from acp_protocol.values.messages import unfenced
 from acp_runtime.context import Context
 from acp_runtime.failure import Failure
 from acp_runtime.log.events import Noted
@@ -46,7 +46,7 @@ class Ending:
             return ""
         assert self._session.state.turn
         try:
-            self._turn.structured = value = decode(_anything, _unfenced(self._session.state.turn.text))
+            self._turn.structured = value = decode(_anything, unfenced(self._session.state.turn.text))
             problems = "it is nested too deeply" if too_deep(value) else Schema(schema, "").problems(value)
         except msgspec.DecodeError as error:
             problems = str(error)
@@ -67,8 +67,3 @@ class Ending:
             session.notice(f"A Stop hook has objected {MAX_HOOK_OBJECTIONS} times, so the turn ends regardless.")
             return ""
         return f"A hook says that you are not done: {hooks.reason}"
-
-
-def _unfenced(text: str) -> str:
-    fenced = re.fullmatch(r"(?s)```[A-Za-z]*\s(.*)```", text.strip())
-    return fenced[1] if fenced else text
