@@ -7,7 +7,9 @@ from bs4 import BeautifulSoup, UnicodeDammit
 from markdownify import MarkdownConverter
 
 _UNREADABLE = "script", "style", "template", "svg", "iframe"
-_MARKDOWN = MarkdownConverter(heading_style="atx", escape_asterisks=False, escape_underscores=False)
+_MARKDOWN = MarkdownConverter(
+    heading_style="atx", escape_asterisks=False, escape_underscores=False, sup_symbol="<sup>", sub_symbol="<sub>"
+)
 
 
 def plain_text(data: bytes, charset: str | None, *, is_html: bool = False) -> str:
@@ -16,11 +18,19 @@ def plain_text(data: bytes, charset: str | None, *, is_html: bool = False) -> st
 
 
 def markdown(data: bytes, charset: str | None, url: str) -> str:
-    page = BeautifulSoup(plain_text(data, charset, is_html=True), "html.parser")
+    page = BeautifulSoup(
+        plain_text(data, charset, is_html=True), "lxml"
+    )  # which closes the tags that HTML lets authors omit
     for element in page.find_all(_UNREADABLE):
         element.extract()
     for image in page.find_all("img"):
         image.replace_with(str(image.get("alt", "")))
+    for line in page.select("pre div"):  # highlighters make one of each line, whose indentation would be lost
+        line.name = "span"
+        if not line.find(["br", "div"]) and not line.get_text().endswith("\n"):
+            line.append("\n")
+    with suppress(ValueError):
+        url = urljoin(url, str(base["href"])) if (base := page.find("base", href=True)) else url
     for link in page.find_all("a", href=True):
         with suppress(ValueError):
             link["href"] = urljoin(url, str(link["href"]))

@@ -49,6 +49,23 @@ async def test_a_page_comes_as_markdown_after_a_redirect_and_nothing_of_ours_is_
     assert site.asked[-1][1] == {"Host", "User-Agent", "Accept", "Accept-Encoding"}
 
 
+@pytest.mark.parametrize(
+    ("page", "text"),
+    [
+        ("<pre><div>if x:</div><div>    go()</div></pre>", "```\nif x:\n    go()\n```"),
+        ("2<sup>32</sup>", "2<sup>32</sup>"),
+        ("<table><tr><th>a<th>b<tr><td>1<td>2</table>", "| a | b |\n| --- | --- |\n| 1 | 2 |"),
+        ("<ol><li>a<li>b</ol>", "1. a\n2. b"),
+        ('<base href="https://example.org/v2/"><a href="b">c</a>', "[c](https://example.org/v2/b)"),
+        ("<font>" * 3000 + "deep", "deep"),
+    ],
+    ids=["code", "power", "table", "list", "base", "deep"],
+)
+async def test_a_page_keeps_its_meaning(bench, site, page, text):
+    site.pages["/"] = 200, {"Content-Type": "text/html"}, page.encode()
+    assert await bench.text("web_fetch", url=site.url) == text
+
+
 async def test_a_redirect_to_another_host_is_handed_back(bench, site):
     other = f"http://localhost:{site.server_port}/b"
     site.pages["/a"] = 301, {"Location": other}, b""
