@@ -49,7 +49,7 @@ def _action(title: str, path: str, glob: str | None, regex: str | None, context:
 
 GLOB = TypedTool(
     "glob",
-    "List the files whose paths match a glob, sorted. Skips what .gitignore names.",
+    "List the files whose paths match a glob, sorted. Skips what .gitignore names, unless that is the path.",
     GlobArguments,
     _prepare_glob,
     parallel=True,
@@ -57,7 +57,8 @@ GLOB = TypedTool(
 
 GREP = TypedTool(
     "grep",
-    "Search file contents, line by line. Returns path:line:text. Skips binary files and what .gitignore names.",
+    "Search file contents, line by line. Returns path:line:text. "
+    "Skips binary files and what .gitignore names, unless that is the path.",
     GrepArguments,
     _prepare_grep,
     parallel=True,

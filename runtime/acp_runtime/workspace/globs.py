@@ -13,7 +13,9 @@ class Glob:
 
     def __init__(self, pattern: str) -> None:
         self._negated = pattern.startswith("!")
-        self._alternatives = [_segments(each) for each in expand_braces(pattern.removeprefix("!"))]
+        self._alternatives = [_segments(each) for each in expand_braces(_in_our_dialect(pattern.removeprefix("!")))]
+        if self._negated:  # a folder that is left out takes its files along
+            self._alternatives += [[*each, "**", "*"] for each in self._alternatives]
         self._anywhere = [each[-1] for each in self._alternatives if each[:-1] == ["**"]]
         self._placed = [each for each in self._alternatives if each[:-1] != ["**"]]
         self._names_in: dict[str, list[str]] = {}
@@ -52,12 +54,20 @@ class Glob:
         return names
 
 
+def _in_our_dialect(pattern: str) -> str:
+    """From what other tools take: a list such as `*.py, *.js`, an escaped bracket, and `[^a]`."""
+    listed = re.split("[, ]+", pattern)
+    if len(listed) > 1 and "{" not in pattern and all(each.startswith(("*.", "**/")) for each in listed):
+        pattern = "{" + ",".join(listed) + "}"
+    return pattern.replace("[^", "[!").replace("\\[", "[[]").replace("\\]", "]")
+
+
 def expand_braces(pattern: str) -> list[str]:
     done, pending = [], [pattern]
     while pending:
         each = pending.pop()
         if braces := re.search(r"\{([^{}]*)\}", each):
-            pending += [each[: braces.start()] + choice + each[braces.end() :] for choice in braces[1].split(",")]
+            pending += [each[: braces.start()] + one + each[braces.end() :] for one in re.split(", *", braces[1])]
         else:
             done.append(each)
         if len(done) + len(pending) > MAX_ALTERNATIVES:
@@ -67,7 +77,7 @@ def expand_braces(pattern: str) -> list[str]:
 
 def _segments(pattern: str) -> list[str]:
     parts = pattern.split("/")
-    if pattern.startswith("/") or ".." in parts:
+    if pattern.startswith(("/", "~/")) or ".." in parts:
         raise WorkspaceError("A glob is relative to `path` and stays below it. Give the folder as `path`.")
     if len(parts) == 1:
         parts.insert(0, "**")
@@ -95,4 +105,5 @@ def _leads_to(segments: list[str], folders: list[str]) -> bool:
 
 
 def _fits(name: str, pattern: str) -> bool:
-    return name == pattern or fnmatchcase(name, pattern)  # web frameworks have folders named `[id]`
+    """Brackets may also stand for themselves, since web frameworks have names such as `[id].tsx`."""
+    return fnmatchcase(name, pattern) or ("[" in name and fnmatchcase(name, pattern.replace("[", "[[]")))

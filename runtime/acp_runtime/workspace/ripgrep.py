@@ -39,8 +39,9 @@ class Ripgrep:
         self._folder, name = (root, "") if os.path.isdir(root) else os.path.split(root)
         self._base = os.path.join(self._folder, "")
         self._prefix = "" if self._folder == cwd else slashed(os.path.join(shortened(self._folder, cwd), ""))
-        self._glob = Glob(search.glob.removeprefix(self._base)) if search.glob else None
-        self._arguments = [*self._which_files(private), *self._what_to_print(), "--", f"./{name}"]
+        self._glob = Glob(search.glob.removeprefix(self._base)) if search.glob and not name else None
+        as_text = ["--text"] if name else []  # a file that is named has passed for text, as a log with a NUL does
+        self._arguments = [*self._which_files(private), *self._what_to_print(), *as_text, "--", f"./{name}"]
 
     async def run(self) -> Hits:
         # When not all hits fit, the first ones are wanted. Sorting makes ripgrep use one thread, so it is asked to

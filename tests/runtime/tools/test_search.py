@@ -55,6 +55,12 @@ async def test_an_ignored_file_is_searched_when_it_is_named(tree):
     assert await tree.text("grep", pattern="gitdir", path="module/.git") == "module/.git:1:gitdir: x"
 
 
+async def test_a_file_that_is_named_is_searched_whatever_its_glob_and_its_later_bytes(bench):
+    bench.file("logs/app.log", b"ERROR one\n" + b"fine\n" * 4000 + b"\0\nERROR two\n")
+    found = await bench.text("grep", pattern="ERROR", path="logs/app.log", glob="logs/*.log")
+    assert found.split("\n") == ["logs/app.log:1:ERROR one", "logs/app.log:4003:ERROR two"]
+
+
 @pytest.mark.parametrize("folder", [".venv", ".venv/lib", "node_modules/[pkg]", "made", "../elsewhere", "log"])
 async def test_nothing_is_skipped_in_an_ignored_folder_that_is_named(tree, folder):
     tree.file(".gitignore", b"node_modules/\ndist\nmade/*\n!.env.example\n")
