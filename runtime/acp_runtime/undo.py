@@ -1,5 +1,6 @@
 """Taking back the last turn: its history, and what the edit tools changed, its subagents' edits included."""
 
+import os
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
@@ -23,8 +24,8 @@ class Undoing(NamedTuple):
 
     @property
     def message(self) -> str:
-        restored = "".join(f"\n- {path}" for path in self.files)
-        files = f"These files are as they were before it:{restored}\n" if restored else "No file was restored."
+        restored = "".join(f"\n- {path}{'' if os.path.lexists(path) else ' (deleted)'}" for path in self.files)
+        files = f"Its edits to these files are taken back:{restored}\n" if restored else "No file was restored."
         return (
             f"The last turn is undone. {files}\nWhat {' and '.join(['commands', *self.outsiders])} did is not undone."
         )

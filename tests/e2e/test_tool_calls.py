@@ -259,3 +259,12 @@ def test_a_write_does_not_undo_what_the_user_typed_since_the_read(rig, encoding)
     path.unlink()
     anew = [call("write_file", path="a.txt", content=text) for text in "xy"]
     assert rig.turn(agent, session, *anew)[-2:] == ["Created a.txt.", "Wrote a.txt."]
+
+
+def test_neither_a_write_nor_an_undo_claims_more_than_it_did(rig):
+    rig.file("run.sh", "true\r\n")
+    agent, session = rig.open("edit")
+    writes = [call("write_file", path=name, content="true\n") for name in ("run.sh", "new")]
+    assert "Nothing changed: run.sh keeps its line ends" in rig.turn(agent, session, *writes)[0]
+    agent.prompt(session, "/undo").result()
+    assert f"{rig.work / 'new'} (deleted)" in agent.text()

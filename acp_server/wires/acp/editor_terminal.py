@@ -33,14 +33,14 @@ class EditorTerminal:
         try:
             await self._released.wait()
         finally:
-            await self.stop()
+            await self.terminate()
         if self._exit is None:
             raise WorkspaceError(f"The editor's terminal failed: {self._problem}")
         if self._exit.exit_code is not None:
             return self._exit.exit_code
         return 128 + signal.Signals.__members__.get(self._exit.signal or "", _SIGKILL)
 
-    async def stop(self) -> None:
+    async def terminate(self) -> None:
         self._waiting.cancel()
         with anyio.move_on_after(DRAIN_S if self._created else 0, shield=True):
             await self._released.wait()

@@ -102,7 +102,7 @@ class EditorWorkspace:
         with anyio.CancelScope(shield=True):
             async with anyio.create_task_group() as endings:
                 for terminal in self._terminals:
-                    endings.start_soon(terminal.stop)
+                    endings.start_soon(terminal.terminate)
                 await self._local.aclose()
 
     def _in_project(self, path: str) -> bool:
@@ -122,6 +122,7 @@ class _Noted:
 
     def __init__(self, command: Command, on_end: Callable[[], None]) -> None:
         self._command, self._on_end = command, on_end
+        self.terminate = command.terminate
 
     async def wait(self) -> int:
         try:

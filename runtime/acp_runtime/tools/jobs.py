@@ -29,6 +29,7 @@ class Job:
         self._live = LiveOutput(self._show)
         self._scope = anyio.CancelScope()
         self._end = anyio.Event()
+        self._command: Command | None = None
         self.watchers = 0
 
     def add_output(self, data: bytes) -> None:
@@ -50,7 +51,13 @@ class Job:
         finally:
             self.watchers -= 1
 
+    async def stop_leftovers(self) -> None:
+        """What a command such as `server &` has left running."""
+        if self._command:
+            await self._command.terminate()
+
     async def run(self, command: Command) -> None:
+        self._command = command
         try:
             async with self._live.relaying():
                 with self._scope:

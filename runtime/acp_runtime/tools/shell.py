@@ -80,6 +80,8 @@ def _prepare_job(arguments: JobArguments, context: ToolContext) -> Action:
             job.stop()
         with anyio.move_on_after(None if arguments.stop else arguments.wait_s):
             await job.wait()
+        if arguments.stop:
+            await job.stop_leftovers()
         output = job.take_output()
         if not job.ended:
             return ToolResult(_noted(output, "Still running."), polling=True)

@@ -40,7 +40,10 @@ def _prepare_write(arguments: WriteArguments, context: ToolContext) -> Action:
             return arguments.content, f"Created {target.name}."
         if context.sightings.has_changed(target.absolute, old):
             raise ToolError(f"{target.name} has changed since you saw it. Read all of it again, or edit it.")
-        return rewrite(old, arguments.content), f"Wrote {target.name}."
+        new = rewrite(old, arguments.content)
+        if new == old and old.count("\r") != arguments.content.count("\r"):
+            return new, f"Nothing changed: {target.name} keeps its line ends. Use shell to convert them."
+        return new, f"Wrote {target.name}."
 
     return _action("Write", target, arguments.content, change, context)
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 # parent is not this process.
 _SUPERVISE = "-c", 'trap : HUP INT TERM; "$@" 2>&1; exit $?', "sh"
 _DISCARD_PAUSE_S = 0.01
+_UNBUFFERED = {"PYTHONUNBUFFERED": "1"}  # or a Python program that hangs or serves would seem to have printed nothing
 
 
 class LocalCommand:
@@ -73,7 +74,7 @@ class Commands:
         self._sandbox: Sandbox | None = None
 
     def start(self, launch: Launch, on_output: Callable[[bytes], None]) -> LocalCommand:
-        shell, env = system.find_shell(self._env), {**self._env, **launch.environment}
+        shell, env = system.find_shell(self._env), {**_UNBUFFERED, **self._env, **launch.environment}
         argv = [shell, *system.shell_arguments(launch.line)]
         if launch.sandboxed:
             child = self._confined(argv, env, launch.roots)

@@ -50,6 +50,9 @@ class Command(Protocol):
     async def wait(self) -> int:
         """The exit code, once the shell has exited. Cancelling this ends the command and all that it started."""
 
+    async def terminate(self) -> None:
+        """End all that it started, also after the shell has exited."""
+
 
 class Workspace(Protocol):
     def resolve(self, path: str) -> str:

@@ -1,3 +1,5 @@
+import sys
+
 import anyio
 import pytest
 
@@ -63,3 +65,16 @@ async def test_jobs_are_bounded_in_number(bench, monkeypatch):
     await start(bench, GATE)
     with pytest.raises(Failure, match=f"no job '{second}'.*{first}"):
         await bench.call("job", id=second)
+
+
+async def test_stopping_ends_what_a_finished_job_left_running(bench):
+    job = await start(bench, "(trap 'touch ended' EXIT; touch ready; sleep 300) &")
+    await bench.until(lambda: bench.notes and (bench.root / "ready").exists())
+    await bench.text("job", id=job, stop=True)
+    assert (bench.root / "ended").exists()
+
+
+async def test_python_shows_what_it_prints_while_it_runs(bench):
+    job = await start(bench, f"{sys.executable} -c 'import time; print(8000); time.sleep(300)'")
+    await bench.until(lambda: len(bench.events) > 1)
+    assert (await bench.text("job", id=job, stop=True)).split() == ["8000", "[Stopped.]"]
