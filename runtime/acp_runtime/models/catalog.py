@@ -88,12 +88,17 @@ class ModelCatalog:
         from acp_runtime.models.dispatcher import Dispatcher
         from acp_runtime.models.remote import RemoteModel
 
-        model = RemoteModel(name, provider, key, _api(provider, name.partition("/")[2]), self.http())
-        if not provider.has_props:
+        served_as = name.partition("/")[2]
+        model: Model = RemoteModel(name, provider, key, _api(provider, served_as), self.http())
+        if not (provider.has_props or provider.has_ps):
             return Dispatcher(name, model, provider.tool_dispatcher)
         from acp_runtime.models.lookups import Lookups
+        from acp_runtime.models.ollama import OllamaModel
 
-        return Dispatcher(name, model, provider.tool_dispatcher, Lookups(self.http(), provider, key).takes_tools)
+        lookups = Lookups(self.http(), provider, key)
+        if provider.has_ps:
+            model = OllamaModel(name, model, partial(lookups.loaded_window, served_as))
+        return Dispatcher(name, model, provider.tool_dispatcher, lookups.takes_tools if provider.has_props else None)
 
     def _key(self, provider: Provider) -> str:
         key = self._keys.get(provider.name, "").strip()

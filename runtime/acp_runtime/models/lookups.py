@@ -39,6 +39,15 @@ class _Properties(Shape):
     default_generation_settings: _Generation = msgspec.field(default_factory=_Generation)
 
 
+class _Loaded(Shape):
+    name: str
+    context_length: int | None = None
+
+
+class _Running(Shape):
+    models: list[_Loaded] | None = None
+
+
 class Lookups:
     def __init__(self, http: HttpClient, provider: Provider, key: str = "") -> None:
         self._http = http
@@ -58,6 +67,13 @@ class Lookups:
         """As llama.cpp has set it up."""
         properties = await self._properties()
         return properties.default_generation_settings.n_ctx if properties else None
+
+    async def loaded_window(self, model: str) -> int | None:
+        """As Ollama has set it up, while the model is in memory."""
+        running = await self._get(f"{self._base_url.removesuffix('/v1')}/api/ps", _Running)
+        names = model.lower(), f"{model.lower()}:latest"
+        loaded = running.models if running and running.models else []
+        return next((each.context_length for each in loaded if each.name.lower() in names), None)
 
     async def _properties(self) -> _Properties | None:
         return await self._get(f"{self._base_url.removesuffix('/v1')}/props", _Properties)

@@ -48,6 +48,7 @@ class Provider(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     needs_thought_signature: bool = False  # Chat: a message's first call must be signed
     needs_reply_after_tools: bool = False  # Chat: the user may not speak right after a tool
     has_props: bool = False  # llama.cpp's `/props` says whether the model can be shown tools
+    has_ps: bool = False  # Ollama's `/api/ps` says with which window a model is loaded
 
 
 def _local(name: str, port: int, has_props: bool = False) -> Provider:
@@ -112,7 +113,7 @@ _PRESETS = (
         default_model="anthropic/claude-sonnet-5.6",
         extra_body={"cache_control": {"type": "ephemeral"}},  # Claude caches nothing unasked
     ),
-    _local("ollama", 11434),
+    replace(_local("ollama", 11434), has_ps=True),
     _local("llamacpp", 8080, has_props=True),
     _local("vllm", 8000),
     _local("lmstudio", 1234),

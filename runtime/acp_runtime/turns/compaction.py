@@ -97,7 +97,10 @@ class Compactor:
         return True
 
     def _window(self) -> int | None:
-        return self._plan.context_window or self._session.services.prices.context_window(self._plan.model)
+        """A local server may say it only with the turn's first reply."""
+        services, model = self._session.services, self._plan.model
+        known = self._plan.context_window or services.models.open(model).context_window
+        return known or services.prices.context_window(model)
 
     def _roomy(self, room: int) -> float:
         return self._history.prefix + ROOMY * (room - self._history.prefix)
