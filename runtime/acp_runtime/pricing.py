@@ -58,7 +58,7 @@ class PriceList:
         return tariff.context_window if tariff else None
 
     async def cost_usd(self, model: str, usage: Usage) -> float | None:
-        if model.partition("/")[0] in self._free_providers:
+        if model.partition("/")[0] in self._free_providers or model.endswith(":free"):  # as OpenRouter marks them
             return None
         async with self._loading:
             if not self._holds(model):

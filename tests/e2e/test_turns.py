@@ -6,6 +6,7 @@ import pytest
 
 from support.agent import until
 from support.model import Reply, call, say
+from support.model_streams import chat_chunk
 from support.rig import APIS, KEY
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
@@ -99,6 +100,34 @@ def test_a_refused_image_does_not_break_the_session(rig, api):
     assert "without images" in agent.text("agent_thought_chunk")
     rig.turn(rig.reopen(session), session)
     assert [PIXEL.encode() in request.raw for request in rig.model.requests] == [True, False, False]
+
+
+def test_an_earlier_image_goes_when_the_model_turns_out_to_take_none(rig):
+    agent, session = rig.open()
+    agent.prompt(session, "look", IMAGE).result()
+    rig.turn(agent, session, Reply(["test is not a multimodal model"], status=400))
+    assert PIXEL.encode() not in rig.last.raw
+
+
+def test_a_signature_goes_back_with_the_id_of_its_call(rig):
+    calls = [
+        {"index": n, "id": f"theirs_{n}", "function": {"name": "glob", "arguments": '{"pattern": "*"}'}} for n in (0, 1)
+    ]
+    details = [{"type": "reasoning.encrypted", "id": name, "data": "x"} for name in ("theirs_1", "rs_other")]
+    rig.turn(*rig.open(), Reply(raw=[chat_chunk({"reasoning_details": details, "tool_calls": calls}, "tool_calls")]))
+    [sent] = (each for each in rig.last.body["messages"] if each["role"] == "assistant")
+    assert [each["id"] for each in sent["reasoning_details"]] == [sent["tool_calls"][1]["id"], "rs_other"]
+
+
+def test_ollamas_small_window_is_told_once_and_kept_to_from_the_first_turn(rig):
+    rig.env["OLLAMA_BASE_URL"] = rig.model.url
+    rig.model.pages["/api/ps"] = {"models": [{"name": "other"}, {"name": "small:latest", "context_length": 4096}]}
+    rig.configure(model="ollama/small")
+    reads = [("read_file", {"path": str(rig.file(name, f"{name}\n" * 300))}) for name in ("heron", "egret")]
+    agent, session = rig.open()
+    rig.turn(agent, session, Reply(calls=reads[:1], usage=(1700, 10)), Reply(calls=reads[1:], usage=(3000, 10)))
+    assert agent.text("agent_thought_chunk").count("only 4,096 tokens") == 1
+    assert ("300\theron" in rig.last.text, "300\tegret" in rig.last.text) == (False, True)
 
 
 def test_attachments_reach_the_model(rig):

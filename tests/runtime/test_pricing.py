@@ -79,3 +79,10 @@ async def test_lists_that_share_a_file_keep_each_others_models(tmp_path):
     await first.cost_usd("openai/gpt-4o", Usage())
     await second.cost_usd("openai/gpt-4o-mini", Usage())
     assert later.context_window("openai/gpt-4o") == later.context_window("openai/gpt-4o-mini") == 128_000
+
+
+@pytest.mark.anyio
+async def test_the_free_variant_of_a_paid_model_costs_nothing(tmp_path):
+    prices, paid = pricing.PriceList(str(tmp_path / "prices"), ()), "openrouter/deepseek/deepseek-v4-flash"
+    assert await prices.cost_usd(paid, Usage(1000, 1000))
+    assert not await prices.cost_usd(f"{paid}:free", Usage(1000, 1000))

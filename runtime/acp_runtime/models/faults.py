@@ -21,6 +21,7 @@ _OVERFLOW = (
     r"|(exceeds|greater than) the context length|context length of only"  # Ollama, LM Studio
     r"|maximum (prompt|model) length|reduce the length of the messages"  # xAI, vLLM, Groq
 )
+_OVER_A_MINUTES_TOKENS = r"request too large for .{0,200}tokens per min"  # OpenAI, Groq: no wait would help
 _STALE_REASONING = (
     r"invalid_encrypted_content|of type 'reasoning' was provided without"
     r"|signature.{0,20}thinking|thinking.{0,40}blocks? .{0,60}(modified|bound)|(corrupted|invalid) thought signature"
@@ -35,11 +36,14 @@ class Fault(Exception):
     `retries` is the most that this kind of fault is worth, where that is fewer than the provider allows.
     """
 
-    def __init__(self, detail: str, reason: Reason = "model_unavailable", retries: int | None = None) -> None:
+    def __init__(
+        self, detail: str, reason: Reason = "model_unavailable", retries: int | None = None, wait_s: float = 0
+    ) -> None:
         super().__init__(detail)
         self.detail = detail
         self.reason = reason
         self.retries = retries
+        self.wait_s = wait_s  # that the error itself asks for
 
 
 class StaleReasoning(Fault):
@@ -59,12 +63,17 @@ def reported(body: str, status: int | None = None) -> Fault:
 
     if status in (402, 407) or says(_NO_QUOTA):
         return Fault(detail, retries=0)
+    if says(_OVER_A_MINUTES_TOKENS):
+        return Fault(detail, "context_overflow", retries=0)
     if status == 429:
-        return Fault(detail)
+        asked = re.search(r"'retryDelay': '(\d{1,9}(?:\.\d+)?)s'", wording)  # Gemini's, which it rounds down
+        return Fault(detail, wait_s=float(asked[1]) + 1 if asked else 0)
     if says(_OVERFLOW):
         return Fault(detail, "context_overflow", retries=0)
     if status == 413:
         return Fault(detail, "request_too_large", retries=0)
+    if status == 403 and says("moderation|flagged"):  # OpenRouter
+        return Fault(detail, "model_rejected", retries=0)
     if status in (401, 403) or says(_BAD_KEY):
         return Fault(detail, "model_auth", retries=0)
     if says(_STALE_REASONING):

@@ -57,7 +57,7 @@ class RemoteModel:
                 if retries >= self._provider.max_retries or (fault.retries is not None and retries >= fault.retries):
                     remedy = self._how_to_authenticate() if fault.reason == "model_auth" else ""
                     raise ModelError(fault.reason, why, remedy) from None
-                delay = _retry_after(headers) or self._backoff(retries)
+                delay = _retry_after(headers) or fault.wait_s or self._backoff(retries)
                 if delay > _MAX_RETRY_AFTER_S:
                     raise ModelError(fault.reason, f"{why} It asks for a wait of {delay:.0f} s.") from None
             listener.retrying(f"{why} Trying again in {delay:.1f} s.")

@@ -1,5 +1,7 @@
 """One step: get the model's next reply into the log, mending a history that it cannot take."""
 
+import re
+
 from msgspec.structs import replace
 
 from acp_protocol.values.capabilities import Completion
@@ -84,7 +86,7 @@ class Stepper:
                 return await self._drop_images(0, accepted, error)
         elif error.reason != "model_rejected":
             return False
-        elif "image" in error.message.lower():  # as after a change of model
+        elif re.search("image|multi-?modal", error.message, re.IGNORECASE):  # as after a change of model
             accepted, new = 0, old + new
         return bool(new) and await self._drop_images(accepted, None, error)
 

@@ -48,6 +48,8 @@ def opening(api):
         (400, error("Your credit balance is too low"), UNAVAILABLE, 1, "credit"),
         (402, error("Pay up"), UNAVAILABLE, 1, "Pay up"),
         (429, error("Slow down, or reduce the length of the messages"), UNAVAILABLE, 4, "Slow down"),
+        (429, error("Request too large for m in organization o on tokens per min (TPM)"), OVERFLOW, 1, "TPM"),
+        (403, error("m requires moderation. Your input was flagged"), REJECTED, 1, "flagged"),
         (408, "", UNAVAILABLE, 4, "408: no reason"),
         (529, error("Overloaded", type="overloaded_error"), UNAVAILABLE, 4, "Overloaded"),
         (502, "<h1>Bad\n\x1bGateway</h1>", UNAVAILABLE, 4, "Bad Gateway"),
@@ -142,6 +144,19 @@ async def test_retry_after_is_obeyed(monkeypatch, waits, headers, wait):
     async with serving("openai-chat", Reply(status=429, headers=headers), say("ok")) as (client, _):
         await client.ask()
     assert waits == [wait]
+
+
+async def test_a_wait_that_the_error_itself_asks_for_is_obeyed(waits):
+    body = json.dumps([error("Quota", code=429, details=[{"retryDelay": "45s"}])]).encode()
+    async with serving("openai-chat", Reply(status=429, raw=[body]), say("ok")) as (client, _):
+        await client.ask()
+    assert waits == [46]
+
+
+async def test_geminis_own_finish_reasons_are_no_success():
+    reasons = "function_call_filter: MALFORMED_FUNCTION_CALL", "content_filter: RECITATION"
+    async with serving("openai-chat", *(Reply(raw=[chat_chunk({}, each)]) for each in reasons)) as (client, _):
+        assert (await client.ask()).stop_reason == "refusal"
 
 
 async def test_a_very_long_wait_is_reported_and_not_sat_out():

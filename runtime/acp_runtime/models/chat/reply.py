@@ -6,14 +6,14 @@ from typing import Any
 import msgspec
 
 from acp_protocol.values.base import JsonObject, decode
-from acp_protocol.values.messages import Part, Reasoning, Text
+from acp_protocol.values.messages import Part, Reasoning, Text, ToolUse
 from acp_runtime.models.chat.calls import CallPiece, Calls
 from acp_runtime.models.faults import Fault, reported
 from acp_runtime.models.port import Listener
 from acp_runtime.models.reply import CachedTokens, Reply, Shape, Stop, whole
 
 _STOPS: dict[str, Stop] = {"length": "max_tokens", "model_length": "max_tokens", "content_filter": "refusal"}
-_BROKEN_OFF = ("error", "abort", "network_error", "insufficient_system_resource")
+_BROKEN_OFF = ("error", "abort", "network_error", "insufficient_system_resource", "function_call_filter")
 
 
 class _Delta(Shape):
@@ -89,9 +89,10 @@ class ChatReply(Reply):
             self.size += size
 
     def _finish(self, reason: str) -> None:
-        if reason in _BROKEN_OFF:
+        kind = reason.partition(":")[0]  # Gemini adds its own word, as in `content_filter: RECITATION`
+        if kind in _BROKEN_OFF:
             raise Fault(f"the server broke off the reply: {reason}")
-        self.stop = "refusal" if self._refused else _STOPS.get(reason, "completed")
+        self.stop = "refusal" if self._refused else _STOPS.get(kind, "completed")
 
     def _done(self) -> None:
         super()._done()
@@ -101,11 +102,13 @@ class ChatReply(Reply):
 
     def _parts(self) -> list[Part]:
         parts: list[Part] = []
+        uses = self._calls.uses()
         if self._thoughts or self._details:
-            parts.append(Reasoning("".join(self._thoughts), _merge(self._details) or self._thought_field))
+            blocks = _with_places(_merge(self._details), uses)
+            parts.append(Reasoning("".join(self._thoughts), blocks or self._thought_field))
         if self._text:
             parts.append(Text("".join(self._text)))
-        return [*parts, *self._calls.uses()]
+        return [*parts, *uses]
 
 
 def _merge(pieces: list[JsonObject]) -> list[JsonObject]:
@@ -120,3 +123,14 @@ def _merge(pieces: list[JsonObject]) -> list[JsonObject]:
         else:
             blocks += run
     return blocks
+
+
+def _with_places(blocks: list[JsonObject], uses: list[ToolUse]) -> list[JsonObject]:
+    """Gemini's signature names its call, which is about to get another id. So it names the call's place instead."""
+    places = {use.id: at for at, use in reversed(list(enumerate(uses))) if use.id}
+    return [
+        {**block, "id": {"call": places[name]}}
+        if isinstance(name := block.get("id"), str) and name in places
+        else block
+        for block in blocks
+    ]

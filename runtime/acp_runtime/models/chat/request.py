@@ -94,12 +94,25 @@ class ChatCompletions(Api):
             wire["reasoning_content"] = ""
         for part in message.content:
             if isinstance(part, Reasoning):  # it goes back in the field that it came in
-                wire |= {part.opaque: part.text} if isinstance(part.opaque, str) else {"reasoning_details": part.opaque}
+                is_text = isinstance(part.opaque, str)
+                wire |= {part.opaque: part.text} if is_text else {"reasoning_details": _with_ids(part.opaque, message)}
         if calls := [_call(call) for call in message.calls]:
             if self._provider.needs_thought_signature:
                 calls[0].setdefault("extra_content", _UNSIGNED)
             wire["tool_calls"] = calls
         return wire
+
+
+def _with_ids(blocks: list[JsonObject], message: AssistantMessage) -> list[JsonObject]:
+    """A block that signs a call gets that call's id. If the call was cut off, the block goes too."""
+    named = []
+    for block in blocks:
+        match block:
+            case {"id": {"call": int(place)}}:
+                named += [{**block, "id": call.id} for call in message.calls[place : place + 1]]
+            case _:
+                named.append(block)
+    return named
 
 
 def _call(call: ToolUse) -> JsonObject:
