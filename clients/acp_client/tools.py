@@ -48,11 +48,11 @@ class Tool(Generic[P, R]):
         try:
             result = await invoke(partial(self._function, **self._signature.bind(call)))
             if isinstance(result, AsyncIterator):
-                result = [each async for each in result]
+                result = await invoke(_collected, result)
             elif isinstance(result, Iterator):  # a generator has yet to do its work
                 result = await invoke(list, result)
             success, output = True, self._signature.render(result)
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # a validator runs outside `invoke`
             log.info("the tool %s failed", self.name, exc_info=True)
             success, output = False, describe(error)
         return ToolOutcome(success, output.encode(errors="replace").decode())  # file names may hold lone surrogates
@@ -62,6 +62,10 @@ class Tool(Generic[P, R]):
         from acp_client.signatures import Signature
 
         return Signature(self.name, self._function)
+
+
+async def _collected(items: AsyncIterator[object]) -> list[object]:
+    return [each async for each in items]
 
 
 class _Decorator(Protocol):

@@ -1,10 +1,11 @@
 import datetime
+import sys
 import threading
 from functools import partial
 from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from acp_client import CallHostTool, tool
 
@@ -93,6 +94,20 @@ async def test_generators_run_to_their_end_without_holding_up_the_loop():
         yield 1
 
     assert [(await tool(each).run(call_with())).output for each in (plain, awaited)] == ["[false]", "[1]"]
+
+
+@pytest.mark.anyio
+async def test_an_exit_in_a_generator_or_a_validator_is_a_failed_result():
+    def leave(code):
+        sys.exit(code)
+
+    async def generator(code: int):
+        yield leave(code)
+
+    def validated(code: Annotated[int, AfterValidator(leave)]): ...
+
+    for function in generator, validated:
+        assert "SystemExit: 3" in (await tool(function).run(call_with(code=3))).output
 
 
 def test_what_cannot_be_a_tool_says_why():
