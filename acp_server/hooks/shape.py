@@ -111,10 +111,13 @@ def hooks_in(text: str, path: str) -> Table:
     ours = "hooks", "disableAllHooks"
     document = parse(text, path, unique={*ours, *EVENTS, "matcher", *Handler.__struct_encode_fields__})
     for key, value in document.items():
-        misplaced = (isinstance(value, dict) and "hooks" in value) or nearest(key, ("hooks", *EVENTS))
-        if key in EVENTS or (misplaced and "hooks" not in document):
+        if key in EVENTS or ("hooks" not in document and _looks_like_hooks(key, value)):
             raise SettingsError(path, 'it needs the key "hooks" around the events: {"hooks": {"PreToolUse": [...]}}')
     return {key: document[key] for key in ours if key in document}
+
+
+def _looks_like_hooks(key: str, value: object) -> bool:
+    return (isinstance(value, dict) and "hooks" in value) or nearest(key, ("hooks", *EVENTS)) is not None
 
 
 def _convert(value: object, kind: type[T], source: HookSource, key: str) -> T:

@@ -30,6 +30,7 @@ from acp_server.providers.temporal.answering import Answering
 from acp_server.providers.temporal.assignment import assign
 from acp_server.providers.temporal.ending import end_turn
 from acp_server.providers.temporal.lookout import Lookout
+from acp_server.providers.temporal.outages import despite_outage
 from acp_server.providers.temporal.provider import TemporalWorkers
 from acp_server.providers.temporal.trail import Trail, spending
 
@@ -156,13 +157,8 @@ class Follower:
         """Or else a worker would go on with the turn when the store is back."""
         with suppress(Failure):
             await (await self._workers.service()).withdraw(self._workers.tenant, self._child.id)
-        while True:
-            try:
-                return await self._pass_on_limits()
-            except Failure as failure:
-                if failure.reason != "store_failed":
-                    return None
-            await anyio.sleep(self._lookout.poll_s)
+        with suppress(Failure):
+            await despite_outage(self._pass_on_limits, self._lookout.poll_s)
 
     async def _say_once(self, message: relay.Cancel | relay.Exhausted) -> None:
         if message not in self._told:

@@ -18,6 +18,7 @@ from acp_server.client import Client
 from acp_server.providers.temporal.assignment import Assignment
 from acp_server.providers.temporal.attempt import Attempt, Unheard
 from acp_server.providers.temporal.lookout import Lookout
+from acp_server.providers.temporal.outages import despite_outage
 from acp_server.providers.temporal.service import Service
 from acp_server.providers.temporal.workflow import ACTIVITY, SubagentWorkflow
 from acp_server.provisioning import Provisioner
@@ -35,7 +36,7 @@ class TurnWorker:
     def __init__(
         self, chosen: TemporalSettings, settings: Settings, store: SqlStore, tasks: TaskGroup, owned: AsyncExitStack
     ) -> None:
-        self._chosen, self._settings, self._store = chosen, settings, store
+        self._chosen, self._settings, self._engine = chosen, settings, store.engine
         self._tasks, self._owned = tasks, owned
         self._tenants: dict[str, tuple[Provisioner, Lookout]] = {}
         self.stopped = anyio.Event()
@@ -94,14 +95,7 @@ class TurnWorker:
     async def _await_store(self) -> None:
         """So that an outage does not use up a turn's attempts at once. Not for ever: another worker may reach it."""
         with anyio.move_on_after(_OUTAGE_SECONDS):
-            while True:
-                try:
-                    await self._store.engine.query("SELECT 1")
-                    return
-                except Failure as failure:
-                    if failure.reason != "store_failed":
-                        raise
-                await anyio.sleep(self._chosen.poll_s)
+            await despite_outage(lambda: self._engine.query("SELECT 1"), self._chosen.poll_s)
 
     def _prepare(self, given: dict[str, Any]) -> Attempt:
         try:
@@ -113,7 +107,7 @@ class TurnWorker:
         if settings.flags.tenant not in (None, tenant):
             raise Failure("tenant_fixed", "the worker was started with another --tenant: give each its own task_queue")
         if tenant not in self._tenants:
-            store = SqlStore(self._store.engine, tenant)
+            store = SqlStore(self._engine, tenant)
             provisioner = Provisioner(settings, Client(Unheard(), {}, tenant), store, self._owned)
             self._tenants[tenant] = provisioner, Lookout(store, self._chosen.poll_s, self._tasks)
         return Attempt(assignment, settings, *self._tenants[tenant])

@@ -18,9 +18,8 @@ def plain_text(data: bytes, charset: str | None, *, is_html: bool = False) -> st
 
 
 def markdown(data: bytes, charset: str | None, url: str) -> str:
-    page = BeautifulSoup(
-        plain_text(data, charset, is_html=True), "lxml"
-    )  # which closes the tags that HTML lets authors omit
+    # lxml closes the tags that HTML lets authors omit, which Python's own parser does not.
+    page = BeautifulSoup(plain_text(data, charset, is_html=True), "lxml")
     for element in page.find_all(_UNREADABLE):
         element.extract()
     for image in page.find_all("img"):

@@ -74,21 +74,28 @@ class Stepper:
             raise
 
     async def _mend(self, error: ModelError) -> bool:
-        if error.reason == "context_overflow":
-            return await self._compactor.after_overflow()
-        accepted, messages = self._history.accepted, [entry.message for entry in self._history.entries]
-        old, new = image_bytes(messages[:accepted]), image_bytes(messages[accepted:])
-        if error.reason == "request_too_large":
-            text = self._history.tokens * BYTES_PER_TOKEN
-            if old + new <= text and await self._compactor.after_overflow():
-                return True
-            if old and new <= old + text:
-                return await self._drop_images(0, accepted, error)
-        elif error.reason != "model_rejected":
-            return False
-        elif re.search("image|multi-?modal", error.message, re.IGNORECASE):  # as after a change of model
-            accepted, new = 0, old + new
+        match error.reason:
+            case "context_overflow":
+                return await self._compactor.after_overflow()
+            case "request_too_large":
+                return await self._shed_bytes(error)
+            case "model_rejected":
+                # Old images are to blame only if the provider says so, as after a change of model.
+                start = 0 if re.search("image|multi-?modal", error.message, re.IGNORECASE) else self._history.accepted
+                return bool(self._image_bytes(start, None)) and await self._drop_images(start, None, error)
+        return False
+
+    async def _shed_bytes(self, error: ModelError) -> bool:
+        accepted, text = self._history.accepted, self._history.tokens * BYTES_PER_TOKEN
+        old, new = self._image_bytes(0, accepted), self._image_bytes(accepted, None)
+        if old + new <= text and await self._compactor.after_overflow():
+            return True
+        if old and new <= old + text:
+            return await self._drop_images(0, accepted, error)
         return bool(new) and await self._drop_images(accepted, None, error)
+
+    def _image_bytes(self, start: int, end: int | None) -> int:
+        return image_bytes(entry.message for entry in self._history.entries[start:end])
 
     async def _drop_images(self, start: int, end: int | None, error: ModelError) -> bool:
         await self._session.journal.record(events.ImagesDropped(start, end))

@@ -31,9 +31,8 @@ def hunks(diff: Diff) -> Iterator[Hunk]:
     old, new = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (diff.old_text or "", diff.new_text))
 
     def span(start: int, end: int) -> str:
-        return (
-            f"{(diff.first_line or 1) + start - (start == end)},{end - start}"  # an empty one names the line before it
-        )
+        """An empty one names the line before it."""
+        return f"{(diff.first_line or 1) + start - (start == end)},{end - start}"
 
     for group in _Matcher(old, new).get_grouped_opcodes():
         lines: list[str] = []
