@@ -13,6 +13,7 @@ from support.agent import until
 from support.model_hub import REPOSITORY, Hub, write_tiny_model
 
 pytest.importorskip("gguf")
+needs_proc = pytest.mark.skipif(not os.path.exists("/proc/net/tcp"), reason="it finds the port in /proc")
 
 
 @pytest.fixture(scope="module")
@@ -44,10 +45,17 @@ def workers(agent):
     return processes("--ppid", str(agent.process.pid))
 
 
+def sockets():
+    return [row.split() for row in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+
+
+def has_unread_request(port):
+    return any(row[1].endswith(f":{port:04X}") and int(row[4].partition(":")[2], 16) > 100 for row in sockets())
+
+
 def port_of(pid):
     ours = {os.readlink(link) for link in Path(f"/proc/{pid}/fd").iterdir()}
-    rows = [row.split() for row in Path("/proc/net/tcp").read_text().splitlines()[1:]]
-    [address] = [row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in ours]
+    [address] = [row[1] for row in sockets() if row[3] == "0A" and f"socket:[{row[9]}]" in ours]
     assert address.startswith("0100007F:")
     return int(address.partition(":")[2], 16)
 
@@ -62,7 +70,7 @@ def test_reading_the_settings_again_keeps_the_one_worker(rig, hub, tiny):
     assert workers(agent) == [worker]
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/net/tcp"), reason="it finds the port in /proc")
+@needs_proc
 def test_a_file_is_served_behind_a_key_restarted_and_never_orphaned(rig, hub, tiny):
     use(rig, tiny)
     agent, session = rig.open()
@@ -74,11 +82,27 @@ def test_a_file_is_served_behind_a_key_restarted_and_never_orphaned(rig, hub, ti
         direct.open(f"http://127.0.0.1:{port_of(first)}/v1/chat/completions", b"{}")
 
     os.kill(first, signal.SIGKILL)
-    until(lambda: not workers(agent) and os.listdir(f"/proc/{first}/task") == [str(first)])
     assert agent.prompt(session, "again").result()["stopReason"] == "max_tokens"
     [second] = workers(agent)
     agent.process.kill()
     until(lambda: not processes("-p", str(second)))
+
+
+@needs_proc
+def test_a_worker_that_dies_with_a_request_is_replaced_and_asked_again(rig, hub, tiny):
+    use(rig, tiny)
+    agent, session = rig.open()
+    agent.prompt(session, "hi").result()
+    [first] = workers(agent)
+    port = port_of(first)
+    os.kill(first, signal.SIGSTOP)
+    until(lambda: all(") T " in stat.read_text() for stat in Path(f"/proc/{first}/task").glob("*/stat")))
+    turn = agent.prompt(session, "again")
+    until(lambda: has_unread_request(port))
+    os.kill(first, signal.SIGKILL)
+    assert turn.result()["stopReason"] == "max_tokens"
+    assert "ended with exit code 137. Starting it again." in agent.text("agent_thought_chunk")
+    assert workers(agent) != [first]
 
 
 def test_a_repository_is_downloaded_once(rig, hub):

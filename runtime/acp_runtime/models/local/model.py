@@ -14,6 +14,7 @@ import msgspec
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from acp_protocol.values.capabilities import Completion
+from acp_runtime.concurrency import background
 from acp_runtime.failure import MissingExtra
 from acp_runtime.models.api import encode
 from acp_runtime.models.http import HttpClient
@@ -22,12 +23,17 @@ from acp_runtime.models.local.reports import Downloading, Failed, Loading, Order
 from acp_runtime.models.lookups import Lookups
 from acp_runtime.models.port import Listener, Model, ModelError, ModelRequest
 from acp_runtime.models.providers import Provider
+from acp_runtime.processes.child import exit_code
 from acp_runtime.processes.server import ServerProcess
 
 _WORKER = sys.executable, "-P", "-m", "acp_runtime.models.local.worker"  # -P: import nothing from the workspace
 _REPORT = msgspec.json.Decoder[Report](Report)
 _MAX_REPORT_BYTES = 1 << 20
 _MAX_LOG_BYTES = 4000
+
+
+class _Died(ModelError):
+    """The worker ended while it had a request."""
 
 
 class LocalModel:
@@ -45,6 +51,18 @@ class LocalModel:
         self._running: tuple[ServerProcess, Model] | None = None
 
     async def complete(self, request: ModelRequest, listener: Listener) -> Completion:
+        try:
+            return await self._ask(request, listener)
+        except _Died as death:  # one more try and no more: loading is slow, and the request may be the cause
+            listener.retrying(f"{death.message} Starting it again.")
+        return await self._ask(request, listener)
+
+    async def aclose(self) -> None:
+        self._running = None
+        with anyio.CancelScope(shield=True):
+            await self._owned.aclose()
+
+    async def _ask(self, request: ModelRequest, listener: Listener) -> Completion:
         async with self._starting:
             if self._running is None or self._running[0].exit_status() is not None:
                 await self.aclose()
@@ -53,13 +71,15 @@ class LocalModel:
                 except BaseException:
                     await self.aclose()
                     raise
-            _, model = self._running
-        return await model.complete(request, listener)
+            worker, model = self._running
+        async with background() as tasks:
+            tasks.start_soon(self._watch, worker)
+            return await model.complete(request, listener)
 
-    async def aclose(self) -> None:
-        self._running = None
-        with anyio.CancelScope(shield=True):
-            await self._owned.aclose()
+    async def _watch(self, worker: ServerProcess) -> None:
+        """Or the request would be retried at a port that is no longer ours."""
+        code = exit_code(await worker.wait())
+        raise _Died("model_unavailable", f"The process of {self._name} ended with exit code {code}.")
 
     async def _start(self, listener: Listener) -> tuple[ServerProcess, Model]:
         key = os.urandom(24).hex()  # other users and web pages can reach a loopback port
