@@ -34,7 +34,9 @@ def test_an_editors_server_asks_first_sees_no_key_and_leaks_no_token(rig):
     assert "out of cheese" in death
     assert len(agent.params("session/request_permission")) == 3
     assert agent.statuses()[-1][-1] == "failed"
-    until(lambda: rig.turn(agent, session) and "mcp__lab__die" not in rig.last.tools)
+    until(lambda: rig.turn(agent, session) and "Starting it again." in agent.text("agent_thought_chunk"))
+    wait_for_tool(rig, agent, session, "mcp__lab__variable")
+    assert rig.turn(agent, session, steps[1])[-1] == token
     everything = json.dumps(agent.received) + agent.stderr + rig.last.text + rig.stored().decode("latin-1")
     assert TOKEN not in everything
     assert KEY not in everything

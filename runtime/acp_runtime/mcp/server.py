@@ -26,6 +26,7 @@ class Server:
     def __init__(self, config: McpConfig, cwd: str, env: Mapping[str, str]) -> None:
         self.tools: list[Tool] = []
         self.failure: str | None = None
+        self.is_lost = False  # it had been working, and is still wanted
         self.settled = anyio.Event()  # it has listed its tools, or never will
         self.ended = anyio.Event()
         self._config, self._cwd, self._env = config, cwd, env
@@ -45,6 +46,7 @@ class Server:
             if not self._stopping:
                 self._fail("start", f"did not start within {START_TIMEOUT_S} s")
         except Failure as failure:
+            self.is_lost = self.settled.is_set() and not self._stopping
             self._fail("failure", f"{'stopped' if self.settled.is_set() else 'did not start'}: {failure.message}")
         finally:
             self.tools = []
@@ -52,7 +54,7 @@ class Server:
             self.ended.set()
 
     def stop(self) -> None:
-        self._stopping = True
+        self._stopping, self.is_lost = True, False
         if self._connection and self.settled.is_set():
             self._connection.stop()
             self._scope.deadline = anyio.current_time() + _FAREWELL_S

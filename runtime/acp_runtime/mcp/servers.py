@@ -1,5 +1,6 @@
 """The MCP servers of one session."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 import anyio
@@ -11,6 +12,7 @@ from acp_runtime.mcp.server import Server
 from acp_runtime.tools.port import Tool
 
 FIRST_WAIT_S = 3
+MAX_RESTARTS = 3
 
 
 class McpServers:
@@ -24,28 +26,42 @@ class McpServers:
         tasks: TaskGroup,
         notify: Callable[[str], None],
     ) -> None:
-        by_name = {config.name: config for config in configs}
-        self._servers = [Server(by_name[name], cwd, env) for name in sorted(by_name)]
-        self._notify = notify
+        self._configs = dict(sorted({config.name: config for config in configs}.items()))
+        self._cwd, self._env, self._tasks, self._notify = cwd, env, tasks, notify
+        self._servers: dict[str, Server] = {}
+        self._restarts = Counter[str]()
         self._wait_until: float | None = None
-        for server in self._servers:
-            tasks.start_soon(server.run)
+        for name in self._configs:
+            self._start(name)
 
     async def tools(self) -> Sequence[Tool]:
+        self._restart_lost()
         self._wait_until = self._wait_until or anyio.current_time() + FIRST_WAIT_S
         with anyio.CancelScope(deadline=self._wait_until):
-            for server in self._servers:
+            for server in self._servers.values():
                 await server.settled.wait()
-        for server in self._servers:
+        for server in self._servers.values():
             for notice in server.take_notices():
                 self._notify(notice)
-        return [tool for server in self._servers for tool in server.tools]
+        return [tool for server in self._servers.values() for tool in server.tools]
 
     async def aclose(self) -> None:
-        for server in self._servers:
+        for server in self._servers.values():
             server.stop()
-        for server in self._servers:
+        for server in self._servers.values():
             await server.ended.wait()
+
+    def _start(self, name: str) -> None:
+        server = self._servers[name] = Server(self._configs[name], self._cwd, self._env)
+        self._tasks.start_soon(server.run)
+        self._wait_until = None
+
+    def _restart_lost(self) -> None:
+        for name, server in self._servers.items():
+            if server.is_lost and self._restarts[name] < MAX_RESTARTS:
+                self._restarts[name] += 1
+                self._notify("\n".join([*server.take_notices(), "Starting it again."]))
+                self._start(name)
 
 
 async def check(config: McpConfig, cwd: str, env: Mapping[str, str]) -> int:

@@ -96,8 +96,20 @@ async def test_a_server_gets_its_variables_and_a_death_in_a_call_fails_it(lab):
     assert (await lab.call("variable", name="TOKEN")).text == f"TOKEN is [redacted] in {lab.root}"
     with pytest.raises(ToolError, match=r"(?s)MCP server lab failed.*out of cheese, with \[redacted\]"):
         await lab.call("die")
-    await lab.until(lambda tools: not tools)
-    assert lab.notices == ["MCP server lab stopped: it exited.\nIts stderr: out of cheese, with [redacted]"]
+    await lab.until(lambda _: lab.notices)
+    stopped = "MCP server lab stopped: it exited.\nIts stderr: out of cheese, with [redacted]"
+    assert lab.notices == [f"{stopped}\nStarting it again."]
+    assert (await lab.call("add", a=2, b=3)).text == "5"
+
+
+async def test_a_server_that_keeps_dying_is_given_up(lab):
+    lab.start(McpConfig("lab", mcp_raw.command("echo")))
+    for deaths in range(1, servers.MAX_RESTARTS + 2):
+        with pytest.raises(ToolError, match="MCP server lab failed"):
+            await lab.call("echo", result="no JSON")
+        await lab.until(lambda _, deaths=deaths: len(lab.notices) == deaths)
+    assert not await lab.tools()
+    assert [notice.endswith("Starting it again.") for notice in lab.notices] == [True, True, True, False]
 
 
 async def test_headers_are_sent_and_a_forgotten_session_is_renewed(lab):
