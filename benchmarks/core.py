@@ -4,20 +4,11 @@ import time
 from collections import defaultdict
 from statistics import median
 
-from benchmarks.interfaces import AcpV1, AcpV2, PythonClient, RawSdk, Run
+from benchmarks.interfaces import WAYS, AcpV1, RawSdk, Run
 from benchmarks.rig import attempt, bench, completed, medians, megabytes, milliseconds
 
 RUNS = 3
 STEPS = 30
-COLUMNS = {
-    "ACP v1": (AcpV1, "openai-chat"),
-    "ACP v2": (AcpV2, "openai-chat"),
-    "raw SDK": (RawSdk, "openai-chat"),
-    "Python client": (PythonClient, "openai-chat"),
-    "`run`, a process a turn": (Run, "openai-chat"),
-    "v1, Responses": (AcpV1, "openai-responses"),
-    "v1, Anthropic": (AcpV1, "anthropic"),
-}
 
 
 def measure():
@@ -28,7 +19,7 @@ def measure():
         with AcpV1(rig) as first:  # makes the store
             _warm(first)
         for _ in range(RUNS):
-            for column, (kind, api) in COLUMNS.items():
+            for column, (kind, api) in WAYS.items():
                 rig.configure(api=api)
                 for workloads in (start, warm_turn, stream, tool_step, long_history, cancel), (many_sessions,):
                     with kind(rig) as client:

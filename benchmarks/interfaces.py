@@ -1,7 +1,7 @@
 """Every way to drive the server, behind the same few verbs.
 
 `open` makes sessions, `start` begins a turn and returns a function that waits for its stop reason, and `cancel` stops
-it. Text is collected as it streams.
+it. `list` gives the ids of the stored ones, for `resume` and `replay`. Text is collected as it streams.
 """
 
 import json
@@ -11,7 +11,10 @@ import threading
 import time
 from contextlib import ExitStack
 
+import msgspec
+
 from acp_client import Client
+from acp_protocol.sdk.methods import Input
 from acp_protocol.values.progress import Token
 from benchmarks.rig import completed, milliseconds
 from support.agent import SERVER, Agent, Pending
@@ -38,6 +41,11 @@ class Interface(ExitStack):
         if not self.first_text.done():
             self.first_text.set_result((time.perf_counter() - self._spawned) * 1000)
 
+    def _hear_replies(self, events):
+        for event in events:
+            if event["type"] == "Replied":
+                self._hear("".join(part.get("text", "") for part in event["message"]["content"]))
+
 
 class _Wire(Interface):
     def __init__(self, rig):
@@ -51,6 +59,16 @@ class _Wire(Interface):
     def open(self, count=1):
         opened = [self.agent.begin(self.NEW, cwd=str(self.rig.work), mcpServers=[]) for _ in range(count)]
         return [each.result()["sessionId"] for each in opened]
+
+    def resume(self, session):
+        self.agent.ask("session/resume", sessionId=session, cwd=str(self.rig.work))
+        return session
+
+    def list(self):
+        pages = [self.agent.ask("session/list")]
+        while cursor := pages[-1].get("nextCursor"):
+            pages.append(self.agent.ask("session/list", cursor=cursor))
+        return [each["sessionId"] for page in pages for each in page["sessions"]]
 
     def _until_ended(self, session, send):
         """For wires that answer a prompt at once, and tell of the turn's end in a notification."""
@@ -122,9 +140,7 @@ class RawSdk(_Wire):
         seq = 0
         while events := self.agent.ask("session/events", sessionId=session, afterSeq=seq)["events"]:
             seq = events[-1]["seq"]
-            for event in events:
-                if event["type"] == "Replied":
-                    self._hear("".join(part.get("text", "") for part in event["message"]["content"]))
+            self._hear_replies(events)
 
     def append(self, message):
         if message.get("method") == "progress":
@@ -145,7 +161,7 @@ class PythonClient(Interface):
         return [self._client.create_session(self.rig.work) for _ in range(count)]
 
     def start(self, session, prompt):
-        turn = session.start(prompt)
+        turn = session.start(msgspec.convert(prompt, Input))
 
         def stop_reason():
             for event in turn:
@@ -157,6 +173,15 @@ class PythonClient(Interface):
 
     def cancel(self, session):
         session.cancel()
+
+    def resume(self, session):
+        return self._client.resume_session(session)
+
+    def replay(self, session):
+        self._hear_replies(self.resume(session).events())
+
+    def list(self):
+        return [each.session_id for each in self._client.sessions()]
 
 
 class Run(Interface):
@@ -176,7 +201,9 @@ class Run(Interface):
         def stop_reason():
             result = json.loads(self.process.stdout.read())
             listener.join()
-            session[:] = "--resume", result["sessionId"]
+            session[:] = self.resume(result["sessionId"])
+            if result["stopReason"] == "completed":
+                self.heard[:] = [result["text"]]  # without the rest of its progress
             return result["stopReason"]
 
         return stop_reason
@@ -184,6 +211,29 @@ class Run(Interface):
     def cancel(self, session):
         self.process.send_signal(signal.SIGINT)
 
+    def resume(self, session):
+        return ["--resume", session]
+
+    def replay(self, session):
+        self._hear(self._sessions("show", session))
+
+    def list(self):
+        return [json.loads(line)["sessionId"] for line in self._sessions("--json").splitlines()]
+
+    def _sessions(self, *arguments):
+        return subprocess.check_output([SERVER, "sessions", *arguments], env=self.rig.env, text=True)
+
     def _listen(self):
         while progress := self.process.stderr.read1():
-            self._hear(progress.decode())
+            self._hear(progress.decode(errors="replace"))
+
+
+WAYS = {
+    "ACP v1": (AcpV1, "openai-chat"),
+    "ACP v2": (AcpV2, "openai-chat"),
+    "raw SDK": (RawSdk, "openai-chat"),
+    "Python client": (PythonClient, "openai-chat"),
+    "`run`, a process a turn": (Run, "openai-chat"),
+    "v1, Responses": (AcpV1, "openai-responses"),
+    "v1, Anthropic": (AcpV1, "anthropic"),
+}
