@@ -23,6 +23,9 @@ class Watched:
     def pid(self):
         return int(self._file.read_text())
 
+    def wait(self):
+        until(lambda: self._file.exists() and self._file.read_text())
+
     def gone(self):
         return subprocess.run(["ps", "-p", str(self.pid)], capture_output=True, check=False).returncode != 0
 
@@ -96,7 +99,15 @@ def test_a_server_that_never_answers_is_killed(rig, connect, monkeypatch):
     monkeypatch.setattr(connection, "START_TIMEOUT_S", 0.3)
     for module in (connection, process):
         monkeypatch.setattr(module, "GRACE_S", 0.05)
-    server = Watched(rig, "exec sleep 300")
+    server, start = Watched(rig, "exec sleep 300"), process.ServerProcess.start
+
+    async def start_and_wait(launch):
+        """The time limit runs from when this returns."""
+        started = await start(launch)
+        server.wait()
+        return started
+
+    monkeypatch.setattr(process.ServerProcess, "start", start_and_wait)
     with pytest.raises(ServerDied, match="did not answer"):
         connect(command=server.command)
     assert server.gone()

@@ -266,7 +266,7 @@ def test_cancel_withdraws_the_question_and_ends_an_agent_that_will_not_listen(ri
 
 def test_a_crash_is_noticed_even_if_a_process_of_the_agents_holds_its_output(rig):
     sleeper = rig.sleeper()
-    dying = {"shell": f'{sleeper.command} & echo "bad key $LAB_KEY" >&2'}
+    dying = {"shell": f'{sleeper.command} & {sleeper.wait_command}; echo "bad key $LAB_KEY" >&2'}
     steps = [update("tool_call", toolCallId="c", title="t", status="in_progress"), words("half"), dying, {"exit": 3}]
     host, session = scripted(rig, {"session/prompt": steps}, 'pass_env = ["LAB_KEY"]')
     _, result = run(host, session)

@@ -152,6 +152,7 @@ def test_cancelling_kills_and_releases_the_terminal(rig):
     terminals, sleeper = Terminals(agent, rig), rig.sleeper()
     running = rig.begin(agent, session, call("shell", command=sleeper.command))
     sleeper.wait()
+    until(lambda: agent.params("terminal/wait_for_exit"))  # the command runs before the server hears of its terminal
     agent.notify("session/cancel", sessionId=session)
     assert running.result()["stopReason"] == "cancelled"
     assert "terminal/kill" in asked(agent, "terminal/")

@@ -59,7 +59,8 @@ def test_many_sessions_at_work_share_one_connection(shared, postgres, database):
     sessions = [agent.ask("session/new", cwd=str(shared.work), mcpServers=[])["sessionId"] for _ in range(12)]
     prompts = [agent.prompt(session) for session in sessions]
     until(lambda: len(shared.model.requests) == len(sessions))
-    assert postgres.execute("postgres", f"SELECT count(*) FROM pg_stat_activity WHERE datname = '{database}'") == [(1,)]
+    ours = f"datname = '{database}' AND usename = 'agent'"  # autovacuum visits too
+    assert postgres.execute("postgres", f"SELECT count(*) FROM pg_stat_activity WHERE {ours}") == [(1,)]
     gate.open()
     assert all(prompt.result()["stopReason"] == "end_turn" for prompt in prompts)
 

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from support.agent import PATIENCE, SERVER
+from support.descriptors import read_screen
 from support.model import Reply, call, say
 
 
@@ -52,9 +53,7 @@ def test_on_a_terminal_it_asks_and_obeys_no_escape(rig):
     os.write(keyboard, b"y\nn\n")
     streams = dict.fromkeys(["stdin", "stdout", "stderr"], terminal)
     assert subprocess.call([SERVER, "run", "go"], env=rig.env, cwd=rig.work, timeout=PATIENCE, **streams) == 0
-    screen = os.read(keyboard, 65536)
-    os.close(keyboard)
-    os.close(terminal)
+    screen = read_screen(keyboard, terminal)
     assert os.listdir(rig.work) == ["yes"]
     assert b"\x1b]" not in screen
     assert screen.count(rb"\x1b]0;title\x07[bold]x") == 1

@@ -175,7 +175,7 @@ def test_another_worker_goes_on_from_the_log(farm, ending):
 
 
 @pytest.mark.parametrize("ending", ["kill", "close"])
-def test_a_result_reaches_a_parent_that_was_down_exactly_once(farm, ending):
+def test_a_result_reaches_a_parent_that_was_down_exactly_once(farm, postgres, database, ending):
     farm.worker()
     (host, session), early, late = farm.host(), farm.rig.gate(), farm.rig.gate()
     tasks = farm.task(early.then(say("a heron"))), farm.task(late.then(say("an egret")))
@@ -195,7 +195,9 @@ def test_a_result_reaches_a_parent_that_was_down_exactly_once(farm, ending):
     until(lambda: len(host.events("SubagentFinished")) == 2)
     host.check_pairs()
     host.kill()
-    until(lambda: onlooker.ask("session/resume", sessionId=session))
+    leases = "pg_locks JOIN pg_database ON database = oid WHERE locktype = 'advisory' AND datname = current_database()"
+    until(lambda: not postgres.execute(database, f"SELECT 1 FROM {leases}"))  # they outlive their holder for a moment
+    onlooker.ask("session/resume", sessionId=session)
     onlooker.turn(session)
     onlooker.turn(session)
     assert (farm.rig.last.text.count("a heron"), farm.rig.last.text.count("an egret")) == (1, 1)

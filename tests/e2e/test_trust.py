@@ -6,6 +6,7 @@ import pty
 import subprocess
 
 from support.agent import PATIENCE, SERVER, until
+from support.descriptors import read_screen
 from support.model import call
 
 
@@ -144,9 +145,7 @@ def test_a_terminal_is_asked_and_shown_text_as_text(rig):
         os.write(ours, reply)
         options = {"stdin": theirs, "stdout": theirs, "stderr": theirs, "cwd": rig.work, "env": rig.env}
         assert subprocess.run([SERVER, "trust"], timeout=PATIENCE, check=False, **options).returncode == status
-        shown = os.read(ours, 65536).decode()
-        os.close(ours)
-        os.close(theirs)
+        shown = read_screen(ours, theirs).decode()
         assert "touch x" in shown
         assert not set("\x1b\u202e\x9b") & set(shown)
         assert ("\ttrusted" in trust(rig, "--list")) == (status == 0)

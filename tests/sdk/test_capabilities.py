@@ -63,10 +63,12 @@ def test_independent_calls_go_out_together(connect):
     assert not host.events("Notice")
 
 
-@pytest.mark.parametrize("fault", ["errs", "talks nonsense", "is too slow"])
-def test_each_capability_fails_as_stated(rig, connect, fault):
-    rig.configure("[limits]\nhost_timeout_s = 0.4\nhost_work_timeout_s = 0.4" if fault == "is too slow" else "")
-    faulty = {"errs": err, "talks nonsense": lambda _: [1], "is too slow": rig.gate().then({})}[fault]
+REQUIRED = "definitions/resolve", "model/resolve", "context/compose", "budget/acquire", "budget/record"
+OPTIONAL = "memory/recall", "memory/threadSummary", "experience/recall", "experience/record", "learning/turnComplete"
+
+
+@pytest.mark.parametrize("faulty", [err, lambda _: [1]], ids=["errs", "talks nonsense"])
+def test_each_capability_fails_as_stated(rig, connect, faulty):
     host, session = connect(EVERYTHING)
 
     def turn_with_faulty(*names):
@@ -75,21 +77,50 @@ def test_each_capability_fails_as_stated(rig, connect, fault):
         rig.steps = [call("glob", pattern="*")]
         return host.turn(session)
 
-    for name in "definitions/resolve", "model/resolve", "context/compose", "budget/acquire", "budget/record":
+    for name in REQUIRED:
         assert name in turn_with_faulty(name)["error"]["message"]
-    optional = (
-        "memory/recall",
-        "memory/threadSummary",
-        "experience/recall",
-        "experience/record",
-        "learning/turnComplete",
-    )
-    assert turn_with_faulty(*optional, "outcome/classify")["stopReason"] == "completed"
-    assert len(host.events("Notice")) == len(optional)
+    assert turn_with_faulty(*OPTIONAL, "outcome/classify")["stopReason"] == "completed"
+    assert len(host.events("Notice")) == len(OPTIONAL)
     assert host.log(session, "CallClosed")[-1]["verdict"] == "success"
     turn_with_faulty("security/authorizeTool")
     assert host.events("ToolCallFinished")[0]["outcome"] == "denied"
     host.handlers["host/security/screenInput"] = faulty
+    assert host.refusal("turn/start", sessionId=session, input="go").reason == "blocked"
+
+
+@pytest.fixture
+def silent_on(rig, connect):
+    """A host that offers only what it fails to answer, so that no answer has to beat the short limit."""
+
+    def silent_on(*names, besides=None):
+        limit = "host_work_timeout_s" if "budget/acquire" in names else "host_timeout_s"
+        rig.configure(f"[limits]\n{limit} = 0.05")
+        rig.steps = [call("glob", pattern="*")]
+        return connect((besides or {}) | dict.fromkeys(names, rig.gate().then({})))
+
+    return silent_on
+
+
+@pytest.mark.parametrize("name", REQUIRED)
+def test_silence_on_what_is_required_fails_the_turn(silent_on, name):
+    names = DEFINITIONS if name in DEFINITIONS else [name]  # those go out together, under one limit
+    host, session = silent_on(*names, besides=BUDGET if name in BUDGET else None)  # these have a limit each
+    message = host.turn(session)["error"]["message"]
+    assert any(f"{each} timed out" in message for each in names)
+
+
+def test_silence_on_what_is_optional_is_a_notice(silent_on):
+    host, session = silent_on(*OPTIONAL, "outcome/classify")
+    assert host.turn(session)["stopReason"] == "completed"
+    assert len(host.events("Notice")) == len(OPTIONAL)
+    assert host.log(session, "CallClosed")[-1]["verdict"] == "success"
+
+
+def test_a_silent_gate_allows_nothing(silent_on):
+    host, session = silent_on(*SECURITY)
+    host.ask("tool/call", sessionId=session, name="glob", arguments={"pattern": "*"})
+    assert host.params("host/security/authorizeTool")
+    assert host.events("ToolCallFinished")[0]["outcome"] == "denied"
     assert host.refusal("turn/start", sessionId=session, input="go").reason == "blocked"
 
 

@@ -23,18 +23,27 @@ def fail(_):
 
 
 def test_each_call_is_finished_once_with_its_true_outcome(rig, connect):
-    rig.configure("[limits]\nhost_work_timeout_s = 1")
-    never = rig.gate().then({})
-    answers = [double, lambda _: {"success": False, "output": "odd"}, fail, lambda _: "nonsense", never]
+    answers = [double, lambda _: {"success": False, "output": "odd"}, fail, lambda _: "nonsense"]
     host, session = connect({"tool/call": lambda params: answers[params["arguments"]["n"]](params)})
     host.ask("tool/register", sessionId=session, tools=[tool()])
-    calls = [("double", {"n": n}) for n in (0, 1, 2, 3, 4, "five")]
+    calls = [("double", {"n": n}) for n in (0, 1, 2, 3, "four")]
     rig.steps = [Reply(calls=[*calls, ("shell", {"command": "true"})])]
     assert host.turn(session)["stopReason"] == "completed"
     outcomes = [event["outcome"] for event in host.events("ToolCallFinished")]
-    assert outcomes == ["success", "failure", "failure", "failure", "timeout", "failure", "denied"]
-    words = ["0", "odd", "abacus", "not valid", "timed out", "$.n", "nobody to ask"]
+    assert outcomes == ["success", "failure", "failure", "failure", "failure", "denied"]
+    words = ["0", "odd", "abacus", "not valid", "$.n", "nobody to ask"]
     assert all(word in result for word, result in zip(words, rig.last.results(), strict=True))
+    assert not host.params("$/cancel_request")
+
+
+def test_a_call_that_is_never_answered_times_out_and_is_withdrawn(rig, connect):
+    rig.configure("[limits]\nhost_work_timeout_s = 0.05")
+    host, session = connect({"tool/call": rig.gate().then({})})
+    host.ask("tool/register", sessionId=session, tools=[tool()])
+    rig.steps = [Reply(calls=[("double", {"n": 1}), ("glob", {"pattern": "*"})])]
+    assert host.turn(session)["stopReason"] == "completed"
+    assert [event["outcome"] for event in host.events("ToolCallFinished")] == ["timeout", "success"]
+    assert "timed out" in rig.last.results()[0]
     assert len(host.params("$/cancel_request")) == 1
 
 

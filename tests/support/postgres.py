@@ -91,7 +91,9 @@ class Postgres:
 
 
 def unused_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
+    """It is left in TIME_WAIT: for a minute, a server can ask for it, but none that asks for any port gets it."""
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
+        server.accept()[0].close()
         return server.getsockname()[1]
 
 

@@ -127,6 +127,7 @@ class Sleeper:
     def __init__(self, pid_file):
         self._pid_file = pid_file
         self.command = f"sh -c 'echo $$ > {pid_file}; exec sleep 300'"
+        self.wait_command = f"until [ -s {pid_file} ]; do sleep 0.01; done"
 
     @property
     def pid(self):

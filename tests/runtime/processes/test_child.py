@@ -6,6 +6,7 @@ import pytest
 from acp_runtime import system
 from acp_runtime.processes.child import Child
 from acp_runtime.processes.pipe import Pipe
+from support.descriptors import open_descriptors
 
 pytestmark = pytest.mark.anyio
 
@@ -43,7 +44,7 @@ async def test_the_child_itself_gets_time_to_clean_up(monkeypatch):
 
 
 async def test_a_child_that_cannot_start_leaves_no_descriptor():
-    before = os.listdir("/dev/fd")
+    before = open_descriptors()
     with pytest.raises(FileNotFoundError):
         Child(["/no/such/program"], None, None)
-    assert os.listdir("/dev/fd") == before
+    assert open_descriptors() <= before

@@ -106,9 +106,9 @@ async def test_a_write_whose_answer_is_lost_counts_once_and_the_lease_is_kept(ne
 
 
 async def test_a_holder_that_vanishes_gives_up_loses_its_lease_and_cannot_append_again(network):
-    stored = await network.store(relayed=True, silence_s=1, outage_s=1).create(NewSession("a", "/"), [b"1"])
+    rival = await network.store().create(NewSession("a", "/"), [b"1"])  # making the schema can take over a second
+    stored = await network.store(relayed=True, silence_s=1, outage_s=1).open("a")
     await stored.acquire()
-    rival = await network.store().open("a")
     await anyio.sleep(1.2)  # its heartbeat alone keeps the lease
     with pytest.raises(Failure, match="in use"):
         await rival.acquire()
@@ -127,6 +127,7 @@ async def test_a_holder_that_vanishes_gives_up_loses_its_lease_and_cannot_append
 
 
 async def test_an_outage_that_passed_unnoticed_does_not_shorten_the_wait_in_the_next(network):
+    await network.store().engine.query("SELECT 1")  # makes the schema, with all the time that it needs
     store = network.store(relayed=True, silence_s=1.5, outage_s=1)
     await store.engine.query("SELECT 1")
     network.relay.lose_answer_to = b"B\0\0\0"  # the next statement, which is a heartbeat

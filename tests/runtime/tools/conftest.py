@@ -15,6 +15,7 @@ from acp_runtime.tools.output import KEPT_BYTES, MAX_OUTPUT_BYTES
 from acp_runtime.tools.port import ToolContext
 from acp_runtime.tools.sightings import Sightings
 from acp_runtime.workspace.local import LocalWorkspace
+from support.agent import PATIENCE
 
 
 class Bench:
@@ -35,7 +36,7 @@ class Bench:
         self.workspace = LocalWorkspace(str(self.root), self.env, [str(self.root / "store")], self.tasks, bounds)
 
     async def until(self, condition):
-        with anyio.fail_after(10):
+        with anyio.fail_after(PATIENCE):
             while not condition():
                 await anyio.sleep(0.005)
 
@@ -77,6 +78,12 @@ class Bench:
 
     async def text(self, name, /, **arguments):
         return (await self.call(name, **arguments)).text
+
+
+@pytest.fixture
+def time_to_clean_up(monkeypatch):
+    """A command that is stopped is not killed in the middle of its trap, however slow the machine is."""
+    monkeypatch.setattr("acp_runtime.processes.child.GRACE_S", PATIENCE / 3)
 
 
 @pytest.fixture

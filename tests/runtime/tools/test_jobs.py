@@ -40,6 +40,7 @@ async def test_an_unseen_end_is_noted_and_a_flood_is_bounded(bench):
 
 
 @pytest.mark.parametrize("by", ["model", "user", "session"])
+@pytest.mark.usefixtures("time_to_clean_up")
 async def test_stopping_ends_the_command(bench, by):
     job = await start(bench, "trap 'touch ended' EXIT; echo ready; sleep 300")
     await bench.until(lambda: len(bench.events) > 1)
@@ -67,6 +68,7 @@ async def test_jobs_are_bounded_in_number(bench, monkeypatch):
         await bench.call("job", id=second)
 
 
+@pytest.mark.usefixtures("time_to_clean_up")
 async def test_stopping_ends_what_a_finished_job_left_running(bench):
     job = await start(bench, "(trap 'touch ended' EXIT; touch ready; sleep 300) &")
     await bench.until(lambda: bench.notes and (bench.root / "ready").exists())

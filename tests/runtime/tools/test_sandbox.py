@@ -87,6 +87,7 @@ async def test_it_can_talk_to_itself(bench):
     assert await bench.text("shell", command=python(code)) == "[No output.]"
 
 
+@pytest.mark.usefixtures("time_to_clean_up")
 async def test_exit_codes_and_stopping_work_as_outside(bench):
     assert (await bench.call("shell", command="exit 3")).exit_code == 3
     await bench.call("shell", command="trap 'touch ended' EXIT; echo ready; sleep 300", background=True)

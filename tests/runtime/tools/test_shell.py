@@ -1,4 +1,3 @@
-import os
 import sys
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acp_runtime.tools.output import HeadAndTail
+from support.descriptors import open_descriptors
 
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform != "linux", reason="looks at /proc")]
 
@@ -71,8 +71,18 @@ def test_kept_output_is_whole_or_else_its_two_ends(pieces):
         assert 54 <= len((start + end).encode()) <= 60
 
 
-async def test_a_timeout_keeps_the_output_and_lets_the_command_clean_up(bench):
-    result = await bench.call("shell", command="trap 'echo >cleaned' EXIT; echo early; sleep 300", timeout_s=0.5)
+@pytest.mark.usefixtures("time_to_clean_up")
+async def test_a_timeout_keeps_the_output_and_lets_the_command_clean_up(bench, monkeypatch):
+    start, heard = bench.workspace.start, []
+
+    async def start_and_hear(launch, on_output):
+        """The time limit runs from when this returns."""
+        command = await start(launch, lambda data: (heard.append(data), on_output(data)))
+        await bench.until(lambda: heard)
+        return command
+
+    monkeypatch.setattr(bench.workspace, "start", start_and_hear)
+    result = await bench.call("shell", command="trap 'echo >cleaned' EXIT; echo early; sleep 300", timeout_s=0.05)
     assert result.outcome == "timeout"
     assert result.text.startswith("early\n")
     assert (bench.root / "cleaned").exists()
@@ -101,7 +111,7 @@ async def test_a_background_child_goes_on_until_the_workspace_closes(bench, redi
 
 
 async def test_finished_commands_leave_no_process_or_descriptor(bench):
-    before = len(os.listdir("/dev/fd"))
+    before = open_descriptors()
     leaders = []
 
     async def run():
@@ -111,4 +121,4 @@ async def test_finished_commands_leave_no_process_or_descriptor(bench):
         for _ in range(20):
             tasks.start_soon(run)
     await bench.until(lambda: not any(map(state_of, leaders)))
-    assert len(os.listdir("/dev/fd")) == before
+    assert open_descriptors() <= before
