@@ -24,7 +24,7 @@ class Signature:
     def __init__(self, name: str, function: Callable[..., object]) -> None:
         self._contexts: list[str] = []
         fields: dict[str, Any] = {}
-        fixed = function.keywords if isinstance(function, partial) else {}  # the model neither sees nor sets those
+        fixed = _fixed(function)  # the model neither sees nor sets those
         for parameter in inspect.signature(function, eval_str=True).parameters.values():
             if parameter.name in fixed:
                 continue
@@ -38,7 +38,7 @@ class Signature:
         self.schema = self._model.model_json_schema(schema_generator=TerseSchema)
         del self.schema["title"]
 
-        docstring = docstring_parser.parse(function.func.__doc__ if isinstance(function, partial) else function.__doc__)
+        docstring = docstring_parser.parse(_docstring(function))
         self.description = (docstring.description or "").strip()
         for each in docstring.params:
             if each.description and each.arg_name in self.schema["properties"]:
@@ -53,6 +53,21 @@ class Signature:
     @staticmethod
     def render(result: object) -> str:
         return result if isinstance(result, str) else to_json(result, fallback=str).decode()
+
+
+def _fixed(function: Callable[..., object]) -> set[str]:
+    """The parameters that a partial binds, under however many wrappers."""
+    if not isinstance(function, partial):
+        return _fixed(function.__wrapped__) if hasattr(function, "__wrapped__") else set()
+    inner = _fixed(function.func)
+    free = [name for name in inspect.signature(function.func).parameters if name not in inner]
+    return {*inner, *free[: len(function.args)], *function.keywords}
+
+
+def _docstring(function: Callable[..., object]) -> str | None:
+    if function.__doc__ != partial.__doc__:
+        return function.__doc__
+    return _docstring(function.func if isinstance(function, partial) else function.__wrapped__)  # type: ignore[attr-defined]
 
 
 def _field(parameter: inspect.Parameter) -> object:

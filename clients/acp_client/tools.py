@@ -4,6 +4,7 @@ import logging
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial, update_wrapper
+from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from acp_client.callbacks import describe, invoke
@@ -46,10 +47,11 @@ class Tool(Generic[P, R]):
 
     async def run(self, call: CallHostTool) -> ToolOutcome:
         try:
-            result = await invoke(partial(self._function, **self._signature.bind(call)))
+            work = partial(self._function, **self._signature.bind(call))
+            result = await (invoke(work) if iscoroutinefunction(work) else invoke(_drained, work))
             if isinstance(result, AsyncIterator):
                 result = await invoke(_collected, result)
-            elif isinstance(result, Iterator):  # a generator has yet to do its work
+            elif isinstance(result, Iterator):  # which a coroutine returned
                 result = await invoke(list, result)
             success, output = True, self._signature.render(result)
         except (Exception, SystemExit) as error:  # a validator runs outside `invoke`
@@ -62,6 +64,11 @@ class Tool(Generic[P, R]):
         from acp_client.signatures import Signature
 
         return Signature(self.name, self._function)
+
+
+def _drained(work: Callable[[], object]) -> object:
+    """A generator has yet to do its work, and a database's cursor works only in the thread that made it."""
+    return list(result) if isinstance(result := work(), Iterator) else result
 
 
 async def _collected(items: AsyncIterator[object]) -> list[object]:

@@ -1,7 +1,7 @@
 import datetime
 import sys
 import threading
-from functools import partial
+from functools import partial, update_wrapper
 from typing import Annotated
 
 import pytest
@@ -75,11 +75,23 @@ async def test_functions_methods_and_partials_stay_callable():
 
 
 @pytest.mark.anyio
-async def test_what_a_partial_binds_is_hidden_and_fixed():
-    def query(text: str, tenant: str):
+@pytest.mark.parametrize(
+    "bind",
+    [
+        lambda query: partial(query, tenant="alice"),
+        lambda query: partial(tool(query), tenant="alice"),
+        lambda query: tool(partial(query, tenant="alice"), name="inner"),
+        lambda query: update_wrapper(partial(query, "alice"), query),
+        lambda query: partial(update_wrapper(partial(query, tenant="alice"), query)),
+    ],
+)
+async def test_what_a_partial_binds_is_hidden_and_fixed(bind):
+    def query(tenant: str, text: str):
+        """Look it up."""
         yield tenant
 
-    bound = tool(partial(query, tenant="alice"), name="query")
+    bound = tool(bind(query), name="query")
+    assert (bound.spec.description, list(bound.spec.input_schema["properties"])) == ("Look it up.", ["text"])
     assert "alice" not in str(bound.spec)
     assert (await bound.run(call_with(text="a"))).output == '["alice"]'
     assert not (await bound.run(call_with(text="a", tenant="bob"))).success
