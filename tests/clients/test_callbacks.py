@@ -1,5 +1,6 @@
 import asyncio
 import contextvars
+import sqlite3
 import sys
 import threading
 
@@ -69,6 +70,31 @@ def test_a_subagents_tool_can_wait_for_a_child_when_all_places_are_taken(rig, co
     client, rig.steps = connect(), [call("delegate"), say("deep answer")]
     client.create_session(rig.work, tools=[delegate]).start_subagent("go").wait()
     assert rig.last.results() == ["deep answer"]
+
+
+def test_waiting_from_outside_frees_no_place(rig, connect):
+    rig.configure("[subagents]\nmax_active = 1")
+    client, gate = connect(), rig.gate()
+    rig.steps = [gate.then(say("first"))]
+    child = client.create_session(rig.work).start_subagent("go")
+    gate.wait()
+    grandchild = client.resume_session(child.id).start_subagent("deeper")
+    waiter = threading.Thread(target=grandchild.wait)
+    waiter.start()
+    waiter.join(0.3)  # time for it to start, were it to
+    assert len(rig.model.requests) == 1
+    gate.open()
+    waiter.join()
+
+
+def test_a_tool_may_return_a_cursor_that_is_bound_to_its_thread(rig, connect):
+    @tool(read_only=True)
+    def rows(number: int):
+        return sqlite3.connect(":memory:").execute("select ?", [number])
+
+    rig.steps = [fifty("rows")]
+    connect().create_session(rig.work, tools=[rows]).run("go")
+    assert rig.last.results() == [f"[[{number}]]" for number in range(50)]
 
 
 def test_refused_tools_change_nothing(rig, connect):
