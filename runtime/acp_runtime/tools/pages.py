@@ -3,7 +3,8 @@
 from contextlib import suppress
 from urllib.parse import urljoin
 
-from bs4 import BeautifulSoup, UnicodeDammit
+from bs4 import BeautifulSoup, Tag, UnicodeDammit
+from bs4.element import PageElement
 from markdownify import MarkdownConverter
 
 _UNREADABLE = "script", "style", "template", "svg", "iframe"
@@ -26,6 +27,8 @@ def markdown(data: bytes, charset: str | None, url: str) -> str:
         image.replace_with(str(image.get("alt", "")))
     for line in page.select("pre div"):  # highlighters make one of each line, whose indentation would be lost
         line.name = "span"
+        if (before := line.previous_sibling) and _ends_mid_line(before):
+            line.insert_before("\n")
         if not line.find(["br", "div"]) and not line.get_text().endswith("\n"):
             line.append("\n")
     with suppress(ValueError):
@@ -33,7 +36,14 @@ def markdown(data: bytes, charset: str | None, url: str) -> str:
     for link in page.find_all("a", href=True):
         with suppress(ValueError):
             link["href"] = urljoin(url, str(link["href"]))
+        if not link.contents and isinstance(link.next_sibling, Tag) and link.next_sibling.name == "table":
+            link.string = str(link["href"])  # lxml closes a link where a table begins in it
     try:
         return str(_MARKDOWN.convert_soup(page)).strip()
     except RecursionError:  # unclosed tags nest without end
         return page.get_text("\n", strip=True)
+
+
+def _ends_mid_line(element: PageElement) -> bool:
+    has_break = isinstance(element, Tag) and (element.name == "br" or element.find("br"))
+    return not has_break and bool(element.get_text().rpartition("\n")[2].strip())

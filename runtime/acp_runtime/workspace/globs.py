@@ -11,9 +11,12 @@ MAX_ALTERNATIVES = 256
 class Glob:
     """`*`, `?`, `[a-z]`, `{a,b}`, `**` and a leading `!`. A pattern with no slash matches at any depth."""
 
-    def __init__(self, pattern: str) -> None:
-        self._negated = pattern.startswith("!")
-        self._alternatives = [_segments(each) for each in expand_braces(_in_our_dialect(pattern.removeprefix("!")))]
+    def __init__(self, *patterns: str) -> None:
+        self._negated = patterns[0].startswith("!")
+        if any(each.startswith("!") != self._negated for each in patterns):
+            raise WorkspaceError("In a list of globs, all or none may start with `!`. Use the one kind.")
+        spelled_out = expand_braces(*(_in_our_dialect(each.removeprefix("!")) for each in patterns))
+        self._alternatives = [_segments(each) for each in spelled_out]
         if self._negated:  # a folder that is left out takes its files along
             self._alternatives += [[*each, "**", "*"] for each in self._alternatives]
         self._anywhere = [each[-1] for each in self._alternatives if each[:-1] == ["**"]]
@@ -54,16 +57,28 @@ class Glob:
         return names
 
 
+def as_list(text: str) -> list[str]:
+    """The globs in a list such as `*.py, src/*.js`, and the text itself, since a name may have a comma too."""
+    items, depth = [""], 0
+    for piece in re.split(r"([][{},])", text):
+        depth += (piece in ("{", "[")) - (piece in ("}", "]"))
+        if piece == "," and not depth:
+            items.append("")
+        else:
+            items[-1] += piece
+    if len(items) == 1 and all(each.removeprefix("!").startswith(("*.", "**/")) for each in text.split()):
+        items = text.split()
+    items = [each.strip() for each in items if each.strip()]
+    return [text] if "*" in items else [*dict.fromkeys([text, *items])]  # `*,v` is one glob
+
+
 def _in_our_dialect(pattern: str) -> str:
-    """From what other tools take: a list such as `*.py, *.js`, an escaped bracket, and `[^a]`."""
-    listed = re.split("[, ]+", pattern)
-    if len(listed) > 1 and "{" not in pattern and all(each.startswith(("*.", "**/")) for each in listed):
-        pattern = "{" + ",".join(listed) + "}"
+    """From what other tools take: an escaped bracket, and `[^a]`."""
     return pattern.replace("[^", "[!").replace("\\[", "[[]").replace("\\]", "]")
 
 
-def expand_braces(pattern: str) -> list[str]:
-    done, pending = [], [pattern]
+def expand_braces(*patterns: str) -> list[str]:
+    done, pending = [], [*patterns]
     while pending:
         each = pending.pop()
         if braces := re.search(r"\{([^{}]*)\}", each):

@@ -14,7 +14,7 @@ import anyio
 
 from acp_runtime import system
 from acp_runtime.processes.child import Child
-from acp_runtime.workspace.globs import Glob
+from acp_runtime.workspace.globs import Glob, as_list
 from acp_runtime.workspace.paths import is_within, shortened, slashed
 from acp_runtime.workspace.port import Hits, Search, WorkspaceError
 
@@ -39,7 +39,8 @@ class Ripgrep:
         self._folder, name = (root, "") if os.path.isdir(root) else os.path.split(root)
         self._base = os.path.join(self._folder, "")
         self._prefix = "" if self._folder == cwd else slashed(os.path.join(shortened(self._folder, cwd), ""))
-        self._glob = Glob(search.glob.removeprefix(self._base)) if search.glob and not name else None
+        globs = as_list(search.glob) if search.glob and not (name and search.regex) else ()
+        self._glob = Glob(*(each.removeprefix(self._base) for each in globs)) if globs else None
         as_text = ["--text"] if name else []  # a file that is named has passed for text, as a log with a NUL does
         self._arguments = [*self._which_files(private), *self._what_to_print(), *as_text, "--", f"./{name}"]
 

@@ -34,12 +34,17 @@ def tree(bench, request):
         ("**/*.{py,ts}", "src", ["src/c.py", "src/deep/e.ts"]),
         ("{build,src/gen,src/deep}/*", ".", ["src/deep/e.ts"]),
         ("!*.py", "src", ["src/deep/e.ts"]),
+        ("src/*.py, src/*/*.ts", ".", ["src/c.py", "src/deep/e.ts"]),
     ],
 )
 async def test_both_tools_see_the_files_that_git_would(tree, pattern, path, expected):
     assert (await tree.text("glob", pattern=pattern, path=path)).split("\n") == expected
     found = await tree.text("grep", pattern="needle$", glob=pattern, path=path)
     assert found.split("\n") == [f"{name}:2:needle" for name in expected]
+
+
+async def test_a_file_that_is_named_is_listed_only_if_it_fits(tree):
+    assert [await tree.text("glob", pattern=each, path="a.py") for each in ("*.py", "*.js")] == ["a.py", "No matches."]
 
 
 async def test_no_ignore_file_brings_back_gits_own_files(bench):

@@ -53,13 +53,15 @@ async def test_a_page_comes_as_markdown_after_a_redirect_and_nothing_of_ours_is_
     ("page", "text"),
     [
         ("<pre><div>if x:</div><div>    go()</div></pre>", "```\nif x:\n    go()\n```"),
+        ("<pre>f() -> <b>T</b><div>where T: Copy</div></pre>", "```\nf() -> T\nwhere T: Copy\n```"),
+        ('<a href="http://a.example/"><table><tr><th>b</table></a>', "<http://a.example/>\n\n| b |\n| --- |"),
         ("2<sup>32</sup>", "2<sup>32</sup>"),
         ("<table><tr><th>a<th>b<tr><td>1<td>2</table>", "| a | b |\n| --- | --- |\n| 1 | 2 |"),
         ("<ol><li>a<li>b</ol>", "1. a\n2. b"),
         ('<base href="https://example.org/v2/"><a href="b">c</a>', "[c](https://example.org/v2/b)"),
         ("<font>" * 3000 + "deep", "deep"),
     ],
-    ids=["code", "power", "table", "list", "base", "deep"],
+    ids=["code", "clause", "card", "power", "table", "list", "base", "deep"],
 )
 async def test_a_page_keeps_its_meaning(bench, site, page, text):
     site.pages["/"] = 200, {"Content-Type": "text/html"}, page.encode()

@@ -1,6 +1,7 @@
 import pytest
 
-from acp_runtime.workspace.globs import Glob
+from acp_runtime.workspace.globs import Glob, as_list
+from acp_runtime.workspace.port import WorkspaceError
 
 
 @pytest.mark.parametrize(
@@ -16,6 +17,12 @@ from acp_runtime.workspace.globs import Glob
         ("pages/[id].*", "pages/[id].tsx", "pages/id.tsx"),
         ("app/\\[id\\]/*", "app/[id]/page.tsx", "app/i/page.tsx"),
         ("*.py, *.js", "a/b.js", "a/b.ts"),
+        ("src/*.py, src/*.js", "src/b.js", "b.js"),
+        ("*.{py,js},Makefile,", "a/Makefile", "a/js"),
+        ("*.py *.js", "a.js", "a.ts"),
+        ("!*.py, !*.js", "a.ts", "a.js"),
+        ("Doe, Jane.txt", "a/Doe, Jane.txt", "Doe.txt"),
+        ("*,v", "a.c,v", "a.c"),
         ("my notes/*", "my notes/a", "notes/a"),
         ("*.{py, js}", "a.js", "a.ts"),
         ("[^a].py", "b.py", "a.py"),
@@ -25,5 +32,10 @@ from acp_runtime.workspace.globs import Glob
     ],
 )
 def test_matching(pattern, match, miss):
-    assert Glob(pattern).matches(match)
-    assert not Glob(pattern).matches(miss)
+    glob = Glob(*as_list(pattern))
+    assert (glob.matches(match), glob.matches(miss)) == (True, False)
+
+
+def test_a_list_that_both_takes_and_leaves_out_is_refused():
+    with pytest.raises(WorkspaceError, match="all or none"):
+        Glob(*as_list("*.py, !test_*"))
