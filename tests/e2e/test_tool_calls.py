@@ -227,6 +227,20 @@ def test_a_long_file_is_guarded_until_all_of_it_is_read_again_and_an_edit_betwee
     assert rig.turn(agent, session, rest, start, edit, rest, write)[-1] == "Wrote a."
 
 
+@pytest.mark.parametrize(("old", "new"), [("first", "1\n2"), ("last", "9"), ("st\n", "\n")])
+def test_an_edit_between_pages_does_not_keep_them_from_guarding_the_file(rig, old, new):
+    path = rig.file("a", "first\n" + f"{'x' * 99}\n" * 700 + "last\n")
+    edit = call("edit_file", path="a", old_text=old, new_text=new, replace_all=True)
+    write = call("write_file", path="a", content="")
+    agent, session = rig.open("edit")
+    rig.turn(agent, session, call("read_file", path="a"), edit, call("read_file", path="a", offset=400))
+    as_seen = path.read_text()
+    path.write_text(as_seen + "the user's\n")
+    assert "changed since you saw it" in rig.turn(agent, session, write)[-1]
+    path.write_text(as_seen)
+    assert rig.turn(agent, session, write)[-1] == "Wrote a."
+
+
 def test_only_what_the_model_saw_last_and_still_remembers_may_be_overwritten(rig):
     path = rig.file("a", "one\ntwo\n")
     read, write = call("read_file", path="a"), call("write_file", path="a", content="one\n")

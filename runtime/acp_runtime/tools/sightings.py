@@ -28,12 +28,21 @@ class Sightings:
 
     def changed(self, path: str, old: str, new: str, *, whole: bool) -> None:
         """An edit shows the model nothing of the rest of a file."""
-        self._paged.pop(path, None)
+        if (paging := self._paged.pop(path, None)) and not whole:
+            self._carry_paging_over(path, *paging, old, new)
         if whole or (self._last_seen(path) is not None and not self.has_changed(path, old)):
             self._saw(path, _digest(new))
 
     def has_changed(self, path: str, text: str) -> bool:
         return (seen := self._last_seen(path)) is not None and seen != _digest(text)
+
+    def _carry_paging_over(self, path: str, following: int, digest: int, old: str, new: str) -> None:
+        seen = _lines_before(following, old)
+        if _digest(seen) == digest:
+            unseen = old[len(seen) :]
+            seen = new.removesuffix(unseen) if new.endswith(unseen) else _lines_before(following, new)
+            seen = seen[: seen.rfind("\n") + 1]
+            self._paged[path] = seen.count("\n") + 1, _digest(seen)
 
     def _saw(self, path: str, digest: int) -> None:
         by_turn = self._known.setdefault(path, {})
@@ -43,6 +52,10 @@ class Sightings:
     def _last_seen(self, path: str) -> int | None:
         by_turn = self._known.get(path, {})
         return next((by_turn[turn] for turn in reversed(by_turn) if turn not in self._state.undone), None)
+
+
+def _lines_before(number: int, text: str) -> str:
+    return text.removesuffix(text.split("\n", number - 1)[-1])
 
 
 def _digest(text: str, before: int = 0) -> int:
