@@ -51,7 +51,7 @@ class Plan(Value, frozen=True):
     revision: str  # a hash of the agent's definition
     model: str
     effort: Effort | None
-    context_window: int | None
+    context_window: int | None  # only if the resolver has named one
     system_prompt: str
     tools: tuple[ToolSpec, ...]  # what the model is offered
     tool_filter: ToolFilter  # what it may call

@@ -1,13 +1,15 @@
 """What all the parts of one open session share."""
 
 import os
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
 from acp_protocol.values.capabilities import AboutDefinition, Definition
-from acp_protocol.values.progress import Notice
+from acp_protocol.values.progress import ContextUsed, Notice
 from acp_protocol.values.tools import ToolFilter
 from acp_runtime.config import SessionOptions
 from acp_runtime.errands import Errands
@@ -70,6 +72,20 @@ class Context:
         limits = self.services.limits
         asked = limits.max_depth if self.options.max_depth is None else self.options.max_depth
         return asked if limits.depth_ceiling is None else min(asked, limits.depth_ceiling)
+
+    def context_window(self) -> int | None:
+        """Asked for each time, since a local server says it only with a reply, and may be started with another."""
+        if (plan := self.state.plan) is None:
+            return None
+        window = plan.context_window
+        with suppress(Failure):  # a stored session's model may no longer be set up
+            window = window or self.services.models.open(plan.model).context_window
+        return window or self.services.prices.context_window(plan.model)
+
+    def context_used(self) -> Iterator[ContextUsed]:
+        """Nothing, where the model's window is not known."""
+        if size := self.context_window():
+            yield ContextUsed(self.state.history.tokens, size, self.state.cost_usd, run=self.state.run)
 
     def new_ledger(self) -> Ledger:
         """For work that the client asks for, which is counted anew."""

@@ -16,7 +16,6 @@ from acp_runtime.context import Context
 from acp_runtime.ids import new_call_id
 from acp_runtime.log import events
 from acp_runtime.log.journal import Journal
-from acp_runtime.log.narration import context_used
 from acp_runtime.mcp.config import McpConfig
 from acp_runtime.services import Services, Site
 from acp_runtime.subagents.children import Children
@@ -120,7 +119,7 @@ class Session:
         async with self.turns.interlude():
             plan = self.state.plan
             compacted = plan is not None and await Compactor(self.context, plan, self.context.new_ledger()).on_request()
-            self.journal.emit_all(context_used(self.state, self.context.services.prices))
+            self.journal.emit_all(self.context.context_used())
         return compacted
 
     async def undo(self) -> "Undoing":

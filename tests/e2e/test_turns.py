@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from support.agent import until
+from support.agent import PATIENCE, until
 from support.model import Reply, call, say
 from support.model_streams import chat_chunk
 from support.rig import APIS, KEY
@@ -109,6 +109,15 @@ def test_an_earlier_image_goes_when_the_model_turns_out_to_take_none(rig):
     assert PIXEL.encode() not in rig.last.raw
 
 
+def test_an_earlier_image_is_not_blamed_for_the_models_name(rig):
+    rig.configure("free = true", model="lab/phi-4-multimodal")
+    agent, session = rig.open()
+    agent.prompt(session, "look", IMAGE).result()
+    assert rig.begin(agent, session, Reply(["flagged by moderation"], status=403)).exception(PATIENCE)
+    rig.turn(agent, session)
+    assert PIXEL.encode() in rig.last.raw
+
+
 def test_a_signature_goes_back_with_the_id_of_its_call(rig):
     calls = [
         {"index": n, "id": f"theirs_{n}", "function": {"name": "glob", "arguments": '{"pattern": "*"}'}} for n in (0, 1)
@@ -128,6 +137,16 @@ def test_ollamas_small_window_is_told_once_and_kept_to_from_the_first_turn(rig):
     rig.turn(agent, session, Reply(calls=reads[:1], usage=(1700, 10)), Reply(calls=reads[1:], usage=(3000, 10)))
     assert agent.text("agent_thought_chunk").count("only 4,096 tokens") == 1
     assert ("300\theron" in rig.last.text, "300\tegret" in rig.last.text) == (False, True)
+
+
+def test_ollamas_window_is_followed_within_a_turn_when_it_changes(rig):
+    rig.env["OLLAMA_BASE_URL"] = rig.model.url
+    rig.configure("[providers.ollama]\ncontext_window = 32768", model="ollama/small")
+    agent, session = rig.open()
+    for window in 4096, 16384:
+        rig.model.pages["/api/ps"] = {"models": [{"name": "small:latest", "context_length": window}]}
+        rig.turn(agent, session)
+    assert [each["size"] for each in agent.updates("usage_update")] == [4096, 16384]
 
 
 def test_attachments_reach_the_model(rig):

@@ -10,7 +10,6 @@ from acp_protocol.peer import Peer
 from acp_protocol.values import progress
 from acp_protocol.values.capabilities import RequestApproval
 from acp_protocol.values.messages import Text
-from acp_runtime.log.narration import context_used
 from acp_runtime.session import Session
 from acp_server.wires.acp.hold import MAX_HELD, Hold
 from acp_server.wires.acp.tool_content import respelled
@@ -77,7 +76,7 @@ class Renderer(ABC):
             self._take_stock(root, list(children.values()), replayed=with_history)
             if session.state.title:
                 self.send(session.id, updates.SessionInfoUpdate(session.state.title))
-            for used in context_used(session.state, session.context.services.prices):
+            for used in session.context.context_used():
                 self._render(self._views, root, used)
         finally:
             self._holds = {session_id: other for session_id, other in self._holds.items() if other is not hold}

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from acp_protocol.values import progress
 from acp_protocol.values.messages import text_of
 from acp_runtime.log import events
-from acp_runtime.log.state import State
-from acp_runtime.pricing import PriceList
 
 
 def narrate(event: events.Event, open_turn: str | None) -> Iterator[progress.ProgressEvent]:
@@ -38,9 +36,3 @@ def narrate(event: events.Event, open_turn: str | None) -> Iterator[progress.Pro
             if event.error:
                 yield progress.Error(event.error.message, event.error.reason, run=event.turn)
             yield progress.Finished(event.stop_reason, event.usage, run=event.turn)
-
-
-def context_used(state: State, prices: PriceList) -> Iterator[progress.ContextUsed]:
-    """Nothing, where the model's window is not known."""
-    if state.plan and (size := state.plan.context_window or prices.context_window(state.plan.model)):
-        yield progress.ContextUsed(state.history.tokens, size, state.cost_usd, run=state.run)

@@ -25,7 +25,7 @@ TAIL = 0.2
 class Compactor:
     def __init__(self, session: Context, plan: Plan, ledger: Ledger) -> None:
         self._session, self._plan, self._ledger = session, plan, ledger
-        self._history = session.state.history
+        self._history, self._window = session.state.history, session.context_window
         self._overflows = 0  # since the last reply
         self._tried = False  # since the last reply
         self._gave_up = False
@@ -95,12 +95,6 @@ class Compactor:
             session.greeting = (await session.hook("SessionStart", cause="compact")).context
             await session.note(session.greeting, "start")
         return True
-
-    def _window(self) -> int | None:
-        """A local server may say it only with the turn's first reply."""
-        services, model = self._session.services, self._plan.model
-        known = self._plan.context_window or services.models.open(model).context_window
-        return known or services.prices.context_window(model)
 
     def _roomy(self, room: int) -> float:
         return self._history.prefix + ROOMY * (room - self._history.prefix)

@@ -73,7 +73,7 @@ class Planner:
             revision=f"{crc32(encode(definition)):08x}",
             model=model.model,
             effort=options.effort,
-            context_window=model.context_window or session.services.models.open(model.model).context_window,
+            context_window=model.context_window,
             system_prompt=await self._screen_once("system", "\n\n".join(filter(None, parts))),
             tools=tools,
             tool_filter=tool_filter,

@@ -11,7 +11,6 @@ from acp_runtime.context import Context
 from acp_runtime.ids import new_call_id
 from acp_runtime.log import events
 from acp_runtime.log.messages import BYTES_PER_TOKEN, image_bytes
-from acp_runtime.log.narration import context_used
 from acp_runtime.models.port import ModelError, ModelRequest
 from acp_runtime.turns.compaction import Compactor
 from acp_runtime.turns.draft import Draft
@@ -41,7 +40,7 @@ class Stepper:
             self._turn.cut_short = []
             return False
         self._compactor.replied()
-        self._session.journal.emit_all(context_used(self._session.state, self._session.services.prices))
+        self._session.journal.emit_all(self._session.context_used())
         return True
 
     async def _reply(self) -> bool:
@@ -81,7 +80,8 @@ class Stepper:
                 return await self._shed_bytes(error)
             case "model_rejected":
                 # Old images are to blame only if the provider says so, as after a change of model.
-                start = 0 if re.search("image|multi-?modal", error.message, re.IGNORECASE) else self._history.accepted
+                said = error.message.replace(self._plan.model.partition("/")[2], "")  # its name may hold these words
+                start = 0 if re.search("image|multi-?modal", said, re.IGNORECASE) else self._history.accepted
                 return bool(self._image_bytes(start, None)) and await self._drop_images(start, None, error)
         return False
 
