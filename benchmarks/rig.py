@@ -52,8 +52,8 @@ class Bench:
 
 
 @contextmanager
-def bench(script=obey):
-    model = Model(script, keep=False)
+def bench(script=obey, tls=None):
+    model = Model(script, keep=False, tls=tls)
     process = multiprocessing.get_context("fork").Process(target=model.serve_forever, daemon=True)
     process.start()
     try:
