@@ -5,6 +5,7 @@ import signal
 import subprocess
 import urllib.error
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -54,8 +55,12 @@ def has_unread_request(port):
 
 
 def port_of(pid):
-    ours = {os.readlink(link) for link in Path(f"/proc/{pid}/fd").iterdir()}
-    [address] = [row[1] for row in sockets() if row[3] == "0A" and f"socket:[{row[9]}]" in ours]
+    ours = set()
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            ours.add(os.readlink(link))
+    # The kernel's table may repeat or skip a row while other sockets come and go.
+    [address] = until(lambda: {row[1] for row in sockets() if row[3] == "0A" and f"socket:[{row[9]}]" in ours})
     assert address.startswith("0100007F:")
     return int(address.partition(":")[2], 16)
 
@@ -102,7 +107,8 @@ def test_a_worker_that_dies_with_a_request_is_replaced_and_asked_again(rig, hub,
     os.kill(first, signal.SIGKILL)
     assert turn.result()["stopReason"] == "max_tokens"
     assert "ended with exit code 137. Starting it again." in agent.text("agent_thought_chunk")
-    assert workers(agent) != [first]
+    [second] = workers(agent)
+    assert second != first
 
 
 def test_a_repository_is_downloaded_once(rig, hub):

@@ -1,5 +1,6 @@
 """Framing, bad messages and the life of the process."""
 
+import fcntl
 import json
 import os
 import pty
@@ -7,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import termios
 
 import pytest
 
@@ -116,12 +118,16 @@ def test_prints_and_children_cannot_reach_the_protocol(rig):
     until(lambda: "stray\nchild" in agent.stderr)
 
 
+def unread_bytes(pipe):
+    return int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
+
+
 def test_a_slow_reader_loses_nothing(rig):
     agent, session = rig.open()
     pieces = [f"{number:07} " * 20 for number in range(30_000)]
     agent.reading.clear()
     running = rig.begin(agent, session, Reply(pieces))
-    until(lambda: rig.model.requests)
+    until(lambda: unread_bytes(agent.process.stdout) >= 8192)  # and the reply is far larger than the pipe
     agent.reading.set()
     running.result()
     assert agent.text() == "".join(pieces)

@@ -173,13 +173,13 @@ async def test_a_slow_server_joins_later_and_a_hanging_one_is_ended(lab, monkeyp
     assert not await lab.tools()
     (lab.root / "go").touch()
     await lab.until(lambda tools: "one" in tools)
+    assert lab.notices == ["MCP server lab is slow to start: its tools will join when it is ready."]
 
     monkeypatch.setattr(server, "START_TIMEOUT_S", 0.3)
     sleeper = Sleeper(lab.root / "pid")
-    lab.start(shell(sleeper.command))
-    await lab.until(lambda _: sleeper.pid and sleeper.gone())
-    await lab.tools()
-    assert lab.notices == ["MCP server lab is slow to start: its tools will join when it is ready."] * 2
+    with pytest.raises(Failure, match=r"did not start within 0\.3 s"):
+        await check(shell(sleeper.command), str(lab.root), ENV)
+    assert sleeper.gone()
 
 
 async def test_closing_ends_what_a_server_started_even_if_it_ignores_sigterm(lab):
