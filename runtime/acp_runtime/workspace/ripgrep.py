@@ -39,8 +39,10 @@ class Ripgrep:
         self._folder, name = (root, "") if os.path.isdir(root) else os.path.split(root)
         self._base = os.path.join(self._folder, "")
         self._prefix = "" if self._folder == cwd else slashed(os.path.join(shortened(self._folder, cwd), ""))
-        globs = as_list(search.glob) if search.glob and not (name and search.regex) else ()
-        self._glob = Glob(*(each.removeprefix(self._base) for each in globs)) if globs else None
+        self._glob = None
+        if search.glob and not (name and search.regex):
+            globs = as_list(search.glob.removeprefix(self._base))  # whose folders may have commas
+            self._glob = Glob(*(each.removeprefix(self._base) for each in globs))
         as_text = ["--text"] if name else []  # a file that is named has passed for text, as a log with a NUL does
         self._arguments = [*self._which_files(private), *self._what_to_print(), *as_text, "--", f"./{name}"]
 

@@ -47,6 +47,11 @@ async def test_a_file_that_is_named_is_listed_only_if_it_fits(tree):
     assert [await tree.text("glob", pattern=each, path="a.py") for each in ("*.py", "*.js")] == ["a.py", "No matches."]
 
 
+async def test_an_absolute_glob_may_lead_through_a_name_with_a_comma(bench):
+    folder = bench.file("Doe, Jane/a.py").parent
+    assert await bench.text("glob", pattern=f"{folder}/*.py", path=str(folder)) == "Doe, Jane/a.py"
+
+
 async def test_no_ignore_file_brings_back_gits_own_files(bench):
     bench.file(".gitignore", b"!.git\n!*/\n")
     for name in (".git/hooks/a", "lib/.git/hooks/b", "lib/hooks/c"):
