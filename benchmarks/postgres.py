@@ -33,7 +33,7 @@ def measure() -> dict[str, float]:
                 runs.append({f"warm turn on {name}, ms": milliseconds(turn) for name, turn in turns.items()})
     figures = medians(runs[WARM_UP:])
     embedded, shared = figures.values()
-    return figures | {"PostgreSQL over SQLite (at most 3)": shared / embedded}
+    return figures | {"PostgreSQL over SQLite, x": shared / embedded}
 
 
 def _warm_session(editor, cwd):

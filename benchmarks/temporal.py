@@ -43,7 +43,7 @@ def measure() -> dict[str, float]:
         return {
             f"{CHILDREN} children on one worker, s": one,
             f"{CHILDREN} children on two workers, s": two,
-            "sooner by (at least 1.7)": one / two,
+            "sooner by, x": one / two,
         } | _costs(rig, postgres, temporal)
 
 
