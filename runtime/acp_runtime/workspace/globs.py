@@ -58,7 +58,10 @@ class Glob:
 
 
 def as_list(text: str) -> list[str]:
-    """The globs in a list such as `*.py, src/*.js`, and the text itself, since a name may have a comma too."""
+    """The globs in a list such as `*.py, src/*.js`, and the text itself where it could be a name with a comma."""
+    words = re.split(r"[, ]++(?![^{}]*+\})", text)  # outside braces
+    if all(each.removeprefix("!").startswith(("*.", "**/")) for each in words):
+        return words
     items, depth = [""], 0
     for piece in re.split(r"([][{},])", text):
         depth += (piece in ("{", "[")) - (piece in ("}", "]"))
@@ -66,8 +69,6 @@ def as_list(text: str) -> list[str]:
             items.append("")
         else:
             items[-1] += piece
-    if len(items) == 1 and all(each.removeprefix("!").startswith(("*.", "**/")) for each in text.split()):
-        items = text.split()
     items = [each.strip() for each in items if each.strip()]
     return [text] if "*" in items else [*dict.fromkeys([text, *items])]  # `*,v` is one glob
 

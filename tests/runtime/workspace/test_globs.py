@@ -20,6 +20,8 @@ from acp_runtime.workspace.port import WorkspaceError
         ("src/*.py, src/*.js", "src/b.js", "b.js"),
         ("*.{py,js},Makefile,", "a/Makefile", "a/js"),
         ("*.py *.js", "a.js", "a.ts"),
+        ("*.py *.js, *.ts", "a.js", "a.rs"),
+        ("*.{py,js} *.ts", "a.js", "a.rs"),
         ("!*.py, !*.js", "a.ts", "a.js"),
         ("Doe, Jane.txt", "a/Doe, Jane.txt", "Doe.txt"),
         ("*,v", "a.c,v", "a.c"),
@@ -34,6 +36,10 @@ from acp_runtime.workspace.port import WorkspaceError
 def test_matching(pattern, match, miss):
     glob = Glob(*as_list(pattern))
     assert (glob.matches(match), glob.matches(miss)) == (True, False)
+
+
+def test_a_list_of_extensions_narrows_the_search_by_name():
+    assert sorted(Glob(*as_list("*.py, *.js")).name_patterns()) == ["*.js", "*.py"]
 
 
 def test_a_list_that_both_takes_and_leaves_out_is_refused():
