@@ -13,6 +13,7 @@ from acp_runtime.failure import Failure
 from acp_runtime.mcp import connection, server, servers
 from acp_runtime.mcp.config import McpConfig
 from acp_runtime.mcp.servers import McpServers, check
+from acp_runtime.processes.server import ServerProcess
 from acp_runtime.tools.port import ToolError
 from support import mcp_raw, mcp_server
 from support.agent import PATIENCE
@@ -173,13 +174,21 @@ async def test_a_slow_server_joins_later_and_a_hanging_one_is_ended(lab, monkeyp
     assert not await lab.tools()
     (lab.root / "go").touch()
     await lab.until(lambda tools: "one" in tools)
-    assert lab.notices == ["MCP server lab is slow to start: its tools will join when it is ready."]
 
     monkeypatch.setattr(server, "START_TIMEOUT_S", 0.3)
     sleeper = Sleeper(lab.root / "pid")
-    with pytest.raises(Failure, match=r"did not start within 0\.3 s"):
-        await check(shell(sleeper.command), str(lab.root), ENV)
-    assert sleeper.gone()
+
+    def start_and_wait(*arguments):
+        """So that the time limit cannot end it before it has told its id."""
+        process = ServerProcess(*arguments)
+        sleeper.wait()
+        return process
+
+    monkeypatch.setattr(server, "ServerProcess", start_and_wait)
+    lab.start(shell(sleeper.command))
+    await lab.until(lambda _: sleeper.pid and sleeper.gone())
+    await lab.tools()
+    assert lab.notices == ["MCP server lab is slow to start: its tools will join when it is ready."] * 2
 
 
 async def test_closing_ends_what_a_server_started_even_if_it_ignores_sigterm(lab):
