@@ -4,8 +4,9 @@ import time
 from collections import defaultdict
 from statistics import median
 
-from benchmarks.interfaces import WAYS, AcpV1, RawSdk, Run
-from benchmarks.rig import attempt, bench, completed, medians, megabytes, milliseconds
+from benchmarks.interfaces import WAYS, RawSdk, Run
+from benchmarks.rig import attempt, completed, medians, megabytes, milliseconds
+from benchmarks.trial import used_bench
 
 RUNS = 3
 STEPS = 30
@@ -13,11 +14,9 @@ STEPS = 30
 
 def measure():
     runs = defaultdict(list)
-    with bench() as rig:
+    with used_bench() as rig:
         for step in range(STEPS):
             (rig.work / f"{step}.txt").write_text(f"needle{step}x\n" + "some line of source text\n" * 80)
-        with AcpV1(rig) as first:  # makes the store
-            _warm(first)
         for _ in range(RUNS):
             for column, (kind, api) in WAYS.items():
                 rig.configure(api=api)

@@ -203,6 +203,7 @@ class Run(Interface):
             listener.join()
             session[:] = self.resume(result["sessionId"])
             if result["stopReason"] == "completed":
+                assert result["text"] in self.text, "the answer was not streamed"
                 self.heard[:] = [result["text"]]  # without the rest of its progress
             return result["stopReason"]
 
