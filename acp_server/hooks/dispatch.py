@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from acp_protocol.values.base import JsonObject
 from acp_runtime import system
+from acp_runtime.claude_code import our_arguments
 from acp_runtime.concurrency import Later, together
 from acp_runtime.hooks import HookCall, HookOutcome
 from acp_server.hooks import process
@@ -15,7 +16,6 @@ from acp_server.hooks.answers import combined, outcome_of, outcome_of_change, ou
 from acp_server.hooks.process import HookFault
 from acp_server.hooks.question import event_of, question_of, subject_of
 from acp_server.hooks.shape import Configuration, Hook
-from acp_server.hooks.vocabulary import our_arguments
 from acp_server.settings.project.scripts import PROJECT_VARIABLE
 
 

@@ -3,17 +3,9 @@
 import os
 
 from acp_protocol.values.base import JsonObject
-from acp_protocol.values.tools import Mode
+from acp_runtime.claude_code import THEIR_MODES, agent_names, their_input, tool_names
 from acp_runtime.hooks import HookCall
-from acp_server.hooks.vocabulary import agent_names, their_input, tool_names
 
-_MODES: dict[Mode, str] = {
-    "plan": "plan",
-    "ask": "default",
-    "edit": "acceptEdits",
-    "auto": "auto",
-    "full": "bypassPermissions",
-}
 _NO_TRANSCRIPT = os.devnull  # sessions are not files; a script that opens this finds it empty, and does not crash
 
 
@@ -33,7 +25,7 @@ def question_of(call: HookCall) -> JsonObject:
         "session_id": call.root_id,
         "transcript_path": _NO_TRANSCRIPT,
         "cwd": call.cwd,
-        "permission_mode": _MODES[call.mode],
+        "permission_mode": THEIR_MODES[call.mode],
         "hook_event_name": event_of(call),
     }
     if call.session_id != call.root_id:
