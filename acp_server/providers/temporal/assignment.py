@@ -25,11 +25,18 @@ class Permissions(Value, frozen=True):
     allow: tuple[str, ...]
     deny: tuple[str, ...]
     home: str  # what `~` stands for in them
+    ask: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, rules: Rules) -> "Permissions":
+        allow, deny, ask = (tuple(rule.text for rule in each) for each in (rules.allow, rules.deny, rules.ask))
+        return cls(allow, deny, os.path.expanduser("~"), ask)
 
     def on_top_of(self, workers: Rules) -> Rules:
-        """Only the user may allow. Either may deny, and `~` is then the home of both."""
-        users = Rules.parse(self.allow, self.deny, self.home)
-        return Rules(users.allow, users.deny + Rules.parse((), self.deny, os.path.expanduser("~")).deny + workers.deny)
+        """Add the worker's rules. Only the user may allow. Either may restrict, and `~` is then the home of both."""
+        users = Rules.parse(self.allow, self.deny, self.home, self.ask)
+        here = Rules.parse((), self.deny, os.path.expanduser("~"), self.ask)
+        return Rules(users.allow, users.deny + here.deny + workers.deny, users.ask + here.ask + workers.ask)
 
 
 class Assignment(Value, frozen=True):
@@ -59,7 +66,7 @@ async def assign(workers: TemporalWorkers, child: Context, turn: str, ledger: Le
         model=model.model,
         limits=child.services.limits,
         budget=Budget(chosen.limits.max_tokens, chosen.limits.max_cost_usd, tree.usage, tree.cost_usd),
-        permissions=Permissions(chosen.permissions.allow, chosen.permissions.deny, os.path.expanduser("~")),
+        permissions=Permissions.of(workers.settings.rules),
         needs_hooks=child.services.hooks is not None,
         parent_timeout_s=workers.chosen.parent_timeout_s,
     )

@@ -23,7 +23,7 @@ class Sandbox:
         self.environment = {"TMPDIR": self._scratch, "XDG_CACHE_HOME": os.path.join(self._scratch, ".cache")}
 
     def confine(self, roots: Sequence[str]) -> AbstractContextManager[Wrapper]:
-        protected, rules = self._bounds.protected, self._bounds.rules
+        protected, rules = self._bounds.protected, self._bounds.rules.restricting()
         denied = list(rules.denied_paths("read", roots))
         policy = Policy(
             writable=[*roots, self._scratch],

@@ -26,10 +26,21 @@ class BuiltinGate:
 
     async def authorize_tool(self, request: AuthorizeTool) -> Authorization:
         try:
-            if rule := self._rule_against(request):
+            if rule := self._rule_against(self._rules, request):
                 return Authorization("deny", f"The user's rule `{rule.text}` forbids this. Do not try it another way.")
         except Failure as unclear:
             return Authorization("deny", unclear.message)
+        answer = self._by_mode(request)
+        if answer.decision == "deny":
+            return answer
+        try:
+            if rule := self._rule_against(self._rules.asking(), request):
+                return Authorization("ask", f"Your rule `{rule.text}` asks about this.")
+        except Failure:
+            return Authorization("ask", "You ask to be asked about some commands, and this one cannot be analysed.")
+        return answer
+
+    def _by_mode(self, request: AuthorizeTool) -> Authorization:
         kind, target = request.access.kind, request.access.target
         if kind == "none" or request.mode == "full":
             return _ALLOW
@@ -53,8 +64,8 @@ class BuiltinGate:
         text = redact(request.text, self._secrets)
         return Screening("pass") if text == request.text else Screening("redact", text, "It held an API key.")
 
-    def _rule_against(self, request: AuthorizeTool) -> Rule | None:
-        rules, target = self._rules, request.access.target
+    def _rule_against(self, rules: Rules, request: AuthorizeTool) -> Rule | None:
+        target = request.access.target
         if rule := rules.against_name("use", request.tool):
             return rule
         match request.access.kind:

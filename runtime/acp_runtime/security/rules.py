@@ -56,11 +56,20 @@ Rule = NameRule | PathRule | CommandRule
 class Rules(Struct, frozen=True):
     allow: tuple[Rule, ...] = ()
     deny: tuple[Rule, ...] = ()
+    ask: tuple[Rule, ...] = ()
 
     @classmethod
-    def parse(cls, allow: Iterable[str], deny: Iterable[str], home: str) -> "Rules":
+    def parse(cls, allow: Iterable[str], deny: Iterable[str], home: str, ask: Iterable[str] = ()) -> "Rules":
         """`home` is what `~` stands for. Raises a `Failure` that names the first rule that cannot be read."""
-        return cls(tuple(_parse(text, home) for text in allow), tuple(_parse(text, home) for text in deny))
+        return cls(*(tuple(_parse(text, home) for text in texts) for texts in (allow, deny, ask)))
+
+    def asking(self) -> "Rules":
+        """Return the ask rules in place of the deny rules, since both match in the same broad way."""
+        return Rules(deny=self.ask)
+
+    def restricting(self) -> "Rules":
+        """Return the deny and ask rules as deny rules, for searches and the sandbox, which cannot ask."""
+        return Rules(deny=self.deny + self.ask)
 
     def allows_name(self, verb: str, name: str) -> bool:
         return any(isinstance(rule, NameRule) and rule.covers(verb, name) for rule in self.allow)

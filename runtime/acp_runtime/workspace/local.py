@@ -40,7 +40,7 @@ class LocalWorkspace:
         self._private = private
         self._bounds, self._tasks = bounds, tasks
         self._commands: Commands | None = None
-        self._rules = bounds.rules
+        self._rules = bounds.rules.restricting()
 
     def resolve(self, path: str) -> str:
         if path.partition("/")[0] == "~" and (home := self._env.get(system.HOME_VARIABLE)):
