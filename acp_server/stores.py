@@ -29,10 +29,10 @@ def _postgres(url: str, tasks: TaskGroup, owned: AsyncExitStack) -> Engine:
     try:
         from acp_runtime.store.postgres.address import Address
         from acp_runtime.store.postgres.engine import PostgresEngine
-        from acp_runtime.store.postgres.link import Link, Patience
+        from acp_runtime.store.postgres.link import Link, Timeouts
     except ImportError as error:
         raise MissingExtra("a PostgreSQL store", "postgres", error) from None
-    link = Link(Address(url), Patience())
+    link = Link(Address(url), Timeouts())
     tasks.start_soon(link.keep_alive)
     owned.push_async_callback(link.aclose)
     return PostgresEngine(link)

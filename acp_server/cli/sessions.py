@@ -11,11 +11,11 @@ from acp_runtime import system
 from acp_runtime.failure import Failure
 from acp_runtime.private_file import create_private
 from acp_runtime.runtime import PAGE_SESSIONS
-from acp_runtime.store.copying import Copier
+from acp_runtime.store.copy import Copier
+from acp_runtime.store.export import export_session
+from acp_runtime.store.importing import import_session
 from acp_runtime.store.port import require_root
 from acp_server.assembly import Assembly, assemble
-from acp_server.cli.sessions_export import export_session
-from acp_server.cli.sessions_import import import_session
 from acp_server.cli.sessions_transcript import transcript
 from acp_server.harmless import harmless
 from acp_server.settings.sources import Flags

@@ -1,7 +1,9 @@
-"""A store that each format's release wrote, which every later release must open whole. Never write one anew."""
+"""Stores and exports of each earlier format, which must open whole. Never write one anew."""
 
 import re
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,7 @@ import pytest
 from acp_runtime.store.schema import FORMAT_VERSION
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
 def test_it_opens_and_goes_on(rig, connect, version):
     (rig.home / "store").mkdir()
     shutil.copy(Path(__file__).with_name("stores") / f"format-{version}.db", rig.home / "store" / "sessions.db")
@@ -17,6 +19,8 @@ def test_it_opens_and_goes_on(rig, connect, version):
     host, _ = connect()
     sessions = {each["title"]: each["sessionId"] for each in host.ask("session/list", cwd="/tmp/project")["sessions"]}
     source, fork = sessions["the source"], sessions["the fork"]
+    with closing(sqlite3.connect(rig.home / "store" / "sessions.db")) as database:
+        assert database.execute("PRAGMA user_version").fetchall() == [(FORMAT_VERSION,)]
 
     [queued] = host.ask("session/resume", sessionId=source)["queuedTurns"]
     assert host.ask("turn/wait", sessionId=source, turnId=queued)["stopReason"] == "completed"

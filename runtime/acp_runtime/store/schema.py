@@ -79,13 +79,24 @@ def _second(dialect: Dialect) -> tuple[str, ...]:
     return (f"ALTER TABLE sessions ADD place {dialect.blob}",)  # where `cwd` led when the session was stored
 
 
-_MIGRATIONS = _first, _second
+def _third(dialect: Dialect) -> tuple[str, ...]:
+    return ()  # the tables are the same, but format 2's readers do not know the new events and stop reasons
+
+
+_MIGRATIONS = _first, _second, _third
 FORMAT_VERSION = len(_MIGRATIONS)
 
 
-def upgrade(store: str, version: int, dialect: Dialect) -> list[str]:
-    """The statements that bring a store of that format up to date. An empty store has format 0."""
+def is_outdated(store: str, version: int) -> bool:
+    """Whether a store of that format needs an upgrade. Raises `store_too_new`. An empty store has format 0."""
     if version > FORMAT_VERSION:
         found = f"has format {version}, and this release reads up to {FORMAT_VERSION}"
         raise Failure("store_too_new", f"the session store {store} {found}: upgrade acp-server")
+    return version < FORMAT_VERSION
+
+
+def upgrade(store: str, version: int, dialect: Dialect) -> list[str]:
+    """Return the statements that bring the tables up to date. There may be none, though the format is older."""
+    if not is_outdated(store, version):
+        return []
     return [statement for step in _MIGRATIONS[version:] for statement in step(dialect)]

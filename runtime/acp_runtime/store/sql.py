@@ -178,14 +178,14 @@ class SqlSession:
         return None
 
     async def delete(self) -> None:
-        from acp_runtime.store import erasure
+        from acp_runtime.store import delete
 
         await self.acquire()
         try:
-            await self._engine.transaction(lambda sql: erasure.unlist(sql, self.number))
+            await self._engine.transaction(lambda sql: delete.unlist(sql, self.number))
         finally:
             await self.release()
-        await erasure.sweep(self._engine, self.store.tenant)
+        await delete.sweep(self._engine, self.store.tenant)
 
     async def _add(self, what: str, name: str, body: bytes) -> None:
         """Insert a row of this session's, unless it is there. The lock keeps a deletion from overlooking it."""

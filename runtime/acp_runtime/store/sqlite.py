@@ -126,7 +126,8 @@ class SqliteEngine:
         # NORMAL keeps every commit through a crash of the process, and the file sound through a loss of power.
         for pragma in ("synchronous = NORMAL", "secure_delete = ON"):
             self._connection.execute(f"PRAGMA {pragma}")
-        outdated = self._upgrade()
+        [(version,)] = self._connection.execute("PRAGMA user_version")
+        outdated = schema.is_outdated(self._path, version)
         self._enable_wal()  # each time, since a backup comes back without it
         if outdated:
             with self._connection as connection:

@@ -4,9 +4,11 @@ from contextlib import contextmanager
 
 import anyio
 import pytest
+from msgspec import Raw
 
 from acp_runtime.failure import Failure
-from acp_runtime.store import erasure, incoming
+from acp_runtime.store import delete, importing
+from acp_runtime.store.export import Event
 from acp_runtime.store.port import Glance, NewSession, Row
 from acp_runtime.store.segments import PAGE_BYTES
 
@@ -129,21 +131,21 @@ async def test_a_cancelled_call_leaves_the_leases_as_they_were(store):
 
 
 async def test_what_is_staged_is_unseen_and_spared_until_it_is_published(store):
-    async with incoming.staging(store) as staging:
+    async with importing.staging(store) as staging:
         writer = await staging.begin(NewSession("a", "/"), 7)
-        await writer.add(Row(1, 5, b"1"))
+        await writer.add(Event(1, 5, Raw(b"1")))
         await writer.flush()
-        await erasure.sweep(store.engine, store.tenant)
+        await delete.sweep(store.engine, store.tenant)
         assert await store.list(None, None, 9) == []
     assert await (await store.open("a")).read(0) == [Row(1, 5, b"1")]
 
 
 async def test_staged_sessions_are_erased_if_an_id_is_taken_meanwhile(store):
     async def stage():
-        async with incoming.staging(store) as staging:
+        async with importing.staging(store) as staging:
             for name in "ab":
                 writer = await staging.begin(NewSession(name, "/"), 7)
-                await writer.add(Row(1, 5, b"staged"))
+                await writer.add(Event(1, 5, Raw(b"staged")))
                 await writer.flush()
             await store.create(NewSession("b", "/"), [b"first"])
 

@@ -10,7 +10,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
-from acp_runtime.store.copying import Copier
+from acp_runtime.store.copy import Copier
 from acp_runtime.store.port import NewSession, UnknownSession
 from acp_runtime.store.sql import SqlStore
 from acp_server.settings.folders import Folders

@@ -12,7 +12,7 @@ from acp_runtime.store import schema
 from acp_runtime.store.port import NewSession
 from acp_runtime.store.postgres.address import Address
 from acp_runtime.store.postgres.engine import PostgresEngine
-from acp_runtime.store.postgres.link import Link, Patience
+from acp_runtime.store.postgres.link import Link, Timeouts
 from acp_runtime.store.sql import SqlStore
 from support.agent import PATIENCE
 
@@ -53,8 +53,8 @@ class Network:
     def __init__(self, url, relay, relayed_url, tasks, owned):
         self.relay, self._urls, self._tasks, self._owned = relay, (url, relayed_url), tasks, owned
 
-    def store(self, relayed=False, **patience):
-        link = Link(Address(self._urls[relayed]), Patience(**patience))
+    def store(self, relayed=False, **timeouts):
+        link = Link(Address(self._urls[relayed]), Timeouts(**timeouts))
         self._tasks.start_soon(link.keep_alive)
         self._owned.push_async_callback(link.aclose)
         return SqlStore(PostgresEngine(link), "ours")

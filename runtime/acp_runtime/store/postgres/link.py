@@ -23,7 +23,7 @@ _REMEDY = ". Check that PostgreSQL is running, and that the URL, user and passwo
 _RETRY_SECONDS = 0.1
 
 
-class Patience(NamedTuple):
+class Timeouts(NamedTuple):
     silence_s: float = 15  # either end gives the connection up when it has heard nothing for so long
     outage_s: float = 30  # calls wait so long for a database that was there to come back
 
@@ -43,8 +43,8 @@ class _Connection:
 
 
 class Link:
-    def __init__(self, address: Address, patience: Patience) -> None:
-        self._address, self._patience = address, patience
+    def __init__(self, address: Address, timeouts: Timeouts) -> None:
+        self._address, self._timeouts = address, timeouts
         self._connection: _Connection | None = None
         self._backend: tuple[object, ...] | None = None  # the server's process for our latest connection
         self._turn = anyio.Lock(fast_acquire=True)
@@ -55,19 +55,19 @@ class Link:
 
     async def run(self, work: Work[T]) -> T:
         """Again and again while the database is away. It can be cancelled before an attempt, and never during one."""
-        deadline = anyio.current_time() + self._patience.outage_s
+        deadline = anyio.current_time() + self._timeouts.outage_s
         async with self._turn:
             cause = "it is too slow to answer"
             while anyio.current_time() < deadline:
                 try:
                     return await self._attempt(work)
                 except TimeoutError:
-                    cause = f"it gave no answer in {self._patience.silence_s:g} s"
+                    cause = f"it gave no answer in {self._timeouts.silence_s:g} s"
                 except psycopg.Error as error:
                     if self._connection and not isinstance(error, errors.DeadlockDetected):
                         raise self._address.failure(error.diag.message_primary or error) from None
                     cause = str(error)
-                if self._backend is None or anyio.current_time() > self._down_since + self._patience.outage_s:
+                if self._backend is None or anyio.current_time() > self._down_since + self._timeouts.outage_s:
                     break  # a wrong address, or an outage that has already been waited for
                 await anyio.sleep(_RETRY_SECONDS)
             raise self._address.failure(cause, _REMEDY)
@@ -99,7 +99,7 @@ class Link:
         """Until `aclose`, tell the server that we live, and after a restart get the leases back without delay."""
         with self._heartbeat:
             while True:
-                await anyio.sleep(self._patience.silence_s / 15)
+                await anyio.sleep(self._timeouts.silence_s / 15)
                 async with self._turn:
                     if self._connection or self.held:
                         with suppress(psycopg.Error, TimeoutError, Failure):  # the next call that matters reports it
@@ -112,11 +112,11 @@ class Link:
                 await self._drop()
 
     async def _attempt(self, work: Work[T]) -> T:
-        if anyio.current_time() > self._failed_at + self._patience.outage_s / 6:
+        if anyio.current_time() > self._failed_at + self._timeouts.outage_s / 6:
             self._down_since = math.inf  # nobody has looked for a while, so that outage may long be over
         # Shielded, because psycopg closes a connection whose statement is cancelled, and all the leases would go.
         try:
-            with anyio.fail_after(self._patience.silence_s, shield=True):
+            with anyio.fail_after(self._timeouts.silence_s, shield=True):
                 result = await work(self._connection or await self._connect())
         except (psycopg.Error, TimeoutError) as error:
             if isinstance(error, TimeoutError) or self._connection is None or self._connection.raw.closed:
@@ -136,7 +136,7 @@ class Link:
                 raise self._address.failure(
                     f"the database's encoding is {encoding}, which lacks most characters", remedy
                 )
-            await setup.configure(sql, self._patience.silence_s)
+            await setup.configure(sql, self._timeouts.silence_s)
             await self._succeed(sql)
         except BaseException as error:
             lost = sql.raw.closed

@@ -34,7 +34,7 @@ async def configure(sql: Sql, silence_s: float) -> None:
 
 async def migrate(sql: Sql, store: str) -> None:
     """If this fails, the caller closes the connection, which undoes it and frees the lock."""
-    if not schema.upgrade(store, await _version(sql), _DIALECT):
+    if not schema.is_outdated(store, await _version(sql)):
         return
     await sql.query("SELECT pg_advisory_lock($1)", LOCKS)
     await sql.query("BEGIN")  # after the lock, so that it sees the tables of a process that got there first

@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator
 from typing import Literal
 
 from acp_runtime.failure import Failure
-from acp_runtime.store import incoming, outgoing
-from acp_runtime.store.outgoing import Artifact, Snapshot
+from acp_runtime.store import export, importing
+from acp_runtime.store.export import Artifact, Snapshot
 from acp_runtime.store.port import UnknownSession
 from acp_runtime.store.sql import SqlStore
 
@@ -18,11 +18,11 @@ class Copier:
         self._sent: dict[int, tuple[str, int]] = {}
 
     async def sessions(self) -> AsyncIterator[tuple[str, Outcome | Failure]]:
-        """One that cannot be copied holds up no other, but a store that fails ends the run."""
+        """Copy each session, and yield its outcome. One that fails holds up no other, unless a store has failed."""
         left_out: set[str] = set()
-        for session_id in await outgoing.all_ids(self._source):
+        for session_id in await export.all_ids(self._source):
             try:
-                original = await outgoing.snapshot(self._source, session_id, self._sent)
+                original = await export.snapshot(self._source, session_id, self._sent)
                 if original.head.parent in left_out:
                     raise Failure("copy_differs", f"it goes with its session, {original.head.parent}")
                 yield session_id, await self._copy(original)
@@ -33,13 +33,13 @@ class Copier:
                 yield session_id, failure
 
     async def archive(self) -> int:
-        """Returns the number of its records."""
+        """Copy memories and experiences, and return how many there are."""
         unseen = set()
-        async for shelf, text, body in outgoing.archived(self._source):
+        async for shelf, text, body in export.archived(self._source):
             await self._target.put(shelf, text, body)
             unseen.add(hash((shelf, body)))
         count = len(unseen)
-        async for shelf, _, body in outgoing.archived(self._target):
+        async for shelf, _, body in export.archived(self._target):
             unseen.discard(hash((shelf, body)))
         if unseen:
             raise Failure("copy_differs", f"{len(unseen)} memories or experiences did not arrive")
@@ -49,7 +49,7 @@ class Copier:
         try:
             found = await self._look_at(original)
         except UnknownSession:
-            async with incoming.staging(self._target) as staging:
+            async with importing.staging(self._target) as staging:
                 writer = await staging.begin(original.head, original.updated_at)
                 await _write(original, writer)
             outcome: Outcome = "new"
@@ -69,7 +69,7 @@ class Copier:
         try:
             if (await self._look_at(original)).last_seq != found.last_seq:
                 raise Failure("session_busy", "it is in use in the target")
-            writer = incoming.Writer(found.stored, found.last_seq, original.updated_at)
+            writer = importing.Writer(found.stored, found.last_seq, original.updated_at)
             await writer.forget_copied_inbox()  # the new events may have taken them in
             await found.stored.set_title(original.head.title)
             await _write(original, writer)
@@ -78,10 +78,10 @@ class Copier:
         return "extended"
 
     async def _look_at(self, original: Snapshot) -> Snapshot:
-        return await outgoing.snapshot(self._target, original.head.id, {})
+        return await export.snapshot(self._target, original.head.id, {})
 
 
-async def _write(original: Snapshot, writer: incoming.Writer) -> None:
+async def _write(original: Snapshot, writer: importing.Writer) -> None:
     async for record in original.records(writer.last_seq):
         if not (isinstance(record, Artifact) and record.seq <= writer.stored.inherited):  # the target shares those
             await writer.add(record)
@@ -93,13 +93,13 @@ async def _holds(copy: Snapshot, original: Snapshot) -> bool:
     if not await _log_begins(copy, original, original.base_seq):
         return False
     async for artifact in original.artifacts():
-        if await copy.stored.artifact(artifact.name) != artifact.body:
+        if await copy.stored.artifact(artifact.name) != artifact.data:
             return False
-    return copy.last_seq > original.last_seq or set(original.inbox) <= set(copy.inbox)
+    return copy.last_seq > original.last_seq or all(item in copy.inbox for item in original.inbox)
 
 
 async def _log_begins(whole: Snapshot, beginning: Snapshot, after: int) -> bool:
-    """The events through `after` are shared with a session that was compared before."""
+    """Whether one log begins with the other. Events through `after` are shared, and were compared before."""
     if not after < beginning.last_seq <= whole.last_seq:
         return False
     rows = whole.events(after)
