@@ -80,6 +80,19 @@ def unlock_byte(descriptor: int, offset: int) -> None:
     fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, offset)
 
 
+def try_lock_folder(folder: str) -> int | None:
+    """Return a descriptor that holds a folder's lock until it is closed, or None if the lock is taken."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        os.close(descriptor)
+        if isinstance(error, BlockingIOError):
+            return None
+        raise
+    return descriptor
+
+
 def find_program(name: str, folders: Sequence[str]) -> str | None:
     # A relative folder on the PATH would let the project choose the program.
     paths = (os.path.join(folder, name) for folder in folders if os.path.isabs(folder))
@@ -132,7 +145,7 @@ async def write_all(pipe: int, data: bytes) -> None:
 
 
 class ProcessTree:
-    """A leader and all that it starts: a session of its own, with no terminal.
+    """A leader and all that it starts: a session of its own, with no terminal. The watchdog ends it if we die.
 
     Once a process is reaped, its id, and so its group's, can go to a stranger. So only `release` reaps the leader, and
     nothing else may be called from then on.
@@ -146,7 +159,11 @@ class ProcessTree:
         stdio: tuple[int, int, int],
         inherited: Sequence[int],
     ) -> None:
+        from acp_runtime.system.watchdog import watchdog
+
         stdin, stdout, stderr = stdio
+        self._watchdog = watchdog
+        watchdog.start()
         self._leader = subprocess.Popen(
             argv,
             cwd=cwd,
@@ -157,6 +174,7 @@ class ProcessTree:
             start_new_session=True,
             pass_fds=inherited,
         )
+        watchdog.add(self._leader.pid)
 
     def exit_status(self) -> int | None:
         """The leader's, as `Popen.returncode`."""
@@ -185,6 +203,7 @@ class ProcessTree:
 
     def release(self) -> int | None:
         """The leader's exit status. If it has none yet, try again."""
+        self._watchdog.remove(self._leader.pid)
         return self._leader.poll()
 
     def _status(self, options: int) -> int | None:

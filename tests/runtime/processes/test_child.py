@@ -44,6 +44,7 @@ async def test_the_child_itself_gets_time_to_clean_up(monkeypatch):
 
 
 async def test_a_child_that_cannot_start_leaves_no_descriptor():
+    await Child(["/bin/sh", "-c", ":"], None, None).aclose()  # the watchdog keeps one for good
     before = open_descriptors()
     with pytest.raises(FileNotFoundError):
         Child(["/no/such/program"], None, None)
