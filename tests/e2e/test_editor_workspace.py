@@ -244,3 +244,24 @@ def test_an_edit_that_the_editor_makes_as_the_turn_is_cancelled_can_be_undone(ri
     agent.handlers["fs/write_text_file"] = files.write
     agent.prompt(session, "/undo").result()
     assert path.read_text() == "one\n"
+
+
+def test_an_editor_that_writes_in_place_leaves_other_hard_links_alone(rig):
+    agent, session = rig.open("full", fs=BOTH)
+    path, _ = rig.file("a", "one\n"), Files(agent)
+    (twin := rig.root / "twin").hardlink_to(path)
+    rig.turn(agent, session, edit("one", "1"))
+    assert (path.read_text(), twin.read_text()) == ("1\n", "one\n")
+
+
+def test_a_write_under_review_does_not_keep_other_processes_out_of_its_folder(rig):
+    agent, session = rig.open("full", fs=BOTH)
+    other, others_session = rig.open("full")
+    Files(agent)
+    gate = rig.gate()
+    agent.handlers["fs/write_text_file"] = gate.then({})
+    reviewed = rig.begin(agent, session, call("write_file", path="a", content="one"))
+    gate.wait()
+    assert rig.turn(other, others_session, call("write_file", path="b", content="two")) == ["Created b."]
+    gate.open()
+    reviewed.result()

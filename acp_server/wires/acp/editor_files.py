@@ -5,7 +5,8 @@ except when it has stood still while the disk's changed, or a command of ours wr
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from typing import NamedTuple, TypeVar
 
 import anyio
@@ -14,11 +15,13 @@ from anyio import to_thread
 from acp_protocol.acp import v1_workspace as wire
 from acp_protocol.errors import RpcError
 from acp_protocol.peer import Peer
-from acp_runtime.concurrency import KeyedLock
+from acp_runtime.concurrency import KeyedLock, background
 from acp_runtime.tools.replace import rewrite
+from acp_runtime.workspace.locking import FolderLock
 from acp_runtime.workspace.port import Revise, Workspace, WorkspaceError
 from acp_runtime.workspace.reading import from_line
 from acp_runtime.workspace.text import BOM, is_binary
+from acp_runtime.workspace.writing import detach_hard_links
 from acp_server.wires.acp.editor_witness import Sighting, Witness
 
 T = TypeVar("T")
@@ -26,6 +29,7 @@ T = TypeVar("T")
 MAX_FILE_BYTES = 4 * 2**20
 READ_TIMEOUT_S = 30
 _LATE_ANSWER_S = 0.5
+_MAX_LOCKED_S = 2
 
 _file_locks = KeyedLock()  # shared by every session in the process
 
@@ -62,7 +66,7 @@ class EditorFiles:
         return from_line(path, [file.text.encode()], first_line, max_bytes)
 
     async def update(self, path: str, revise: Revise[T], *, dry_run: bool) -> T:
-        async with _file_locks[path.casefold()]:
+        async with _file_locks[path.casefold()], _briefly_locked(path) as lock:
             file = await self._look(path)
             if file is None:
                 return await self._local.update(path, revise, dry_run=dry_run)
@@ -83,8 +87,9 @@ class EditorFiles:
             if dry_run or new == file.text:
                 return report
             if new is not None and self._writes:
-                await self._write(path, new, file.sent)
+                await self._write(path, new, file.sent, lock)
             else:
+                lock.release()  # the local update takes it
                 await self._local.update(path, lambda disk: (new, revise_current(disk)))
                 self._seen[path] = Sighting(_digest(file.text), _digest(file.text))  # that buffer is now merely behind
             return report
@@ -130,10 +135,11 @@ class EditorFiles:
         except TimeoutError:
             raise WorkspaceError(f"The editor did not send {path} within {READ_TIMEOUT_S} s.") from None
 
-    async def _write(self, path: str, new: str, sent: str | None) -> None:
+    async def _write(self, path: str, new: str, sent: str | None, lock: FolderLock) -> None:
         # An editor that took the byte order mark and the carriage returns off puts them back when it saves.
         content = new if sent is None else rewrite(sent, new if sent.startswith(BOM) else new.removeprefix(BOM))
         await to_thread.run_sync(lambda: os.makedirs(os.path.dirname(path), exist_ok=True))
+        await to_thread.run_sync(detach_hard_links, path)  # many editors write in place
         asked, written = wire.WriteTextFile(self._session_id, self._spelled(path), content), anyio.Event()
         try:  # with no deadline, since the user may be reviewing it
             await self._peer.request(wire.WRITE_TEXT_FILE, asked, on_late=lambda _: written.set())
@@ -150,8 +156,22 @@ class EditorFiles:
             text = new if disk is not None and rewrite(new, disk) == new else disk
             return text, _digest(text)
 
+        lock.release()  # the local update takes it
         with anyio.CancelScope(shield=True):
             self._seen[path] = Sighting(await self._local.update(path, mend), _digest(new))
+
+
+@asynccontextmanager
+async def _briefly_locked(path: str) -> AsyncIterator[FolderLock]:
+    """Keep other processes out while the editor answers, but not for as long as its user may review a write."""
+
+    async def release_later() -> None:
+        await anyio.sleep(_MAX_LOCKED_S)
+        lock.release()
+
+    async with FolderLock(path) as lock, background() as tasks:
+        tasks.start_soon(release_later)
+        yield lock
 
 
 def _digest(text: str | None) -> int:

@@ -27,6 +27,7 @@ open_without_waiting = _branch.open_without_waiting
 copy_owner = _branch.copy_owner
 try_lock_byte = _branch.try_lock_byte
 unlock_byte = _branch.unlock_byte
+try_lock_folder = _branch.try_lock_folder
 
 # Child processes
 find_program = _branch.find_program

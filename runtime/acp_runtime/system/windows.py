@@ -9,6 +9,8 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
+import zlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -105,6 +107,15 @@ def try_lock_byte(descriptor: int, offset: int) -> bool:
 def unlock_byte(descriptor: int, offset: int) -> None:
     os.lseek(descriptor, offset, os.SEEK_SET)
     msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
+
+
+def try_lock_folder(folder: str) -> int | None:
+    """A folder cannot be locked here, so one byte of a file in the user's temporary folder stands for it."""
+    descriptor = os.open(os.path.join(tempfile.gettempdir(), "acp-server.locks"), os.O_CREAT | os.O_RDWR)
+    if try_lock_byte(descriptor, zlib.crc32(os.fsencode(folder.casefold())) >> 2):
+        return descriptor
+    os.close(descriptor)
+    return None
 
 
 def find_program(name: str, folders: Sequence[str]) -> str | None:

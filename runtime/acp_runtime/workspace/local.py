@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, TypeVar
 
 import anyio
@@ -12,6 +13,7 @@ from anyio.abc import TaskGroup
 from acp_runtime import system
 from acp_runtime.concurrency import KeyedLock
 from acp_runtime.security.bounds import Bounds
+from acp_runtime.workspace.locking import FolderLock
 from acp_runtime.workspace.paths import may_be_within
 from acp_runtime.workspace.port import Command, Hits, Launch, Revise, Search, WorkspaceError
 from acp_runtime.workspace.reading import CHUNK_BYTES, read_from_line, read_start, require_regular
@@ -69,7 +71,7 @@ class LocalWorkspace:
         return await to_thread.run_sync(read_from_line, path, first_line, max_bytes, from_thread.check_cancelled)
 
     async def update(self, path: str, revise: Revise[T], *, dry_run: bool = False) -> T:
-        async with _file_locks[path.casefold()]:
+        async with _file_locks[path.casefold()], nullcontext() if dry_run else FolderLock(path):
             self._require_public(path)
             return await to_thread.run_sync(update_file, path, revise, dry_run)  # a cancellation waits for this
 

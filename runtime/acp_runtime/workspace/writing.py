@@ -31,11 +31,16 @@ def update_file(path: str, revise: Revise[T], dry_run: bool) -> T:
     if revised is None:
         _require_unchanged(path, status)
         os.unlink(path)
-    elif status and status.st_nlink > 1:
-        _overwrite(path, old, new, status)
     else:
         _replace(path, new, status)
     return report
+
+
+def detach_hard_links(path: str) -> None:
+    """Give a hard-linked file its own copy of its content, so that a write in place leaves the other links alone."""
+    status = status_of(path)
+    if status and status.st_nlink > 1:
+        _replace(path, _read_writable(path, status), status, keep_time=True)
 
 
 def status_of(path: str) -> os.stat_result | None:
@@ -55,7 +60,8 @@ def _read_writable(path: str, status: os.stat_result) -> bytes:
     return b"".join(read_chunks(path))
 
 
-def _replace(path: str, data: bytes, status: os.stat_result | None) -> None:
+def _replace(path: str, data: bytes, status: os.stat_result | None, *, keep_time: bool = False) -> None:
+    """Put a new file at `path` in one step. Other hard links to the old file keep the old content."""
     folder = os.path.dirname(path)
     os.makedirs(folder, exist_ok=True)
     draft = os.path.join(folder, f".acp-server-{os.urandom(6).hex()}.tmp")
@@ -63,30 +69,34 @@ def _replace(path: str, data: bytes, status: os.stat_result | None) -> None:
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if status else 0o666)
     try:
         _write(descriptor, data)
-        if status:
-            _copy_metadata(path, status, draft)
+        if status is None:
+            _create(path, draft)
+            return
+        _copy_metadata(path, status, draft)
+        if not keep_time:
+            os.utime(draft)  # build tools must see that the file changed
         _require_unchanged(path, status)
         os.replace(draft, path)
-    except BaseException:
-        os.unlink(draft)
-        raise
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
 
 
-def _overwrite(path: str, old: bytes, new: bytes, status: os.stat_result) -> None:
-    """Write in place, because a rename would part the file from its other hard links."""
-    _require_unchanged(path, status)
+def _create(path: str, draft: str) -> None:
+    """Give the draft a name that must not be taken. No lock ensures that, since the folder may be new too."""
     try:
-        _write(os.open(path, os.O_WRONLY), new)
-    except OSError:
-        with suppress(OSError):
-            _write(os.open(path, os.O_WRONLY), old)  # on a full disk the old bytes still fit
-        raise
+        os.link(draft, path)
+    except FileExistsError:
+        raise _changed_meanwhile(path) from None
+    except OSError:  # this file system has no hard links
+        _require_unchanged(path, None)
+        os.replace(draft, path)
 
 
 def _write(descriptor: int, data: bytes) -> None:
     with open(descriptor, "wb") as file:
         file.write(data)
-        file.truncate()
+        file.flush()
         os.fsync(descriptor)
 
 
@@ -95,11 +105,14 @@ def _copy_metadata(path: str, status: os.stat_result, draft: str) -> None:
 
     system.copy_owner(status, draft)
     shutil.copystat(path, draft)
-    os.utime(draft)  # build tools must see that the file changed
 
 
 def _require_unchanged(path: str, status: os.stat_result | None) -> None:
-    """Other processes do not take our locks."""
+    """Refuse to go on if another program, which takes none of our locks, has changed the file."""
     before, now = (each and (each.st_ino, each.st_size, each.st_mtime_ns) for each in (status, status_of(path)))
     if before != now:
-        raise WorkspaceError(f"Another program changed {path} just now, so nothing was written. Read it again.")
+        raise _changed_meanwhile(path)
+
+
+def _changed_meanwhile(path: str) -> WorkspaceError:
+    return WorkspaceError(f"Another program changed {path} just now, so nothing was written. Read it again.")

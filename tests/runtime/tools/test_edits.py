@@ -91,10 +91,10 @@ async def test_mode_owner_and_symbolic_links_stay(bench):
     assert sorted(os.listdir(bench.root)) == ["a", "link"]
 
 
-async def test_hard_links_stay(bench):
-    (bench.root / "twin").hardlink_to(bench.file("a", b"a long text"))
-    await bench.call("write_file", path="a", content="short")
-    assert (bench.root / "twin").read_bytes() == b"short"
+async def test_an_edit_leaves_other_hard_links_alone(bench):
+    (bench.root / "twin").hardlink_to(path := bench.file("a", b"old"))
+    await bench.call("edit_file", path="a", old_text="old", new_text="new")
+    assert (path.read_bytes(), (bench.root / "twin").read_bytes()) == (b"new", b"old")
 
 
 async def test_a_reader_never_sees_a_mixture(bench):

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acp_runtime.workspace import reading
+from acp_runtime.workspace import locking, reading
 from acp_runtime.workspace.local import LocalWorkspace
 from acp_runtime.workspace.port import WorkspaceError
 from acp_runtime.workspace.writing import update_file
@@ -49,6 +49,26 @@ def test_a_write_by_another_program_is_not_lost(tmp_path):
     with pytest.raises(WorkspaceError, match="Another program"):
         update_file(str(path), lambda _: ("ours", path.write_text("theirs")), False)
     assert (path.read_text(), os.listdir(tmp_path)) == ("theirs", ["a"])
+
+
+def test_a_file_that_another_process_creates_meanwhile_is_not_replaced(tmp_path):
+    path = tmp_path / "a"
+    with pytest.raises(WorkspaceError, match="Another program"):
+        update_file(str(path), lambda _: ("ours", path.write_text("theirs")), False)
+    assert (path.read_text(), os.listdir(tmp_path)) == ("theirs", ["a"])
+
+
+@pytest.mark.anyio
+async def test_the_wait_for_a_locked_folder_can_be_cancelled_and_has_an_end(tmp_path, monkeypatch):
+    path = str(tmp_path / "a")
+    async with locking.FolderLock(path), anyio.create_task_group() as tasks:
+        workspace = LocalWorkspace(str(tmp_path), {}, [], tasks)
+        with anyio.move_on_after(0.01) as waiting:
+            await workspace.update(path, lambda _: ("new", None))
+        monkeypatch.setattr(locking, "LOCK_TIMEOUT_S", 0.01)
+        with pytest.raises(WorkspaceError, match="kept its folder locked"):
+            await workspace.update(path, lambda _: ("new", None))
+    assert (waiting.cancelled_caught, os.listdir(tmp_path)) == (True, [])
 
 
 @pytest.mark.parametrize("names", [["a"], ["a", "twin"]])
