@@ -136,7 +136,10 @@ class Provisioner:
 
             host = replace(host, security=StricterOf(host.security, gate), has_own_gate=True)
         if budget := answers.pop("budget", None):
-            host = replace(host, budget=lambda: budget)
+            from acp_runtime.defaults.stricter import BothBudgets
+
+            configured = host.budget
+            host = replace(host, budget=lambda: BothBudgets(configured(), budget))
         return replace(host, is_remote=bool(self._client.answers.keys() & _ASKED_AT_PLANNING), **answers)
 
     def _workspace(self, settings: Settings, site: Site) -> Workspace:

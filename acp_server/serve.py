@@ -21,5 +21,10 @@ async def _serve(flags: Flags) -> None:
     with claim_stdio() as stdio:
         peer = Peer(stdio)
         async with assemble(flags) as assembly:
-            assembly.tasks.start_soon(system.on_signal, peer.stop)
+
+            def stop() -> None:
+                assembly.halt()  # first, or a question that the peer gives up on would count as refused
+                peer.stop()
+
+            assembly.tasks.start_soon(system.on_signal, stop)
             await peer.serve(Connection(peer, assembly), assembly.halt)

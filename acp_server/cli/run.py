@@ -98,7 +98,7 @@ async def _run(prompt: tuple[Text], arguments: Namespace, flags: Flags, terminal
         if order and arguments.resume is None:
             raise Failure("invalid_input", f"/{order.name} acts on a session: name one with --resume")
         session = await _session(runtime, arguments, flags)
-        assembly.tasks.start_soon(system.on_signal, session.turns.cancel)
+        assembly.tasks.start_soon(system.on_signal, runtime.halt, session.turns.cancel)
         if order:
             answer = await order.answer(session)
             terminal.display.line(answer)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from anyio.abc import TaskGroup
@@ -26,9 +26,12 @@ _NO_HOOKS = HookOutcome()
 
 
 class Context:
-    def __init__(self, services: Services, journal: Journal, tasks: TaskGroup, root_id: str) -> None:
+    def __init__(self, services: Services, journal: Journal, tasks: TaskGroup, parent: "Context | None") -> None:
         self.services, self.journal, self.state = services, journal, journal.state
-        self.id, self.root_id, self.tasks = journal.id, root_id, tasks
+        self.id, self.tasks, self._parent = journal.id, tasks, parent
+        self.root_id: str = parent.root_id if parent else self.id
+        self.interrupted: bool = bool(parent and parent.interrupted)  # by a shutdown, which is not the user's cancel
+        self._ledger: Ledger | None = None
         self.cwd = os.path.realpath(self.options.cwd)
         self.inbox = Inbox(journal)
         self.errands = Errands()
@@ -88,8 +91,28 @@ class Context:
             yield ContextUsed(self.state.history.tokens, size, self.state.cost_usd, run=self.state.run)
 
     def new_ledger(self) -> Ledger:
-        """For work that the client asks for, which is counted anew."""
+        """Return a ledger with a whole budget and quota, as each turn of a root session has."""
         return Ledger(Tree(self.host.budget(), self.services.quota or Quota(self.services.limits.max_total)))
+
+    def current_ledger(self) -> Ledger:
+        """Return the ledger for work that a program starts now.
+
+        That is the running turn's. All that is started between two turns shares one, in idle subagents too.
+        """
+        if self._ledger is None:
+            if self._parent:
+                return self._parent.current_ledger()
+            self._ledger = self.new_ledger()
+        return self._ledger
+
+    @contextmanager
+    def charging(self, ledger: Ledger) -> Iterator[None]:
+        """Make a turn's ledger the current one while the turn runs."""
+        self._ledger = ledger
+        try:
+            yield
+        finally:
+            self._ledger = None
 
     def environment(self, ledger: Ledger) -> dict[str, str]:
         """For a process that this session starts, which is one level deeper."""

@@ -189,10 +189,11 @@ class Runtime:
             session.reprovision(self.services_for(session.options.cwd))
 
     def halt(self) -> None:
-        """Cancel what runs, and start nothing that is stored: the process is about to end. Workers go on."""
+        """Interrupt what runs, and start nothing that is stored: the process is about to end. Workers go on."""
         for session in self._sessions.values():
             session.turns.leave_stored_turns()
             session.subagents.leave_remote_runs()
+            session.interrupt()
             session.cancel()
 
     async def aclose(self) -> None:

@@ -47,7 +47,7 @@ class Session:
         mcp_servers: Sequence[McpConfig] = (),
     ) -> None:
         self.id, self.journal, self.state = journal.id, journal, journal.state
-        self.context: Context = Context(services, journal, tasks, parent.context.root_id if parent else self.id)
+        self.context: Context = Context(services, journal, tasks, parent.context if parent else None)
         context = self.context
         environment = context.environment(context.new_ledger())
         self._site = site = Site(
@@ -110,7 +110,9 @@ class Session:
         """Through the same pipeline as the model's calls, but outside any turn and unknown to the model."""
         async with self.context.errands.run(), self.journal.held():
             await self.toolbox.require_known([name])
-            behalf = Behalf(None, self.context.tool_filter(await self.context.definition()), self.context.new_ledger())
+            behalf = Behalf(
+                None, self.context.tool_filter(await self.context.definition()), self.context.current_ledger()
+            )
             use = ToolUse(new_call_id(), name, encode(arguments).decode())
             return (await self.pipeline().run(use, behalf)).closed
 
@@ -118,7 +120,9 @@ class Session:
         """False if the history is too short for it."""
         async with self.turns.interlude():
             plan = self.state.plan
-            compacted = plan is not None and await Compactor(self.context, plan, self.context.new_ledger()).on_request()
+            compacted = (
+                plan is not None and await Compactor(self.context, plan, self.context.current_ledger()).on_request()
+            )
             self.journal.emit_all(self.context.context_used())
         return compacted
 
@@ -134,6 +138,14 @@ class Session:
         for run in self.subagents.runs.values():
             if run.caller.call and (background or not run.caller.background):
                 run.cancel()
+
+    def interrupt(self) -> None:
+        """Stop its work and its subagents' because the process is ending. A cancel that came first stays a cancel."""
+        if not self.turns.is_being_cancelled:
+            self.context.interrupted = True
+        for child in self.subagents.children:
+            child.interrupt()
+        self.turns.cancel()
 
     async def stop(self) -> None:
         """End all the work that holds its lease."""
@@ -151,4 +163,4 @@ class Session:
                 await part.aclose()
 
     def _ledger_of(self, turn: str | None) -> Ledger:
-        return self.turns.pending[turn].ledger if turn else self.context.new_ledger()
+        return self.turns.pending[turn].ledger if turn else self.context.current_ledger()

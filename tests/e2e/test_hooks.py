@@ -193,10 +193,10 @@ def test_one_hooks_allow_does_not_cover_anothers_change(rig):
 def test_a_stop_hook_keeps_the_turn_going_but_not_for_ever(rig):
     install(rig, Stop=group(f"{RECORD}; echo run-the-tests >&2; exit 2"))
     agent, session = rig.open()
-    rig.turn(agent, session)
+    assert rig.begin(agent, session).result()["stopReason"] == "max_turn_requests"
     assert [each["stop_hook_active"] for each in heard(rig)] == [False] + [True] * 8
     assert rig.last.text.count("run-the-tests") == 8
-    assert "ends regardless" in told(agent)
+    assert "still objects" in told(agent)
 
 
 def test_a_subagent_stop_hook_sends_the_child_back_to_work(rig):

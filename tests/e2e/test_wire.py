@@ -143,9 +143,9 @@ def test_leaving_saves_the_turn_and_ends_every_command(rig, ending):
     behind.wait()
     agent.process.stdin.close() if ending == "eof" else agent.process.terminate()
     assert agent.process.wait(PATIENCE) == 0
-    assert running.result()["stopReason"] == "cancelled"
+    assert running.exception().reason == "interrupted"
     until(lambda: behind.gone() and ahead.gone())
-    assert "cancelled" in rig.turn(rig.reopen(session), session)[1]
+    assert "process ended" in rig.turn(rig.reopen(session), session)[1]
 
 
 def test_a_broken_pipe_ends_the_process(rig):

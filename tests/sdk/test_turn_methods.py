@@ -73,7 +73,7 @@ def test_queued_turns_and_keys_survive_sigkill_and_run_only_when_asked(rig, conn
     assert len(rig.model.requests) == 3
 
 
-def test_shutdown_cancels_the_running_turn_and_keeps_the_queued_one(rig, connect):
+def test_shutdown_interrupts_the_running_turn_and_keeps_the_queued_one(rig, connect):
     host, session = connect()
     gate = rig.gate()
     rig.steps = [gate.then(say("lost"))]
@@ -81,7 +81,7 @@ def test_shutdown_cancels_the_running_turn_and_keeps_the_queued_one(rig, connect
     gate.wait()
     assert host.ask("shutdown") == {}
     assert host.process.wait(PATIENCE) == 0
-    assert running.result()["stopReason"] == "cancelled"
+    assert running.result()["error"]["reason"] == "interrupted"
     host, _ = connect(resume=session)
     host.ask("turn/cancel", sessionId=session)
     assert host.ask("turn/wait", sessionId=session, turnId=queued.turn)["stopReason"] == "cancelled"

@@ -79,7 +79,7 @@ class AcpDriver:
         try:
             stop_reason = await agent.prompt(content, transcript)
         except anyio.get_cancelled_exc_class():
-            stop_reason = "cancelled"
+            stop_reason = "error" if self._session.interrupted else "cancelled"
             raise
         finally:
             permit.usage, permit.cost_usd = agent.usage, self._new_cost(agent.total_cost_usd)

@@ -38,7 +38,7 @@ class SubagentMethods:
         session = await self._runtime().get(params.session_id)
         choices = params.agent, params.model, params.max_depth, params.tool_filter, params.output_schema
         order = Order(await to_content(params.prompt), params.provider, params.description, *choices)
-        run = await session.subagents.start(order, Caller(session.context.new_ledger()))
+        run = await session.subagents.start(order, Caller(session.context.current_ledger()))
         return sdk.AboutSubagent(run.child.id)
 
     async def _wait(self, params: sdk.AboutSubagent) -> sdk.SubagentResult:
@@ -49,7 +49,7 @@ class SubagentMethods:
 
     async def _send(self, params: sdk.SendToSubagent) -> Done:
         parent = await self._runtime().parent_of(params.subagent_id)
-        caller = Caller(parent.context.new_ledger())
+        caller = Caller(parent.context.current_ledger())
         await parent.subagents.send(params.subagent_id, await to_content(params.input), caller, params.output_schema)
         return Done()
 

@@ -42,7 +42,7 @@ class TurnMethods:
     async def _through_parent(self, params: sdk.AddInput, output_schema: JsonObject | None) -> str:
         """A subagent works only as its parent allows and sees."""
         parent, content = await self._runtime().parent_of(params.session_id), await to_content(params.input)
-        caller = Caller(parent.context.new_ledger())
+        caller = Caller(parent.context.current_ledger())
         return (await parent.subagents.send(params.session_id, content, caller, output_schema)).turn
 
     async def _wait(self, params: sdk.AboutTurn) -> TurnResult:

@@ -62,7 +62,7 @@ class ToolMessage(Value, frozen=True, tag_field="role", tag="tool"):
 Message = UserMessage | AssistantMessage | ToolMessage
 
 Effort = Literal["low", "medium", "high"]  # of reasoning
-StopReason = Literal["completed", "cancelled", "error", "max_tokens", "max_steps", "budget", "refusal"]
+StopReason = Literal["completed", "cancelled", "error", "max_tokens", "max_steps", "budget", "refusal", "goal_unmet"]
 
 
 class Usage(Value, frozen=True, omit_defaults=False):

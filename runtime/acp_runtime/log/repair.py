@@ -11,6 +11,7 @@ from acp_runtime.log.state import State
 
 Cause = Literal["cancelled", "interrupted"]
 
+INTERRUPTED = Fault("interrupted", "the agent's process ended during this turn")
 _CAUSES = {"cancelled": "The call was cancelled", "interrupted": "The agent's process ended"}
 
 
@@ -30,6 +31,11 @@ def close_calls(state: State, turn: str | None, cause: Cause) -> Iterator[events
             yield abandon(turn, use.id, cause, running=False)
 
 
+def interruption_note(subagent: str) -> str:
+    """Return what the model is told of a child whose process ended under it."""
+    return f"Subagent {subagent} was interrupted. A message to it lets it go on."
+
+
 def after_crash(state: State) -> Iterator[events.Event]:
     """What workers do stays open: a remote child for its parent to follow, and its turn for the next worker."""
     yield from close_calls(state, None, "interrupted")
@@ -42,7 +48,6 @@ def after_crash(state: State) -> Iterator[events.Event]:
         elif child.stop_reason is None:
             yield events.SubagentFinished(None, subagent, "error", "")
             if child.started.call:
-                yield events.Noted(f"Subagent {subagent} was interrupted. A message to it lets it go on.")
+                yield events.Noted(interruption_note(subagent))
     if state.turn and not state.is_remote:
-        fault = Fault("interrupted", "the agent's process ended during this turn")
-        yield events.TurnFinished(state.turn.id, "error", state.turn.usage, fault)
+        yield events.TurnFinished(state.turn.id, "error", state.turn.usage, INTERRUPTED)

@@ -32,7 +32,7 @@ class Quota:
 
 
 class Tree(Struct, frozen=True):
-    """One turn or start that the client asked for, with all that it delegates."""
+    """The limits shared by a turn and all that it delegates, or by all that a program starts between two turns."""
 
     budget: BudgetGate
     quota: Quota

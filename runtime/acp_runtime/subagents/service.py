@@ -14,7 +14,7 @@ from acp_runtime.context import Context
 from acp_runtime.failure import Failure
 from acp_runtime.ids import new_id
 from acp_runtime.inbox import Item
-from acp_runtime.log import events
+from acp_runtime.log import events, repair
 from acp_runtime.log.state import title_from
 from acp_runtime.subagents.children import Children
 from acp_runtime.subagents.order import Order, options_for, provider_called, unsupported
@@ -154,7 +154,7 @@ class Subagents:
         workers = provider_called(self._parent, started.provider).workers
         assert workers
         child = await self.children.open(started.subagent)
-        caller = Caller(self._parent.new_ledger(), None, started.call, background=started.call is not None)
+        caller = Caller(self._parent.current_ledger(), None, started.call, background=started.call is not None)
         ledger = caller.ledger.child()
         remote = await workers.open_run(self._parent, child, started.child_turn, ledger)
         await self._parent.inbox.withdraw(self._note_id(child.id))  # if that process got so far
@@ -210,7 +210,9 @@ class Subagents:
     async def _finish(self, run: Run, result: TurnResult) -> None:
         subagent, caller = run.child.id, run.caller
         with suppress(Failure):
-            if caller.background and not run.awaited_by_model:
+            if caller.call and result.error == repair.INTERRUPTED:
+                await self._parent.inbox.post_note(self._note_id(subagent), repair.interruption_note(subagent))
+            elif caller.background and not run.awaited_by_model:
                 await self._parent.inbox.post_note(self._note_id(subagent), await self._report(subagent, result))
         turn = caller.turn if caller.turn == self._parent.state.run else None
         with suppress(Failure):  # the client is told all the same, and repair closes it in the log

@@ -28,11 +28,14 @@ wait_readable = anyio.wait_readable
 return_free_memory = _kernel.return_free_memory
 
 
-async def on_signal(stop: Callable[[], None]) -> None:
-    """Call `stop` each time that this process is told to end."""
+async def on_signal(stop: Callable[[], None], on_ctrl_c: Callable[[], None] | None = None) -> None:
+    """Call `stop` each time that this process is told to end, or `on_ctrl_c` if that is how it was told."""
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
-        async for _ in signals:
-            stop()
+        async for number in signals:
+            if on_ctrl_c and number == signal.SIGINT:
+                on_ctrl_c()
+            else:
+                stop()
 
 
 async def read_typed_line() -> bytes:

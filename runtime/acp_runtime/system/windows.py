@@ -26,6 +26,7 @@ from acp_runtime.system.threads import wait_in_thread
 
 assert sys.platform == "win32"
 
+_CTRL_C_EVENT = 0
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
@@ -43,12 +44,12 @@ def run(main: Callable[[*Arguments], Awaitable[T]], *arguments: *Arguments) -> T
     return anyio.run(main, *arguments, backend_options={"loop_factory": asyncio.SelectorEventLoop})
 
 
-async def on_signal(stop: Callable[[], None]) -> None:
+async def on_signal(stop: Callable[[], None], on_ctrl_c: Callable[[], None] | None = None) -> None:
     """Ctrl-C, Ctrl-Break and a console that closes. Each arrives in a new thread."""
     token = anyio.lowlevel.current_token()
 
     def handle(event: int) -> bool:
-        anyio.from_thread.run_sync(stop, token=token)
+        anyio.from_thread.run_sync(on_ctrl_c if on_ctrl_c and event == _CTRL_C_EVENT else stop, token=token)
         return True
 
     win32api.SetConsoleCtrlHandler(handle, True)

@@ -75,6 +75,8 @@ class Pipeline:
                     call.closed, verdict=await results.classify(session, call.opened.tool, call.closed)
                 )
         finally:
+            if call.result is None and session.interrupted:
+                call.closed = repair.abandon(behalf.turn, use.id, "interrupted", running=call.ran)
             shown = replace(call.closed, diffs=call.result.diffs) if call.result else call.closed
             await session.journal.close(call.closed, shown)
         return call

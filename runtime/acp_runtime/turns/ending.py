@@ -9,6 +9,7 @@ from acp_protocol.values.base import decode, too_deep
 from acp_protocol.values.messages import unfenced
 from acp_runtime.context import Context
 from acp_runtime.failure import Failure
+from acp_runtime.hooks import HookPoint
 from acp_runtime.log.events import Noted
 from acp_runtime.schemas import Schema
 from acp_runtime.turns.turn import Turn
@@ -18,6 +19,13 @@ MAX_CORRECTIONS = 2
 MAX_HOOK_OBJECTIONS = 8
 
 _anything: msgspec.json.Decoder[Any] = msgspec.json.Decoder()
+
+
+class GoalUnmet(Failure):
+    """The model has had all its attempts, and the check on its work still fails."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__("goal_unmet", why)
 
 
 class Ending:
@@ -32,7 +40,7 @@ class Ending:
             await self._session.journal.record(Noted(f"{asked}:\n{encode(schema).decode()}", SCHEMA_TOPIC))
 
     async def reached(self) -> bool:
-        """If not, there is something new for the model in the inbox or the history."""
+        """Return whether the turn is done. If not, the model has something new to read. Raises `GoalUnmet`."""
         inbox, turn = self._session.inbox, self._turn
         if not await inbox.has_steer() and (objection := self._misfit() or await self._ask_hooks()):
             await self._session.note(objection)
@@ -59,11 +67,12 @@ class Ending:
         session = self._session
         assert session.state.turn
         details = {"text": session.state.turn.text, "again": self._objections > 0}
-        hooks = await session.hook("SubagentStop" if session.options.lineage else "Stop", **details)
+        point: HookPoint = "SubagentStop" if session.options.lineage else "Stop"
+        hooks = await session.hook(point, **details)
         if hooks.decision != "deny" or hooks.halt is not None:
             return ""
         self._objections += 1
         if self._objections > MAX_HOOK_OBJECTIONS:
-            session.notice(f"A Stop hook has objected {MAX_HOOK_OBJECTIONS} times, so the turn ends regardless.")
-            return ""
+            why = hooks.reason or "it gave no reason"
+            raise GoalUnmet(f"a {point} hook still objects after {MAX_HOOK_OBJECTIONS} more attempts: {why}")
         return f"A hook says that you are not done: {hooks.reason}"

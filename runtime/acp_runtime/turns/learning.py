@@ -11,6 +11,7 @@ from acp_protocol.values.progress import Fault
 from acp_runtime.concurrency import together
 from acp_runtime.context import Context
 from acp_runtime.failure import Failure
+from acp_runtime.log.repair import INTERRUPTED
 from acp_runtime.turns.metering import SETTLE_SECONDS
 from acp_runtime.turns.turn import Turn
 
@@ -20,7 +21,8 @@ async def learn_from(session: Context, turn: Turn, stop_reason: StopReason, faul
     if not (host.experience or host.learning):
         return
     assert progress
-    if stop_reason == "cancelled" and not progress.steps:
+    stopped = stop_reason == "cancelled" or fault == INTERRUPTED  # which says nothing of how the task was going
+    if stopped and not progress.steps:
         return  # nothing happened, and a queue of such turns must not wait for the host one by one
     task = text_of(turn.item.content)
 
@@ -31,7 +33,7 @@ async def learn_from(session: Context, turn: Turn, stop_reason: StopReason, faul
             session.notice(f"{what} was not recorded: {failure.message}")
 
     jobs = []
-    if host.experience and stop_reason != "cancelled":
+    if host.experience and not stopped:
         outcome = fault.message if fault else progress.text or stop_reason
         experience = RecordExperience(*session.about, task, outcome, stop_reason == "completed")
         jobs.append(partial(tell, "The experience", partial(host.experience.record, experience)))
@@ -41,5 +43,5 @@ async def learn_from(session: Context, turn: Turn, stop_reason: StopReason, faul
         )
         jobs.append(partial(tell, "The turn's lesson", partial(host.learning.turn_complete, lesson)))
     # The outcome is settled. A cancel now only ends the wait, and a cancelled turn hardly waits.
-    with anyio.move_on_after(SETTLE_SECONDS if stop_reason == "cancelled" else None) as turn.scope:
+    with anyio.move_on_after(SETTLE_SECONDS if stopped else None) as turn.scope:
         await together(jobs)

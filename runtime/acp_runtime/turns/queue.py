@@ -30,6 +30,12 @@ class TurnQueue:
         self._leaving = False
         self.arrivals = Errands()  # input that is being screened
 
+    @property
+    def is_being_cancelled(self) -> bool:
+        """Whether the running turn has been cancelled and has yet to end."""
+        turn = self.pending.get(self._session.state.run or "")
+        return turn is not None and turn.scope.cancel_called
+
     async def submit(
         self,
         content: tuple[Content, ...],

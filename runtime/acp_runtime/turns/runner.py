@@ -14,11 +14,13 @@ from acp_runtime.failure import Failure
 from acp_runtime.inbox import cancel_mark
 from acp_runtime.log import events, repair
 from acp_runtime.subagents.place import Place
+from acp_runtime.turns.ending import GoalUnmet
 from acp_runtime.turns.learning import learn_from
 from acp_runtime.turns.metering import OverBudget
 from acp_runtime.turns.turn import Turn
 
 log = logging.getLogger(__name__)
+_STOP_REASONS: dict[type[Failure], StopReason] = {OverBudget: "budget", GoalUnmet: "goal_unmet"}
 
 
 class Driver(Protocol):
@@ -41,7 +43,11 @@ class Runner(Struct, frozen=True):
     place: Place
 
     async def run(self, turn: Turn) -> TurnResult:
-        """Raises `Failure` only if the turn's start cannot be stored."""
+        """Run a turn to its end. Raises `Failure` only if its start cannot be stored."""
+        with self.session.charging(turn.ledger):
+            return await self._run(turn)
+
+    async def _run(self, turn: Turn) -> TurnResult:
         session = self.session
         if session.state.run != turn.id:  # or else a worker goes on with what another began
             started = events.TurnStarted(turn.id, session.options.agent, turn.item.output_schema, turn.item.traceparent)
@@ -68,21 +74,22 @@ class Runner(Struct, frozen=True):
                 async with self.place.taken():
                     outcome = await self.driver.drive(turn), None
         except Failure as failure:
-            outcome = "budget" if isinstance(failure, OverBudget) else "error", Fault(failure.reason, failure.message)
+            outcome = _STOP_REASONS.get(type(failure), "error"), Fault(failure.reason, failure.message)
         except Exception as error:
             log.exception("turn %s failed", turn.id)
             outcome = "error", Fault("internal", f"internal error: {error!r}")
-        return ("cancelled", None) if turn.scope.cancel_called else outcome
+        if not turn.scope.cancel_called:
+            return outcome
+        return ("error", repair.INTERRUPTED) if self.session.interrupted else ("cancelled", None)
 
     async def _finish(self, turn: Turn, finished: events.TurnFinished) -> TurnResult:
         session, state = self.session, self.session.state
         left = [child.started.title for child in state.children.values() if child.stop_reason is None]
-        if left and finished.stop_reason != "cancelled" and not session.options.lineage:
+        if left and finished.stop_reason != "cancelled" and not session.interrupted and not session.options.lineage:
             session.notice(f"Subagents still working in the background: {'; '.join(left)}")
+        unanswered = repair.close_calls(state, finished.turn, "interrupted" if session.interrupted else "cancelled")
         try:
-            await session.journal.record(
-                *turn.cut_short, *repair.close_calls(state, finished.turn, "cancelled"), finished
-            )
+            await session.journal.record(*turn.cut_short, *unanswered, finished)
         except Failure as failure:  # the client is told all the same; the log is mended when the store is back
             fault = Fault(failure.reason, failure.message)
             session.journal.tell(events.TurnFinished(finished.turn, "error", finished.usage, fault))

@@ -68,7 +68,8 @@ class Stepper:
             return await self._model.complete(request, draft)
         except BaseException as error:
             if (heard := draft.so_far()).content:
-                why: StopReason = "error" if isinstance(error, Exception) else "cancelled"
+                failed = isinstance(error, Exception) or self._session.interrupted
+                why: StopReason = "error" if failed else "cancelled"
                 self._turn.cut_short = [events.Replied(self._turn.id, draft.id, heard, why)]
             raise
 
