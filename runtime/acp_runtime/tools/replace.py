@@ -2,16 +2,20 @@
 
 import re
 from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import islice
 
 from acp_runtime.security.redaction import REDACTED
+from acp_runtime.system.threads import until_cancelled
 from acp_runtime.tools.port import ToolError
 from acp_runtime.workspace.text import BOM
+from acp_runtime.workspace.writing import MAX_EDIT_BYTES
 
 EDIT_AROUND_SECRETS = f"{REDACTED} stands for text that you are not shown: use edit_file on the text around it."
 
 _LINE_END = r"(?:\r\n|\n(?<!\r\n))"  # each branch begins with a literal, which lets `re` skip ahead
+_BLOCK = r"(?s).{1,65536}\S*"  # ends between words, and is short enough that splitting it does not hog the GIL
 _NEARBY_CHARS = 1000
 _MAX_LISTED = 10
 
@@ -23,26 +27,64 @@ def rewrite(old: str, content: str) -> str:
 
 
 def replace(text: str, old: str, new: str, *, every: bool) -> tuple[str, int]:
-    """The text with `new` in place of `old`, and the number of places."""
-    pattern = re.compile(_LINE_END.join(map(re.escape, _lines(old))))
-    first = pattern.search(text)
-    if first is None:
+    """Return the text with `new` in place of `old`, and the number of places.
+
+    It searches with `str`'s own methods, which take linear time. A regular expression is quadratic on repetitive data.
+    """
+    spans_lines = "\n" in old
+    searched, wanted = (_with_line_feeds(text), _with_line_feeds(old)) if spans_lines else (text, old)
+    first = searched.find(wanted)
+    if first < 0:
         raise ToolError(f"old_text was not found. {_advice(text, old)}")
-    if not every and (second := pattern.search(text, first.start() + 1)):
-        places = [first, *islice(pattern.finditer(text, second.start()), _MAX_LISTED - 1)]
-        lines = ", ".join(str(_line_number(text, place.start())) for place in places)
+    if not every and (second := searched.find(wanted, first + 1)) >= 0:
+        places = [first, *islice(_find_all(searched, wanted, second), _MAX_LISTED - 1)]
+        lines = ", ".join(str(_line_number(searched, place)) for place in places)
         raise ToolError(
             f"old_text matches more than once, first at lines {lines}. Add surrounding lines, or set replace_all."
         )
+    count = searched.count(wanted) if every else 1
+    if len(text) + count * (len(new) - len(old)) > MAX_EDIT_BYTES:
+        raise ToolError(f"That would make the file larger than {MAX_EDIT_BYTES >> 20} MB. Use shell.")
+    if "\r" not in text:
+        return text.replace(wanted, _with_line_feeds(new)), count
+    spans: Iterable[tuple[int, int]] = ((start, start + len(wanted)) for start in _find_all(searched, wanted, first))
+    if spans_lines:
+        spans = _counting_carriage_returns(spans, text, searched)
+    return _replace_spans(text, spans, new), count
+
+
+def _find_all(text: str, wanted: str, start: int) -> Iterator[int]:
+    while (start := text.find(wanted, start)) >= 0:
+        yield start
+        start += len(wanted)
+
+
+def _counting_carriage_returns(spans: Iterable[tuple[int, int]], text: str, bare: str) -> Iterator[tuple[int, int]]:
+    """Turn ascending spans of `bare`, which is `text` with bare line feeds, into spans of `text`."""
+    without_crlf = text.replace("\r\n", " ")  # lines up with `bare`, and lacks the line feeds that were CRLF there
+    position = shift = 0
+
+    def advance(to: int) -> int:
+        nonlocal position, shift
+        shift += bare.count("\n", position, to) - without_crlf.count("\n", position, to)
+        position = to
+        return to + shift
+
+    return ((advance(start), advance(end)) for start, end in spans)
+
+
+def _replace_spans(text: str, spans: Iterable[tuple[int, int]], new: str) -> str:
+    """Put `new` in each span, with the line ends that the text has there."""
     usual_end = _next_line_end(text, 0, len(text)) or "\n"
     fitted = cache(lambda model: _with_line_ends(new, model))
-
-    def substitute(match: re.Match[str]) -> str:
-        if "\n" in old:
-            return fitted(match[0])
-        return fitted(_next_line_end(text, match.end(), _NEARBY_CHARS) or usual_end)
-
-    return pattern.subn(substitute, text)
+    pieces, position = [], 0
+    for start, end in until_cancelled(spans):
+        replaced = text[start:end]
+        model = replaced if "\n" in replaced else _next_line_end(text, end, _NEARBY_CHARS) or usual_end
+        pieces += [text[position:start], fitted(model)]
+        position = end
+    pieces.append(text[position:])
+    return "".join(pieces)
 
 
 def require_encodable(written: str, old: str, name: str) -> None:
@@ -75,8 +117,12 @@ def _with_line_ends(text: str, model: str) -> str:
     return "".join(ended) + last
 
 
+def _with_line_feeds(text: str) -> str:
+    return text.replace("\r\n", "\n")
+
+
 def _lines(text: str) -> list[str]:
-    return text.replace("\r\n", "\n").split("\n")
+    return _with_line_feeds(text).split("\n")
 
 
 def _next_line_end(text: str, start: int, reach: int) -> str | None:
@@ -95,6 +141,21 @@ def _advice(text: str, old: str) -> str:
         return "U+FFFD stands for bytes that are not valid text and cannot be matched: edit around them."
     if REDACTED in old:
         return EDIT_AROUND_SECRETS
-    if (words := old.split()) and (near := re.search(r"\s+".join(map(re.escape, words)), text)):
-        return f"Line {_line_number(text, near.start())} matches but for whitespace. Read it and copy it exactly."
+    if (near := _find_words(text, old.split())) is not None:
+        return f"Line {_line_number(text, near)} matches but for whitespace. Read it and copy it exactly."
     return "Read the file again and copy the text exactly, without the line numbers."
+
+
+def _find_words(text: str, words: list[str]) -> int | None:
+    """Find the words with any whitespace between them, and return the start of the word in which the match begins."""
+    blocks = [(block, " ".join(block[0].split())) for block in until_cancelled(re.finditer(_BLOCK, text))]
+    blocks = [(block, collapsed) for block, collapsed in blocks if collapsed]
+    found = " ".join(collapsed for _, collapsed in blocks).find(" ".join(words))
+    if not words or found < 0:
+        return None
+    for block, collapsed in blocks:
+        if found < len(collapsed):
+            rest = block[0].split(maxsplit=collapsed.count(" ", 0, found))[-1]
+            return block.end() - len(rest)
+        found -= len(collapsed) + 1
+    return None

@@ -1,12 +1,16 @@
 """One text in terms of another, found in linear time."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+
+from acp_runtime.system.threads import until_cancelled
 
 # A span of the base text, or whole lines that the base lacks. They are bytes because JSON has no lone surrogates.
 Piece = tuple[int, int] | bytes
 
 _LINE = r"[^\n]*\n|[^\n]+"
+_MIN_SPAN_CHARS = 64  # among many pieces, a shorter span costs more to store than its text
+_MANY_PIECES = 1000
 
 
 def delta(base: str, text: str) -> tuple[Piece, ...]:
@@ -14,13 +18,13 @@ def delta(base: str, text: str) -> tuple[Piece, ...]:
     start = text.rfind("\n", 0, prefix) + 1
     end = text.find("\n", len(text) - suffix) + 1 or len(text)
     base_end = len(base) - (len(text) - end)
-    places = {line[0]: line.start() for line in re.compile(_LINE).finditer(base, start, base_end)}
+    places = {line[0]: line.start() for line in _lines(base, start, base_end)}
     pieces: list[tuple[int, int] | list[str]] = [(0, start)]
-    for line in re.compile(_LINE).findall(text, start, end):
-        last = pieces[-1]
+    for match in _lines(text, start, end):
+        line, last = match[0], pieces[-1]
         if isinstance(last, tuple) and base.startswith(line, last[1]):
             pieces[-1] = last[0], last[1] + len(line)
-        elif line in places:
+        elif line in places and (len(pieces) < _MANY_PIECES or _is_long_match(base, places[line], text, match.start())):
             pieces.append((places[line], places[line] + len(line)))
         elif isinstance(last, list):
             last.append(line)
@@ -28,6 +32,14 @@ def delta(base: str, text: str) -> tuple[Piece, ...]:
             pieces.append([line])
     pieces.append((base_end, len(base)))
     return tuple(each if isinstance(each, tuple) else "".join(each).encode(errors="surrogatepass") for each in pieces)
+
+
+def _lines(text: str, start: int, end: int) -> Iterator[re.Match[str]]:
+    return until_cancelled(re.compile(_LINE).finditer(text, start, end))
+
+
+def _is_long_match(base: str, base_start: int, text: str, start: int) -> bool:
+    return base.startswith(text[start : start + _MIN_SPAN_CHARS], base_start)
 
 
 def apply(base: str, pieces: Iterable[Piece]) -> str:

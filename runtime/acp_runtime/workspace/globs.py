@@ -6,6 +6,8 @@ from fnmatch import fnmatchcase
 from acp_runtime.workspace.port import WorkspaceError
 
 MAX_ALTERNATIVES = 256
+MAX_EXPANDED_CHARS = 16 * 1024
+MAX_NAME_CHARS = 255  # fnmatch takes quadratic time to compile some patterns
 
 
 class Glob:
@@ -79,15 +81,21 @@ def _in_our_dialect(pattern: str) -> str:
 
 
 def expand_braces(*patterns: str) -> list[str]:
-    done, pending = [], [*patterns]
+    done: list[str] = []
+    pending = [*patterns]
+    size = sum(map(len, patterns))  # counts every copy that is made, so it bounds the work too
     while pending:
         each = pending.pop()
         if braces := re.search(r"\{([^{}]*)\}", each):
-            pending += [each[: braces.start()] + one + each[braces.end() :] for one in re.split(", *", braces[1])]
+            before, after, choices = each[: braces.start()], each[braces.end() :], re.split(", *", braces[1])
+            pending += [before + choice + after for choice in choices]
+            size += (len(choices) - 1) * (len(before) + len(after))
         else:
             done.append(each)
         if len(done) + len(pending) > MAX_ALTERNATIVES:
             raise WorkspaceError(f"The glob has more than {MAX_ALTERNATIVES} alternatives. Use a simpler one.")
+        if size > MAX_EXPANDED_CHARS:
+            raise WorkspaceError(f"The glob expands to more than {MAX_EXPANDED_CHARS} characters. Use a simpler one.")
     return done
 
 
@@ -95,6 +103,8 @@ def _segments(pattern: str) -> list[str]:
     parts = pattern.split("/")
     if pattern.startswith(("/", "~/")) or ".." in parts:
         raise WorkspaceError("A glob is relative to `path` and stays below it. Give the folder as `path`.")
+    if max(map(len, parts)) > MAX_NAME_CHARS:
+        raise WorkspaceError(f"A name in the glob has more than {MAX_NAME_CHARS} characters. Use a simpler one.")
     if len(parts) == 1:
         parts.insert(0, "**")
     if parts[-1] in ("", ".", "**"):

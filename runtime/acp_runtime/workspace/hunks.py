@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from difflib import Match, SequenceMatcher
 
 from msgspec import Struct
-from rapidfuzz.distance import Indel, Levenshtein
+from rapidfuzz.distance import Indel, Levenshtein, Postfix, Prefix
 
 from acp_protocol.values.tools import Diff
 
 _MAX_PAIRS_OF_LINES = 4 * 10**8  # the shortest diff takes a bit of memory for each
+_MAX_EDITED_LINES = 2000  # of longer texts, whose comparison takes time in proportion to this
 
 
 class Hunk(Struct, frozen=True):
@@ -19,12 +20,24 @@ class Hunk(Struct, frozen=True):
 
 class _Matcher(SequenceMatcher[str]):
     def __init__(self, old: list[str], new: list[str]) -> None:
-        super().__init__(None, old, new)
-        metric = Indel if len(old) * len(new) <= _MAX_PAIRS_OF_LINES else Levenshtein
-        self._blocks = [Match(each.a, each.b, each.size) for each in metric.editops(old, new).as_matching_blocks()]
+        super().__init__()  # given the lines, it would index them for its own comparison
+        self._blocks = _matching_blocks(old, new)
 
     def get_matching_blocks(self) -> list[Match]:
         return self._blocks
+
+
+def _matching_blocks(old: list[str], new: list[str]) -> list[Match]:
+    """Find the runs of lines that both have, in bounded time. Long texts that differ widely share only their ends."""
+    if len(old) * len(new) <= _MAX_PAIRS_OF_LINES:
+        edits = Indel.editops(old, new)
+    elif (distance := Levenshtein.distance(old, new, score_cutoff=_MAX_EDITED_LINES)) <= _MAX_EDITED_LINES:
+        edits = Levenshtein.editops(old, new, score_hint=distance)
+    else:
+        start = Prefix.similarity(old, new)
+        end = Postfix.similarity(old[start:], new[start:])
+        return [Match(0, 0, start), Match(len(old) - end, len(new) - end, end), Match(len(old), len(new), 0)]
+    return [Match(each.a, each.b, each.size) for each in edits.as_matching_blocks()]
 
 
 def hunks(diff: Diff) -> Iterator[Hunk]:
