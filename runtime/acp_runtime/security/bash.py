@@ -7,15 +7,20 @@ every byte of the line is accounted for by a literal word, a harmless redirectio
 
 import re
 import shlex
+import time
 from collections.abc import Iterator
 
 import tree_sitter_bash
 from msgspec import Struct
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Language, LogType, Node, Parser
 
 MAX_LINE_CHARS = 8192
+MAX_CPU_S = 1.0  # to analyse one line: tree-sitter takes quadratic time on some
+MAX_PIPES = 1000  # tree-sitter takes quadratic memory for a syntax error after a long pipeline
 
-PARSER = Parser(Language(tree_sitter_bash.language()))
+_BASH = Language(tree_sitter_bash.language())
+_CHUNK_BYTES = 256
+_QUOTING = re.compile(r"""(?s)'([^']*)'|"((?:[^"\\]|\\.)*+)"|\\(.)""")
 _CONTAINERS = {"program", "list", "pipeline", "redirected_statement"}
 _PIPES = {"|", "|&"}
 _OPERATORS = {"&&", "||", ";", "&", *_PIPES}
@@ -34,13 +39,53 @@ class SimpleCommand(Struct, frozen=True):
     piped: bool  # whether it reads another command's output
 
 
+class TooComplex(Exception):
+    """A line is over `MAX_CPU_S` or `MAX_PIPES`."""
+
+
+def parse(source: bytes, deadline: float) -> Node | None:
+    """Return the syntax tree, or None if it has errors. Raises `TooComplex`. `deadline` is a `time.thread_time`."""
+    pipes = 0
+
+    def count_pipes(_: LogType, message: str) -> None:
+        nonlocal pipes
+        pipes += message.startswith(("lexed_lookahead sym:|,", "lexed_lookahead sym:|&,"))
+
+    def is_over_limit() -> bool:
+        return pipes > MAX_PIPES or time.thread_time() >= deadline
+
+    def read(offset: int, _: object) -> bytes:
+        """tree-sitter holds the GIL, so other threads run only while it calls back for more text."""
+        return b"" if is_over_limit() else source[offset : offset + _CHUNK_BYTES]
+
+    # Only the parser's log tells a pipe from a `|` in quotes or in a here-document. It is slow, and rarely needed.
+    parser = Parser(_BASH, logger=count_pipes) if source.count(b"|") > MAX_PIPES else Parser(_BASH)
+    root = parser.parse(read).root_node
+    if is_over_limit():
+        raise TooComplex
+    return None if root.has_error else root
+
+
+def unquoted(word: str) -> str:
+    """Remove a word's quotes and escapes, and expand nothing."""
+
+    def content(quoting: re.Match[str]) -> str:
+        single, double, escaped = quoting.groups("")
+        return single or escaped or re.sub(r'\\(["\\$`])', r"\1", double)
+
+    return _QUOTING.sub(content, word)
+
+
 def simple_commands(line: str) -> list[SimpleCommand] | None:
     """Every command that the line could run, or None if it does anything more than that."""
     if len(line) > MAX_LINE_CHARS or not re.sub(r"[\t\n]", "", line).isprintable():
         return None
     source = line.encode()
-    root = PARSER.parse(source).root_node
-    if root.has_error:
+    try:
+        root = parse(source, time.thread_time() + MAX_CPU_S)
+    except TooComplex:
+        return None
+    if root is None:
         return None
     commands = []
     position, previous = 0, ";"
