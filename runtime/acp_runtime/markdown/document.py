@@ -44,7 +44,7 @@ class Document(Struct, frozen=True):
         items = value if isinstance(value, list) else [value]
         if not all(isinstance(item, str) for item in items):
             raise BrokenFile(f"needs a list of names as its `{key}`")
-        return re.findall(_LIST_ITEM, well_formed(", ".join(items)))
+        return re.findall(_LIST_ITEM, well_formed(", ".join(dict.fromkeys(items))))
 
     def _field(self, key: str) -> Any:
         """However its name is spelt, since a restriction that is passed over would grant something."""

@@ -2,24 +2,23 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from acp_runtime.markdown.document import BrokenFile, Document
 from acp_runtime.vocabulary import bare
 
 MAX_HEADER_CHARS = 16 * 1024
+MAX_NESTING = 32
 
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _PROSE_FIELDS = "description|argument[-_]?hint|when[-_]?to[-_]?use"
 _RESTRICTIONS = "(?:disallowed[-_]?)?tools|subagents|permission[-_]?mode|disable[-_]?model[-_]?invocation"
 _OUR_FIELDS = f"{_PROSE_FIELDS}|{_RESTRICTIONS}|name|model|arguments|user[-_]?invocable"
-# A field of prose runs up to the next field. `user:`, `assistant:` and `Context:` are lines of the examples that agent
-# descriptions often hold, and a restriction that was indented by mistake must not vanish into it.
-_NEXT_FIELD = rf"(?:(?!user:|assistant:)[a-z][\w-]*|(?i:{_OUR_FIELDS}|[ \t]+(?:{_RESTRICTIONS})))[ \t]*:"
-_QUOTED = r'[ \t]*"(?:[^"\\]|\\.)*"(?=[ \t]*$)'
-_EXAMPLE = r"<example>(?:(?!<example>)(?s:.))*?</example>"
-_PROSE = re.compile(rf"(?m)^((?i:{_PROSE_FIELDS})):((?:{_QUOTED})?(?:{_EXAMPLE}|.|\n(?!{_NEXT_FIELD}))*)")
+# Agents' descriptions often hold examples, whose `user:`, `assistant:` and `Context:` lines begin no field.
+_FIELD_START = re.compile(rf"(?m)^(?=(?:(?!user:|assistant:)[a-z][\w-]*|(?i:{_OUR_FIELDS}))[ \t]*:)")
+_INDENTED_RESTRICTION = re.compile(rf"(?i)\n[ \t]+({_RESTRICTIONS})[ \t]*:")
 _NUMBER_SIGN = re.compile(r"""[ \t]*[^\s"'|>#].*[ \t]#\S""")  # as in `Fix #12`, where YAML would see a comment
 _PLAIN_FIELD = re.compile(r"(\w[\w-]{0,63}): +(\w(?:[^:#]|:(?=\S))*)")
 
@@ -35,7 +34,7 @@ def parse(text: str) -> Document:
         raise BrokenFile(f"has over {MAX_HEADER_CHARS} characters of front matter")
     # Blank lines stand in for the opening, so that an error names the file's own line.
     header = "\n" * opening[0].count("\n") + text[opening.end() : closing.start()]
-    header = _PROSE.sub(_quote_if_needed, header)
+    header = "".join(map(_with_prose_quoted, _FIELD_START.split(header)))
     _refuse_repeats(header)
     return Document(_fields(header), text[closing.end() :].strip())
 
@@ -48,14 +47,17 @@ def _refuse_repeats(header: str) -> None:
             raise BrokenFile(f"has `{key}` twice in its front matter, with different values")
 
 
-def _quote_if_needed(field: re.Match[str]) -> str:
-    """Prose such as `Use when: asked` or `[file] [line]` is not text to YAML, but is meant as written."""
-    try:
-        if isinstance(_fields(field[0])[field[1]], str) and not _NUMBER_SIGN.match(field[2]):
-            return field[0]
-    except (BrokenFile, KeyError):
-        pass
-    return f"{field[1]}: {json.dumps(field[2].strip(), ensure_ascii=False)}" + "\n" * field[2].count("\n")
+def _with_prose_quoted(field: str) -> str:
+    """Quote a description or hint that is not text to YAML, such as `Use when: asked` or `[file] [line]`."""
+    key, _, value = field.partition(":")
+    if not re.fullmatch(f"(?i){_PROSE_FIELDS}", key):
+        return field
+    with suppress(BrokenFile):
+        if isinstance(_fields(field).get(key), str) and not _NUMBER_SIGN.match(value):
+            return field
+    if restriction := _INDENTED_RESTRICTION.search(value):  # it must not vanish into the prose
+        raise BrokenFile(f"has `{restriction[1]}` indented under its `{key}`")
+    return f"{key}: {json.dumps(value.strip(), ensure_ascii=False)}" + "\n" * value.count("\n")
 
 
 def _fields(header: str) -> dict[str, Any]:
@@ -68,15 +70,20 @@ def _fields(header: str) -> dict[str, Any]:
 def _yaml_fields(header: str) -> dict[str, Any]:
     import yaml
 
+    # Both build only text, lists and mappings. The one in C is ten times as fast, and PyYAML's wheels have it.
+    loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
     try:
-        fields = yaml.load(header, yaml.BaseLoader) or {}  # this loader builds only text, lists and mappings
+        depth = 0
+        for event in yaml.parse(header, loader):  # loading takes time that is quadratic in the depth
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_NESTING:
+                raise BrokenFile("has front matter that is nested too deeply")
+        fields = yaml.load(header, loader) or {}
     except yaml.MarkedYAMLError as error:
         where = f" near line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise BrokenFile(f"has invalid YAML{where}: {error.problem}") from None
     except (yaml.YAMLError, ValueError, OverflowError):
         raise BrokenFile("has a character in its front matter that YAML does not allow") from None
-    except RecursionError:
-        raise BrokenFile("has front matter that is nested too deeply") from None
     if not isinstance(fields, dict):
         raise BrokenFile("needs `key: value` lines as its front matter")
     return fields

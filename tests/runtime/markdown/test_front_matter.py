@@ -21,7 +21,7 @@ from acp_runtime.markdown.template import fill
         ("`code` first", "`code` first"),
         ("no", "no"),
         ('"Finds x.\n  Tools: jq"', "Finds x. Tools: jq"),
-        ("As in:\n<example>\nName: Bob\ntools: a\n</example>", "As in: <example> Name: Bob tools: a </example>"),
+        pytest.param("[" * 16_000, "[" * 16_000, id="brackets"),
         ("Left <example> open", "Left <example> open"),
         ("Fix #12 and C# bugs", "Fix #12 and C# bugs"),
         ("Fix bugs # a comment", "Fix bugs"),
@@ -51,13 +51,14 @@ def test_lists(written):
     [
         ("---\nname: a\n", "no `---` line"),
         ("---\ndescription: a: b\n  c\nname: a: b\n---", "near line 4"),
-        ("---\ndescription: a\n  tools: Read\n---", "near line 3"),
-        ("---\ndescription: a\n permissionMode: plan\n---", "near line 3"),
+        ("---\ndescription: a\n  tools: Read\n---", "`tools` indented"),
+        ("---\nargument-hint:\n  tools: Read\n---", "`tools` indented"),
+        ("---\ndescription: a\n permissionMode: plan\n---", "`permissionMode` indented"),
         ("---\ndisallowedTools: Bash\ndisallowed_tools: Write\n---", "`disallowed_tools` twice"),
         ("---\n- a\n---", "`key: value`"),
-        ("---\na: " + "[" * 600 + "\n---", "too deeply"),
+        ("---\na: " + "[" * 16_000 + "\n---", "nest"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_what_cannot_be_understood_is_refused(text, problem):
     with pytest.raises(BrokenFile, match=problem):
@@ -85,7 +86,7 @@ def test_any_front_matter_gives_text_or_a_broken_file(pieces):
 def test_fields_are_what_yaml_makes_of_them(fields):
     header = "".join(f"{key}: x{value}\n" for key, value in fields)
     try:
-        expected = yaml.load(header, yaml.BaseLoader) or {}
+        expected = yaml.load(header, yaml.CBaseLoader) or {}
     except yaml.YAMLError:
         with pytest.raises(BrokenFile):
             parse(f"---\n{header}---\n")
