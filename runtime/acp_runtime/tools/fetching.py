@@ -2,14 +2,16 @@
 
 import re
 import zlib
+from contextlib import suppress
+from email.message import Message
 from typing import TYPE_CHECKING
 from urllib.parse import quote, urljoin, urlsplit
 
 import anyio
-from anyio import to_thread
 from msgspec import Struct
 
 from acp_runtime.models.faults import Fault
+from acp_runtime.processes.isolated import run_isolated
 from acp_runtime.tools import media
 from acp_runtime.tools.port import ToolError, ToolResult
 from acp_runtime.tools.web import MAX_URL_CHARS
@@ -21,7 +23,9 @@ if TYPE_CHECKING:
 MAX_BODY_BYTES = 5 * 2**20
 MAX_REDIRECTS = 10
 TIMEOUT_S = 30
+MAX_MARKDOWN_S = 10
 
+_PAGES = "acp_runtime.tools.pages"
 _PORTS = {"http": 80, "https": 443}
 _REDIRECTS = 301, 302, 303, 307, 308
 _HEADERS = {"Accept": "text/markdown, text/html;q=0.9, */*;q=0.8", "Accept-Encoding": "gzip"}
@@ -106,21 +110,25 @@ async def _readable(answer: _Answer, url: str, first_page: int) -> ToolResult:
         if kind == media.PDF:
             return ToolResult(await media.pdf_text(answer.body, url, first_page))
         return ToolResult(f"[The image {url}]", images=(media.image_of(answer.body, url),))
-    text = await to_thread.run_sync(_text, answer, url, abandon_on_cancel=True)
+    text = await _text(answer, url)
     if not succeeded:
         return ToolResult(f"{url} answered with HTTP status {answer.status}.\n{text[:2000]}".strip(), "failure")
     note = f"\n[Only the first {MAX_BODY_BYTES >> 20} MB were fetched.]" if cut else ""
     return ToolResult((text or "[The page has no text.]") + note)
 
 
-def _text(answer: _Answer, url: str) -> str:
-    from email.message import Message
-
-    from acp_runtime.tools import pages  # slow to load
-
+async def _text(answer: _Answer, url: str) -> str:
     header = Message()
     header["content-type"] = answer.headers.get("content-type", "")
     kind, charset, body = header.get_content_type(), header.get_content_charset(), answer.body[:MAX_BODY_BYTES]
     if is_binary(body):
         return f"[Binary data, sent as {kind}.]"
-    return pages.markdown(body, charset, url) if "html" in kind else pages.plain_text(body, charset)
+    if "html" in kind:
+        with suppress(TimeoutError):
+            return await run_isolated(f"{_PAGES}:markdown", body, charset, url, timeout_s=MAX_MARKDOWN_S)
+        text = await run_isolated(f"{_PAGES}:without_markup", body, charset, timeout_s=TIMEOUT_S)
+        return f"[The page took too long to convert, so this is its text without links or formatting.]\n{text}"
+    if charset in (None, "utf-8"):
+        with suppress(UnicodeDecodeError):
+            return body.decode("utf-8-sig")
+    return await run_isolated(f"{_PAGES}:plain_text", body, charset, timeout_s=TIMEOUT_S)

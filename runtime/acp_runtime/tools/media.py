@@ -3,14 +3,13 @@
 import binascii
 import re
 
-from anyio import to_thread
-
 from acp_protocol.values.messages import Image
 from acp_runtime.failure import Failure
 from acp_runtime.tools.output import BODY_BYTES
 
 MAX_IMAGE_BYTES = 20 * 2**20
 MAX_PDF_BYTES = 50 * 2**20
+MAX_PDF_SECONDS = 30
 SIGNATURE_BYTES = 16
 PDF = "application/pdf"
 
@@ -57,14 +56,17 @@ def _image_type(start: bytes, size: int, name: str) -> str:
 
 async def pdf_text(data: bytes, name: str, first_page: int = 1, max_pages: int | None = None) -> str:
     """As many pages as fit in a tool's output, and a note on where the rest begins."""
+    from acp_runtime.processes.isolated import run_isolated
+
     _require_at_most(MAX_PDF_BYTES, len(data), name)
-
-    def extract() -> str:
-        from acp_runtime.tools.pdf import read_pages  # slow to load
-
-        return read_pages(data, name, first_page, max_pages, BODY_BYTES)
-
-    return await to_thread.run_sync(extract, abandon_on_cancel=True)
+    try:
+        return await run_isolated(
+            "acp_runtime.tools.pdf:read_pages", data, name, first_page, max_pages, BODY_BYTES, timeout_s=MAX_PDF_SECONDS
+        )
+    except TimeoutError:
+        raise Failure(
+            "invalid_input", f"{name} took more than {MAX_PDF_SECONDS} s to read. Ask for fewer pages."
+        ) from None
 
 
 def _require_at_most(max_bytes: int, size: int, name: str) -> None:

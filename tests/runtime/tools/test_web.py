@@ -58,14 +58,33 @@ async def test_a_page_comes_as_markdown_after_a_redirect_and_nothing_of_ours_is_
         ("2<sup>32</sup>", "2<sup>32</sup>"),
         ("<table><tr><th>a<th>b<tr><td>1<td>2</table>", "| a | b |\n| --- | --- |\n| 1 | 2 |"),
         ("<ol><li>a<li>b</ol>", "1. a\n2. b"),
+        ('<ol start="9"><li>a<ul><li>b</ul><li>c</ol>', "9. a\n   * b\n10. c"),
         ('<base href="https://example.org/v2/"><a href="b">c</a>', "[c](https://example.org/v2/b)"),
         ("<font>" * 3000 + "deep", "deep"),
     ],
-    ids=["code", "clause", "card", "power", "table", "list", "base", "deep"],
+    ids=["code", "clause", "card", "power", "table", "list", "nested", "base", "deep"],
 )
 async def test_a_page_keeps_its_meaning(bench, site, page, text):
     site.pages["/"] = 200, {"Content-Type": "text/html"}, page.encode()
     assert await bench.text("web_fetch", url=site.url) == text
+
+
+async def test_a_page_that_is_too_slow_to_convert_comes_as_plain_text(bench, site, monkeypatch):
+    monkeypatch.setattr(fetching, "MAX_MARKDOWN_S", 0)
+    site.pages["/"] = 200, {"Content-Type": "text/html"}, "<script>x()</script><h1>Café</h1><p>a &amp; b".encode()
+    assert (await bench.text("web_fetch", url=site.url)).endswith("without links or formatting.]\nCafé\na & b")
+
+
+async def test_a_long_numbered_list_is_converted(bench, site, monkeypatch):
+    monkeypatch.setattr(fetching, "MAX_MARKDOWN_S", fetching.TIMEOUT_S)
+    site.pages["/"] = 200, {"Content-Type": "text/html"}, b"<ol>" + b"<li>a" * 20_000
+    assert (await bench.prepare("web_fetch", url=site.url).run()).text.endswith("\n20000. a")
+
+
+@pytest.mark.parametrize("charset", ["utf-8", "cp1252"])
+async def test_plain_text_is_decoded_as_its_header_says(bench, site, charset):
+    site.pages["/"] = 200, {"Content-Type": f"text/plain; charset={charset}"}, "café".encode(charset)
+    assert await bench.text("web_fetch", url=site.url) == "café"
 
 
 async def test_a_redirect_to_another_host_is_handed_back(bench, site):
