@@ -18,18 +18,21 @@ MAX_KEPT = 64  # beyond this, the oldest job that has ended is forgotten
 
 
 class Job:
-    def __init__(self, launch: Launch, emit: Callable[[ProgressEvent], None]) -> None:
+    def __init__(
+        self, launch: Launch, emit: Callable[[ProgressEvent], None], drain: Callable[[], Awaitable[None]]
+    ) -> None:
         self.id = f"job_{new_call_id()}"
         self.launch = launch
         self.ended = False
         self.exit_code: int | None = None  # stays None if it is stopped
-        self._emit = emit
+        self._emit, self._drain = emit, drain
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._unread = HeadAndTail(KEPT_BYTES)
         self._live = LiveOutput(self._show)
         self._scope = anyio.CancelScope()
         self._end = anyio.Event()
         self._command: Command | None = None
+        self._exited = False
         self.watchers = 0
 
     def add_output(self, data: bytes) -> None:
@@ -62,6 +65,7 @@ class Job:
             async with self._live.relaying():
                 with self._scope:
                     self.exit_code = await command.wait()
+                self._exited = True
         finally:
             self.ended = True
             self._emit(JobFinished(self.id, self.exit_code))
@@ -69,15 +73,25 @@ class Job:
 
     async def _show(self, text: str) -> None:
         self._emit(JobOutput(self.id, text))
+        if not self._exited:  # the last piece does not wait, so that a job can end while the client is not reading
+            await self._drain()
 
 
 class Jobs:
-    """`on_end` takes a line for the model about a job whose end it has not seen."""
+    """Starts and tracks a session's jobs.
+
+    `drain` waits until the client has room for more output. `on_end` takes a line for the model about a job whose end
+    it has not seen.
+    """
 
     def __init__(
-        self, tasks: TaskGroup, emit: Callable[[ProgressEvent], None], on_end: Callable[[str], Awaitable[None]]
+        self,
+        tasks: TaskGroup,
+        emit: Callable[[ProgressEvent], None],
+        drain: Callable[[], Awaitable[None]],
+        on_end: Callable[[str], Awaitable[None]],
     ) -> None:
-        self._tasks, self._emit, self._on_end = tasks, emit, on_end
+        self._tasks, self._emit, self._drain, self._on_end = tasks, emit, drain, on_end
         self._jobs: dict[str, Job] = {}
 
     @property
@@ -87,7 +101,7 @@ class Jobs:
     async def start(self, workspace: Workspace, launch: Launch) -> Job:
         if len(running := self.running) >= MAX_RUNNING:
             raise Failure("tool_failed", f"{MAX_RUNNING} jobs are running. Stop one first: {', '.join(running)}.")
-        job = Job(launch, self._emit)
+        job = Job(launch, self._emit, self._drain)
         command = await workspace.start(launch, job.add_output)
         if len(self._jobs) >= MAX_KEPT:
             del self._jobs[next(each.id for each in self._jobs.values() if each.ended)]

@@ -40,7 +40,7 @@ class Pipeline:
 
     def __init__(self, session: Context, toolbox: Toolbox, workspace: Workspace) -> None:
         self.session, self.toolbox, self.workspace = session, toolbox, workspace
-        self.jobs = Jobs(session.tasks, session.journal.emit, self._job_ended)
+        self.jobs = Jobs(session.tasks, session.journal.emit, session.journal.drain, self._job_ended)
         self._sightings = Sightings(session.state)
         self._running: dict[str, anyio.CancelScope] = {}
 

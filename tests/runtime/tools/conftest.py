@@ -30,7 +30,7 @@ class Bench:
         self.screen = Screen(BuiltinGate(Grants(os.devnull), [], []), "session", "main")
         self.sightings = Sightings(State())
         self.events, self.notes = [], []
-        self.jobs = Jobs(tasks, self.events.append, self.note)
+        self.jobs = Jobs(tasks, self.events.append, anyio.lowlevel.checkpoint, self.note)
 
     def bound(self, bounds):
         self.workspace = LocalWorkspace(str(self.root), self.env, [str(self.root / "store")], self.tasks, bounds)

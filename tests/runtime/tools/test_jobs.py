@@ -80,3 +80,12 @@ async def test_python_shows_what_it_prints_while_it_runs(bench):
     job = await start(bench, f"{sys.executable} -c 'import time; print(8000); time.sleep(300)'")
     await bench.until(lambda: len(bench.events) > 1)
     assert (await bench.text("job", id=job, stop=True)).split() == ["8000", "[Stopped.]"]
+
+
+async def test_output_waits_for_a_client_that_does_not_read_and_the_job_still_ends(bench):
+    bench.jobs = jobs.Jobs(bench.tasks, bench.events.append, anyio.sleep_forever, bench.note)
+    job = await start(bench, f"echo first; {GATE}; for n in 1 2 3 4 5; do echo $n; sleep 0.05; done")
+    await bench.until(lambda: len(bench.events) > 1)
+    bench.file("go")
+    await bench.until(lambda: bench.notes)
+    assert bench.events[1:] == [JobOutput(job, "first\n"), JobOutput(job, "1\n2\n3\n4\n5\n"), JobFinished(job, 0)]
