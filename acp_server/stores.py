@@ -13,13 +13,13 @@ from acp_server.settings.shape import POSTGRES_SCHEMES
 
 
 def open_store(url: str | None, folders: Folders, tenant: str, tasks: TaskGroup, owned: AsyncExitStack) -> SqlStore:
-    """With no URL it is the embedded one. PostgreSQL is connected to at first use."""
-    return SqlStore(_sqlite(folders.store, owned) if url is None else _postgres(url, tasks, owned), tenant)
+    """Return the store at a URL. With none it is the embedded one. Either is opened at first use."""
+    return SqlStore(_sqlite(folders.store, tasks, owned) if url is None else _postgres(url, tasks, owned), tenant)
 
 
-def _sqlite(folder: str, owned: AsyncExitStack) -> Engine:
-    engine = SqliteEngine(folder)
-    owned.callback(engine.close)
+def _sqlite(folder: str, tasks: TaskGroup, owned: AsyncExitStack) -> Engine:
+    engine = SqliteEngine(folder, tasks)
+    owned.push_async_callback(engine.aclose)
     return engine
 
 

@@ -13,7 +13,7 @@ from acp_runtime.private_file import create_private
 from acp_runtime.runtime import PAGE_SESSIONS
 from acp_runtime.store.copy import Copier
 from acp_runtime.store.export import export_session
-from acp_runtime.store.importing import import_session
+from acp_runtime.store.importing import Defaults, import_session
 from acp_runtime.store.port import require_root
 from acp_server.assembly import Assembly, assemble
 from acp_server.cli.sessions_transcript import transcript
@@ -69,13 +69,20 @@ async def _export(assembly: Assembly, arguments: Namespace) -> None:
 
 
 async def _import(assembly: Assembly, arguments: Namespace) -> None:
+    def defaults_for(cwd: str) -> Defaults:
+        settings = assembly.settings_for(cwd) if os.path.isdir(cwd) else assembly.settings
+        return Defaults(settings.mode, settings.limits)
+
     if arguments.file != "-":
         with open(arguments.file, "rb") as file:
-            _say(await import_session(assembly.open_store(), file, arguments.file))
+            report = await import_session(assembly.open_store(), file, arguments.file, defaults_for)
     elif sys.stdin.isatty():
         raise Failure("invalid_input", "name the file to import, or pipe it in")
     else:
-        _say(await import_session(assembly.open_store(), sys.stdin.buffer, "standard input"))
+        report = await import_session(assembly.open_store(), sys.stdin.buffer, "standard input", defaults_for)
+    _say(report.session_id)
+    for notice in report.notices:
+        _warn(notice)
 
 
 async def _delete(assembly: Assembly, arguments: Namespace) -> None:
@@ -84,9 +91,15 @@ async def _delete(assembly: Assembly, arguments: Namespace) -> None:
         named = [require_root(await store.open(session_id)) for session_id in arguments.ids]
     except Failure as failure:
         raise Failure(failure.reason, f"{failure.message}. Nothing was deleted") from None
+    is_erased = True
     for stored in named:
-        await stored.delete()
+        is_erased = await stored.delete()  # which also finishes the erasures before it
         _say(f"Deleted {stored.id}.")
+    if not is_erased:
+        _warn(
+            f"The deleted text is still in {store.engine.name}, because another program is reading that file or its "
+            "disk is full. After that, an acp-server that is running, or the next to start, overwrites it."
+        )
 
 
 async def _copy(assembly: Assembly, arguments: Namespace) -> None:
@@ -97,7 +110,7 @@ async def _copy(assembly: Assembly, arguments: Namespace) -> None:
     copier, counts = Copier(assembly.open_store_at(source), assembly.open_store_at(target)), Counter[str]()
     async for session_id, outcome in copier.sessions():
         if isinstance(outcome, Failure):
-            print(harmless(f"acp-server: {session_id} was not copied: {outcome.message}"), file=sys.stderr)
+            _warn(f"acp-server: {session_id} was not copied: {outcome.message}")
         counts["failed" if isinstance(outcome, Failure) else outcome] += 1
     memories = await copier.archive()
     print(
@@ -106,6 +119,10 @@ async def _copy(assembly: Assembly, arguments: Namespace) -> None:
     print(f"Memories and experiences: {memories}.")
     if counts["failed"]:
         raise Failure("store_failed", f"{counts['failed']} could not be copied")
+
+
+def _warn(text: str) -> None:
+    print(harmless(text), file=sys.stderr)
 
 
 def _say(text: str) -> None:

@@ -37,7 +37,11 @@ def _entry(event: events.Event, titles: dict[str, str]) -> tuple[str, str] | Non
     """A heading, and the text under it."""
     match event:
         case events.Configured(options):
-            return f"Working in {options.cwd}, in {options.mode} mode", ""
+            prompts = "\n".join(filter(None, [options.system_prompt, options.extra_prompt]))
+            return f"Working in {options.cwd}, in {options.mode} mode", prompts and f"System prompt:\n{prompts}"
+        case events.Imported():
+            unsent = (legible(content, "\n") for content in event.unsent)
+            return "Imported", "\n".join(f"Waiting, and not run:\n{text}" for text in unsent)
         case events.Forked():
             return f"Forked from {event.source}", ""
         case events.Said():

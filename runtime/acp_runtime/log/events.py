@@ -27,6 +27,12 @@ class Forked(Logged, frozen=True):
     source: str
 
 
+class Imported(Logged, frozen=True):
+    """All that comes before was imported. It cannot be undone here, and is attached to no other agent's session."""
+
+    unsent: tuple[tuple[Content, ...], ...] = ()  # the prompts and steers that were waiting, which never run
+
+
 class Attached(Logged, frozen=True):
     """Another agent does this session's turns, and knows the conversation by this id."""
 
@@ -167,6 +173,7 @@ class Undone(Logged, frozen=True):
 Event = (
     Configured
     | Forked
+    | Imported
     | Attached
     | TurnStarted
     | Planned

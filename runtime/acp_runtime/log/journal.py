@@ -17,7 +17,7 @@ from acp_protocol.values.progress import ProgressEvent, Titled
 from acp_runtime.config import SessionOptions
 from acp_runtime.failure import Failure
 from acp_runtime.log import repair
-from acp_runtime.log.events import Configured, Event, Forked, TurnStarted, Undone
+from acp_runtime.log.events import CallRunning, Configured, Event, Forked, SubagentStarted, TurnStarted, Undone
 from acp_runtime.log.narration import narrate
 from acp_runtime.log.state import State
 from acp_runtime.store.port import NewSession, Row, Store, StoredSession
@@ -33,7 +33,9 @@ async def read_log(stored: StoredSession, after: int = 0) -> AsyncIterator[tuple
             try:
                 event = decoder.decode(row.body)
             except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                raise Failure("store_failed", f"event {row.seq} of session {stored.id} is damaged: {error}") from None
+                what = f"event {row.seq} of session {stored.id} is damaged in {stored.store_name}: {error}"
+                remedy = f"Restore the store from a backup, or run `acp-server sessions delete {stored.id}`"
+                raise Failure("store_failed", f"{what}. {remedy}") from None
             yield row, event
         after = rows[-1].seq
 
@@ -77,6 +79,7 @@ class Journal:
         self._batch: _Batch | None = None
         self._asleep = self._turns_elsewhere = False
         self._as_worker = as_worker
+        self.turn_scope: anyio.CancelScope | None = None  # of the turn that is running
         self.on_idle: Callable[[], None] = lambda: None
         self.on_work_found: Callable[[], Awaitable[None]] | None = None  # with the lease, what repair has left open
 
@@ -240,7 +243,13 @@ class Journal:
             self.tell_of_options(options)
 
     async def _append(self, events: Sequence[Event], consumed: Sequence[str]) -> None:
-        await self.stored.append(self.state.seq, [encode(event) for event in events], consumed)
+        def may_defer() -> bool:
+            """A cancelled turn does not wait for a locked store, except to start work or to confirm a change."""
+            if self._as_worker or not (self.turn_scope and self.turn_scope.cancel_called):
+                return False
+            return not any(isinstance(event, CallRunning | SubagentStarted | Configured) for event in events)
+
+        await self.stored.append(self.state.seq, [encode(event) for event in events], consumed, may_defer)
         title = self.state.title
         for event in events:
             self.state.apply(event)

@@ -112,6 +112,9 @@ class State:
             case events.Forked():
                 self.history = self.history.fork()
                 self._start_afresh()
+            case events.Imported():
+                self.checkpoints.clear()  # an undo would write to whatever files the export names
+                self.remote = None
             case events.Attached():
                 self.remote = event.remote
             case events.TurnStarted():

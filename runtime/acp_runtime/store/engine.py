@@ -8,11 +8,19 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 
+from acp_runtime.failure import Failure
+
 T = TypeVar("T")
 
 INSERT_EVENT = "INSERT INTO events (tenant, session, seq, at, body) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING"
 ADVANCE_LOG = """UPDATE sessions SET last_seq = $3, updated_at = $4
     WHERE number = $1 AND last_seq = $2 AND id IS NOT NULL"""
+SET_TITLE = "UPDATE sessions SET title = $2 WHERE number = $1 AND id IS NOT NULL"
+
+
+class StoreFull(Failure):
+    def __init__(self, message: str) -> None:
+        super().__init__("store_failed", message)
 
 
 class Sql(Protocol):
@@ -49,6 +57,13 @@ class Engine(Protocol):
     When the answer to a commit is lost, a query or a transaction is run again, so twice must be as good as once.
     """
 
+    @property
+    def name(self) -> str:
+        """The store's file or address, for messages."""
+
+    def current(self) -> "Engine":
+        """Return this engine or, if its database was removed or replaced, one for the database that is there now."""
+
     async def query(self, statement: str, *arguments: object) -> list[Any]: ...
 
     async def insert(self, statement: str, *arguments: object) -> bool:
@@ -58,18 +73,29 @@ class Engine(Protocol):
         """`work` awaits nothing but its argument."""
 
     async def background(self, work: Work[T]) -> T:
-        """One of a long run of transactions, which must leave room for other writers."""
+        """Run a transaction that may be long, or one of many, without holding up others. It may run in a thread."""
 
     async def acquire(self, lease: int) -> bool:
         """False if anyone holds it, this process included. Leases are numbered from 1 to 2**48 - 1."""
 
     async def release(self, lease: int) -> None: ...
 
-    async def append(self, append: Append) -> bool:
-        """False unless the session's lease is held and its log ends at `after`."""
+    async def append(self, append: Append, may_defer: Callable[[], bool] | None = None) -> bool:
+        """Add events. Returns False unless the session's lease is held and its log ends at `after`.
+
+        Once `may_defer` returns True, an engine that is locked may keep the events, and the lease, to write them later.
+        """
+
+    def deferred(self, session: int) -> Sequence[Append]:
+        """Return the appends that were accepted and are not yet written, oldest first."""
+
+    async def set_title(self, session: int, title: str | None) -> None: ...
 
     async def search(self, tenant: str, shelf: str, words: Sequence[str], limit: int) -> list[bytes]:
         """The words are letters and digits only."""
 
-    async def scrub(self) -> None:
-        """Remove what traces it can of deleted rows."""
+    async def make_room(self) -> None:
+        """Free what space it can for a deletion that got `StoreFull`."""
+
+    async def scrub(self) -> bool:
+        """Remove what traces it can of deleted rows. Returns False if that has to be finished later."""

@@ -4,17 +4,24 @@ Records are written in short transactions that leave room for other writers, and
 """
 
 import codecs
+import os
 import random
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import anyio
 import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
 
+from acp_protocol.values.messages import Content
+from acp_protocol.values.tools import Mode
+from acp_runtime.config import Limits, SessionOptions
 from acp_runtime.failure import Failure
-from acp_runtime.inbox import Item
-from acp_runtime.log import events
+from acp_runtime.inbox import Item, cancel_mark
+from acp_runtime.log import events, repair
 from acp_runtime.log.state import State
 from acp_runtime.store import delete
 from acp_runtime.store.engine import INSERT_EVENT, Sql
@@ -104,6 +111,10 @@ class Staging:
         self._staged[head.id] = head, stored
         return Writer(stored, head.base[1] if head.base else 0, updated_at)
 
+    def set_cwd(self, session_id: str, cwd: str) -> None:
+        head, stored = self._staged[session_id]
+        self._staged[session_id] = replace(head, cwd=cwd), stored
+
     async def publish(self) -> None:
         async def name(sql: Sql) -> None:
             for head, stored in self._staged.values():
@@ -150,12 +161,27 @@ def _interfered(session_id: str) -> Failure:
     return Failure("session_busy", f"another process changed session {session_id!r} while it was written; try again")
 
 
-async def import_session(store: SqlStore, file: BinaryIO, name: str) -> str:
-    """Returns the session's id."""
+class Defaults(NamedTuple):
+    """What the importer's own new session would get."""
+
+    mode: Mode
+    limits: Limits
+
+
+class Report(NamedTuple):
+    session_id: str
+    notices: list[str]  # what was changed or set aside
+
+
+async def import_session(store: SqlStore, file: BinaryIO, name: str, defaults_for: Callable[[str], Defaults]) -> Report:
+    """Add an exported session, without the powers that its exporter gave it or the work that waited in it.
+
+    Its events are kept as they are, and the changes are logged after them. `defaults_for` takes its directory.
+    """
     number = 0
     decoder: msgspec.json.Decoder[AnyLine] = msgspec.json.Decoder(AnyLine)
     async with staging(store) as staged:
-        reader = _Reader(staged)
+        reader = _Reader(staged, defaults_for)
         try:
             # In a thread, since a slow pipe must not stop the store's heartbeat.
             while texts := await anyio.to_thread.run_sync(_some_lines, file):
@@ -184,8 +210,11 @@ class _Damaged(Exception):
 class _Reader:
     """Stages lines, and lets nothing in that could not be loaded afterwards."""
 
-    def __init__(self, staging: Staging) -> None:
-        self._staging = staging
+    def __init__(self, staging: Staging, defaults_for: Callable[[str], Defaults]) -> None:
+        self._staging, self._defaults_for = staging, defaults_for
+        self._root: tuple[str, Defaults] | None = None  # the directory and the defaults of the whole tree
+        self._inbox: list[tuple[Inbox, Item]] = []
+        self._notices: list[str] = []
         self._events: msgspec.json.Decoder[events.Event] = msgspec.json.Decoder(events.Event)
         self._count = 0
         self._ended = False
@@ -209,17 +238,21 @@ class _Reader:
                 await self._begin(line)
             case End():
                 await self._end(line)
-            case _ if self._writer:
+            case Inbox() if self._writer:
+                if (item := msgspec.json.decode(line.item, type=Item)).id != line.id:
+                    raise _Damaged("the item has another id")
+                self._inbox.append((line, item))
+            case Event() | Artifact() if self._writer:
                 self._check(line)
                 await self._writer.add(line)
             case _:
                 raise _Damaged("it belongs to no session")
         self._count += 1
 
-    def finish(self) -> str:
+    def finish(self) -> Report:
         if not self._ended:
             raise _Damaged("the file stops before the end of the export")
-        return next(iter(self._writers))
+        return Report(next(iter(self._writers)), self._notices)
 
     async def _begin(self, line: Session) -> None:
         await self._close_session()
@@ -237,14 +270,10 @@ class _Reader:
             raise _Damaged(f"it is forked from event {seq} of {source!r}, which does not come before it")
         return State(skipped=seq)
 
-    def _check(self, line: Record) -> None:
+    def _check(self, line: Event | Artifact) -> None:
         if isinstance(line, Artifact):
             if not self._base_seq < line.seq <= self._state.seq + 1:
                 raise _Damaged("the artifact belongs to no event of its session")
-            return
-        if isinstance(line, Inbox):
-            if msgspec.json.decode(line.item, type=Item).id != line.id:
-                raise _Damaged("the item has another id")
             return
         if line.seq != self._state.seq + 1:
             raise _Damaged(f"event {self._state.seq + 1} was expected, and this is event {line.seq}")
@@ -257,11 +286,52 @@ class _Reader:
             raise _Damaged("the event does not follow from those before it") from None
 
     async def _close_session(self) -> None:
-        if self._writer:
-            if not self._state.options.cwd:
-                raise _Damaged(f"the log of session {self._writer.stored.id!r}, which ends here, has no beginning")
-            self._awaited.update(self._state.children)
-            await self._writer.flush()
+        if (writer := self._writer) is None:
+            return
+        options, about = self._state.options, f"the log of session {writer.stored.id!r}, which ends here,"
+        if not options.cwd:
+            raise _Damaged(f"{about} has no beginning")
+        if "\0" in options.cwd:
+            raise _Damaged(f"{about} names an impossible directory")
+        if (options.lineage.parent if options.lineage else None) != writer.stored.parent:
+            raise _Damaged(f"{about} names another parent than its `session` line")
+        self._awaited.update(self._state.children)
+        await self._adopt(writer)
+        await writer.flush()
+
+    async def _adopt(self, writer: Writer) -> None:
+        """End the log with the events that put the session on the importer's terms."""
+        state, session_id = self._state, writer.stored.id
+        self._root = self._root or (state.options.cwd, self._defaults_for(state.options.cwd))
+        options = _confined(state.options, *self._root)
+        self._staging.set_cwd(session_id, os.path.normpath(options.cwd))  # a listing must show where it really works
+        if writer.stored.parent is None:
+            self._notices += _describe(state.options, options)
+        if state.remote or (state.is_remote and state.turn):
+            self._notices.append(f"Subagent {session_id} is no longer connected to the agent or worker that ran it.")
+        unsent = await self._sort_inbox(writer)
+        if unsent:
+            count = f"Waiting prompts and steers that will not run: {len(unsent)}."
+            self._notices.append(f"{count} Read them with `acp-server sessions show {session_id}`.")
+        added = [*_close_open_work(state), events.Imported(unsent), events.Configured(options)]
+        now = time.time_ns() // 1000
+        for seq, event in enumerate(added, state.seq + 1):
+            await writer.add(Event(seq, now, Raw(msgspec.json.encode(event))))
+
+    async def _sort_inbox(self, writer: Writer) -> tuple[tuple[Content, ...], ...]:
+        """Stage the waiting items that only inform, and return the text of those that would start or extend a turn.
+
+        Cancel marks and messages to and from workers, approvals among them, concern only work that ends here.
+        """
+        waiting, self._inbox = self._inbox, []
+        ids = {item.id for _, item in waiting}
+        unsent = []
+        for line, item in waiting:
+            if item.kind in ("inject", "note"):
+                await writer.add(line)
+            elif item.kind in ("prompt", "steer") and cancel_mark(item.id).id not in ids:
+                unsent.append(item.content)
+        return tuple(unsent)
 
     async def _end(self, line: End) -> None:
         await self._close_session()
@@ -272,3 +342,44 @@ class _Reader:
         if not self._writers:
             raise _Damaged("the export holds no session")
         self._ended = True
+
+
+def _confined(options: SessionOptions, cwd: str, defaults: Defaults) -> SessionOptions:
+    """Return the options without what grants more than the importer's defaults. Lower limits and tool filters stay."""
+
+    def if_lower(chosen: int | None, limit: int) -> int | None:
+        return chosen if chosen is not None and chosen <= limit else None
+
+    return replace(
+        options,
+        cwd=cwd,
+        mode=defaults.mode,
+        directories=(),
+        max_steps=if_lower(options.max_steps, defaults.limits.max_steps),
+        max_depth=if_lower(options.max_depth, defaults.limits.max_depth),
+        lineage=options.lineage and replace(options.lineage, keeps_plan=False),  # a plan holds tools and limits
+    )
+
+
+def _describe(exported: SessionOptions, imported: SessionOptions) -> Iterator[str]:
+    """Yield what the importer should know of a session's options."""
+    was = "" if exported.mode == imported.mode else f" (it was exported in {exported.mode} mode)"
+    yield f"It works in {imported.cwd}, in {imported.mode} mode{was}."
+    if exported.directories:
+        yield f"It no longer has these additional directories: {', '.join(exported.directories)}."
+    if (exported.max_steps, exported.max_depth) != (imported.max_steps, imported.max_depth):
+        yield "Its limits on steps and depth were lowered to yours."
+    if imported.model:
+        yield f"It keeps its model, {imported.model}."
+    if imported.system_prompt or imported.extra_prompt:
+        yield "It keeps its own system prompt, which `acp-server sessions show` prints."
+
+
+def _close_open_work(state: State) -> list[events.Event]:
+    """Return the events that end open work as after a crash, that of workers included, so that none is taken up."""
+    state.children = {
+        subagent: replace(child, started=replace(child.started, remote=False))
+        for subagent, child in state.children.items()
+    }
+    state.options = replace(state.options, lineage=None)
+    return list(repair.after_crash(state))

@@ -1,6 +1,6 @@
 """What the runtime needs from a store. A store works for one tenant, and its faults are `store_failed`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple, Protocol
 
@@ -62,6 +62,10 @@ class StoredSession(Protocol):
     def inherited(self) -> int:
         """How many of its first events are those of the session that it is a fork of."""
 
+    @property
+    def store_name(self) -> str:
+        """The store's file or address, for messages."""
+
     async def acquire(self) -> None:
         """Take the lease, which dies with this process, or raise `session_busy`."""
 
@@ -70,10 +74,14 @@ class StoredSession(Protocol):
     async def read(self, after: int) -> list[Row]:
         """The next events, as many as make a handy page."""
 
-    async def append(self, after: int, bodies: Sequence[bytes], consumed: Sequence[str]) -> None:
+    async def append(
+        self, after: int, bodies: Sequence[bytes], consumed: Sequence[str], may_defer: Callable[[], bool] | None = None
+    ) -> None:
         """Add events and remove inbox items, all or nothing.
 
-        Raises `session_busy` unless the lease is still held and the log ends at `after`.
+        Raises `session_busy` unless the lease is still held and the log ends at `after`. While the store is locked
+        it waits, until `may_defer` returns True. Then the events are written as soon as they can be, and meanwhile only
+        this process reads them, and it keeps the lease.
         """
 
     async def set_title(self, title: str | None) -> None: ...
@@ -92,8 +100,11 @@ class StoredSession(Protocol):
 
     async def artifact(self, name: str) -> bytes | None: ...
 
-    async def delete(self) -> None:
-        """Erase it and its subagents, but for what forks still share, or raise `session_busy`."""
+    async def delete(self) -> bool:
+        """Erase it and its subagents, but for what forks still share, or raise `session_busy`.
+
+        Returns False if its text is still in the store's files, to be overwritten as soon as that is possible.
+        """
 
 
 def require_root(stored: StoredSession) -> StoredSession:

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from acp_runtime.failure import Failure
 from acp_runtime.store.engine import INSERT_EVENT, Append, Engine, Sql
@@ -69,10 +69,10 @@ class SqlStore:
             await sql.for_each(INSERT_EVENT, Append(self.tenant, number, base_seq, now, bodies, ()).events)
             return SqlSession(self, session.id, session.parent, (*shared, Segment(number, END)))
 
-        return await self.engine.transaction(insert)
+        return await self._current().transaction(insert)
 
     async def open(self, session_id: str) -> "SqlSession":
-        return await self._find(self.engine, session_id)
+        return await self._find(self._current(), session_id)
 
     async def pin(self, sql: Sql, session_id: str) -> "SqlSession":
         """Open it, and keep it from being deleted until the transaction ends."""
@@ -92,7 +92,7 @@ class SqlStore:
 
     async def list(self, cwd: str | None, before: tuple[int, str] | None, limit: int) -> list[Listing]:
         updated_at, session_id = before or (END, "")
-        rows = await self.engine.query(
+        rows = await self._current().query(
             """SELECT id, coalesce($2, cwd), title, updated_at FROM sessions
             WHERE tenant = $1 AND parent IS NULL AND id IS NOT NULL
             AND (cwd = coalesce($2, cwd) OR place = $6) AND (updated_at, id) < ($3, $4)
@@ -105,7 +105,7 @@ class SqlStore:
         import hashlib
 
         digest = hashlib.sha256(b"%b\0%b" % (shelf.encode(), body)).digest()
-        await self.engine.query(
+        await self._current().insert(
             "INSERT INTO archive (tenant, digest, shelf, words, body) VALUES ($1, $2, $3, $4, $5) "
             "ON CONFLICT DO NOTHING",
             *(self.tenant, digest, shelf, _words(text), body),
@@ -114,6 +114,11 @@ class SqlStore:
     async def search(self, shelf: str, words: Sequence[str], limit: int) -> Sequence[bytes]:
         plain = _words(" ".join(words)).split()
         return await self.engine.search(self.tenant, shelf, plain, limit) if plain else []
+
+    def _current(self) -> Engine:
+        """Move on to the database that is there now. Open sessions stay with the one that they came from."""
+        self.engine = self.engine.current()
+        return self.engine
 
     async def _find(self, sql: Engine | Sql, session_id: str, lock: str = "") -> "SqlSession":
         statement = f"SELECT parent, number, base, base_seq FROM sessions WHERE tenant = $1 AND id = $2{lock}"
@@ -130,6 +135,7 @@ class SqlSession:
         self.id, self.parent, self.segments = session_id, parent, segments
         self.number, self.inherited = segments[-1].session, segments[-2].last if len(segments) > 1 else 0
         self.store, self._engine = store, store.engine
+        self.store_name = store.engine.name
         self._leased = False
 
     async def acquire(self) -> None:
@@ -143,28 +149,38 @@ class SqlSession:
             await self._engine.release(self.number)
 
     async def read(self, after: int) -> list[Row]:
-        return await read_page(self._engine, self.segments, after)
+        if rows := await read_page(self._engine, self.segments, after):
+            return rows
+        return [
+            Row(seq, append.at, body)
+            for append in self._engine.deferred(self.number)
+            for seq, body in enumerate(append.bodies, append.after + 1)
+            if seq > after
+        ]
 
-    async def append(self, after: int, bodies: Sequence[bytes], consumed: Sequence[str]) -> None:
+    async def append(
+        self, after: int, bodies: Sequence[bytes], consumed: Sequence[str], may_defer: Callable[[], bool] | None = None
+    ) -> None:
         append = Append(self.store.tenant, self.number, after, _now(), bodies, consumed)
-        if not (self._leased and await self._engine.append(append)):
+        if not (self._leased and await self._engine.append(append, may_defer)):
             await self._require_alive()
             raise self._busy()
 
     async def set_title(self, title: str | None) -> None:
-        statement = "UPDATE sessions SET title = $2 WHERE number = $1 AND id IS NOT NULL"
-        await self._engine.query(statement, self.number, storable(title))
+        await self._engine.set_title(self.number, storable(title))
 
     async def post(self, item: str, body: bytes) -> None:
         await self._add("inbox (tenant, session, item, body) SELECT tenant, number, $2, $3", item, body)
 
     async def inbox_ids(self) -> list[str]:
         rows = await self._engine.query("SELECT item FROM inbox WHERE session = $1 ORDER BY number", self.number)
-        return [item for (item,) in rows]
+        consumed = self._consumed()
+        return [item for (item,) in rows if item not in consumed]
 
     async def inbox(self) -> list[bytes]:
-        rows = await self._engine.query("SELECT body FROM inbox WHERE session = $1 ORDER BY number", self.number)
-        return [body for (body,) in rows]
+        rows = await self._engine.query("SELECT item, body FROM inbox WHERE session = $1 ORDER BY number", self.number)
+        consumed = self._consumed()
+        return [body for item, body in rows if item not in consumed]
 
     async def put_artifact(self, name: str, body: bytes) -> None:
         values = "SELECT tenant, number, last_seq + 1, $2, $3"
@@ -177,15 +193,19 @@ class SqlSession:
                 return bytes(rows[0][0])
         return None
 
-    async def delete(self) -> None:
+    async def delete(self) -> bool:
         from acp_runtime.store import delete
 
         await self.acquire()
         try:
-            await self._engine.transaction(lambda sql: delete.unlist(sql, self.number))
+            await delete.unlist(self._engine, self.number)
         finally:
             await self.release()
-        await delete.sweep(self._engine, self.store.tenant)
+        return await delete.sweep(self._engine, self.store.tenant)
+
+    def _consumed(self) -> set[str]:
+        """Return the inbox items that deferred appends are going to remove."""
+        return {item for append in self._engine.deferred(self.number) for item in append.consumed}
 
     async def _add(self, what: str, name: str, body: bytes) -> None:
         """Insert a row of this session's, unless it is there. The lock keeps a deletion from overlooking it."""

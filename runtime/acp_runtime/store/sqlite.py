@@ -1,34 +1,30 @@
 """The embedded engine: an SQLite file that many processes share and only its owner can read.
 
-Statements run on the event loop, since a commit to the write-ahead log takes less time than a hand-over to a thread.
-So a transaction never suspends, and no task can step into another's.
+A turn's statements run on the event loop, since a commit to the write-ahead log takes less time than a hand-over to a
+thread. A transaction never suspends, so no task can step into another's: when the file is locked, the task sleeps and
+then tries the whole of it again. Bulk work and checkpoints run in a thread, on a connection of their own.
 """
 
 import os
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing, suppress
 from functools import cache
 from typing import Any
 
 import anyio
+from anyio.abc import TaskGroup
 
 from acp_runtime.failure import Failure
-from acp_runtime.store import schema
-from acp_runtime.store.engine import ADVANCE_LOG, INSERT_EVENT, Append, T, Work
-from acp_runtime.store.leases import Leases
+from acp_runtime.store.database import Database, Locked, explain, is_locked
+from acp_runtime.store.engine import ADVANCE_LOG, INSERT_EVENT, SET_TITLE, Append, T, Work
 
-_BUSY_SECONDS = 10
-_DIALECT = schema.Dialect(
-    counter="INTEGER PRIMARY KEY AUTOINCREMENT",
-    blob="BLOB",
-    bytewise="BINARY",
-    text_index=(
-        "CREATE VIRTUAL TABLE archive_index USING fts5(words, content='', tokenize=porter)",
-        """CREATE TRIGGER archive_indexing AFTER INSERT ON archive
-        BEGIN INSERT INTO archive_index (rowid, words) VALUES (new.number, new.words); END""",
-    ),
-)
+_LOCK_WAIT_S = 10
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.001, 0.02
+_DEFER_AFTER_S = 0.02  # other servers' ordinary commits are waited for
+_READER_WAIT_S = 0.5
+_RETRY_S, _IDLE_POLL_S = 0.05, 2.0
 
 
 @cache
@@ -36,76 +32,111 @@ def _translate(statement: str) -> str:
     return statement.replace("$", "?").replace(" FOR UPDATE", "")  # a transaction locks the whole file
 
 
-class _Explained:
-    """Turns the faults of the block into `store_failed`. It is on every call's path, so it is no generator."""
+class _Statements:
+    """The `Sql` of one connection."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
 
-    def __enter__(self) -> None:
-        pass
+    async def query(self, statement: str, *arguments: object) -> list[Any]:
+        return self._connection.execute(_translate(statement), arguments).fetchall()
 
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if isinstance(error, sqlite3.Error | OSError):
-            raise Failure("store_failed", f"the session store {self._path} cannot be used: {error}") from error
+    async def for_each(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
+        self._connection.executemany(_translate(statement), rows)
 
 
 class SqliteEngine:
-    def __init__(self, folder: str) -> None:
-        self._path = os.path.join(folder, "sessions.db")
-        self._explained = _Explained(self._path)
-        with self._explained:
-            os.makedirs(folder, 0o700, exist_ok=True)
-            os.close(os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600))  # the WAL's files copy this mode
-            self._connection = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None)
-            try:
-                self._prepare()
-                self._leases = Leases(os.path.join(folder, "leases"))
-            except BaseException:
-                self._connection.close()
-                raise
+    """It opens its file at first use, and fails for good once that file is removed or replaced."""
+
+    def __init__(self, folder: str, tasks: TaskGroup) -> None:
+        self.name = os.path.join(folder, "sessions.db")
+        self._tasks = tasks
+        self._database: Database | None = None
+        self._successor: SqliteEngine | None = None
+        self._deferred: dict[int, list[Append]] = {}  # by session
+        self._deferred_titles: dict[int, str | None] = {}
+        self._deferred_releases: set[int] = set()  # a lease is kept until its session's appends are written
+        self._upkeep = anyio.CancelScope()
+        self._upkeep_needed = anyio.Event()
+
+    def current(self) -> "SqliteEngine":
+        self._check_file()
+        return self._successor.current() if self._successor else self
 
     async def query(self, statement: str, *arguments: object) -> list[Any]:
-        with self._explained:
-            return self._connection.execute(_translate(statement), arguments).fetchall()
+        return await self._run(lambda database: _Statements(database.connection).query(statement, *arguments))
 
     async def insert(self, statement: str, *arguments: object) -> bool:
-        with self._explained:  # with RETURNING, a large body would first be copied to a temporary table
-            return self._connection.execute(_translate(statement), arguments).rowcount > 0
+        async def attempt(database: Database) -> bool:
+            await self._prepare_to_write(database, sum(len(each) for each in arguments if isinstance(each, bytes)))
+            # With RETURNING, a large body would first be copied to a temporary table.
+            return database.connection.execute(_translate(statement), arguments).rowcount > 0
 
-    async def for_each(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
-        with self._explained:
-            self._connection.executemany(_translate(statement), rows)
+        return await self._run(attempt)
 
     async def transaction(self, work: Work[T]) -> T:
-        with self._explained, self._connection as connection:
-            connection.execute("BEGIN IMMEDIATE")
-            return await work(self)
+        async def attempt(database: Database) -> T:
+            await self._prepare_to_write(database)
+            return await _transact(database.connection, work)
+
+        return await self._run(attempt)
 
     async def background(self, work: Work[T]) -> T:
-        began = time.monotonic()
-        result = await self.transaction(work)
-        await anyio.sleep(time.monotonic() - began)  # other processes poll for the lock, so they must find it free
-        return result
+        async def attempt(database: Database) -> T:
+            await self._prepare_to_write(database)
+            began = time.monotonic()
+            result = await anyio.to_thread.run_sync(_transact_in_thread, database, work)
+            with anyio.CancelScope(shield=True):  # other writers poll for the lock, so they must find it free
+                await anyio.sleep(min(time.monotonic() - began, 2 * _LONGEST_PAUSE_S))
+            return result
+
+        return await self._run(attempt)
 
     async def acquire(self, lease: int) -> bool:
-        with self._explained:
-            return self._leases.acquire(lease)
+        async def attempt(database: Database) -> bool:
+            if lease in self._deferred_releases:
+                self._deferred_releases.remove(lease)
+                return True
+            return database.leases.acquire(lease)
+
+        self._check_file()
+        return await self._run(attempt)
 
     async def release(self, lease: int) -> None:
-        self._leases.release(lease)
+        if lease in self._deferred:
+            self._deferred_releases.add(lease)
+        elif self._database:
+            self._database.leases.release(lease)
 
-    async def append(self, append: Append) -> bool:
-        if append.session not in self._leases.held:
-            return False
-        with self._explained, self._connection as connection:
-            connection.execute("BEGIN IMMEDIATE")
-            if not connection.execute(_translate(ADVANCE_LOG), append.advance).rowcount:
+    async def append(self, append: Append, may_defer: Callable[[], bool] | None = None) -> bool:
+        began = time.monotonic()
+
+        async def attempt(database: Database) -> bool:
+            if append.session not in database.leases.held:
                 return False
-            connection.executemany(_translate(INSERT_EVENT), append.events)
-            for item in append.consumed:
-                connection.execute("DELETE FROM inbox WHERE session = ? AND item = ?", (append.session, item))
-        return True
+            try:
+                await self._prepare_to_write(database, sum(map(len, append.bodies)))
+                with database.connection as connection:
+                    connection.execute("BEGIN IMMEDIATE")
+                    return _append(connection, append)
+            except sqlite3.Error as error:
+                has_waited = bool(self._deferred) or time.monotonic() - began > _DEFER_AFTER_S
+                if not (is_locked(error) and has_waited and may_defer and may_defer()):
+                    raise
+            self._deferred.setdefault(append.session, []).append(append)
+            self._upkeep_needed.set()
+            return True
+
+        return await self._run(attempt)
+
+    def deferred(self, session: int) -> Sequence[Append]:
+        return self._deferred.get(session, ())
+
+    async def set_title(self, session: int, title: str | None) -> None:
+        if session in self._deferred:
+            self._deferred_titles[session] = title
+        else:
+            await self.query(SET_TITLE, session, title)
 
     async def search(self, tenant: str, shelf: str, words: Sequence[str], limit: int) -> list[bytes]:
         rows = await self.query(
@@ -115,38 +146,146 @@ class SqliteEngine:
         )
         return [body for (body,) in rows]
 
-    async def scrub(self) -> None:
-        await self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+    async def make_room(self) -> None:
+        self._opened().reserve.release()
+        with suppress(Failure):  # the reserve's space may be enough by itself
+            await self._run(_empty_log, _READER_WAIT_S)
 
-    def close(self) -> None:
-        self._connection.close()
-        self._leases.close()
+    async def scrub(self) -> bool:
+        async def mark(database: Database) -> None:
+            with suppress(OSError):  # a disk with no room for an empty file must not stop the attempt
+                database.marks.add()
 
-    def _prepare(self) -> None:
-        # NORMAL keeps every commit through a crash of the process, and the file sound through a loss of power.
-        for pragma in ("synchronous = NORMAL", "secure_delete = ON"):
-            self._connection.execute(f"PRAGMA {pragma}")
-        [(version,)] = self._connection.execute("PRAGMA user_version")
-        outdated = schema.is_outdated(self._path, version)
-        self._enable_wal()  # each time, since a backup comes back without it
-        if outdated:
-            with self._connection as connection:
-                connection.execute("BEGIN IMMEDIATE")
-                for statement in (*self._upgrade(), f"PRAGMA user_version = {schema.FORMAT_VERSION}"):
-                    connection.execute(statement)
+        await self._run(mark)
+        try:
+            await self._run(_finish_erasures, _READER_WAIT_S)
+        except Failure:
+            self._upkeep_needed.set()
+            return False
+        return True
 
-    def _upgrade(self) -> list[str]:
-        [(version,)] = self._connection.execute("PRAGMA user_version")
-        return schema.upgrade(self._path, version, _DIALECT)
+    async def aclose(self) -> None:
+        self._upkeep.cancel()
+        with anyio.CancelScope(shield=True):
+            if self._database:
+                with suppress(Failure):  # the next process closes those turns as interrupted
+                    await self._run(self._prepare_to_write)
+                with suppress(Failure):
+                    await self._run(self._catch_up, wait_s=0)
+            if self._database:
+                self._database.close()
+                self._database = None
+            if self._successor:
+                await self._successor.aclose()
 
-    def _enable_wal(self) -> None:
-        # When processes race to switch a new file, SQLite refuses the losers at once, whatever the timeout.
-        deadline = time.monotonic() + _BUSY_SECONDS
+    async def _run(self, attempt: Callable[[Database], Awaitable[T]], wait_s: float = _LOCK_WAIT_S) -> T:
+        """Try again while the file is locked. It can be cancelled between attempts, and never during one."""
+        deadline, pause = time.monotonic() + wait_s, _FIRST_PAUSE_S
         while True:
             try:
-                self._connection.execute("PRAGMA journal_mode = WAL")
-                return
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
+                return await attempt(self._database or self._opened())
+            except (sqlite3.Error, OSError, Locked) as error:
+                if not is_locked(error):
+                    raise explain(self.name, error) from error
+                if time.monotonic() >= deadline:
+                    cause = f"another process has kept it locked for {wait_s:g} s. Let that one go on, or end it"
+                    raise Failure("store_failed", f"the session store {self.name} cannot be used: {cause}") from error
+            await anyio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_S)
+
+    def _opened(self) -> Database:
+        if self._successor:
+            remedy = "Start a new session. If this one is in the store that is there now, close it and load it again"
+            raise Failure(
+                "store_failed", f"the session store {self.name} was removed or replaced while in use. {remedy}"
+            )
+        if self._database is None:
+            self._database = Database(self.name)
+            self._tasks.start_soon(self._keep_up)
+        return self._database
+
+    def _check_file(self) -> None:
+        """Hand over to a new engine if the file is gone. Sessions cannot follow: their numbers mean others there."""
+        if self._database and not self._database.is_in_place():
+            self._database.close()
+            self._database = None
+            self._deferred.clear()
+            self._upkeep.cancel()
+            self._successor = SqliteEngine(os.path.dirname(self.name), self._tasks)
+
+    async def _prepare_to_write(self, database: Database, write_bytes: int = 0) -> None:
+        """Check that a write would last, and write the deferred appends, since it may build on them."""
+        self._check_file()
+        if self._opened().has_shrunk:
+            await anyio.to_thread.run_sync(database.verify)
+        if write_bytes:
+            database.reserve_room(write_bytes)
+        if self._deferred:
+            self._write_deferred(database)
+
+    def _write_deferred(self, database: Database) -> None:
+        with database.connection as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            for appends in self._deferred.values():
+                for append in appends:
+                    _append(connection, append)  # it adds nothing if the session was deleted meanwhile
+            connection.executemany(_translate(SET_TITLE), self._deferred_titles.items())
+        self._deferred.clear()
+        self._deferred_titles.clear()
+        while self._deferred_releases:
+            database.leases.release(self._deferred_releases.pop())
+
+    async def _keep_up(self) -> None:
+        """Until `aclose`, finish what had to be put off: deferred appends, and any process's erasures."""
+        with self._upkeep:
+            while self._database:
+                self._upkeep_needed, pause = anyio.Event(), _IDLE_POLL_S
+                try:
+                    await self._run(self._catch_up, wait_s=0)
+                except Failure:
+                    pause = _RETRY_S if self._deferred else _READER_WAIT_S
+                with anyio.move_on_after(pause):
+                    await self._upkeep_needed.wait()
+
+    async def _catch_up(self, database: Database) -> None:
+        if self._deferred or database.marks.list():
+            await self._prepare_to_write(database)
+            if database.marks.list():
+                await _finish_erasures(database)
+
+
+def _append(connection: sqlite3.Connection, append: Append) -> bool:
+    if not connection.execute(_translate(ADVANCE_LOG), append.advance).rowcount:
+        return False
+    connection.executemany(_translate(INSERT_EVENT), append.events)
+    for item in append.consumed:
+        connection.execute("DELETE FROM inbox WHERE session = ? AND item = ?", (append.session, item))
+    return True
+
+
+async def _transact(connection: sqlite3.Connection, work: Work[T]) -> T:
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        return await work(_Statements(connection))
+
+
+def _transact_in_thread(database: Database, work: Work[T]) -> T:
+    """Run a transaction without an event loop. It needs none, since `work` awaits only statements."""
+    with closing(database.connect()) as connection:
+        try:
+            _transact(connection, work).send(None)
+        except StopIteration as finished:
+            result: T = finished.value
+            return result
+    raise AssertionError("a transaction awaited something other than its statements")
+
+
+async def _empty_log(database: Database) -> None:
+    await anyio.to_thread.run_sync(database.empty_log)
+
+
+async def _finish_erasures(database: Database) -> None:
+    marks = database.marks.list()
+    await _empty_log(database)
+    database.marks.remove(marks)
+    database.reserve.refill()

@@ -1,12 +1,12 @@
 """The `Engine` on PostgreSQL. All that a turn asks of it takes one round trip each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import psycopg
 
-from acp_runtime.store.engine import ADVANCE_LOG, Append, Sql, T, Work
+from acp_runtime.store.engine import ADVANCE_LOG, SET_TITLE, Append, Sql, T, Work
 from acp_runtime.store.postgres.link import Link
 
 _APPEND = f"""WITH advanced AS ({ADVANCE_LOG} RETURNING tenant),
@@ -21,7 +21,10 @@ _LANDED = "SELECT 1 FROM events WHERE session = $1 AND seq = $2 AND at = $3 AND 
 
 class PostgresEngine:
     def __init__(self, link: Link) -> None:
-        self._link = link
+        self._link, self.name = link, link.name
+
+    def current(self) -> "PostgresEngine":
+        return self
 
     async def query(self, statement: str, *arguments: object) -> list[Any]:
         return await self._link.run(lambda sql: sql.query(statement, *arguments))
@@ -51,7 +54,7 @@ class PostgresEngine:
     async def release(self, lease: int) -> None:
         await self._link.release(lease)
 
-    async def append(self, append: Append) -> bool:
+    async def append(self, append: Append, may_defer: Callable[[], bool] | None = None) -> bool:
         sent = False
 
         async def at_most_once(sql: Sql) -> bool:
@@ -66,6 +69,12 @@ class PostgresEngine:
 
         return await self._link.run(at_most_once)
 
+    def deferred(self, session: int) -> Sequence[Append]:
+        return ()  # other sessions' writers never lock this one out
+
+    async def set_title(self, session: int, title: str | None) -> None:
+        await self.query(SET_TITLE, session, title)
+
     async def search(self, tenant: str, shelf: str, words: Sequence[str], limit: int) -> list[bytes]:
         rows = await self.query(
             """SELECT body FROM archive, to_tsquery('english', $1) AS wanted
@@ -75,5 +84,8 @@ class PostgresEngine:
         )
         return [body for (body,) in rows]
 
-    async def scrub(self) -> None:
-        """That is left to the server's own vacuuming."""
+    async def make_room(self) -> None:
+        """Do nothing: the server's disk is its own affair."""
+
+    async def scrub(self) -> bool:
+        return True  # the rest is left to the server's own vacuuming

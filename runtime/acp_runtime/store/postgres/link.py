@@ -45,6 +45,7 @@ class _Connection:
 class Link:
     def __init__(self, address: Address, timeouts: Timeouts) -> None:
         self._address, self._timeouts = address, timeouts
+        self.name = address.name
         self._connection: _Connection | None = None
         self._backend: tuple[object, ...] | None = None  # the server's process for our latest connection
         self._turn = anyio.Lock(fast_acquire=True)
