@@ -26,15 +26,18 @@ class Relay:
         self._port, self._owned = port, owned
         self.silent = False
         self.lose_answer_to = None
+        self.connections = self.requests = 0
 
     async def serve(self, client):
         server = await self._owned.enter_async_context(await anyio.connect_tcp("127.0.0.1", self._port))
+        self.connections += 1
         doomed = False
 
         async def forward(source, sink):
             nonlocal doomed
             with contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                 async for data in source:
+                    self.requests += source is client
                     if source is server and doomed:
                         break
                     if source is client and self.lose_answer_to and self.lose_answer_to in data:
@@ -53,11 +56,24 @@ class Network:
     def __init__(self, url, relay, relayed_url, tasks, owned):
         self.relay, self._urls, self._tasks, self._owned = relay, (url, relayed_url), tasks, owned
 
-    def store(self, relayed=False, **timeouts):
-        link = Link(Address(self._urls[relayed]), Timeouts(**timeouts))
+    def store(self, relayed=False):
+        return store_on(self.link(relayed))
+
+    def link(self, relayed, clock=anyio.current_time):
+        link = Link(Address(self._urls[relayed]), Timeouts(), clock)
         self._tasks.start_soon(link.keep_alive)
         self._owned.push_async_callback(link.aclose)
-        return SqlStore(PostgresEngine(link), "ours")
+        return link
+
+
+def store_on(link):
+    return SqlStore(PostgresEngine(link), "ours")
+
+
+async def eventually(condition):
+    with anyio.fail_after(PATIENCE):
+        while not condition():
+            await anyio.sleep(0.02)
 
 
 @pytest.fixture
@@ -105,38 +121,51 @@ async def test_a_write_whose_answer_is_lost_counts_once_and_the_lease_is_kept(ne
         await (await network.store().open("a")).acquire()
 
 
-async def test_a_holder_that_vanishes_gives_up_loses_its_lease_and_cannot_append_again(network):
-    rival = await network.store().create(NewSession("a", "/"), [b"1"])  # making the schema can take over a second
-    stored = await network.store(relayed=True, silence_s=1, outage_s=1).open("a")
+async def test_an_idle_holder_sends_heartbeats_before_the_server_would_give_it_up(network):
+    store = network.store(relayed=True)
+    stored = await store.create(NewSession("a", "/"), [b"1"])
     await stored.acquire()
-    await anyio.sleep(1.2)  # its heartbeat alone keeps the lease
+    assert await store.engine.query("SHOW idle_session_timeout") == [(f"{Timeouts().silence_s}s",)]
+    sent = network.relay.requests
+    await eventually(lambda: network.relay.requests >= sent + 2)
+    assert network.relay.connections == 1
     with pytest.raises(Failure, match="in use"):
-        await rival.acquire()
+        await (await network.store().open("a")).acquire()
 
-    network.relay.silent = True
+
+async def test_a_holder_that_vanishes_gives_up_loses_its_lease_and_cannot_append_again(network):
+    rival = await network.store().create(NewSession("a", "/"), [b"1"])
+    link = network.link(relayed=True)
+    stored = await store_on(link).open("a")
+    await stored.acquire()
+
+    # Both ends' time-outs are short only during the silence, when nothing is meant to beat them.
+    await stored.store.engine.query("SET idle_session_timeout = 200")
+    network.relay.silent, link.timeouts = True, Timeouts(silence_s=0.2, outage_s=0.2)
     with pytest.raises(Failure, match=r"no answer|too slow"):
         await stored.append(1, [b"into the void"], ())
     with anyio.fail_after(PATIENCE):
         while not await rival.store.engine.acquire(rival.number):
             await anyio.sleep(0.02)
-    network.relay.silent = False
-    await anyio.sleep(1)  # for an attempt to connect that began in the silence
+
+    network.relay.silent, link.timeouts = False, Timeouts()
     with pytest.raises(Failure, match="in use"):
         await stored.append(1, [b"stale"], ())
     assert await bodies(rival) == [b"1"]
 
 
 async def test_an_outage_that_passed_unnoticed_does_not_shorten_the_wait_in_the_next(network):
-    await network.store().engine.query("SELECT 1")  # makes the schema, with all the time that it needs
-    store = network.store(relayed=True, silence_s=1.5, outage_s=1)
-    await store.engine.query("SELECT 1")
+    skipped_s = 0
+    link = network.link(relayed=True, clock=lambda: anyio.current_time() + skipped_s)
+    engine = store_on(link).engine
+    await engine.query("SELECT 1")
     network.relay.lose_answer_to = b"B\0\0\0"  # the next statement, which is a heartbeat
-    with anyio.fail_after(PATIENCE):
-        while network.relay.lose_answer_to:
-            await anyio.sleep(0.02)
-    await anyio.sleep(1.3)
+    await eventually(lambda: network.relay.lose_answer_to is None)
+    await link.release(1)  # this waits for the heartbeat to fail, and does not connect again
+
+    skipped_s = 2 * link.timeouts.outage_s
     network.relay.lose_answer_to = b"idle_session_timeout"  # the first attempt to connect again
-    assert await store.engine.query("SELECT 2") == [(2,)]
+    assert await engine.query("SELECT 2") == [(2,)]
     assert network.relay.lose_answer_to is None
 
 

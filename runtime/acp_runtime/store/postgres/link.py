@@ -4,7 +4,7 @@ A lease is an advisory lock of the connection that also carries the writes. So n
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -43,8 +43,8 @@ class _Connection:
 
 
 class Link:
-    def __init__(self, address: Address, timeouts: Timeouts) -> None:
-        self._address, self._timeouts = address, timeouts
+    def __init__(self, address: Address, timeouts: Timeouts, clock: Callable[[], float] = anyio.current_time) -> None:
+        self._address, self.timeouts, self._now = address, timeouts, clock
         self.name = address.name
         self._connection: _Connection | None = None
         self._backend: tuple[object, ...] | None = None  # the server's process for our latest connection
@@ -56,19 +56,19 @@ class Link:
 
     async def run(self, work: Work[T]) -> T:
         """Again and again while the database is away. It can be cancelled before an attempt, and never during one."""
-        deadline = anyio.current_time() + self._timeouts.outage_s
+        deadline = self._now() + self.timeouts.outage_s
         async with self._turn:
             cause = "it is too slow to answer"
-            while anyio.current_time() < deadline:
+            while self._now() < deadline:
                 try:
                     return await self._attempt(work)
                 except TimeoutError:
-                    cause = f"it gave no answer in {self._timeouts.silence_s:g} s"
+                    cause = f"it gave no answer in {self.timeouts.silence_s:g} s"
                 except psycopg.Error as error:
                     if self._connection and not isinstance(error, errors.DeadlockDetected):
                         raise self._address.failure(error.diag.message_primary or error) from None
                     cause = str(error)
-                if self._backend is None or anyio.current_time() > self._down_since + self._timeouts.outage_s:
+                if self._backend is None or self._now() > self._down_since + self.timeouts.outage_s:
                     break  # a wrong address, or an outage that has already been waited for
                 await anyio.sleep(_RETRY_SECONDS)
             raise self._address.failure(cause, _REMEDY)
@@ -100,7 +100,7 @@ class Link:
         """Until `aclose`, tell the server that we live, and after a restart get the leases back without delay."""
         with self._heartbeat:
             while True:
-                await anyio.sleep(self._timeouts.silence_s / 15)
+                await anyio.sleep(self.timeouts.silence_s / 15)
                 async with self._turn:
                     if self._connection or self.held:
                         with suppress(psycopg.Error, TimeoutError, Failure):  # the next call that matters reports it
@@ -113,16 +113,16 @@ class Link:
                 await self._drop()
 
     async def _attempt(self, work: Work[T]) -> T:
-        if anyio.current_time() > self._failed_at + self._timeouts.outage_s / 6:
+        if self._now() > self._failed_at + self.timeouts.outage_s / 6:
             self._down_since = math.inf  # nobody has looked for a while, so that outage may long be over
         # Shielded, because psycopg closes a connection whose statement is cancelled, and all the leases would go.
         try:
-            with anyio.fail_after(self._timeouts.silence_s, shield=True):
+            with anyio.fail_after(self.timeouts.silence_s, shield=True):
                 result = await work(self._connection or await self._connect())
         except (psycopg.Error, TimeoutError) as error:
             if isinstance(error, TimeoutError) or self._connection is None or self._connection.raw.closed:
                 await self._drop()
-                self._failed_at = anyio.current_time()
+                self._failed_at = self._now()
                 self._down_since = min(self._down_since, self._failed_at)
             raise
         self._down_since = math.inf
@@ -137,7 +137,7 @@ class Link:
                 raise self._address.failure(
                     f"the database's encoding is {encoding}, which lacks most characters", remedy
                 )
-            await setup.configure(sql, self._timeouts.silence_s)
+            await setup.configure(sql, self.timeouts.silence_s)
             await self._succeed(sql)
         except BaseException as error:
             lost = sql.raw.closed
