@@ -65,10 +65,16 @@ class AsyncClient(anyio.AsyncContextManagerMixin):
         return await equip(AsyncSession(self._connection, created.session_id), tools)
 
     async def resume_session(
-        self, session_id: str, *, tools: Tools = (), mcp_servers: Iterable[McpServer] = ()
+        self, session_id: str, *, cwd: StrPath | None = None, tools: Tools = (), mcp_servers: Iterable[McpServer] = ()
     ) -> AsyncSession:
-        """Go on with a stored session. The host's tools and MCP servers are not stored, so give them again."""
-        await self._connection.request(methods.SESSION_RESUME, methods.ResumeSession(session_id, tuple(mcp_servers)))
+        """Go on with a stored session. The host's tools and MCP servers are not stored, so give them again.
+
+        If the session's folder has moved, `cwd` is its new place.
+        """
+        folder = None if cwd is None else os.path.abspath(cwd)
+        await self._connection.request(
+            methods.SESSION_RESUME, methods.ResumeSession(session_id, tuple(mcp_servers), folder)
+        )
         session = AsyncSession(self._connection, session_id)
         await session.add_tools(*tools)
         return session

@@ -20,6 +20,7 @@ from acp_runtime.ids import new_id
 from acp_runtime.inbox import waiting_in
 from acp_runtime.log import events
 from acp_runtime.log.journal import Journal, read_log
+from acp_runtime.log.relocation import relocate
 from acp_runtime.log.state import State
 from acp_runtime.mcp.config import McpConfig
 from acp_runtime.screening import Screen
@@ -85,9 +86,19 @@ class Runtime:
 
     @asynccontextmanager
     async def opening(
-        self, session_id: str, cwd: str | None = None, mcp_servers: Sequence[McpConfig] = (), *, root_only: bool = False
+        self,
+        session_id: str,
+        cwd: str | None = None,
+        mcp_servers: Sequence[McpConfig] = (),
+        *,
+        root_only: bool = False,
+        fallback_cwd: str | None = None,
     ) -> AsyncIterator[Session]:
-        """Bring a stored session, and its ancestors, up to date here. Later requests for it wait for the block."""
+        """Bring a stored session, and its ancestors, up to date here. Later requests for it wait for the block.
+
+        `cwd` must name its directory, unless that is gone: then a root session moves to `cwd`. A `fallback_cwd` is
+        used only in that case.
+        """
         async with self._in_order[session_id]:
             stored = await self.store.open(session_id)
             session = self._sessions.get(session_id)
@@ -102,6 +113,10 @@ class Runtime:
             journal = session.journal if session else Journal(stored, self._sink)
             journal.on_idle()
             await journal.refresh()
+            if not stored.parent:
+                await self._follow_move(journal, cwd or fallback_cwd)
+                if session and session_id not in self._sessions:  # it was closed, to be opened at its new place
+                    mcp_servers, session = mcp_servers or session.mcp_servers, None
             own = journal.state.options.cwd
             if cwd is not None and os.path.realpath(_absolute(cwd)) != os.path.realpath(own):
                 raise Failure("invalid_input", f"this session works in {own}, not in {cwd}")
@@ -110,6 +125,17 @@ class Runtime:
             yield session or self._activate(journal, mcp_servers)
             if journal.state.has_open_work:
                 await journal.refresh()  # now that there is a session, it follows its children on workers
+
+    async def _follow_move(self, journal: Journal, cwd: str | None) -> None:
+        """Move a session whose directory is gone to `cwd`, and close it if it is open at a place that it has left."""
+        own = journal.state.options.cwd
+        if not os.path.isdir(own):
+            if cwd is not None and _absolute(cwd) != os.path.normpath(own):
+                require_directory(cwd)
+                await self._deactivate(journal.id)  # its settings, workspace and servers are those of the old place
+                await relocate(journal, cwd)
+        elif (session := self._sessions.get(journal.id)) and session.context.cwd != os.path.realpath(own):
+            await self._deactivate(journal.id)  # another process has moved it, or a link now leads to the new place
 
     async def get(self, session_id: str) -> Session:
         """An open session, or a subagent of one."""

@@ -61,6 +61,17 @@ def test_a_session_goes_on_and_is_resumed_with_the_new_clients_model(rig, harnes
     assert "egret" in rig.last.text
 
 
+def test_a_session_whose_directory_is_gone_moves_to_the_clients(rig, harness):
+    first = harness()
+    first.run("hi", session_id="mine")
+    first.close()
+    rig.work = rig.work.rename(rig.root / "moved")
+    rig.file("a.txt", "heron")
+    rig.steps = [call("read_file", path="a.txt")]
+    harness().resume_session("mine").run("read it")
+    assert rig.last.results() == ["1\theron"]
+
+
 def test_a_subagents_events_are_the_runs_but_its_words_are_not_the_answer(rig, harness):
     rig.steps = [call("subagent", prompt="look"), say("child's words"), say("parent's words")]
     result = harness().run("go")

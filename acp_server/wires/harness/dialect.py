@@ -64,7 +64,7 @@ class _Harness:
 
     async def _resume(self, params: methods.AboutSession) -> JsonObject:
         async with self._in_order[params.session_id]:
-            await self._open(params.session_id)
+            await self._open(params.session_id, self._cwd)
         return {}
 
     async def _get_directory(self, params: methods.AboutSession) -> JsonObject:
@@ -87,12 +87,12 @@ class _Harness:
     async def _open_or_create(self, session_id: str, cwd: str) -> Session:
         """The client picks the ids, and has no call that creates a session."""
         try:
-            return await self._open(session_id)
+            return await self._open(session_id, cwd)
         except UnknownSession:
             return await self._runtime.create(cwd, session_id=session_id, model=self._model, effort=self._effort)
 
-    async def _open(self, session_id: str) -> Session:
-        async with self._runtime.opening(session_id) as session:
+    async def _open(self, session_id: str, cwd: str) -> Session:
+        async with self._runtime.opening(session_id, fallback_cwd=cwd) as session:
             if session.options.lineage:
                 raise Failure("invalid_input", f"{session_id} is a subagent, which only its parent can talk to")
             await session.configure(model=self._model, effort=self._effort)

@@ -42,7 +42,7 @@ class SessionMethods:
         return sdk.AboutSession(session.id)
 
     async def _resume(self, params: sdk.ResumeSession) -> sdk.SessionState:
-        async with self._runtime().opening(params.session_id, None, mcp_configs(params.mcp_servers)) as session:
+        async with self._runtime().opening(params.session_id, params.cwd, mcp_configs(params.mcp_servers)) as session:
             return await _state(session)
 
     async def _configure(self, params: sdk.ConfigureSession) -> sdk.SessionState:

@@ -58,6 +58,7 @@ class AboutSession(Value, frozen=True):
 
 class ResumeSession(AboutSession, frozen=True):
     mcp_servers: tuple[McpServer, ...] = ()
+    cwd: str | None = None  # the new place of a directory that has moved
 
 
 class SessionState(AboutSession, frozen=True):

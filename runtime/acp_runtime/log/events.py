@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from msgspec import field
+
 from acp_protocol.values.base import JsonObject, Value
 from acp_protocol.values.capabilities import Verdict
 from acp_protocol.values.messages import AssistantMessage, Content, StopReason, Usage
@@ -133,6 +135,7 @@ class CallClosed(Logged, frozen=True):
     diffs: tuple[Diff, ...] = ()
     changes: tuple[FileChange, ...] = ()
     plan: tuple[PlanStep, ...] | None = None
+    seen: dict[str, str] = field(default_factory=dict)  # by path, the fingerprint of each file read or written
 
 
 class SubagentStarted(Logged, frozen=True):

@@ -250,8 +250,10 @@ class Journal:
             return not any(isinstance(event, CallRunning | SubagentStarted | Configured) for event in events)
 
         await self.stored.append(self.state.seq, [encode(event) for event in events], consumed, may_defer)
-        title = self.state.title
+        title, cwd = self.state.title, self.state.options.cwd
         for event in events:
             self.state.apply(event)
         if self.state.title != title:
             await self.stored.set_title(self.state.title)
+        if self.state.options.cwd != cwd:
+            await self.stored.set_cwd(os.path.normpath(self.state.options.cwd))

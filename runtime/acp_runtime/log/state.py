@@ -50,6 +50,7 @@ class Checkpoint(Struct, frozen=True):
     seq: int
     history: Mark
     notes: dict[str, str]
+    seen: dict[str, str]
 
 
 class State:
@@ -61,6 +62,7 @@ class State:
         self.planned_for = self.options  # as they were when the latest turn began
         self.history = History()
         self.notes: dict[str, str] = {}  # the last thing said on each topic; replaced, never changed in place
+        self.seen: dict[str, str] = {}  # by path, the fingerprint of the last version that the model read or wrote
         self.undone: frozenset[str] = frozenset()
         self._first_words: str | None = None
         self._start_afresh()
@@ -71,6 +73,7 @@ class State:
         self.remote: str | None = None
         self.turn: OpenTurn | None = None
         self.calls: dict[str, OpenCall] = {}
+        self._read_in_step: dict[str, str] = {}  # what joins `seen` once the model has the results of this step
         self.children: dict[str, Child] = {}
         self.results: dict[str, TurnResult] = {}
         self.keys: dict[str, str] = {}  # idempotency keys, with the ids of their messages
@@ -100,6 +103,7 @@ class State:
     def forget_bulk(self) -> None:
         """Drop what grows with the log. Nothing may be applied until `become` has brought it back."""
         self.history, self.results, self.checkpoints = History(), {}, deque()
+        self.seen = {}
 
     def become(self, other: "State") -> None:
         vars(self).update(vars(other))
@@ -108,9 +112,11 @@ class State:
         self.seq += 1
         match event:
             case events.Configured():
+                if event.options.cwd != self.options.cwd:
+                    self.checkpoints.clear()  # the edits of earlier turns name files at the old place
                 self.options = event.options
             case events.Forked():
-                self.history = self.history.fork()
+                self.history, self.seen = self.history.fork(), dict(self.seen)
                 self._start_afresh()
             case events.Imported():
                 self.checkpoints.clear()  # an undo would write to whatever files the export names
@@ -118,7 +124,8 @@ class State:
             case events.Attached():
                 self.remote = event.remote
             case events.TurnStarted():
-                self.checkpoints.append(Checkpoint(event.turn, self.seq - 1, self.history.mark(), self.notes))
+                before = Checkpoint(event.turn, self.seq - 1, self.history.mark(), self.notes, dict(self.seen))
+                self.checkpoints.append(before)
                 self.turn, self.planned_for = OpenTurn(event.turn), self.options
             case events.Planned():
                 self.plan = event.plan
@@ -160,10 +167,21 @@ class State:
         if isinstance(event, events.CallClosed):
             del self.calls[event.call]
             self.history.answer(ToolAnswer(event.call, event.outcome == "success", event.content))
+            if event.turn:  # a host's own call shows the model nothing
+                self._see(event)
             return
         self.calls[event.call] = OpenCall(event.turn, running=isinstance(event, events.CallRunning))
         if isinstance(event, events.CallOpened) and event.turn and self.turn:
             self.turn.tools.append(event.tool)
+
+    def _see(self, event: events.CallClosed) -> None:
+        """Count a write as seen at once, and a read only after its step, whose other calls were made without it."""
+        self._read_in_step |= event.seen
+        if event.changes:
+            self.seen |= event.seen
+        if not self.history.unanswered:
+            self.seen |= self._read_in_step
+            self._read_in_step = {}
 
     def _finish(self, event: events.TurnFinished) -> None:
         assert self.turn
@@ -188,7 +206,7 @@ class State:
             case events.Undone():
                 checkpoint = self.checkpoints.pop()
                 self.history.restore(checkpoint.history)
-                self.notes = checkpoint.notes
+                self.notes, self.seen = checkpoint.notes, checkpoint.seen
                 self.undone |= {event.turn}
 
     def _pay(self, cost_usd: float | None) -> None:

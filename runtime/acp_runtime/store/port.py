@@ -86,6 +86,9 @@ class StoredSession(Protocol):
 
     async def set_title(self, title: str | None) -> None: ...
 
+    async def set_cwd(self, cwd: str) -> None:
+        """List the session under another directory."""
+
     async def post(self, item: str, body: bytes) -> None:
         """Add to the inbox, unless that item is waiting there. This needs no lease."""
 

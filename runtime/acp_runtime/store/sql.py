@@ -169,6 +169,10 @@ class SqlSession:
     async def set_title(self, title: str | None) -> None:
         await self._engine.set_title(self.number, storable(title))
 
+    async def set_cwd(self, cwd: str) -> None:
+        statement = "UPDATE sessions SET cwd = $2, place = $3 WHERE number = $1 AND id IS NOT NULL"
+        await self._engine.query(statement, self.number, cwd, place_of(cwd))
+
     async def post(self, item: str, body: bytes) -> None:
         await self._add("inbox (tenant, session, item, body) SELECT tenant, number, $2, $3", item, body)
 

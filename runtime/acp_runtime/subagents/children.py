@@ -9,6 +9,7 @@ from acp_runtime.context import Context
 from acp_runtime.failure import Failure
 from acp_runtime.ids import new_id
 from acp_runtime.log.journal import Journal
+from acp_runtime.log.relocation import relocate
 from acp_runtime.log.state import Child
 from acp_runtime.store.port import UnknownSession
 from acp_runtime.subagents.order import inherited_filter
@@ -44,7 +45,10 @@ class Children:
     async def open(self, subagent: str) -> "Session":
         async with self._in_order[subagent]:
             if subagent not in self._open:
-                child = self._adopt(await self.journal(subagent))
+                journal, cwd = await self.journal(subagent), self._parent.options.cwd
+                if journal.state.options.cwd != cwd and not journal.state.is_remote:  # its parent has moved
+                    await relocate(journal, cwd)
+                child = self._adopt(journal)
                 await self.bind(child)
                 self._open[subagent] = child
             return self._open[subagent]
