@@ -9,6 +9,7 @@ import pickle
 import pkgutil
 import sys
 import threading
+from contextlib import suppress
 
 import anyio
 import msgspec
@@ -19,6 +20,7 @@ from acp_runtime.processes.server import ServerProcess
 from acp_runtime.workspace.text import well_formed
 
 MAX_PROCESSES = 8
+MAX_MEMORY_BYTES = 2 * 2**30
 
 _COMMAND = sys.executable, "-P", "-m", "acp_runtime.processes.isolated"  # -P: import nothing from the current folder
 _slots = RunVar[anyio.Semaphore]("isolated processes")
@@ -41,7 +43,7 @@ async def run_isolated(function: str, *arguments: object, timeout_s: float) -> s
                 await process.send(request)
                 reply = msgspec.json.decode(b"".join([data async for data in process]), type=_Reply)
         except (BrokenPipeError, msgspec.DecodeError):
-            raise Failure("tool_failed", "The process that converts the document ended with no result.") from None
+            raise Failure("tool_failed", "A worker process ended with no result.") from None
         finally:
             await process.terminate()
     if reply.failure_reason:
@@ -50,6 +52,11 @@ async def run_isolated(function: str, *arguments: object, timeout_s: float) -> s
 
 
 def _serve() -> None:
+    if sys.platform == "linux":  # the others do not enforce it
+        import resource
+
+        with suppress(ValueError):  # the limit is lower already
+            resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     function, arguments = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
@@ -57,7 +64,7 @@ def _serve() -> None:
     except Failure as failure:
         reply = _Reply(well_formed(failure.message), failure.reason)
     except Exception as error:
-        reply = _Reply(well_formed(f"The document could not be converted: {error!r:.200}"), "tool_failed")
+        reply = _Reply(well_formed(f"A worker process failed: {error!r:.200}"), "tool_failed")
     sys.stdout.buffer.write(msgspec.json.encode(reply))
     sys.stdout.buffer.flush()
     os._exit(0)  # without freeing a large document piece by piece

@@ -35,6 +35,15 @@ class ForeignTool:
         self._view, self._access, self._run = view, access, run
 
     def prepare(self, arguments: JsonObject, context: ToolContext) -> Action:
-        if problems := self._schema.problems(arguments):
-            raise ToolError(f"The arguments do not fit the schema of {self.spec.name}: {problems}")
+        if self._schema.may_be_slow:
+            return Action(self._view, self._access, partial(self._check_and_run, arguments, context))
+        self._refuse(self._schema.problems(arguments))
         return Action(self._view, self._access, partial(self._run, arguments, context))
+
+    async def _check_and_run(self, arguments: JsonObject, context: ToolContext) -> ToolResult:
+        self._refuse(await self._schema.problems_in_time(arguments))
+        return await self._run(arguments, context)
+
+    def _refuse(self, problems: str) -> None:
+        if problems:
+            raise ToolError(f"The arguments do not fit the schema of {self.spec.name}: {problems}")

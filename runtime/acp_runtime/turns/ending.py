@@ -42,20 +42,22 @@ class Ending:
     async def reached(self) -> bool:
         """Return whether the turn is done. If not, the model has something new to read. Raises `GoalUnmet`."""
         inbox, turn = self._session.inbox, self._turn
-        if not await inbox.has_steer() and (objection := self._misfit() or await self._ask_hooks()):
+        if not await inbox.has_steer() and (objection := await self._misfit() or await self._ask_hooks()):
             await self._session.note(objection)
             return False
         async with inbox.door:  # a steer that comes later finds this turn closed to it
             turn.steerable = await inbox.has_steer()
         return not turn.steerable
 
-    def _misfit(self) -> str:
+    async def _misfit(self) -> str:
         if (schema := self._turn.item.output_schema) is None:
             return ""
         assert self._session.state.turn
         try:
             self._turn.structured = value = decode(_anything, unfenced(self._session.state.turn.text))
-            problems = "it is nested too deeply" if too_deep(value) else Schema(schema, "").problems(value)
+            problems = (
+                "it is nested too deeply" if too_deep(value) else await Schema(schema, "").problems_in_time(value)
+            )
         except msgspec.DecodeError as error:
             problems = str(error)
         self._corrections += bool(problems)
