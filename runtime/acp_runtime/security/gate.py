@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
+from anyio import to_thread
+
 from acp_protocol.values.capabilities import Authorization, AuthorizeTool, Screening, ScreenInput
 from acp_runtime.failure import Failure
 from acp_runtime.security.grants import Grants
@@ -11,6 +13,7 @@ from acp_runtime.security.rules import EDIT_WORKSPACE, NO_RULES, Rule, Rules
 from acp_runtime.workspace.paths import is_within, may_be_within
 
 _ALLOW = Authorization("allow")
+_MAX_QUICK_CHARS = 1000  # a longer command line is analysed in a thread, so that other sessions go on
 
 
 class BuiltinGate:
@@ -25,6 +28,11 @@ class BuiltinGate:
         self._secrets = with_halves(secrets)
 
     async def authorize_tool(self, request: AuthorizeTool) -> Authorization:
+        if len(request.access.target) > _MAX_QUICK_CHARS:
+            return await to_thread.run_sync(self._authorize, request, abandon_on_cancel=True)
+        return self._authorize(request)
+
+    def _authorize(self, request: AuthorizeTool) -> Authorization:
         try:
             if rule := self._rule_against(self._rules, request):
                 return Authorization("deny", f"The user's rule `{rule.text}` forbids this. Do not try it another way.")
