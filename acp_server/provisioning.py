@@ -21,6 +21,7 @@ from acp_runtime.mcp.config import McpConfig
 from acp_runtime.models.catalog import ModelCatalog
 from acp_runtime.models.port import Model, Models
 from acp_runtime.pricing import PriceList
+from acp_runtime.security.bounds import Bounds
 from acp_runtime.security.gate import BuiltinGate
 from acp_runtime.security.grants import Grants
 from acp_runtime.security.rules import Rules
@@ -81,9 +82,9 @@ class Provisioner:
         """For another user's session, to which nothing that was "always allowed" here applies."""
         services, settings = self.services_for(cwd), copy(self._settings.at(cwd))
         settings.rules = combine(settings.rules)
-        gate = BuiltinGate(Grants(os.devnull), settings.folders, settings.secrets, settings.rules)
-        host = replace(services.host, security=gate)
-        return replace(services, host=host, open_workspace=partial(self._workspace, settings))
+        bounds = _bounds(settings)
+        host = replace(services.host, security=BuiltinGate(Grants(os.devnull), bounds, settings.secrets))
+        return replace(services, host=host, bounds=bounds)
 
     def _services(self, settings: Settings, project: Project) -> Services:
         providers = settings.providers
@@ -96,8 +97,10 @@ class Provisioner:
             if (model := chosen or settings.model) and "model" not in self._client.answers:
                 catalog.warm(model)
 
+        bounds = _bounds(settings)
         return Services(
-            host=self._host(settings, models),
+            host=self._host(settings, models, bounds),
+            bounds=bounds,
             store=self._store,
             models=models,
             warm_up=warm_up,
@@ -115,13 +118,13 @@ class Provisioner:
             notices=tuple(settings.rules.misnamed_tools()),
         )
 
-    def _host(self, settings: Settings, models: Models) -> Host:
+    def _host(self, settings: Settings, models: Models, bounds: Bounds) -> Host:
         folders, limits = settings.folders, settings.chosen.limits
         host = Host(
             definitions=BuiltinDefinitions(folders.settings),
             model=ConfiguredModel(models, settings.model, settings.how_to_set_a_model),
             context=ProjectContext(folders.settings),
-            security=BuiltinGate(self._grants, folders, settings.secrets, settings.rules),
+            security=BuiltinGate(self._grants, bounds, settings.secrets),
             budget=partial(LimitedBudget, limits.max_tokens, limits.max_cost_usd),
             outcome=ErrorFlagClassifier(),
             progress=self._client.progress,
@@ -143,12 +146,15 @@ class Provisioner:
         return replace(host, is_remote=bool(self._client.answers.keys() & _ASKED_AT_PLANNING), **answers)
 
     def _workspace(self, settings: Settings, site: Site) -> Workspace:
-        from acp_runtime.security.bounds import Bounds
         from acp_runtime.workspace.local import LocalWorkspace
 
-        bounds = Bounds(settings.folders, settings.rules, [os.path.join(settings.folders.settings, SKILLS.folder)])
-        local = LocalWorkspace(site.cwd, settings.command_environment, [settings.folders.store], site.tasks, bounds)
+        local = LocalWorkspace(site.cwd, settings.command_environment, [settings.folders.store], site.tasks)
         return self._client.wrap_workspace(local, site, settings) if self._client.wrap_workspace else local
+
+
+def _bounds(settings: Settings) -> Bounds:
+    skills = os.path.join(settings.folders.settings, SKILLS.folder)
+    return Bounds(settings.folders, settings.rules, [skills], settings.command_environment)
 
 
 def _tool_sources(settings: Settings, site: Site, clients_servers: Sequence[McpConfig]) -> Iterator[ToolSource]:

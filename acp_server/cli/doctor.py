@@ -141,9 +141,11 @@ async def _store(settings: Settings) -> str:
 
 async def _ripgrep(settings: Settings) -> str:
     folder = os.path.dirname(__file__)
-    search = Search(__file__, glob=None, regex="^async def _ripgrep", max_bytes=1000, roots=(folder,))
+    search = Search(
+        __file__, glob=None, regex="^async def _ripgrep", max_bytes=1000, roots=(folder,), hidden=lambda _: False
+    )
     try:
-        await Ripgrep(search, folder, settings.command_environment, private=(), denied=lambda _: False).run()
+        await Ripgrep(search, folder, settings.command_environment, private=()).run()
     except (WorkspaceError, OSError) as error:
         raise _Fault(error, "Install acp-server again: `grep` and `glob` need it.") from None
     return "it searches"

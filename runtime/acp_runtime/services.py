@@ -13,6 +13,7 @@ from acp_runtime.hooks import Hooks
 from acp_runtime.mcp.config import McpConfig
 from acp_runtime.models.port import Models
 from acp_runtime.pricing import PriceList
+from acp_runtime.security.bounds import Bounds
 from acp_runtime.store.port import Store
 from acp_runtime.subagents.limits import Quota
 from acp_runtime.tools.port import Tool, ToolSource
@@ -69,6 +70,7 @@ class Services(Struct, frozen=True, kw_only=True):
     guides_near: Callable[[str, str], Iterable[tuple[str, str]]]
     providers: Mapping[str, "SubagentProvider"]
     grants: GrantKeeper
+    bounds: Bounds
     hooks: Hooks | None
     limits: Limits
     quota: Quota | None  # shared by all trees, if the process that started this one has set one

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import anyio
 from anyio.abc import TaskGroup
 from msgspec.json import encode
 from msgspec.structs import replace
@@ -20,7 +19,7 @@ from acp_runtime.mcp.config import McpConfig
 from acp_runtime.services import Services, Site
 from acp_runtime.subagents.children import Children
 from acp_runtime.subagents.limits import Ledger
-from acp_runtime.subagents.place import Place
+from acp_runtime.subagents.place import Family, Place
 from acp_runtime.subagents.service import Subagents
 from acp_runtime.subagents.tools import SubagentTools
 from acp_runtime.tools.artifacts import read_artifact
@@ -58,9 +57,9 @@ class Session:
         sources = () if parent else services.open_tool_sources(site, mcp_servers)
         self.toolbox: Toolbox = Toolbox(sources, parent.toolbox if parent else None)
         children = Children(context, lambda child: Session(context.services, child, tasks, self))
-        self.subagents = Subagents(context, self.toolbox, children)
-        places = parent.place.places if parent else anyio.Semaphore(services.limits.max_active, fast_acquire=True)
-        self.place: Place = Place(places, needed=parent is not None)
+        family = parent.place.family if parent else Family(services.limits.max_active)
+        self.place: Place = Place(family, needed=parent is not None)
+        self.subagents = Subagents(context, self.toolbox, children, family)
         delegation = SubagentTools(self.subagents, self.place, self._ledger_of).tools()
         self.toolbox.stock((*services.tools, read_artifact(context), *delegation, *asking_tools(services.host)))
         provider = services.providers.get(self.options.lineage.provider) if self.options.lineage else None
@@ -81,7 +80,9 @@ class Session:
         if self._pipeline is None:
             from acp_runtime.tools.pipeline import Pipeline
 
-            self._pipeline = Pipeline(self.context, self.toolbox, self.context.services.open_workspace(self._site))
+            self._pipeline = Pipeline(
+                self.context, self.toolbox, self.context.services.open_workspace(self._site), self.place
+            )
         return self._pipeline
 
     async def configure(self, **changes: object) -> None:

@@ -11,7 +11,7 @@ from acp_protocol.acp import v1_workspace as wire
 from acp_protocol.peer import Peer
 from acp_runtime import system
 from acp_runtime.workspace.paths import as_spelled, is_within
-from acp_runtime.workspace.port import Command, Hits, Launch, Revise, Search, Workspace
+from acp_runtime.workspace.port import Command, Hits, Launch, ObservedCommand, Revise, Search, Workspace
 from acp_server.wires.acp.editor_files import EditorFiles
 from acp_server.wires.acp.editor_terminal import EditorTerminal
 from acp_server.wires.acp.editor_witness import Witness
@@ -83,7 +83,7 @@ class EditorWorkspace:
     async def start(self, launch: Launch, on_output: Callable[[bytes], None]) -> Command:
         running = self._witness.command_starts(background=launch.background)
         try:
-            return _Noted(await self._start(launch, on_output), running.end)
+            return ObservedCommand(await self._start(launch, on_output), running.end)
         except BaseException:
             running.end()
             raise
@@ -115,17 +115,3 @@ class EditorWorkspace:
         variables = tuple(wire.EnvVariable(*each) for each in {**_NO_PAGERS, **launch.environment}.items())
         cwd = launch.roots[0]
         return wire.CreateTerminal(self._session_id, "/usr/bin/env", arguments, variables, cwd, MAX_TERMINAL_BYTES)
-
-
-class _Noted:
-    """A command whose end is reported, however it comes."""
-
-    def __init__(self, command: Command, on_end: Callable[[], None]) -> None:
-        self._command, self._on_end = command, on_end
-        self.terminate = command.terminate
-
-    async def wait(self) -> int:
-        try:
-            return await self._command.wait()
-        finally:
-            self._on_end()

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
 
 from acp_protocol.methods import Route
 from acp_protocol.sdk import methods as sdk
@@ -43,8 +42,7 @@ class SubagentMethods:
 
     async def _wait(self, params: sdk.AboutSubagent) -> sdk.SubagentResult:
         parent = await self._runtime().parent_of(params.subagent_id)
-        async with parent.place.vacated() if parent.state.calls else nullcontext():  # it may be its tool that waits
-            result = await parent.subagents.wait(params.subagent_id)
+        result = await parent.subagents.wait(params.subagent_id)
         return sdk.SubagentResult(result.stop_reason, result.text, result.usage, result.structured, result.error)
 
     async def _send(self, params: sdk.SendToSubagent) -> Done:

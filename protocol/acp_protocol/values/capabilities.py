@@ -136,6 +136,7 @@ class Authorization(Value, frozen=True):
     decision: Literal["allow", "deny", "ask"]
     reason: str | None = None
     rules: tuple[str, ...] = ()  # with `ask`: what "always allow" would remember
+    needs_user: bool = False  # with `ask`: a hook's `allow` does not answer it
 
 
 Origin = Literal["user", "tool", "diff", "context", "memory", "experience", "hook"]

@@ -5,6 +5,7 @@ from typing import Literal
 from acp_protocol.values.base import JsonObject, Value
 
 Mode = Literal["plan", "ask", "edit", "auto", "full"]
+OUTSIDE_SANDBOX = "Outside the sandbox: "  # starts the title of a request to run a command there
 
 
 class ToolSpec(Value, frozen=True):

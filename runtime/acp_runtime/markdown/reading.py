@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from functools import lru_cache
 
 from acp_runtime.markdown.document import BrokenFile, Document
+from acp_runtime.security.secret_files import secret_around
 from acp_runtime.stamps import version_of
 from acp_runtime.workspace.paths import is_within
 from acp_runtime.workspace.text import BOM, encoding_of, is_binary
@@ -29,6 +30,8 @@ def resolve_within(path: str, root: str | None) -> str:
     resolved = os.path.realpath(path)
     if root and not is_within(resolved, root):
         raise BrokenFile("is a link that leaves the project, so it was not read")  # a clone could point it at a key
+    if resolved != path and secret_around(resolved, ""):
+        raise BrokenFile("is a link to a file that may hold secrets, so it was not read")
     return resolved
 
 

@@ -10,6 +10,7 @@ from acp_protocol.values.tools import Access, ToolView
 from acp_runtime.markdown.catalog import Kind, Source, catalog_of, describe
 from acp_runtime.markdown.document import BrokenFile, Document
 from acp_runtime.markdown.reading import MAX_DOCUMENT_BYTES, read_text
+from acp_runtime.security.secret_files import is_env_file
 from acp_runtime.tools.output import BODY_BYTES, head, one_line
 from acp_runtime.tools.port import Action, Tool, ToolContext, ToolError, ToolResult
 from acp_runtime.tools.typed import TypedTool
@@ -87,7 +88,7 @@ class SkillTools:
         skills = catalog_of(SKILLS, self._cwd, self._user_folder).items
         return {name: skill for name, skill in skills.items() if skill.for_model}
 
-    def _prepare(self, arguments: SkillArguments, _: ToolContext) -> Action:
+    def _prepare(self, arguments: SkillArguments, context: ToolContext) -> Action:
         async def run() -> ToolResult:
             skills = self._offered()
             if not (skill := skills.get(arguments.name)):
@@ -96,7 +97,15 @@ class SkillTools:
             return ToolResult(_part(text, arguments.part))
 
         title = one_line(f"Load skill {arguments.name} {arguments.file}")
-        return Action(ToolView(title, "read"), Access("none"), run)  # it reaches nothing but skills' own folders
+        return Action(ToolView(title, "read"), self._access(arguments, context), run)
+
+    def _access(self, arguments: SkillArguments, context: ToolContext) -> Access:
+        """A skill's own folder is free to read wherever it is, but for its secrets and what a rule covers."""
+        if arguments.file and (skill := self._offered().get(arguments.name)):
+            path = os.path.realpath(os.path.join(skill.folder, arguments.file))
+            if context.bounds.restricts(path, context.roots) or is_env_file(path):
+                return Access("read", path)
+        return Access("none")
 
 
 def _bundled(skill: Skill, file: str) -> str:

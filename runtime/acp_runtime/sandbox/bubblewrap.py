@@ -40,7 +40,7 @@ def _mounts(policy: Policy) -> Iterator[str]:
     for folder in writable:
         if folder != "/":
             yield from ("--bind", folder, folder)
-    for path in policy.read_only:
+    for path in dict.fromkeys(policy.read_only):
         # The rest is read-only already, and binding what a link in the project names could bring back the real /proc.
         inside = [path] if policy.may_write(path) else [folder for folder in writable if is_within(folder, path)]
         for each in filter(os.path.exists, inside):

@@ -1,7 +1,7 @@
 """What a confined command may touch. Everything else is read-only, and there is no network."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
@@ -17,6 +17,7 @@ class Policy(Struct, frozen=True):
     read_only: Sequence[str] = ()
     hidden: Sequence[str] = ()
     shown: Sequence[str] = ()  # folders in hidden ones, which can be read
+    movable: Collection[str] = ()  # those that the next command's policy would find by their names, wherever they are
 
     def may_write(self, path: str) -> bool:
         return any(is_within(path, folder) for folder in self.writable)
@@ -25,6 +26,8 @@ class Policy(Struct, frozen=True):
         """Folders that must not be renamed, or the next command would find what they hold under another name."""
         pinned = set()
         for path in (*self.writable, *self.read_only, *self.hidden):
+            if path in self.movable:
+                continue
             folder = path
             while (folder := os.path.dirname(folder)) != "/" and self.may_write(folder):
                 pinned.add(folder)

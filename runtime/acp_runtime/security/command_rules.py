@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable
 
 from acp_runtime.security.bash import SimpleCommand, simple_commands
+from acp_runtime.security.rules import Rules
 
 MAX_RULE_CHARS = 300
 
@@ -47,6 +48,12 @@ def command_rules(line: str, allowed: Callable[[list[str]], bool] = lambda _: Fa
         rules = [_rule(each) for each in commands]
     legible = all(rule.isprintable() and len(rule) <= MAX_RULE_CHARS for rule in rules)
     return tuple(dict.fromkeys(rules)) if legible else None
+
+
+def leaves_arguments_open(command: SimpleCommand, rules: Rules) -> bool:
+    """Return whether a rule could allow the command without the user having seen its arguments."""
+    with_others = [*command.words, "any other argument"]
+    return bool(_fixed_words(command)) or rules.allows_command(with_others)
 
 
 def _rule(command: SimpleCommand) -> str:

@@ -16,12 +16,16 @@ GUARDED_NAMES = frozenset(
 )
 
 
+def is_guarded_name(name: str) -> bool:
+    # Some file systems ignore case, and some a name's trailing dots and spaces.
+    return name.casefold().rstrip(". ") in GUARDED_NAMES
+
+
 def is_guarded(path: str, roots: Sequence[str]) -> bool:
     # The folders above the workspace do not count: a work tree may well live below `.claude`.
     root = min((root for root in roots if is_within(path, root)), key=len, default="/")
     own_part = path.removeprefix(os.path.dirname(root))
-    # Some file systems ignore case, and some a name's trailing dots and spaces.
-    if any(name.casefold().rstrip(". ") in GUARDED_NAMES for name in own_part.split(os.sep)):
+    if any(map(is_guarded_name, own_part.split(os.sep))):
         return True
     # The path is resolved, so a guarded name that is a link has vanished from it.
     return any(may_be_within(path, guarded) for root in roots for guarded in guarded_paths(root))

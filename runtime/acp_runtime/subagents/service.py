@@ -18,6 +18,7 @@ from acp_runtime.log import events, repair
 from acp_runtime.log.state import title_from
 from acp_runtime.subagents.children import Children
 from acp_runtime.subagents.order import Order, options_for, provider_called, unsupported
+from acp_runtime.subagents.place import Family
 from acp_runtime.subagents.report import report, report_id
 from acp_runtime.subagents.run import Caller, Run
 from acp_runtime.tools.artifacts import offload
@@ -34,7 +35,8 @@ def _failed(reason: str, message: str) -> TurnResult:
 
 
 class Subagents:
-    def __init__(self, parent: Context, toolbox: Toolbox, children: Children) -> None:
+    def __init__(self, parent: Context, toolbox: Toolbox, children: Children, family: Family) -> None:
+        self._family = family
         self._parent, self._journal, self._toolbox, self.children = parent, parent.journal, toolbox, children
         self._in_order = KeyedLock()
         self.runs: dict[str, Run] = {}
@@ -81,7 +83,8 @@ class Subagents:
         if run:
             run.awaited_by_model += by_model
             try:
-                result = await run.result
+                with nullcontext() if by_model else self._family.awaited_by_host():
+                    result = await run.result
             finally:
                 run.awaited_by_model -= by_model
         else:
@@ -195,7 +198,8 @@ class Subagents:
     async def _watch(self, run: Run) -> None:
         with anyio.CancelScope(shield=True):
             try:
-                result = await run.work()
+                with nullcontext() if run.caller.call else self._family.awaited_by_host():
+                    result = await run.work()
             except Failure as failure:
                 result = _failed(failure.reason, failure.message)
             await self.children.retire(run.child)

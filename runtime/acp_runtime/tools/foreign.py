@@ -35,10 +35,13 @@ class ForeignTool:
         self._view, self._access, self._run = view, access, run
 
     def prepare(self, arguments: JsonObject, context: ToolContext) -> Action:
+        run: Callable[[], Awaitable[ToolResult]]
         if self._schema.may_be_slow:
-            return Action(self._view, self._access, partial(self._check_and_run, arguments, context))
-        self._refuse(self._schema.problems(arguments))
-        return Action(self._view, self._access, partial(self._run, arguments, context))
+            run = partial(self._check_and_run, arguments, context)
+        else:
+            self._refuse(self._schema.problems(arguments))
+            run = partial(self._run, arguments, context)
+        return Action(self._view, self._access, run, waits_for_host=self._access.kind != "external")
 
     async def _check_and_run(self, arguments: JsonObject, context: ToolContext) -> ToolResult:
         self._refuse(await self._schema.problems_in_time(arguments))

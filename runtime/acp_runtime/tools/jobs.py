@@ -11,7 +11,7 @@ from acp_runtime.failure import Failure
 from acp_runtime.ids import new_call_id
 from acp_runtime.tools.live import LiveOutput
 from acp_runtime.tools.output import KEPT_BYTES, HeadAndTail, one_line
-from acp_runtime.workspace.port import Command, Launch, Workspace
+from acp_runtime.workspace.port import Command, Launch
 
 MAX_RUNNING = 16
 MAX_KEPT = 64  # beyond this, the oldest job that has ended is forgotten
@@ -98,11 +98,12 @@ class Jobs:
     def running(self) -> Collection[str]:
         return [job.id for job in self._jobs.values() if not job.ended]
 
-    async def start(self, workspace: Workspace, launch: Launch) -> Job:
+    async def start(self, launch: Launch, start: Callable[[Callable[[bytes], None]], Awaitable[Command]]) -> Job:
+        """Run a job. `start` starts its command, given what takes the output."""
         if len(running := self.running) >= MAX_RUNNING:
             raise Failure("tool_failed", f"{MAX_RUNNING} jobs are running. Stop one first: {', '.join(running)}.")
         job = Job(launch, self._emit, self._drain)
-        command = await workspace.start(launch, job.add_output)
+        command = await start(job.add_output)
         if len(self._jobs) >= MAX_KEPT:
             del self._jobs[next(each.id for each in self._jobs.values() if each.ended)]
         self._jobs[job.id] = job

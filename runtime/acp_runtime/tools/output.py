@@ -1,8 +1,18 @@
 """Fitting text into a number of bytes."""
 
+import re
+
 MAX_OUTPUT_BYTES = 48 * 1024
 BODY_BYTES = MAX_OUTPUT_BYTES - 512  # the rest is for the notes that say what was left out
 KEPT_BYTES = 4 * 1024 * 1024  # of a stream: the pipeline stores that much, and shows the model its ends
+
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def escape_controls(text: str) -> str:
+    """Spell out the characters that could drive a terminal or reorder a line."""
+    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
 
 
 def head(text: str, max_bytes: int) -> str:

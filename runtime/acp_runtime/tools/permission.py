@@ -8,6 +8,7 @@ from acp_runtime.context import Context
 from acp_runtime.failure import Failure
 from acp_runtime.hooks import HookOutcome
 from acp_runtime.log import events
+from acp_runtime.tools.output import escape_controls
 from acp_runtime.tools.port import Action
 from acp_runtime.workspace.paths import is_within
 
@@ -19,14 +20,17 @@ class Denied(Failure):
 
 async def obtain_permission(session: Context, call: events.CallOpened, action: Action, hooks: HookOutcome) -> None:
     """Raises `Denied`. A change of mode binds a call that is still waiting."""
-    mode, approved = None, hooks.decision == "allow" and not session.host.has_own_gate
+    mode, approved = None, False
+    hook_allows = hooks.decision == "allow" and not session.host.has_own_gate
     while mode != session.options.mode:
         mode = session.options.mode
         answer = await _authorize(session, call, action)
         if hooks.decision == "ask":
             answer = replace(answer, decision="ask", reason=hooks.reason or answer.reason)
-        if answer.decision == "ask" and not approved:
-            await ask_user(session, call, answer, await _preview(session, action))
+        if answer.decision == "ask" and not approved and (answer.needs_user or not hook_allows):
+            title = escape_controls(action.full_title or call.view.title)
+            shown = replace(call, view=replace(call.view, title=title))
+            await ask_user(session, shown, answer, await _preview(session, action))
             approved = True
 
 

@@ -22,11 +22,12 @@ from acp_runtime.context import Context
 from acp_runtime.failure import Failure
 from acp_runtime.ids import new_id
 from acp_runtime.log import events, repair
+from acp_runtime.subagents.place import Place
 from acp_runtime.tools import deferred, results
 from acp_runtime.tools.call import Behalf, Call
 from acp_runtime.tools.jobs import Jobs
 from acp_runtime.tools.permission import Denied, obtain_permission
-from acp_runtime.tools.port import ToolContext, ToolError, ToolResult
+from acp_runtime.tools.port import Action, ToolContext, ToolError, ToolResult
 from acp_runtime.tools.sightings import Sightings
 from acp_runtime.tools.toolbox import Toolbox
 from acp_runtime.workspace.port import Workspace
@@ -38,9 +39,10 @@ _objects = msgspec.json.Decoder(JsonObject)
 class Pipeline:
     """It owns the workspace, and the jobs that calls leave running."""
 
-    def __init__(self, session: Context, toolbox: Toolbox, workspace: Workspace) -> None:
+    def __init__(self, session: Context, toolbox: Toolbox, workspace: Workspace, place: Place) -> None:
+        self._place = place
         self.session, self.toolbox, self.workspace = session, toolbox, workspace
-        self.jobs = Jobs(session.tasks, session.journal.emit, session.journal.drain, self._job_ended)
+        self.jobs = Jobs(session.tasks, session.journal.emit, session.journal.drain, self._leave_note)
         self._sightings = Sightings(session.state)
         self._running: dict[str, anyio.CancelScope] = {}
 
@@ -91,9 +93,13 @@ class Pipeline:
         await self.jobs.aclose()
         await self.workspace.aclose()
 
-    async def _job_ended(self, note: str) -> None:
+    async def _leave_note(self, note: str) -> None:
         with suppress(Failure):  # the session was deleted, or its store has failed: there is nobody to tell
             await self.session.inbox.post_note(new_id("note"), await self.session.screen.text_or_excuse(note, "tool"))
+
+    async def _report(self, message: str) -> None:
+        self.session.notice(message)
+        await self._leave_note(message)
 
     async def _prepare(self, call: Call, arguments: JsonObject, behalf: Behalf) -> None:
         session, name = self.session, call.opened.tool
@@ -139,6 +145,8 @@ class Pipeline:
             jobs=self.jobs,
             screen=session.screen,
             sightings=self._sightings,
+            bounds=session.services.bounds,
+            report=self._report,
         )
 
     async def _attempt(self, call: Call) -> tuple[CallOutcome, ToolResult]:
@@ -151,7 +159,7 @@ class Pipeline:
             with anyio.CancelScope() as self._running[call_id]:
                 await self.session.journal.record(events.CallRunning(turn, call_id))
                 call.closed, call.ran = repair.abandon(turn, call_id, "cancelled", running=True), True
-                result = await call.action.run()
+                result = await self._run_action(call.action)
                 return result.outcome, result
             return "cancelled", ToolResult("The user cancelled this call while it ran. Do not repeat it unasked.")
         except Denied as denial:
@@ -163,6 +171,14 @@ class Pipeline:
             return "failure", ToolResult(f"The tool failed unexpectedly: {error!r}")
         finally:
             self._running.pop(call_id, None)
+
+    async def _run_action(self, action: Action) -> ToolResult:
+        if action.waits_for_host:
+            return await self._place.while_host_works(action.run)
+        if action.access.kind in ("read", "network"):  # these overlap, and each may hold descriptors
+            async with self._place.family.lookups:
+                return await action.run()
+        return await action.run()
 
     async def _after_hooks(self, call: Call, result: ToolResult) -> events.CallClosed:
         """What hooks say has been screened."""

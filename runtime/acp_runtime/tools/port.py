@@ -10,6 +10,7 @@ from acp_protocol.values.messages import Image
 from acp_protocol.values.tools import Access, Diff, Mode, PlanStep, ToolSpec, ToolView
 from acp_runtime.failure import Failure
 from acp_runtime.screening import Screen
+from acp_runtime.security.bounds import Bounds
 from acp_runtime.tools.changes import FileChange
 from acp_runtime.workspace.port import Workspace
 
@@ -52,6 +53,8 @@ class ToolContext(Struct, frozen=True):
     jobs: "Jobs"
     screen: Screen
     sightings: "Sightings"
+    bounds: Bounds
+    report: Callable[[str], Awaitable[None]]  # tells both the user and the model, also after the call has ended
 
 
 class Action(Struct, frozen=True):
@@ -65,6 +68,8 @@ class Action(Struct, frozen=True):
     access: Access
     run: Callable[[], Awaitable[ToolResult]]
     preview: Callable[[], Awaitable[tuple[Diff, ...]]] | None = None
+    full_title: str | None = None  # for the user who is asked, where the view's title leaves something out
+    waits_for_host: bool = False
 
 
 class Tool(Protocol):

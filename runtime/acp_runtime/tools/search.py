@@ -39,7 +39,9 @@ def _action(title: str, path: str, glob: str | None, regex: str | None, context:
     target = Target(path, context)
 
     async def run() -> ToolResult:
-        hits = await context.workspace.search(Search(target.confirmed(), glob, regex, BODY_BYTES, context.roots))
+        start, shows_text = target.confirmed(), regex is not None
+        hidden = context.bounds.hidden_from_search(start, context.roots, secrets=shows_text and context.mode != "full")
+        hits = await context.workspace.search(Search(start, glob, regex, BODY_BYTES, context.roots, hidden))
         notes = [] if hits.complete else ["[There are more. Narrow the pattern or the path to see the rest.]"]
         return ToolResult("\n".join(hits.lines + notes) or "No matches.")
 
@@ -58,7 +60,7 @@ GLOB = TypedTool(
 GREP = TypedTool(
     "grep",
     "Search file contents, line by line. Returns path:line:text. "
-    "Skips binary files and what .gitignore names, unless that is the path.",
+    "Skips binary files, secret files and what .gitignore names, unless that is the path.",
     GrepArguments,
     _prepare_grep,
     parallel=True,

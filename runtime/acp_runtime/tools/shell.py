@@ -1,17 +1,21 @@
 """shell runs a command line, and job follows one that runs in the background."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from typing import Annotated
 
 import anyio
 from msgspec import Meta, Struct
 
-from acp_protocol.values.tools import Access, ToolView
+from acp_protocol.values.tools import OUTSIDE_SANDBOX, Access, ToolView
+from acp_runtime.sandbox.watch import approved_changes
 from acp_runtime.tools.live import LiveOutput
 from acp_runtime.tools.output import KEPT_BYTES, HeadAndTail, one_line
 from acp_runtime.tools.port import Action, ToolContext, ToolResult
 from acp_runtime.tools.target import require_plain
 from acp_runtime.tools.typed import TypedTool
-from acp_runtime.workspace.port import Launch
+from acp_runtime.workspace.port import Command, Launch, ObservedCommand, Workspace
 
 DEFAULT_TIMEOUT_S = 120
 MAX_TIMEOUT_S = 1800
@@ -42,15 +46,35 @@ def _prepare_shell(arguments: ShellArguments, context: ToolContext) -> Action:
     line = arguments.command
     require_plain("command", line, MAX_COMMAND_CHARS)
     sandboxed = context.mode == "auto" and not arguments.unsandboxed and context.workspace.has_sandbox()
-    launch = Launch(line, context.call, context.environment, context.roots, sandboxed, arguments.background)
+    launch = Launch(
+        line,
+        context.call,
+        context.environment,
+        context.roots,
+        context.bounds,
+        context.report,
+        sandboxed=sandboxed,
+        background=arguments.background,
+    )
 
     async def run() -> ToolResult:
         if launch.background:
-            job = await context.jobs.start(context.workspace, launch)
+            job = await context.jobs.start(launch, partial(_start, context.workspace, launch))
             return ToolResult(f"Started {job.id}. You will be told when it ends.")
-        return await _run_to_end(launch, arguments.timeout_s, context)
+        async with nullcontext() if sandboxed else approved_changes():
+            return await _run_to_end(launch, arguments.timeout_s, context)
 
-    return Action(ToolView(one_line(line), "execute"), Access("execute", line, sandboxed), run)
+    leaves_sandbox = arguments.unsandboxed or (context.mode == "auto" and not sandboxed)
+    view, access = ToolView(one_line(line), "execute"), Access("execute", line, sandboxed)
+    return Action(view, access, run, full_title=OUTSIDE_SANDBOX + line if leaves_sandbox else line)
+
+
+async def _start(workspace: Workspace, launch: Launch, on_output: Callable[[bytes], None]) -> Command:
+    """Start a command, with secrets redacted from its output wherever it runs."""
+    from acp_runtime.security.secret_values import OutputRedactor, find_secrets
+
+    redactor = OutputRedactor(await find_secrets(launch.bounds, launch.roots), on_output)
+    return ObservedCommand(await workspace.start(launch, redactor.add), redactor.flush)
 
 
 async def _run_to_end(launch: Launch, timeout_s: float, context: ToolContext) -> ToolResult:
@@ -61,7 +85,7 @@ async def _run_to_end(launch: Launch, timeout_s: float, context: ToolContext) ->
         live.add(data)
 
     code = None
-    command = await context.workspace.start(launch, on_output)
+    command = await _start(context.workspace, launch, on_output)
     async with live.relaying():
         with anyio.move_on_after(timeout_s):
             code = await command.wait()

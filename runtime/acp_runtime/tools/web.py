@@ -29,7 +29,12 @@ def web_fetch(open_http: Callable[[], "HttpClient"]) -> Tool:
 
         address = Address.parse(arguments.url)
         view = ToolView(f"Fetch {one_line(address.url)}", "fetch")
-        return Action(view, Access("network", address.host), lambda: fetch(open_http(), address, arguments.offset))
+        return Action(
+            view,
+            Access("network", address.host),
+            lambda: fetch(open_http(), address, arguments.offset),
+            full_title=f"Fetch {address.url}",
+        )
 
     description = "Get a web page as Markdown, or the text, PDF or image at a URL."
     return TypedTool("web_fetch", description, FetchArguments, prepare, parallel=True)

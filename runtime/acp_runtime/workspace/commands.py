@@ -9,7 +9,8 @@ from anyio.abc import TaskGroup
 from acp_runtime import system
 from acp_runtime.concurrency import together
 from acp_runtime.processes.child import Child, exit_code
-from acp_runtime.security.bounds import Bounds
+from acp_runtime.sandbox.watch import Watch
+from acp_runtime.security.bounds import Scan
 from acp_runtime.workspace.port import Launch
 
 if TYPE_CHECKING:
@@ -23,8 +24,13 @@ _UNBUFFERED = {"PYTHONUNBUFFERED": "1"}  # or a Python program that hangs or ser
 
 
 class LocalCommand:
-    def __init__(self, child: Child, on_output: Callable[[bytes], None], live: set["LocalCommand"]) -> None:
+    """A sandboxed one has a `watch`, which lasts for as long as anything that it started is running."""
+
+    def __init__(
+        self, child: Child, on_output: Callable[[bytes], None], live: set["LocalCommand"], watch: Watch | None
+    ) -> None:
         self._child = child
+        self._watch = watch
         self._on_output: Callable[[bytes], None] | None = on_output  # None once the call is over
         self._live = live
         live.add(self)
@@ -39,6 +45,8 @@ class LocalCommand:
         self._on_output = None
         for command in list(self._live):
             await command.release_if_done()
+        if self._watch:
+            await self._watch.check()
         return exit_code(status)
 
     async def pump(self) -> None:
@@ -54,10 +62,16 @@ class LocalCommand:
         if self._on_output is None and self._child.stdout.ended and not self._child.is_running():
             self._live.discard(self)
             await self._child.aclose()
+            await self._end_watch()
 
     async def terminate(self) -> None:
         await self._child.terminate()
         self._live.discard(self)
+        await self._end_watch()
+
+    async def _end_watch(self) -> None:
+        if self._watch:
+            await self._watch.end()
 
     def _deliver(self) -> None:
         if (data := self._child.stdout.take()) and self._on_output:
@@ -65,22 +79,25 @@ class LocalCommand:
 
 
 class Commands:
-    def __init__(self, cwd: str, env: Mapping[str, str], bounds: Bounds, tasks: TaskGroup) -> None:
+    def __init__(self, cwd: str, env: Mapping[str, str], tasks: TaskGroup) -> None:
         self._cwd = cwd
         self._env = env
-        self._bounds = bounds
         self._tasks = tasks
         self._live: set[LocalCommand] = set()
         self._sandbox: Sandbox | None = None
 
-    def start(self, launch: Launch, on_output: Callable[[bytes], None]) -> LocalCommand:
+    async def start(self, launch: Launch, on_output: Callable[[bytes], None]) -> LocalCommand:
         shell, env = system.find_shell(self._env), {**_UNBUFFERED, **self._env, **launch.environment}
         argv = [shell, *system.shell_arguments(launch.line)]
+        watch = None
         if launch.sandboxed:
-            child = self._confined(argv, env, launch.roots)
+            scan = await launch.bounds.scan(launch.roots, launch.roots)
+            watch = Watch(launch.bounds, launch.roots, scan, launch.report)
+            child = self._confined(argv, env, launch, scan)
+            self._tasks.start_soon(watch.keep_checking)
         else:
             child = Child([shell, *_SUPERVISE, *argv], self._cwd, env)
-        command = LocalCommand(child, on_output, self._live)
+        command = LocalCommand(child, on_output, self._live, watch)
         self._tasks.start_soon(command.pump)
         return command
 
@@ -90,11 +107,11 @@ class Commands:
             if self._sandbox:
                 await self._sandbox.aclose()
 
-    def _confined(self, argv: Sequence[str], env: Mapping[str, str], roots: Sequence[str]) -> Child:
+    def _confined(self, argv: Sequence[str], env: Mapping[str, str], launch: Launch, scan: Scan) -> Child:
         from acp_runtime.sandbox.session import Sandbox
 
-        self._sandbox = self._sandbox or Sandbox(self._bounds, env)
-        with self._sandbox.confine(roots) as wrapper:
+        self._sandbox = self._sandbox or Sandbox(env)
+        with self._sandbox.confine(launch.bounds, launch.roots, scan) as wrapper:
             # The outer shell is not confined, so it must not come from a PATH that commands may write to.
             supervised = ["/bin/sh", *_SUPERVISE, *wrapper.argv, *argv]
             return Child(supervised, self._cwd, {**env, **self._sandbox.environment}, inherited=wrapper.descriptors)

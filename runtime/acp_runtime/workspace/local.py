@@ -12,7 +12,6 @@ from anyio.abc import TaskGroup
 
 from acp_runtime import system
 from acp_runtime.concurrency import KeyedLock
-from acp_runtime.security.bounds import Bounds
 from acp_runtime.workspace.locking import FolderLock
 from acp_runtime.workspace.paths import may_be_within
 from acp_runtime.workspace.port import Command, Hits, Launch, Revise, Search, WorkspaceError
@@ -25,7 +24,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _file_locks = KeyedLock()  # shared by every session in the process
-_UNBOUNDED = Bounds()
+MAX_SEARCHES = 32  # at once in the process: each is a child with two pipes, and macOS gives us 256 descriptors
+_searches = anyio.Semaphore(MAX_SEARCHES, fast_acquire=True)
 
 
 class LocalWorkspace:
@@ -34,15 +34,12 @@ class LocalWorkspace:
     Files in the `private` folders are never opened: closing one would drop the POSIX locks that this process has on it.
     """
 
-    def __init__(
-        self, cwd: str, env: Mapping[str, str], private: Sequence[str], tasks: TaskGroup, bounds: Bounds = _UNBOUNDED
-    ) -> None:
+    def __init__(self, cwd: str, env: Mapping[str, str], private: Sequence[str], tasks: TaskGroup) -> None:
         self._cwd = cwd
         self._env = env
         self._private = private
-        self._bounds, self._tasks = bounds, tasks
+        self._tasks = tasks
         self._commands: Commands | None = None
-        self._rules = bounds.rules.restricting()
 
     def resolve(self, path: str) -> str:
         if path.partition("/")[0] == "~" and (home := self._env.get(system.HOME_VARIABLE)):
@@ -83,8 +80,8 @@ class LocalWorkspace:
 
         if not stat.S_ISDIR(self._require_existing(search.root).st_mode):
             await self.read(search.root, 1, 1)  # refuses what is not a text file
-        denied = self._rules.against_paths("read", search.roots)
-        return await Ripgrep(search, self._cwd, self._env, self._private, denied).run()
+        async with _searches:
+            return await Ripgrep(search, self._cwd, self._env, self._private).run()
 
     def has_sandbox(self) -> bool:
         from acp_runtime.sandbox.probe import obstacle
@@ -95,8 +92,8 @@ class LocalWorkspace:
         from acp_runtime.workspace.commands import Commands
 
         await anyio.lowlevel.checkpoint_if_cancelled()
-        self._commands = self._commands or Commands(self._cwd, self._env, self._bounds, self._tasks)
-        return self._commands.start(launch, on_output)
+        self._commands = self._commands or Commands(self._cwd, self._env, self._tasks)
+        return await self._commands.start(launch, on_output)
 
     async def aclose(self) -> None:
         if self._commands:

@@ -3,13 +3,16 @@
 Every path that a method takes has come from `resolve`. Any method may raise `WorkspaceError` or `OSError`.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Protocol, TypeVar
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from msgspec import Struct
 
 from acp_runtime.failure import Failure
 from acp_runtime.workspace.text import well_formed
+
+if TYPE_CHECKING:
+    from acp_runtime.security.bounds import Bounds
 
 T = TypeVar("T")
 
@@ -29,7 +32,8 @@ class Search(Struct, frozen=True):
     glob: str | None
     regex: str | None  # None lists files rather than lines
     max_bytes: int
-    roots: tuple[str, ...]  # the session's, to which the user's rules are relative
+    roots: tuple[str, ...]  # the session's
+    hidden: Callable[[str], bool]  # whether to leave a file out
 
 
 class Hits(Struct, frozen=True):
@@ -42,6 +46,8 @@ class Launch(Struct, frozen=True):
     call: str
     environment: Mapping[str, str]  # on top of the workspace's own
     roots: tuple[str, ...]
+    bounds: "Bounds"
+    report: Callable[[str], Awaitable[None]]  # tells the user and the model what the sandbox took back
     sandboxed: bool = False
     background: bool = False
 
@@ -52,6 +58,20 @@ class Command(Protocol):
 
     async def terminate(self) -> None:
         """End all that it started, also after the shell has exited."""
+
+
+class ObservedCommand:
+    """A command that calls `on_end` when its `wait` is over, however that comes."""
+
+    def __init__(self, command: Command, on_end: Callable[[], None]) -> None:
+        self._command, self._on_end = command, on_end
+        self.terminate = command.terminate
+
+    async def wait(self) -> int:
+        try:
+            return await self._command.wait()
+        finally:
+            self._on_end()
 
 
 class Workspace(Protocol):
@@ -78,7 +98,7 @@ class Workspace(Protocol):
         """Raises `OSError` unless it is empty."""
 
     async def search(self, search: Search) -> Hits:
-        """Find files, or lines in them, leaving out what git would ignore and what the user denies."""
+        """Find files, or lines in them, leaving out what git would ignore and what is hidden."""
 
     def has_sandbox(self) -> bool:
         """Whether a sandboxed launch can be had. If not, it is refused."""

@@ -5,7 +5,7 @@ import re
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import aclosing, contextmanager
 from functools import cache
 from itertools import accumulate
@@ -29,10 +29,7 @@ _LINE = re.compile(rb"([^\0]*)\0(\d+):([^\n]*)\n")
 class Ripgrep:
     """One search."""
 
-    def __init__(
-        self, search: Search, cwd: str, env: Mapping[str, str], private: Sequence[str], denied: Callable[[str], object]
-    ) -> None:
-        self._denied = denied
+    def __init__(self, search: Search, cwd: str, env: Mapping[str, str], private: Sequence[str]) -> None:
         self._search = search
         self._env = env
         root = search.root
@@ -67,7 +64,7 @@ class Ripgrep:
         while top not in roots and not _is_repository(top) and any(is_within(top, root) for root in roots):
             top = os.path.dirname(top)
         below = None if top == folder else "./" + re.sub(r"[^\w/.-]", "?", slashed(shortened(folder, top))) + "/**"
-        listing = Ripgrep(Search(top, below, None, 0, roots), top, self._env, (), _is_placeholder)
+        listing = Ripgrep(Search(top, below, None, 0, roots, _is_placeholder), top, self._env, ())
         with listing._narrowing() as narrowing:
             return (await listing._collect(0, *narrowing)).complete  # any file would be one too many
 
@@ -145,7 +142,7 @@ class Ripgrep:
         name = path.decode(errors="replace")
         if self._glob and ("/.git/" in f"/{name}/" or not self._glob.matches(name)):  # a .gitignore may undo our rules
             return None
-        if self._denied(self._base + name.replace("/", os.sep)):
+        if self._search.hidden(self._base + name.replace("/", os.sep)):
             return None
         shown = (self._prefix + name).replace("\n", "\\n")
         return f"{shown}:{int(number)}:" + text.removesuffix(b"\r").decode(errors="replace") if number else shown

@@ -4,6 +4,7 @@ import pytest
 
 from acp_protocol.values.capabilities import AuthorizeTool, ScreenInput
 from acp_protocol.values.tools import Access
+from acp_runtime.security.bounds import Bounds
 from acp_runtime.security.gate import BuiltinGate
 from acp_runtime.security.grants import Grants
 from acp_runtime.security.redaction import redact, with_halves
@@ -25,7 +26,7 @@ def grants(tmp_path):
 
 @pytest.fixture
 def authorize(grants, cwd):
-    gate = BuiltinGate(grants, [f"{cwd}/home/ours"], [])
+    gate = BuiltinGate(grants, Bounds([f"{cwd}/home/ours"]), [])
 
     async def authorize(kind, target, mode="ask", sandboxed=False):
         access = Access(kind, target.format(cwd=cwd), sandboxed)
@@ -112,7 +113,7 @@ async def test_only_auto_mode_lets_a_sandboxed_command_run_unasked(authorize):
 
 
 async def test_keys_are_redacted_but_placeholders_are_not(grants):
-    gate = BuiltinGate(grants, [], ["", "x", "ollama", "sk-0123456789", "sk-0123456789-longer"])
+    gate = BuiltinGate(grants, Bounds(), ["", "x", "ollama", "sk-0123456789", "sk-0123456789-longer"])
     redacted = await gate.screen_input(ScreenInput("session", "main", "sk-0123456789-longer, sk-0123456789", "tool"))
     assert (redacted.outcome, redacted.text) == ("redact", "[redacted], [redacted]")
     assert (await gate.screen_input(ScreenInput("session", "main", "fix ollama", "user"))).outcome == "pass"
@@ -120,7 +121,7 @@ async def test_keys_are_redacted_but_placeholders_are_not(grants):
 
 async def test_a_key_that_was_cut_short_is_of_no_use(grants):
     key = "sk-0123456789abcdefghijklmnopqrstuvwxyz"
-    screening = await BuiltinGate(grants, [], [key]).screen_input(
+    screening = await BuiltinGate(grants, Bounds(), [key]).screen_input(
         ScreenInput("s", "a", f"{key[:-2]} {key[2:]}", "tool")
     )
     assert screening.text == "[redacted]ghijklmnopqrstuvwx -0123456789abcdef[redacted]"

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from acp_protocol.values.capabilities import AuthorizeTool
 from acp_protocol.values.tools import Access
 from acp_runtime.failure import Failure
+from acp_runtime.security.bounds import Bounds
 from acp_runtime.security.gate import BuiltinGate
 from acp_runtime.security.grants import Grants
 from acp_runtime.security.rules import Rules
@@ -24,7 +25,7 @@ def cwd(tmp_path):
 @pytest.fixture
 def decide(tmp_path, cwd):
     async def decide(kind, target, mode="ask", allow=(), deny=()):
-        gate = BuiltinGate(Grants(str(tmp_path / "grants")), [], [], Rules.parse(allow, deny, "/home/me"))
+        gate = BuiltinGate(Grants(str(tmp_path / "grants")), Bounds(rules=Rules.parse(allow, deny, "/home/me")), [])
         access = Access(kind, str(cwd / target) if kind in ("read", "write") else target)
         request = AuthorizeTool("session", "main", "call", "tool", {}, access, mode, str(cwd))
         return (await gate.authorize_tool(request)).decision

@@ -26,14 +26,12 @@ class Bench:
         self.mode, self.roots, self.tools = "full", [root], list(BUILTIN_TOOLS)
         self.shown = []
         self.env = {"PATH": os.defpath, "HOME": str(root.parent), "RIPGREP_CONFIG_PATH": str(root.parent / "rgrc")}
-        self.bound(Bounds())
-        self.screen = Screen(BuiltinGate(Grants(os.devnull), [], []), "session", "main")
+        self.bounds = Bounds()
+        self.workspace = LocalWorkspace(str(root), self.env, [str(root / "store")], tasks)
+        self.screen = Screen(BuiltinGate(Grants(os.devnull), self.bounds, []), "session", "main")
         self.sightings = Sightings(State())
         self.events, self.notes = [], []
         self.jobs = Jobs(tasks, self.events.append, anyio.lowlevel.checkpoint, self.note)
-
-    def bound(self, bounds):
-        self.workspace = LocalWorkspace(str(self.root), self.env, [str(self.root / "store")], self.tasks, bounds)
 
     async def until(self, condition):
         with anyio.fail_after(PATIENCE):
@@ -66,6 +64,8 @@ class Bench:
             self.jobs,
             self.screen,
             self.sightings,
+            self.bounds,
+            self.note,
         )
         return tool.prepare(arguments, context)
 

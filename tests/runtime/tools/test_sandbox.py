@@ -20,7 +20,7 @@ pytestmark = [pytest.mark.anyio, needs_sandbox]
 async def _auto(bench):
     bench.mode = "auto"
     rules = Rules.parse([], ["read: *.pem", "read: ~/private", "edit: lib/vendor"], str(bench.root.parent))
-    bench.bound(Bounds([str(bench.root.parent / "ours"), str(bench.root / "config/ours")], rules))
+    bench.bounds = Bounds([str(bench.root.parent / "ours"), str(bench.root / "config/ours")], rules)
 
 
 def python(code):

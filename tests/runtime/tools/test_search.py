@@ -141,7 +141,7 @@ async def test_a_bad_search_says_why(bench, tool, arguments, message):
 
 
 async def test_what_the_user_denies_is_left_out(bench):
-    bench.bound(Bounds(rules=Rules.parse([], ["read: *.pem", "read: lib/private", "edit: a"], "/")))
+    bench.bounds = Bounds(rules=Rules.parse([], ["read: *.pem", "read: lib/private", "edit: a"], "/"))
     for name in ("a", "lib/key.pem", "lib/private/b", "lib/c"):
         bench.file(name, b"x\n")
     assert await bench.text("glob", pattern="*") == "a\nlib/c"
