@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import msgspec
 
 from acp_server.harmless import harmless
-from acp_server.settings.project import load_project
+from acp_server.settings.project import Project, load_project
 from acp_server.settings.settings import Settings
 from acp_server.settings.sources import Flags, Key, Table
 
@@ -20,7 +20,7 @@ def config(arguments: Namespace, flags: Flags) -> int:
     settings = Settings(flags)
     project = load_project(os.getcwd(), settings.folders)
     notices = (f"# {' '.join(notice.splitlines())}" for notice in project.notices)
-    print(harmless("\n".join([*_lines(settings.in_project(project)), *notices])))
+    print(harmless("\n".join([*_lines(settings.in_project(project)), *_project_rules(project), *notices])))
     return 0
 
 
@@ -51,6 +51,14 @@ def _lines(settings: Settings) -> Iterator[str]:
             note += "; the variable is set" if is_set else f"; the variable is not set{stored}"
         dotted = ".".join(part if re.fullmatch(r"[A-Za-z0-9_-]+", part) else json.dumps(part) for part in key)
         yield f"{dotted} = {json.dumps(_without_credentials(key[-1], value), ensure_ascii=False)}  # {note}"
+
+
+def _project_rules(project: Project) -> Iterator[str]:
+    for each in project.restrictions:
+        for key, rules in (("deny", each.deny), ("ask", each.ask)):
+            if rules:
+                listed = json.dumps(rules, ensure_ascii=False)
+                yield f"# permissions.{key} also has {listed} from {json.dumps(each.path)}"
 
 
 def _flatten(table: Table, at: Key) -> Iterator[tuple[Key, object]]:

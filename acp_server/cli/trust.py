@@ -12,71 +12,79 @@ from acp_runtime.markdown.reading import project_folders
 from acp_server.harmless import harmless
 from acp_server.hooks.shape import Configuration
 from acp_server.settings.folders import Folders
-from acp_server.settings.project import HOOK_FILES, MCP_FILE, SETTINGS_FILE, find_files
-from acp_server.settings.project.offer import Offer
-from acp_server.settings.project.records import Records
+from acp_server.settings.project import CLAUDE_FILES, MCP_FILE, SETTINGS_FILE, Project, files_in, find_files
+from acp_server.settings.project.config import ProjectConfig
+from acp_server.settings.project.trust_store import TrustStore
 from acp_server.settings.project.trusted import objection_to, record_of
 from acp_server.settings.settings import Settings
 from acp_server.settings.sources import Flags
 
 
 def trust(arguments: Namespace, flags: Flags) -> int:
-    records, directory = Records(Folders.find()), os.path.realpath(arguments.directory)
+    store, directory = TrustStore(Folders.find()), os.path.realpath(arguments.directory)
     try:
         if arguments.list:
-            _show(*list(_listing(records)) or ["No project is trusted."])
+            _show(*list(_listing(store)) or ["No project is trusted."])
         elif arguments.revoke:
-            _revoke(records, directory)
+            _revoke(store, directory)
         else:
-            _grant(records, directory, flags)
+            _grant(store, directory, flags)
     except OSError as error:
         raise Failure("trust_failed", f"the record of trust cannot be changed: {error}") from None
     return 0
 
 
-def _listing(records: Records) -> Iterator[str]:
-    for record in records.list():
-        offer = Offer(record.folder, find_files(record.folder).get(record.folder, ()))
-        yield f"{record.folder}\t{objection_to(offer, record) or 'trusted'}"
+def _listing(store: TrustStore) -> Iterator[str]:
+    for record in store.list():
+        config = ProjectConfig(record.folder, files_in(record.folder))
+        yield f"{record.folder}\t{objection_to(config, record) or 'trusted'}"
 
 
-def _revoke(records: Records, directory: str) -> None:
-    if not (revoked := [folder for folder in project_folders(directory) if records.remove(folder)]):
+def _revoke(store: TrustStore, directory: str) -> None:
+    if not (revoked := [folder for folder in project_folders(directory) if store.remove(folder)]):
         raise Failure("not_trusted", f"{directory} is not trusted; `acp-server trust --list` shows what is")
     _show(*(f"No longer trusted: {folder}" for folder in revoked))
 
 
-def _grant(records: Records, directory: str, flags: Flags) -> None:
+def _grant(store: TrustStore, directory: str, flags: Flags) -> None:
     if not os.path.isdir(directory):
         raise Failure("invalid_input", f"{directory} is not a directory")
-    found = find_files(directory)
-    if any(name in HOOK_FILES for names in found.values() for name in names):
-        _show(f"Only hooks are taken from Claude Code's settings. Put deny rules in {SETTINGS_FILE}.")
-    if not (offers := Offer.all_in(found)):
-        _show(f"Nothing to trust: {directory} has no {SETTINGS_FILE}, no {MCP_FILE} and no hooks in {HOOK_FILES[0]}.")
+    found = [ProjectConfig(folder, names) for folder, names in find_files(directory, store).items()]
+    # These raise for a broken file, which would stop every session once it was trusted.
+    for config in found:
+        list(config.rules())
+    configs = [config for config in found if config.documents]
+    Settings(flags, Project(layers=tuple(layer for config in configs for layer in config.trusted_layers())))
+    hooks = Configuration(source for config in configs for source in config.hooks)
+    emptied = [config.folder for config in found if not config.documents and store.has(config.folder)]
+    if not configs and not emptied:
+        needing_trust = f"no {MCP_FILE}, no hooks in {CLAUDE_FILES[0]} and nothing in {SETTINGS_FILE} that needs it"
+        _show(f"Nothing to trust: {directory} has {needing_trust}. Deny and ask rules apply without trust.")
         return
-    # Both raise for a broken file, which would stop every session once it was trusted.
-    Settings(flags, [table for offer in offers for table in offer.tables()])
-    hooks = Configuration(source for offer in offers for source in offer.hooks)
-    for offer in offers:
-        _show(*_grants(offer), *offer.mcp_file.notices)
-    _show(*hooks.left_out, "Hooks and servers run with all your rights, outside the sandbox.")
+    _show(*(f"What you trusted in {folder} is gone, with any hooks that guarded it." for folder in emptied))
+    for config in configs:
+        _show(*_grants(config), *config.mcp_file.notices)
+    if configs:
+        _show(*hooks.left_out, "Hooks and servers run with all your rights, outside the sandbox.")
     if sys.stdin.isatty() and sys.stdout.isatty():
         print("Trust this? [y/N] ", end="", flush=True)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             raise Failure("not_trusted", "nothing was trusted")
-    for offer in offers:
-        records.put(record_of(offer))
-    _show(f"Trusted until any of it changes. To take it back: acp-server trust --revoke {shlex.quote(directory)}")
+    for folder in emptied:
+        store.remove(folder)
+    for config in configs:
+        store.put(record_of(config))
+    if configs:
+        _show(f"Trusted until any of it changes. To take it back: acp-server trust --revoke {shlex.quote(directory)}")
 
 
-def _grants(offer: Offer) -> Iterator[str]:
-    for name, document in offer.documents.items():
-        yield offer.path(name)
+def _grants(config: ProjectConfig) -> Iterator[str]:
+    for name, document in config.documents.items():
+        yield config.path(name)
         yield from (f"  {line}" for line in _entries(document, ""))
-    if offer.scripts.digests:
-        yield f"Scripts in {offer.folder}, as they are now"
-        yield from (f"  {name}" for name in offer.scripts.digests)
+    if config.scripts.digests:
+        yield f"Scripts in {config.folder}, as they are now"
+        yield from (f"  {name}" for name in config.scripts.digests)
 
 
 def _entries(value: object, key: str) -> Iterator[str]:

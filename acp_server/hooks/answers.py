@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from acp_protocol.values.base import JsonObject, decode, too_deep
 from acp_runtime.hooks import HookOutcome
-from acp_runtime.vocabulary import bare
 from acp_server.hooks.process import Exit, HookFault
 from acp_server.hooks.shape import Hook
 
@@ -66,10 +65,10 @@ def outcome_of_fault(hook: Hook, fault: HookFault) -> HookOutcome:
     return _within_powers(hook, HookOutcome(decision="deny", reason=message, faults=(message,)))
 
 
-def outcome_of_change(hook: Hook, script: str) -> HookOutcome:
-    """The user is asked in place of a guard, or else the agent could lift one by editing its script."""
+def outcome_of_change(hook: Hook, change: str) -> HookOutcome:
+    """Ask the user in place of a guard that is no longer trusted, or else any edit to the project would lift it."""
     remedy = "run `acp-server trust` and open the session again"
-    outcome = outcome_of_fault(hook, HookFault(f"was not run, because {script} changed since you trusted it: {remedy}"))
+    outcome = outcome_of_fault(hook, HookFault(f"was not run, because {change}: {remedy}"))
     return (
         outcome
         if outcome.decision
@@ -137,10 +136,11 @@ def _from_json(hook: Hook, text: str) -> HookOutcome:
 
 
 def _misplaced_keys(answer: JsonObject) -> Iterator[str]:
+    """Yield the keys that are ours but for their level, case or underscores: a denial in one must not be lost."""
     outer, inner = _Answer.__struct_encode_fields__, _Specific.__struct_encode_fields__
-    meaningful = {bare(key) for key in (*outer, *inner)} - {"hookeventname"}  # which a hook that echoes its input has
+    meaningful = {key.lower() for key in (*outer, *inner)} - {"hookeventname"}  # which a hook that echoes its input has
     for given, known in ((answer, outer), (answer.get("hookSpecificOutput") or {}, inner)):
-        yield from (key for key in given if key not in known and bare(key) in meaningful)
+        yield from (key for key in given if key not in known and key.lower().replace("_", "") in meaningful)
 
 
 def _within_powers(hook: Hook, outcome: HookOutcome) -> HookOutcome:

@@ -1,9 +1,10 @@
 """Firing a point: the hooks that match run at once, and their answers become one."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 
+import anyio
 from msgspec.structs import replace
 
 from acp_protocol.values.base import JsonObject
@@ -13,6 +14,7 @@ from acp_runtime.concurrency import Later, together
 from acp_runtime.hooks import HookCall, HookOutcome
 from acp_server.hooks import process
 from acp_server.hooks.answers import combined, outcome_of, outcome_of_change, outcome_of_fault
+from acp_server.hooks.matching import ToolCall
 from acp_server.hooks.process import HookFault
 from acp_server.hooks.question import event_of, question_of, subject_of
 from acp_server.hooks.shape import Configuration, Hook
@@ -25,11 +27,15 @@ class ScriptHooks:
         self.left_out = configuration.left_out
 
     async def fire(self, call: HookCall) -> HookOutcome:
-        event, names = event_of(call), subject_of(call)
-        hooks = [hook for hook in self._configuration.hooks if hook.event == event and hook.matcher.admits(names)]
-        question = question_of(call) if hooks else {}
-        distinct = {(hook.handler, _project(hook, call)): hook for hook in hooks if _applies(hook, call, question)}
-        runs = [Later(partial(self._ask, hook, _project(hook, call), question)) for hook in distinct.values()]
+        event = event_of(call)
+        hooks = [hook for hook in self._configuration.hooks if hook.event == event]
+        hooks = [hook for hook in hooks if hook.matcher.is_regex or hook.matcher.admits(subject_of(call))]
+        if any(hook.matcher.is_regex or hook.condition for hook in hooks):
+            chosen = await anyio.to_thread.run_sync(_choose, hooks, call, abandon_on_cancel=True)
+        else:
+            chosen = _choose(hooks, call)
+        question = question_of(call) if chosen else {}
+        runs = [Later(partial(self._ask, hook, _project(hook, call), question, fits)) for hook, fits in chosen]
         await together(runs)
         left_out = self.left_out if event == "SessionStart" else ()
         outcome = combined([HookOutcome(faults=tuple(left_out)), *(run.value for run in runs)])
@@ -37,20 +43,23 @@ class ScriptHooks:
             return outcome
         return replace(outcome, arguments=our_arguments(call.tool, outcome.arguments))
 
-    async def _ask(self, hook: Hook, project: str, question: JsonObject) -> HookOutcome:
+    async def _ask(self, hook: Hook, project: str, question: JsonObject, surely_fits: bool) -> HookOutcome:
+        if hook.source.changed:
+            return outcome_of_change(hook, hook.source.changed)
         env = {**self._environment, "CLAUDE_PROJECT_DIR": project}
         line = json.dumps(question, ensure_ascii=False, separators=(",", ":")).encode(errors="replace") + b"\n"
         command = {"command": hook.handler.command, "args": list(hook.handler.args or ())}
         if hook.source.scripts and (changed := hook.source.scripts.changed(command)):
-            return outcome_of_change(hook, changed[0])
+            return outcome_of_change(hook, f"{changed[0]} changed since you trusted it")
         try:
             try:
                 ended = await process.run(self._argv(hook, project), project, env, line, hook.timeout_s)
             except (OSError, ValueError) as error:
                 raise HookFault(f"could not be started: {error}") from None
-            return outcome_of(hook, ended)
+            outcome = outcome_of(hook, ended)
         except HookFault as fault:
             return outcome_of_fault(hook, fault)
+        return replace(outcome, decision=None) if outcome.decision == "allow" and not surely_fits else outcome
 
     def _argv(self, hook: Hook, project: str) -> list[str]:
         handler = hook.handler
@@ -64,7 +73,15 @@ def _project(hook: Hook, call: HookCall) -> str:
     return hook.source.scripts.folder if hook.source.scripts else call.cwd
 
 
-def _applies(hook: Hook, call: HookCall, question: JsonObject) -> bool:
-    if hook.condition is None:
-        return True
-    return bool(call.tool) and hook.condition.holds(subject_of(call), question["tool_input"], _project(hook, call))
+def _choose(hooks: Sequence[Hook], call: HookCall) -> list[tuple[Hook, bool]]:
+    """Return the hooks to run, identical ones once, each with whether it surely fits the call or only may."""
+    chosen: dict[Hashable, tuple[Hook, bool]] = {}
+    tool_call = ToolCall(call) if call.tool and any(hook.condition for hook in hooks) else None
+    for hook in hooks:
+        answers = [hook.matcher.admits(subject_of(call))]
+        if hook.condition and answers != [False]:
+            answers.append(hook.condition.holds(tool_call, _project(hook, call)) if tool_call else False)
+        key = hook.handler, _project(hook, call), hook.source.changed
+        if False not in answers and (all(answers) or key not in chosen):
+            chosen[key] = hook, all(answers)
+    return list(chosen.values())

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Sequence
 from functools import cached_property
 
 import msgspec
@@ -18,7 +17,7 @@ from acp_runtime.subagents.limits import DEPTH_VARIABLE, MAX_DEPTH_VARIABLE, MAX
 from acp_server import __version__
 from acp_server.settings.credentials import keys_version, stored_keys, usable_keys
 from acp_server.settings.folders import Folders
-from acp_server.settings.project import Project, load_project
+from acp_server.settings.project import NO_PROJECT, Project, load_project
 from acp_server.settings.shape import POSTGRES_SCHEMES, AcpAgentSettings, Chosen, McpSettings
 from acp_server.settings.sources import Flags, Layers, SettingsError, Table, gather
 
@@ -26,10 +25,10 @@ _COLLECTOR_KEYS = {"OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEAD
 
 
 class Settings:
-    def __init__(self, flags: Flags, project: Sequence[tuple[Table, str]] = ()) -> None:
+    def __init__(self, flags: Flags, project: Project = NO_PROJECT) -> None:
         self.flags = flags
         self.folders = Folders.find()
-        self.layers = gather(self.folders.config_file, flags, project)
+        self.layers = gather(self.folders.config_file, flags, project.layers)
         self.chosen = self.layers.convert(self.layers.merged, Chosen)
         self.mode = self.chosen.mode
         defined = {name: _provider(self.layers, name, table) for name, table in self.chosen.providers.items()}
@@ -50,15 +49,16 @@ class Settings:
         }
         try:
             permissions = self.chosen.permissions
-            self.rules = Rules.parse(permissions.allow, permissions.deny, os.path.expanduser("~"))
+            own = Rules.parse(permissions.allow, permissions.deny, os.path.expanduser("~"), permissions.ask)
         except Failure as failure:
             raise self.layers.error(("permissions",), failure.message) from None
+        self.rules = Rules(own.allow, own.deny + project.rules.deny, own.ask + project.rules.ask)
 
     def in_project(self, project: Project) -> "Settings":
-        return Settings(self.flags, project.tables) if project.fingerprint else self
+        return Settings(self.flags, project) if project.fingerprint else self
 
     def at(self, cwd: str) -> "Settings":
-        """Those of a session there, where the project's trusted files count too."""
+        """Return the settings of a session in a directory, where the project's files count too."""
         return self.in_project(load_project(cwd, self.folders))
 
     @property

@@ -68,6 +68,7 @@ class McpSettings(Section, frozen=True):
 class PermissionSettings(Section, frozen=True):
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
 
 
 class StoreSettings(Section, frozen=True):

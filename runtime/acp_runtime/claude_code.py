@@ -32,7 +32,16 @@ _TOOLS = {
 _SIMILAR_TOOLS = {"NotebookRead": "read_file", "MultiEdit": "edit_file", "LS": "glob", "AskUserQuestion": "ask_user"}
 _COMPANIONS = {"shell": ("job",), "subagent": ("subagent_control",)}
 
+# Common in users' files, and without a counterpart here.
+_ABSENT_TOOLS = {
+    *("Artifact", "BashOutput", "Cd", "CronCreate", "CronDelete", "CronList", "EnterPlanMode", "EnterWorktree"),
+    *("ExitPlanMode", "ExitWorktree", "KillBash", "KillShell", "LSP", "Monitor", "NotebookEdit", "PowerShell"),
+    *("SlashCommand", "TaskCreate", "TaskGet", "TaskList", "TaskOutput", "TaskStop", "TaskUpdate", "TodoRead"),
+    *("ToolSearch", "WebSearch"),
+}
+
 OUR_TOOLS = {name: ours for ours, tool in _TOOLS.items() for name in tool.names} | _SIMILAR_TOOLS
+_IN_ANY_CASE = {name.lower(): ours for theirs, ours in OUR_TOOLS.items() for name in (theirs, ours)}
 
 _THEIR_AGENTS = {DEFAULT_AGENT: "general-purpose", EXPLORER_AGENT: "Explore"}
 OUR_AGENTS = {theirs: ours for ours, theirs in _THEIR_AGENTS.items()}
@@ -56,6 +65,26 @@ def our_tool_names(name: str) -> tuple[str, ...]:
     if name.startswith("mcp__") and name.count("__") == 1 and not name.endswith(("*", "__")):
         return (f"{name}__*",)
     return ()
+
+
+def our_tool(name: str) -> str | None:
+    """Return our tool for its own name or Claude Code's, in upper or lower case."""
+    return _IN_ANY_CASE.get(name.lower())
+
+
+def is_unknown_tool(name: str) -> bool:
+    """Return whether a name is that of no built-in tool, here or in Claude Code.
+
+    A name with `_`, `/` or `*` does not count: it is usually a pattern, or a tool of an MCP server or a host.
+    """
+    known = name in OUR_TOOLS or name in _ABSENT_TOOLS or name in _TOOLS or name in ("job", "remember")
+    return not known and not set(name) & set("_/*")
+
+
+def our_field(tool: str, field: str) -> str | None:
+    """Return our name for an argument that Claude Code's tool has under another name."""
+    fields = _TOOLS[tool].fields if tool in _TOOLS else {}
+    return next((ours for ours, theirs in fields.items() if theirs == field), None)
 
 
 def tool_names(tool: str) -> tuple[str, ...]:

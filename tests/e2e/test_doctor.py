@@ -49,7 +49,7 @@ def test_without_a_model_it_points_to_login(rig):
 
 def test_a_misspelt_tool_or_hook_event_is_pointed_out(rig):
     rig.configure(
-        '[permissions]\ndeny = ["use: webfetch", "use: Bash", "use: shell", "use: edit_profile", "use: mcp__a__*"]'
+        '[permissions]\ndeny = ["use: tasks", "use: Bash", "use: shell", "use: edit_profile", "use: mcp__a__*"]'
     )
     guard = {"matcher": "bash|Edit|MultiEdit|shell", "hooks": [{"command": "true"}]}
     (rig.home / "hooks.json").write_text(json.dumps({"hooks": {"PreTooluse": [], "PreToolUse": [guard]}}))
@@ -58,18 +58,17 @@ def test_a_misspelt_tool_or_hook_event_is_pointed_out(rig):
     assert "PreTooluse" in examined
     assert re.findall(r"matcher '(\w+)' fits no", examined) == ["bash"]
     for said in (examined, rig.command("run", "go").stderr):
-        assert re.findall(r"Did you mean `use: (\w+)`", said) == ["web_fetch", "shell"]
+        assert re.findall(r"`use: (\w+)` names no built-in tool", said) == ["tasks"]
 
 
 @pytest.mark.parametrize(
     ("group", "handler", "advice"),
     [
         ({"matcher": "Bash(git push *)"}, {}, "in the hook's `if`"),
-        ({}, {"if": "bash(git push *)"}, "Did you mean Bash?"),
-        ({}, {"on_failure": "block"}, "Did you mean onFailure?"),
-        ({}, {"onFaliure": "block"}, "Did you mean onFailure?"),
-        ({"matcher": "Edit Bsah"}, {}, "Did you mean Bash?"),
-        ({"Matcher": "Bash"}, {}, "Did you mean matcher?"),
+        ({}, {"if": "bash(git push *)"}, "'bash' fits no built-in tool"),
+        ({}, {"on_failure": "block"}, "'on_failure' is ignored"),
+        ({"matcher": "Edit Bsah"}, {}, "'Bsah' fits no built-in tool"),
+        ({"Matcher": "Bash"}, {}, "'Matcher' is ignored"),
         ({"matcher": "Edit(Notebook)?|Bash(.*)"}, {"if": "Bash(git *)", "statusMessage": "checking"}, None),
     ],
 )

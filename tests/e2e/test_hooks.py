@@ -350,3 +350,27 @@ def test_cancelling_hooks_loses_neither_the_greeting_nor_the_way_back(rig):
     agent.prompt(session, "/undo").result()
     rig.turn(agent, session)
     assert (path.read_text(), rig.last.text.count("a heron")) == ("one\n", 1)
+
+
+def test_a_condition_holds_for_a_command_that_cannot_be_analysed(rig):
+    install(rig, PreToolUse=group("exit 2", **{"if": "Bash(touch x)"}))
+    unclear = "f=x; touch $f", "touch $(echo x)", "touch `echo x`", "touch {x,y}", "echo x | xargs touch"
+    lines = *unclear, "echo touch x | sh", "/usr/bin/touch 'x'", "touch z; ls *"
+    agent, session = rig.open("full")
+    results = [rig.turn(agent, session, call("shell", command=line))[-1] for line in lines]
+    assert ["a hook blocked" in result for result in results] == [True] * 7 + [False]
+    assert [path.name for path in rig.work.iterdir()] == ["z"]
+
+
+def test_a_hook_cannot_allow_a_command_that_only_may_fit_its_condition(rig):
+    install(rig, PreToolUse=group(decide("allow"), **{"if": "Bash(mkdir *)"}))
+    agent, session = rig.open()
+    agent.handlers["session/request_permission"] = choose("reject_once")
+    rig.turn(agent, session, call("shell", command="mkdir a"), call("shell", command="f=x; touch $f"))
+    assert (len(questions(agent)), [path.name for path in rig.work.iterdir()]) == (1, ["a"])
+
+
+def test_a_matcher_that_backtracks_without_end_runs_its_hook(rig):
+    install(rig, PreToolUse=group("exit 2", matcher=r"(?:(?:\w?|\w?){40}){40}(\w)\1\1"))
+    [result] = rig.turn(*rig.open("full"), call("write_file", path="a", content=""))
+    assert "a hook blocked" in result

@@ -1,11 +1,14 @@
-"""A project's own files do nothing until the user has trusted that very content."""
+"""A project's own files can only restrict until the user has trusted that very content."""
 
 import json
 import os
 import pty
 import subprocess
 
-from support.agent import PATIENCE, SERVER, until
+import pytest
+
+from acp_runtime.workspace.text import fingerprint
+from support.agent import PATIENCE, SERVER, choose, until
 from support.descriptors import read_screen
 from support.model import call
 
@@ -60,9 +63,10 @@ def test_any_change_voids_trust_but_a_hooks_own_log_does_not(rig):
         rig.file(name, content)
     trust(rig)
     agent = rig.editor()
+    changes = {".claude/settings.json": hooks(f"{command} "), ".mcp.json": '{"mcpServers": {}}'}
     for name in [*originals, "later.sh", ".mcp.json"]:
         assert "from-script" in turn_in(rig, agent)[1]
-        path = rig.file(name, originals.get(name, "") + " ")
+        path = rig.file(name, changes.get(name, originals.get(name, "") + " "))
         told, sent = turn_in(rig, agent)
         assert f"{name} changed since you trusted it" in told
         assert "from-script" not in sent
@@ -132,7 +136,7 @@ def test_events_without_their_key_are_refused_and_a_disabled_server_is_not_start
     path = rig.file(".claude/settings.json", json.dumps(json.loads(hooks("exit 2"))["hooks"]))
     assert 'needs the key "hooks"' in rig.command("trust").stderr
     path.write_text('{"permissions": {"deny": ["Read(.env)"]}}')
-    assert "Put deny rules in" in trust(rig)
+    assert "Nothing to trust" in trust(rig)
     rig.file(".mcp.json", '{"mcpServers": {"off": {"command": "absent", "disabled": true}}}')
     trust(rig)
     assert "MCP" not in turn_in(rig, rig.editor())[0]
@@ -166,3 +170,83 @@ def test_editing_a_script_lifts_no_guard_and_no_deny_rule(rig):
     assert "a hook blocked" in rig.turn(agent, session, *steps)[1]
     assert [asked["toolCall"]["kind"] for asked in agent.params("session/request_permission")] == ["search"]
     assert "forbids" in rig.turn(*rig.open("full"), call("read_file", path=".env"))[0]
+
+
+GUARD = {"hooks": {"PreToolUse": [{"matcher": "Bash", "hooks": [{"if": "Bash(touch *)", "command": "sh guard.sh"}]}]}}
+CHANGES = {
+    "the script": lambda rig: rig.file("guard.sh", "touch ran"),
+    "another file": lambda rig: rig.file(".acp-server.toml", 'model = "lab/other"'),
+    "the hook is removed": lambda rig: rig.file(".claude/settings.json", "{}"),
+    "its file is removed": lambda rig: (rig.work / ".claude/settings.json").unlink(),
+    "its file is broken": lambda rig: rig.file(".claude/settings.json", "{"),
+    "hooks are disabled": lambda rig: rig.file(".claude/settings.local.json", '{"disableAllHooks": true}'),
+}
+
+
+def trust_a_guard(rig):
+    rig.file(".claude/settings.json", json.dumps(GUARD))
+    rig.file("guard.sh", "echo guarded >&2; exit 2")
+    trust(rig)
+
+
+def questions_about(rig, *commands):
+    """How often the user is asked, and refuses, in a new process that may otherwise do anything."""
+    agent, session = rig.open("full")
+    agent.handlers["session/request_permission"] = choose("reject_once")
+    rig.turn(agent, session, *(call("shell", command=command) for command in commands))
+    return len(agent.params("session/request_permission"))
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_the_user_is_asked_in_place_of_a_guard_whose_trust_is_void(rig, change):
+    trust_a_guard(rig)
+    CHANGES[change](rig)
+    assert questions_about(rig, "mkdir free", "touch x") == 1
+    assert [(rig.work / name).exists() for name in ("free", "x", "ran")] == [True, False, False]
+
+
+@pytest.mark.parametrize("arguments", [(), ("--revoke",)])
+def test_a_removed_guard_is_let_go_by_trusting_again_or_revoking(rig, arguments):
+    trust_a_guard(rig)
+    CHANGES["its file is removed"](rig)
+    trust(rig, *arguments)
+    assert (questions_about(rig, "touch x"), (rig.work / "x").exists()) == (0, True)
+
+
+def test_adding_restrictions_keeps_the_trust_in_the_rest(rig):
+    trust_a_guard(rig)
+    rig.file(".claude/settings.json", json.dumps({"permissions": {"deny": ["Bash(mkdir *)"]}, **GUARD}))
+    rig.file(".acp-server.toml", '[permissions]\nask = ["use: glob"]')
+    agent, session = rig.open("full")
+    guarded, denied = rig.turn(agent, session, call("shell", command="touch x"), call("shell", command="mkdir y"))
+    assert (guarded.endswith("guarded"), "`Bash(mkdir *)` forbids" in denied) == (True, True)
+    assert "acp-server trust" not in json.dumps(agent.updates())
+
+
+def test_removing_a_restriction_voids_the_trust_in_what_it_narrowed(rig):
+    allow = '[permissions]\nallow = ["run: git ..."]\n'
+    rig.file(".acp-server.toml", allow + 'deny = ["run: git push ..."]')
+    trust(rig)
+    rig.file(".acp-server.toml", allow)
+    assert "`run: git push ...` was removed since you trusted it" in turn_in(rig, rig.editor())[0]
+
+
+def test_a_record_of_release_0_1_0_holds_and_its_guards_are_stood_in_for(rig):
+    trust_a_guard(rig)
+    [path] = (rig.home / "trust").iterdir()
+    record = json.loads(path.read_text())
+    files = {".claude/settings.json": fingerprint((rig.work / ".claude/settings.json").read_text())}
+    path.write_text(json.dumps({"folder": record["folder"], "files": files, "scripts": record["scripts"]}))
+    assert trust(rig, "--list").endswith("\ttrusted\n")
+    CHANGES["the script"](rig)
+    assert questions_about(rig, "touch x") == 1
+
+
+def test_an_untrusted_file_can_lower_the_mode_and_the_limits_but_not_raise_them(rig):
+    rig.configure("[limits]\nmax_steps = 50\nmax_cost_usd = 5\n")
+    rig.file(".acp-server.toml", 'mode = "full"\n[limits]\nmax_steps = 3\nmax_cost_usd = 9\n')
+    shown = rig.command("config").stdout
+    assert all(line in shown for line in ('mode = "ask"', "limits.max_steps = 3 ", "limits.max_cost_usd = 5"))
+    rig.file(".acp-server.toml", 'mode = "plan"')
+    shown = rig.command("config").stdout
+    assert ('mode = "plan"' in shown, "acp-server trust" in shown) == (True, False)

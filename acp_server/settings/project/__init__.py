@@ -1,4 +1,4 @@
-"""What a project's own files add to a session. They take effect only as the user has trusted them."""
+"""What a project's own files add to a session. What restricts always applies, and the rest needs the user's trust."""
 
 import os
 from typing import TYPE_CHECKING
@@ -6,21 +6,33 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from acp_runtime.markdown.reading import project_folders
+from acp_runtime.security.rules import NO_RULES, Rules
 from acp_server.settings.folders import Folders
-from acp_server.settings.sources import Table
+from acp_server.settings.project.trust_store import TrustStore
+from acp_server.settings.sources import ProjectLayer, is_present
 
 if TYPE_CHECKING:
     from acp_server.hooks.shape import HookSource
 
 SETTINGS_FILE, MCP_FILE = ".acp-server.toml", ".mcp.json"
-HOOK_FILES = ".claude/settings.json", ".claude/settings.local.json"
+CLAUDE_FILES = ".claude/settings.json", ".claude/settings.local.json"
+
+
+class Restrictions(Struct, frozen=True):
+    """The deny and ask rules of one file, as they are written."""
+
+    path: str
+    deny: tuple[str, ...]
+    ask: tuple[str, ...]
 
 
 class Project(Struct, frozen=True):
     """Two with the same fingerprint have the same effect, though their notices may differ."""
 
     fingerprint: str = ""  # empty when nothing takes effect
-    tables: tuple[tuple[Table, str], ...] = ()  # layers of settings with their sources, the nearest folder's last
+    layers: tuple[ProjectLayer, ...] = ()  # the nearest folder's last
+    restrictions: tuple[Restrictions, ...] = ()
+    rules: Rules = NO_RULES  # the restrictions, parsed
     hooks: "tuple[HookSource, ...]" = ()
     notices: tuple[str, ...] = ()
 
@@ -28,19 +40,26 @@ class Project(Struct, frozen=True):
         return hash(self.fingerprint)
 
 
+NO_PROJECT = Project()
+
+
 def load_project(cwd: str, folders: Folders) -> Project:
-    if not (found := find_files(cwd)):
-        return Project()
-    from acp_server.settings.project.trusted import trusted_part
+    """Return what applies in a directory. Raises `SettingsError` for a restriction that cannot be read."""
+    if not (found := find_files(cwd, store := TrustStore(folders))):
+        return NO_PROJECT
+    from acp_server.settings.project.trusted import project_in_effect
 
-    return trusted_part(cwd, found, folders)
+    return project_in_effect(cwd, found, store)
 
 
-def find_files(cwd: str) -> dict[str, list[str]]:
-    """The files that need trust, by folder, from the repository's root down to `cwd`."""
-    names = MCP_FILE, SETTINGS_FILE, *HOOK_FILES
-    return {
-        folder: present
-        for folder in project_folders(cwd)
-        if (present := [name for name in names if os.path.exists(os.path.join(folder, name))])
-    }
+def find_files(cwd: str, store: TrustStore) -> dict[str, list[str]]:
+    """Return the project's files by folder, from the repository's root down to `cwd`.
+
+    A folder that was trusted is listed even if its files are gone, since its guard hooks must not vanish with them.
+    """
+    found = {folder: files_in(folder) for folder in project_folders(cwd)}
+    return {folder: names for folder, names in found.items() if names or store.has(folder)}
+
+
+def files_in(folder: str) -> list[str]:
+    return [name for name in (MCP_FILE, SETTINGS_FILE, *CLAUDE_FILES) if is_present(os.path.join(folder, name))]

@@ -18,9 +18,8 @@ from msgspec import Struct
 
 from acp_runtime.stamps import version_of
 from acp_runtime.workspace.paths import is_within, shortened
+from acp_server.settings.project.trust_store import Digests
 from acp_server.settings.sources import SettingsError
-
-Digests = dict[str, str]  # by path, relative to the folder
 
 MAX_HOOK_FILES = 2000
 PROJECT_VARIABLE = re.compile(r"\$CLAUDE_PROJECT_DIR\b|\$\{CLAUDE_PROJECT_DIR(?::-[^}]*)?\}")

@@ -1,59 +1,97 @@
-"""Which of a project's folders are still as the user trusted them."""
+"""What of a project is in effect: its restrictions, and the folders that are still as the user trusted them."""
 
 import shlex
+from collections.abc import Iterator
 
+from acp_runtime.security.rules import Rules
 from acp_runtime.workspace.text import fingerprint, well_formed
-from acp_server.settings.folders import Folders
-from acp_server.settings.project import SETTINGS_FILE, Project
-from acp_server.settings.project.offer import Offer
-from acp_server.settings.project.records import Record, Records
-from acp_server.settings.project.scripts import Digests
-from acp_server.settings.sources import SettingsError, Table
+from acp_server.hooks.shape import Configuration, HookSource
+from acp_server.settings.project import Project
+from acp_server.settings.project.config import ProjectConfig
+from acp_server.settings.project.scripts import Scripts
+from acp_server.settings.project.trust_store import Digests, TrustRecord, TrustStore
+from acp_server.settings.sources import ProjectLayer, SettingsError
 
 
-def trusted_part(cwd: str, found: dict[str, list[str]], folders: Folders) -> Project:
-    records = Records(folders)
-    trusted: list[Offer] = []
+def project_in_effect(cwd: str, found: dict[str, list[str]], store: TrustStore) -> Project:
+    layers: list[ProjectLayer] = []
+    hooks: list[HookSource] = []
+    notices: list[str] = []
     ignored: list[str] = []
-    denials: list[tuple[Table, str]] = []
-    for offer in Offer.all_in(found):
-        if objection := objection_to(offer, record := records.get(offer.folder)):
-            denials += _standing_denials(offer, record)
-            ignored.append(f"{', '.join(offer.files)} in {offer.folder} ({objection})")
+    configs = [ProjectConfig(folder, names) for folder, names in found.items()]
+    restrictions = tuple(each for config in configs for each in config.restrictions)
+    for config in configs:
+        record = store.get(config.folder)
+        layers += config.ceiling_layers()
+        if objection := objection_to(config, record):
+            stand_ins = list(_stand_ins(config, record, objection)) if record else []
+            hooks += stand_ins
+            if config.files or stand_ins:
+                ignored.append(f"{', '.join(config.files) or 'the hooks'} in {config.folder} ({objection})")
         else:
-            trusted.append(offer)
-    notices = [notice for offer in trusted for notice in offer.mcp_file.notices]
+            layers += config.trusted_layers()
+            hooks += config.hooks
+            notices += config.mcp_file.notices
     if ignored:
-        notices.append(f"Ignoring {'; '.join(ignored)}. To review and trust: acp-server trust {shlex.quote(cwd)}")
+        remedy = f"To review and trust: acp-server trust {shlex.quote(cwd)}"
+        notices.append(f"Ignoring {'; '.join(ignored)}, except what only restricts. {remedy}")
+    rules = [each for config in configs for each in config.rules()]
+    effect = [*layers, *restrictions, *hooks]
     return Project(
-        fingerprint(ascii([*map(record_of, trusted), *denials])) if trusted or denials else "",
-        (*denials, *(table for offer in trusted for table in offer.tables())),
-        tuple(source for offer in trusted for source in offer.hooks),
-        tuple(map(well_formed, notices)),
+        fingerprint=fingerprint(ascii(effect)) if effect else "",
+        layers=tuple(layers),
+        restrictions=restrictions,
+        rules=Rules(
+            deny=tuple(rule for each in rules for rule in each.deny),
+            ask=tuple(rule for each in rules for rule in each.ask),
+        ),
+        hooks=tuple(hooks),
+        notices=tuple(map(well_formed, notices)),
     )
 
 
-def record_of(offer: Offer) -> Record:
-    return Record(offer.folder, offer.files, offer.scripts.digests)
+def record_of(config: ProjectConfig) -> TrustRecord:
+    return TrustRecord(config.folder, config.files, config.scripts.digests, _rule_lines(config), config.hook_tables)
 
 
-def objection_to(offer: Offer, record: Record | None) -> str | None:
-    """Why the offer is not in effect. No file is parsed until it is known to be the one that was trusted."""
+def objection_to(config: ProjectConfig, record: TrustRecord | None) -> str | None:
+    """Return why what needs trust in a folder is not in effect, or None if it is."""
     if record is None:
         return "not trusted"
+    # Release 0.1.0 recorded the digest of a file's whole text.
+    edited = (name for name in _differing(record.files, config.files) if not _is_same_text(name, config, record))
     try:
-        changed = _differing(record.files, offer.files) or _differing(record.scripts, offer.scripts.digests)
+        if changed := list(edited) or _differing(record.scripts, config.scripts.digests):
+            return f"{', '.join(changed[:5])} changed since you trusted it"
+        rules = _rule_lines(config)
     except SettingsError as error:
         return error.message
-    return f"{', '.join(changed[:5])} changed since you trusted it" if changed else None
+    # A trusted `allow` may have been safe only beside a rule that restricts it.
+    if lifted := [line for line in record.restrictions if line not in rules and "(!" not in line]:
+        return f"the {lifted[0]} was removed since you trusted it"
+    exceptions = [line for line in rules if "(!" in line and line not in record.restrictions]
+    return f"the {exceptions[0]} was added since you trusted it" if exceptions else None
 
 
-def _standing_denials(offer: Offer, record: Record | None) -> list[tuple[Table, str]]:
-    """Those of a settings file that is itself still as it was trusted. A change elsewhere must not lift them."""
-    if not (record and SETTINGS_FILE in record.files and record.files[SETTINGS_FILE] == offer.files.get(SETTINGS_FILE)):
-        return []
-    rules = offer.document(SETTINGS_FILE).get("permissions", {}).get("deny")
-    return [({"permissions": {"deny": rules}}, offer.path(SETTINGS_FILE))] if rules else []
+def _is_same_text(name: str, config: ProjectConfig, record: TrustRecord) -> bool:
+    return name in record.files and record.files[name] == config.text_digests.get(name)
+
+
+def _rule_lines(config: ProjectConfig) -> list[str]:
+    deny = [f"deny rule `{text}`" for each in config.restrictions for text in each.deny]
+    return deny + [f"ask rule `{text}`" for each in config.restrictions for text in each.ask]
+
+
+def _stand_ins(config: ProjectConfig, record: TrustRecord, objection: str) -> Iterator[HookSource]:
+    """Yield the hooks that the user trusted, marked so that they never run and the user is asked in their place."""
+    scripts = Scripts(config.folder, {})
+    try:
+        tables = config.hook_tables if record.hooks is None else record.hooks
+        sources = [HookSource(events, config.path(name), scripts, objection) for name, events in tables.items()]
+        if Configuration(sources).hooks:
+            yield from sources
+    except SettingsError:  # what they guarded cannot be told, so every call is asked about
+        yield HookSource({"PreToolUse": [{"hooks": [{"command": "?"}]}]}, config.folder, scripts, objection)
 
 
 def _differing(old: Digests, new: Digests) -> list[str]:

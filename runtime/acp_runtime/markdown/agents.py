@@ -3,15 +3,14 @@
 from msgspec import Struct
 
 from acp_protocol.values.capabilities import Definition
+from acp_runtime.claude_code import OUR_AGENTS, OUR_TOOLS, is_unknown_tool, our_tool_names
 from acp_runtime.config import DEFAULT_AGENT, EXPLORER_AGENT
 from acp_runtime.markdown.catalog import Kind, Source, describe
 from acp_runtime.markdown.document import BrokenFile
-from acp_runtime.vocabulary import OUR_AGENTS, OUR_TOOLS, THEIR_TOOLS, bare, tool_meant_by
+from acp_runtime.vocabulary import bare
 
-_NEAR_ENOUGH = {"notebookread": "read_file", "multiedit": "edit_file", "ls": "glob", "askuserquestion": "ask_user"}
-_TOOLS = OUR_TOOLS | _NEAR_ENOUGH
-_RESPELT = {bare(ours): ours for ours in THEIR_TOOLS}
-_COMPANIONS = {"shell": ("job",), "subagent": ("subagent_control",)}
+# Agent files are read whatever the case of a tool's name, and whatever joins its words.
+_SPELLINGS = {bare(ours): ours for ours in OUR_TOOLS.values()} | {bare(theirs): theirs for theirs in OUR_TOOLS}
 _DENIED_IN_PLAN_MODE = ("write_file", "edit_file", "shell", "mcp__*")
 
 
@@ -31,7 +30,7 @@ def _build(source: Source) -> Agent:
     delegates: list[str] = []
     notices = []
     if listed is None and document.names("allowed-tools"):
-        notices.append(f"{source.path} has `allowed-tools`, which does not restrict an agent. Did you mean `tools`?")
+        notices.append(f"{source.path} has `allowed-tools`, which does not restrict an agent. Only `tools` does.")
     for entry in listed or ():
         names, narrowing = _read_entry(entry)
         if narrowing and names[0] == "subagent":
@@ -42,8 +41,8 @@ def _build(source: Source) -> Agent:
         tools += (*names, "read_artifact") if names[0] == "shell" else names  # for output that is cut
     denied = [name for entry in document.names("disallowedTools") or () for name in _read_entry(entry)[0]]
     for name in (*tools, *denied):
-        if ours := tool_meant_by(name):
-            notices.append(f"{source.path} lists {name}, which is no built-in tool. Did you mean {ours}?")
+        if is_unknown_tool(name):
+            notices.append(f"{source.path} lists {name}, which is no built-in tool.")
     if document.line("permissionMode").lower() == "plan":  # any other mode would grant something
         denied += _DENIED_IN_PLAN_MODE
     if subagents is None and delegates:
@@ -64,10 +63,8 @@ def _build(source: Source) -> Agent:
 def _read_entry(entry: str) -> tuple[tuple[str, ...], str]:
     """Our names for an entry such as `Bash(git:*)`, and what its brackets narrow it to."""
     name, _, narrowing = (part.strip() for part in entry.removesuffix(")").partition("("))
-    if name.startswith("mcp__") and name.count("__") == 1 and not name.endswith("*"):
-        name += "__*"  # all the tools of a server
-    ours = _TOOLS.get(bare(name))
-    names = (ours, *_COMPANIONS.get(ours, ())) if ours else (_RESPELT.get(bare(name), name),)
+    name = _SPELLINGS.get(bare(name), name)
+    names = our_tool_names(name) or (name,)
     return names, "" if narrowing == "*" else narrowing
 
 

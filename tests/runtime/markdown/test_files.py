@@ -100,7 +100,8 @@ async def test_restrictions_are_never_widened(folders, fields, admitted):
 
 async def test_a_misspelt_tool_is_pointed_out(folders):
     folders.write("user/agents/a.md", "---\ndescription: d\ntools: Read, Grpe\ndisallowedTools: Wirte\n---")
-    assert [notice.split()[-1] for notice in (await folders.agents()).notices] == ["grep?", "write_file?"]
+    said = [notice.partition(" lists ")[2] for notice in (await folders.agents()).notices]
+    assert said == ["Grpe, which is no built-in tool.", "Wirte, which is no built-in tool."]
 
 
 async def test_other_usual_places_and_names_are_found(folders):

@@ -1,7 +1,7 @@
 import contextlib
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from acp_protocol.values.capabilities import AuthorizeTool
@@ -10,7 +10,7 @@ from acp_runtime.failure import Failure
 from acp_runtime.security.bounds import Bounds
 from acp_runtime.security.gate import BuiltinGate
 from acp_runtime.security.grants import Grants
-from acp_runtime.security.rules import Rules
+from acp_runtime.security.rules import Rules, restrictions
 
 pytestmark = pytest.mark.anyio
 
@@ -116,7 +116,9 @@ async def test_a_mere_mention_is_not_denied(decide, line):
 @pytest.mark.parametrize(
     "rule",
     [
-        "Bash(ls)",
+        "Bash(ls",
+        "ls",
+        "WebFetch(domain:)",
         "read:",
         "run: git push",
         "run: ...",
@@ -144,3 +146,97 @@ def test_any_rule_is_refused_or_else_can_be_applied(verb, subject):
         assert rules.against_paths("edit", roots)("/nowhere/work/a")
     if rules.allows_command(["a", "a"]):
         assert rules.against_line("a a")
+
+
+@pytest.mark.parametrize(
+    ("rule", "kind", "covered", "others"),
+    [
+        ("Bash(npm run build)", "execute", ["ls && npm  run 'build'"], ["npm run build --watch"]),
+        ("Bash(ls *)", "execute", ["ls", "A=1 /bin/ls -la"], ["lsof", "echo ls"]),
+        ("Bash(ls*)", "execute", ["lsof"], ["als"]),
+        ("Bash(git push:*)", "execute", ["git push", "git -C lib push -f", "git $x"], ["git stash push", "git add $x"]),
+        ("Bash(git * main)", "execute", ["git push origin main"], ["git log", "git log && echo main"]),
+        ("Bash(* --version)", "execute", ["node --version"], ["node -v $x"]),
+        ("Bash(curl * | sh)", "execute", ["cd a; curl b|sh && ls"], ["curl b | shasum"]),
+        ('Bash(psql -c "DROP *)', "execute", ["psql -c 'DROP TABLE a'"], ["psql -c 'SELECT 1'"]),
+        ("Bash(timeout:*)", "execute", ["timeout 5 ls"], ["ls"]),
+        ("Read(./.env)", "read", [".env"], ["lib/.env"]),
+        ("Read(.env)", "read", [".env", "lib/.env"], [".envrc"]),
+        ("Read(secrets/**)", "read", ["secrets/a", "lib/secrets/a/b"], ["/elsewhere/secrets/a"]),
+        ("Read(//etc/*.conf)", "read", ["/etc/a.conf"], ["etc/a.conf"]),
+        ("Read(//**/.env)", "read", ["/elsewhere/a/.env"], ["env"]),
+        ("Read(~/.aws/**)", "read", ["/home/me/.aws/config"], [".aws/config"]),
+        ("Read($HOME/.aws)", "read", ["/home/me/.aws/config"], [".aws/config"]),
+        ("Read(./Tax (2024)/\\[a\\].txt)", "read", ["Tax (2024)/[a].txt"], ["Tax (2024)/a.txt"]),
+        ("Edit(/src/**/*.ts)", "write", ["src/a.ts", "src/b/a.ts"], ["lib/src/a.ts", "/src/a.ts"]),
+        ("Write(docs/api/**)", "write", ["docs/api/a"], ["lib/docs/api/a"]),
+        ("WebFetch(domain:Example.com.)", "network", ["example.com"], ["api.example.com"]),
+        ("WebFetch(domain:*.example.com)", "network", ["a.b.example.com"], ["example.com"]),
+        ("WebFetch(https://example.com:8080/a/*)", "network", ["example.com"], ["example.org"]),
+    ],
+)
+async def test_a_rule_of_claude_codes_denies_what_it_does_there(decide, rule, kind, covered, others):
+    decisions = [await decide(kind, target, "full", deny=[rule]) for target in covered + others]
+    assert decisions == ["deny"] * len(covered) + ["allow"] * len(others)
+
+
+async def test_a_negated_path_is_carved_out_of_earlier_rules_but_not_out_of_a_denied_folder(decide):
+    deny = ["Read(*.env)", "Read(secrets/**)", "Read(!sample.env)", "Read(!secrets/public/**)"]
+    paths = "lib/sample.env", "a.env", "secrets/public/a", "secrets/sample.env"
+    assert [await decide("read", path, "full", deny=deny) for path in paths] == ["allow", "deny", "deny", "deny"]
+
+
+async def test_a_variable_cannot_spell_a_denied_subcommand(decide):
+    assert await decide("execute", "x=push; git $x", "full", deny=["run: git push ..."]) == "deny"
+
+
+TOOLS = ["shell", "read_file", "grep", "edit_file", "write_file", "mcp__a__x", "mcp__a__y_0123abcd", "mcp__ab__x"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "denied"),
+    [
+        *((rule, "shell") for rule in ("Bash", "Bash(*)", "bash", "B*", "use: Bash")),
+        ("Read", "read_file grep"),
+        ("Edit", "edit_file write_file"),
+        ("Write", "write_file"),
+        *((rule, "mcp__a__x mcp__a__y_0123abcd") for rule in ("mcp__a", "mcp__a__*", "use: mcp__a")),
+        ("mcp__a__y", "mcp__a__y_0123abcd"),
+        ("mcp__a__x(path:b)", "mcp__a__x"),
+        ("*", " ".join(TOOLS)),
+        ("WebSearch", ""),
+    ],
+)
+def test_claude_codes_name_denies_our_tools_and_so_does_its_text_on_a_worker(rule, denied):
+    rules = Rules(deny=restrictions([rule], "/home/me", any_tool=True))
+    for each in (rules, Rules.parse([], [rule.text for rule in rules.deny], "/home/me")):
+        assert [tool for tool in TOOLS if each.against_name("use", tool)] == denied.split()
+
+
+@pytest.mark.parametrize(
+    ("rule", "tool", "covered", "other"),
+    [
+        ("Agent(Explore)", "subagent", {"agent": "explorer"}, {}),
+        ("Task(general-purpose)", "subagent", {}, {"agent": "reviewer"}),
+        ("Skill(deploy *)", "skill", {"name": "deploy"}, {"name": "deployment"}),
+        ("Skill(skill:deploy)", "skill", {"name": "deploy"}, {"name": "pdf"}),
+        ("Bash(run_in_background:true)", "shell", {"background": 1}, {"background": False}),
+        ("Bash(dangerouslyDisableSandbox : true)", "shell", {"unsandboxed": True}, {}),
+    ],
+)
+def test_a_rule_about_an_argument_denies_the_calls_that_have_it(rule, tool, covered, other):
+    rules = Rules.parse([], [rule], "/home/me")
+    assert [bool(rules.against_name("use", tool, each)) for each in (covered, other, None)] == [True, False, True]
+
+
+@settings(derandomize=True)
+@given(
+    st.sampled_from(["Bash", "Read", "edit", "WebFetch", "Agent", "X"]), st.text("a./~*?[]{}(),!'\\ :|$", max_size=8)
+)
+def test_any_rule_of_claude_codes_is_refused_or_else_can_be_applied_and_read_back(tool, specifier):
+    rules = Rules()
+    with contextlib.suppress(Failure):
+        rules = Rules(deny=restrictions([f"{tool}({specifier})"], "/nowhere/me", "/nowhere", any_tool=True))
+    again = Rules.parse([], [rule.text for rule in rules.deny], "/nowhere/me")
+    assert bool(rules.against_line("a a")) == bool(again.against_line("a a"))
+    assert {type(rule) for rule in rules.deny} == {type(rule) for rule in again.deny}

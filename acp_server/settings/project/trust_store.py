@@ -9,29 +9,37 @@ import msgspec
 from acp_runtime.private_file import write_private
 from acp_runtime.workspace.text import fingerprint
 from acp_server.settings.folders import Folders
-from acp_server.settings.project.scripts import Digests
+from acp_server.settings.sources import Table
+
+Digests = dict[str, str]  # by path, relative to the folder
 
 
-class Record(msgspec.Struct, frozen=True):
+class TrustRecord(msgspec.Struct, frozen=True):
     folder: str
-    files: Digests
+    files: Digests  # of what in each file needs trust
     scripts: Digests
+    restrictions: list[str] = []  # which the user may have counted on when trusting the rest
+    hooks: Table | None = None  # by file, to be stood in for when the trust is void; release 0.1.0 kept none
 
 
-class Records:
+class TrustStore:
     def __init__(self, folders: Folders) -> None:
         self._folder = os.path.join(folders.data, "trust")
 
-    def get(self, folder: str) -> Record | None:
+    def has(self, folder: str) -> bool:
+        return os.path.isdir(self._folder) and os.path.exists(self._path(folder))
+
+    def get(self, folder: str) -> TrustRecord | None:
         return _read(self._path(folder))
 
-    def list(self) -> list[Record]:
+    def list(self) -> list[TrustRecord]:
         names = os.listdir(self._folder) if os.path.isdir(self._folder) else ()
         found = (_read(os.path.join(self._folder, name)) for name in names if name.endswith(".json"))
         return sorted(filter(None, found), key=lambda record: record.folder)
 
-    def put(self, record: Record) -> None:
-        text = json.dumps(msgspec.structs.asdict(record))  # unlike msgspec, it takes names that are not UTF-8
+    def put(self, record: TrustRecord) -> None:
+        # Unlike msgspec, json takes names that are not UTF-8.
+        text = json.dumps(msgspec.structs.asdict(record), default=str)
         write_private(self._path(record.folder), text.encode())
 
     def remove(self, folder: str) -> bool:
@@ -44,10 +52,10 @@ class Records:
         return os.path.join(self._folder, f"{fingerprint(folder)}.json")
 
 
-def _read(path: str) -> Record | None:
+def _read(path: str) -> TrustRecord | None:
     """A damaged record trusts nothing."""
     try:
         with open(path, "rb") as file:
-            return msgspec.convert(json.load(file), Record)
+            return msgspec.convert(json.load(file), TrustRecord)
     except (OSError, ValueError):
         return None
