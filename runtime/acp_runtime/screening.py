@@ -11,6 +11,8 @@ from acp_runtime.config import SessionOptions
 from acp_runtime.failure import Failure
 from acp_runtime.workspace.text import well_formed
 
+WITHHELD = "[Withheld: the security gate blocked this text.]"
+
 
 class Blocked(Failure):
     def __init__(self, why: str | None, by: str = "the security gate") -> None:
@@ -42,7 +44,7 @@ class Screen:
         try:
             return await self.text(text, origin)
         except Blocked:
-            return "[Withheld: the security gate blocked this text.]"
+            return WITHHELD
 
     async def passes(self, text: str, origin: Origin) -> bool:
         """Whole and unchanged."""

@@ -174,9 +174,10 @@ def test_a_plan_is_sent_in_the_form_that_the_client_takes(rig):
 def test_a_key_is_not_overwritten_with_the_mark_that_hid_it(rig, mode):
     path = rig.file("settings.py", f'KEY = "{KEY}"\nDEBUG = True\n')
     agent, session = rig.open(mode)
-    rewritten, edited, around, mentioned = rig.turn(
+    _, rewritten, edited, around, mentioned = rig.turn(
         agent,
         session,
+        call("read_file", path="settings.py"),
         call("write_file", path="settings.py", content='KEY = "[redacted]"\nDEBUG = False\n'),
         call("edit_file", path="settings.py", old_text='"[redacted]"\nDEBUG = True', new_text="x"),
         call("edit_file", path="settings.py", old_text="True", new_text="False"),
@@ -202,77 +203,6 @@ def test_a_file_in_another_encoding_is_not_damaged(rig, first):
     )
     assert ("shown as U+FFFD" in rewritten, "is not UTF-8" in mixed, plain) == (True, True, "Edited a.txt.")
     assert path.read_bytes() == first + b"\ncount=2\n"
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_pages_that_cover_a_file_count_as_reading_it(rig, encoding):
-    path = rig.file("a", "één\r\n\n2\r3\n4\n5".encode(encoding))
-    pages = [call("read_file", path="a", offset=offset, limit=2) for offset in (1, 2, 4)]
-    write = call("write_file", path="a", content="all mine\n")
-    agent, session = rig.open("edit")
-    rig.turn(agent, session, *pages)
-    path.write_bytes("één\r\n\n2\r3\n4\nthe user's".encode(encoding))
-    assert "changed since you saw it" in rig.turn(agent, session, pages[0], pages[2], write)[-1]
-    assert rig.turn(agent, session, *pages, write)[-1] == "Wrote a."
-
-
-def test_a_long_file_is_guarded_until_all_of_it_is_read_again_and_an_edit_between_pages_is_no_change(rig):
-    path = rig.file("a", "first\n" + f"{'x' * 99}\n" * 700)
-    start, rest = call("read_file", path="a"), call("read_file", path="a", offset=400)
-    edit, write = call("edit_file", path="a", old_text="first", new_text="1"), call("write_file", path="a", content="")
-    agent, session = rig.open("edit")
-    rig.turn(agent, session, start, rest)
-    path.write_text(path.read_text() + "the user's\n")
-    assert "changed since you saw it" in rig.turn(agent, session, start, write)[-1]
-    assert rig.turn(agent, session, rest, start, edit, rest, write)[-1] == "Wrote a."
-
-
-@pytest.mark.parametrize(("old", "new"), [("first", "1\n2"), ("last", "9"), ("st\n", "\n")])
-def test_an_edit_between_pages_does_not_keep_them_from_guarding_the_file(rig, old, new):
-    path = rig.file("a", "first\n" + f"{'x' * 99}\n" * 700 + "last\n")
-    edit = call("edit_file", path="a", old_text=old, new_text=new, replace_all=True)
-    write = call("write_file", path="a", content="")
-    agent, session = rig.open("edit")
-    rig.turn(agent, session, call("read_file", path="a"), edit, call("read_file", path="a", offset=400))
-    as_seen = path.read_text()
-    path.write_text(as_seen + "the user's\n")
-    assert "changed since you saw it" in rig.turn(agent, session, write)[-1]
-    path.write_text(as_seen)
-    assert rig.turn(agent, session, write)[-1] == "Wrote a."
-
-
-def test_only_what_the_model_saw_last_and_still_remembers_may_be_overwritten(rig):
-    path = rig.file("a", "one\ntwo\n")
-    read, write = call("read_file", path="a"), call("write_file", path="a", content="one\n")
-    agent, session = rig.open("edit")
-    rig.turn(agent, session, read, write)
-    path.write_text("one\ntwo\n")
-    assert "changed since you saw it" in rig.turn(agent, session, write)[-1]
-    rig.turn(agent, session, read)
-    agent.prompt(session, "/undo").result()
-    assert "changed since you saw it" in rig.turn(agent, session, write)[-1]
-    rig.turn(agent, session, read)
-    rig.turn(agent, session, write)
-    agent.prompt(session, "/undo").result()
-    assert rig.turn(agent, session, write)[-1] == "Wrote a."
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_write_does_not_undo_what_the_user_typed_since_the_read(rig, encoding):
-    path = rig.file("a.txt", "één\r\n".encode(encoding))
-    read, write = call("read_file", path="a.txt"), call("write_file", path="a.txt", content="all mine\n")
-    edit = call("edit_file", path="a.txt", old_text="n", new_text="nn")
-    agent, session = rig.open("edit")
-    assert rig.turn(agent, session, read, edit, write)[-1] == "Wrote a.txt."
-    path.write_bytes("all mine\r\nand the user's\r\n".encode(encoding))
-    edit = call("edit_file", path="a.txt", old_text="mine", new_text="ours")
-    glance = call("read_file", path="a.txt", limit=1)
-    assert "changed since you saw it" in rig.turn(agent, session, edit, glance, write)[-1]
-    assert "the user's" in path.read_text(encoding)
-    assert rig.turn(agent, session, read, write)[-1] == "Wrote a.txt."
-    path.unlink()
-    anew = [call("write_file", path="a.txt", content=text) for text in "xy"]
-    assert rig.turn(agent, session, *anew)[-2:] == ["Created a.txt.", "Wrote a.txt."]
 
 
 def test_neither_a_write_nor_an_undo_claims_more_than_it_did(rig):

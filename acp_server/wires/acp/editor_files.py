@@ -18,9 +18,9 @@ from acp_protocol.peer import Peer
 from acp_runtime.concurrency import KeyedLock, background
 from acp_runtime.tools.replace import rewrite
 from acp_runtime.workspace.locking import FolderLock
-from acp_runtime.workspace.port import Revise, Workspace, WorkspaceError
+from acp_runtime.workspace.port import Excerpt, Revise, Workspace, WorkspaceError, require_approval
 from acp_runtime.workspace.reading import from_line
-from acp_runtime.workspace.text import BOM, is_binary
+from acp_runtime.workspace.text import BOM, fingerprint, is_binary
 from acp_runtime.workspace.writing import detach_hard_links
 from acp_server.wires.acp.editor_witness import Sighting, Witness
 
@@ -59,11 +59,11 @@ class EditorFiles:
         self._reads, self._writes = read, write
         self._witness, self._seen = witness, witness.seen
 
-    async def read(self, path: str, first_line: int, max_bytes: int) -> str:
+    async def read(self, path: str, first_line: int, max_bytes: int) -> Excerpt:
         file = await self._look(path)
         if file is None or file.text is None or file.text == file.disk:
             return await self._local.read(path, first_line, max_bytes)
-        return from_line(path, [file.text.encode()], first_line, max_bytes)
+        return Excerpt(from_line(path, [file.text.encode()], first_line, max_bytes), fingerprint(file.text))
 
     async def update(self, path: str, revise: Revise[T], *, dry_run: bool) -> T:
         async with _file_locks[path.casefold()], _briefly_locked(path) as lock:
@@ -131,7 +131,9 @@ class EditorFiles:
                 asked = wire.ReadTextFile(self._session_id, self._spelled(path))
                 return (await self._peer.request(wire.READ_TEXT_FILE, asked)).content
         except RpcError:
-            return None  # editors refuse files that they do not have
+            if os.path.lexists(path):  # the user may have told the editor to keep it private
+                require_approval(path, f"The editor refused to give {path}. Allow this to read it from the disk.")
+            return None
         except TimeoutError:
             raise WorkspaceError(f"The editor did not send {path} within {READ_TIMEOUT_S} s.") from None
 

@@ -11,7 +11,7 @@ from acp_protocol.acp import v1_workspace as wire
 from acp_protocol.peer import Peer
 from acp_runtime import system
 from acp_runtime.workspace.paths import as_spelled, is_within
-from acp_runtime.workspace.port import Command, Hits, Launch, ObservedCommand, Revise, Search, Workspace
+from acp_runtime.workspace.port import Command, Excerpt, Hits, Launch, ObservedCommand, Revise, Search, Workspace
 from acp_server.wires.acp.editor_files import EditorFiles
 from acp_server.wires.acp.editor_terminal import EditorTerminal
 from acp_server.wires.acp.editor_witness import Witness
@@ -63,7 +63,7 @@ class EditorWorkspace:
     async def read_bytes(self, path: str, max_bytes: int) -> bytes:
         return await self._local.read_bytes(path, max_bytes)
 
-    async def read(self, path: str, first_line: int, max_bytes: int) -> str:
+    async def read(self, path: str, first_line: int, max_bytes: int) -> Excerpt:
         files = self._files if self._reads and self._in_project(path) else self._local
         return await files.read(path, first_line, max_bytes)
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from acp_protocol.values.base import Value
 from acp_runtime.failure import Failure
 from acp_runtime.workspace.delta import Piece, apply, delta
-from acp_runtime.workspace.port import Workspace, WorkspaceError
+from acp_runtime.workspace.port import Workspace, WorkspaceError, approving
 from acp_runtime.workspace.text import fingerprint, well_formed
 
 
@@ -64,7 +64,8 @@ async def _restore(workspace: Workspace, history: Sequence[FileChange], *, dry_r
     if workspace.resolve(path) != path:
         raise _conflict(path, "it now leads somewhere else")
     try:
-        await workspace.update(path, partial(_original, history), dry_run=dry_run)
+        with approving([path]):  # the user asked for this, and the model sees nothing of the file
+            await workspace.update(path, partial(_original, history), dry_run=dry_run)
     except (WorkspaceError, OSError) as error:
         raise _conflict(path, str(error).removesuffix(".")) from None
 

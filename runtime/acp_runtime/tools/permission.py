@@ -1,5 +1,9 @@
 """Whether a call may run: the gate's answer and, where it asks, the user's. Anything short of a yes is a denial."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeVar
+
 from msgspec.structs import replace
 
 from acp_protocol.values.capabilities import Authorization, AuthorizeTool, RequestApproval
@@ -11,6 +15,9 @@ from acp_runtime.log import events
 from acp_runtime.tools.output import escape_controls
 from acp_runtime.tools.port import Action
 from acp_runtime.workspace.paths import is_within
+from acp_runtime.workspace.port import ApprovalNeeded, approving
+
+T = TypeVar("T")
 
 
 class Denied(Failure):
@@ -32,6 +39,24 @@ async def obtain_permission(session: Context, call: events.CallOpened, action: A
             shown = replace(call, view=replace(call.view, title=title))
             await ask_user(session, shown, answer, await _preview(session, action))
             approved = True
+
+
+def asking_when_needed(session: Context, call: events.CallOpened, action: Action) -> Action:
+    """Return the action, made to ask the user and start again when its workspace raises `ApprovalNeeded`."""
+    approved: set[str] = set()
+
+    async def attempt(step: Callable[[], Awaitable[T]]) -> T:
+        while True:
+            try:
+                with approving(approved):
+                    return await step()
+            except ApprovalNeeded as needed:
+                if session.options.mode != "full":
+                    await ask_user(session, call, Authorization("ask", needed.message), ())
+                approved.add(needed.path)
+
+    preview = partial(attempt, action.preview) if action.preview else None
+    return replace(action, run=partial(attempt, action.run), preview=preview)
 
 
 async def ask_user(session: Context, call: events.CallOpened, why: Authorization, diffs: tuple[Diff, ...]) -> None:

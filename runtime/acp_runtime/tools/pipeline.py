@@ -26,9 +26,9 @@ from acp_runtime.subagents.place import Place
 from acp_runtime.tools import deferred, results
 from acp_runtime.tools.call import Behalf, Call
 from acp_runtime.tools.jobs import Jobs
-from acp_runtime.tools.permission import Denied, obtain_permission
+from acp_runtime.tools.permission import Denied, asking_when_needed, obtain_permission
 from acp_runtime.tools.port import Action, ToolContext, ToolError, ToolResult
-from acp_runtime.tools.sightings import Sightings
+from acp_runtime.tools.target import require_folders
 from acp_runtime.tools.toolbox import Toolbox
 from acp_runtime.workspace.port import Workspace
 
@@ -43,7 +43,6 @@ class Pipeline:
         self._place = place
         self.session, self.toolbox, self.workspace = session, toolbox, workspace
         self.jobs = Jobs(session.tasks, session.journal.emit, session.journal.drain, self._leave_note)
-        self._sightings = Sightings(session.state)
         self._running: dict[str, anyio.CancelScope] = {}
 
     async def run_all(self, uses: Sequence[ToolUse], behalf: Behalf) -> list[Call]:
@@ -115,6 +114,7 @@ class Pipeline:
         context = self._context(call.opened.call, behalf)
         action = tool.prepare(arguments, context)
         call.opened = replace(call.opened, view=action.view)
+        require_folders(action.access, context.roots)
         if session.options.mode != "plan" or action.access.kind in ("none", "read", "network"):
             call.hooks = await session.hook("PreToolUse", call=context.call, tool=name, arguments=arguments)
         if call.hooks.decision == "deny" or session.halt:
@@ -122,7 +122,7 @@ class Pipeline:
         if call.hooks.arguments is not None:
             action = tool.prepare(call.hooks.arguments, context)
             call.opened = replace(call.opened, arguments=call.hooks.arguments, view=action.view)
-        call.action = action
+        call.action = asking_when_needed(session, call.opened, action)
 
     def _context(self, call: str, behalf: Behalf) -> ToolContext:
         session = self.session
@@ -144,7 +144,7 @@ class Pipeline:
             show=show,
             jobs=self.jobs,
             screen=session.screen,
-            sightings=self._sightings,
+            seen=session.state.seen if behalf.turn else None,
             bounds=session.services.bounds,
             report=self._report,
         )
@@ -159,6 +159,7 @@ class Pipeline:
             with anyio.CancelScope() as self._running[call_id]:
                 await self.session.journal.record(events.CallRunning(turn, call_id))
                 call.closed, call.ran = repair.abandon(turn, call_id, "cancelled", running=True), True
+                require_folders(call.action.access, self.session.roots)  # again, since an approval can take hours
                 result = await self._run_action(call.action)
                 return result.outcome, result
             return "cancelled", ToolResult("The user cancelled this call while it ran. Do not repeat it unasked.")

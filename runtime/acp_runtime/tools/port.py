@@ -16,7 +16,6 @@ from acp_runtime.workspace.port import Workspace
 
 if TYPE_CHECKING:
     from acp_runtime.tools.jobs import Jobs
-    from acp_runtime.tools.sightings import Sightings
 
 
 class ToolError(Failure):
@@ -36,6 +35,7 @@ class ToolResult(Struct, frozen=True):
     plan: tuple[PlanStep, ...] | None = None
     exit_code: int | None = None
     changes: tuple[FileChange, ...] = ()
+    seen: dict[str, str] = {}  # by path, the version of each file that the call has read or written
     polling: bool = False  # it looked at work that is still going on, so repeating the call is no loop
 
 
@@ -52,7 +52,7 @@ class ToolContext(Struct, frozen=True):
     show: Callable[[str], Awaitable[None]]  # live output, for the user only
     jobs: "Jobs"
     screen: Screen
-    sightings: "Sightings"
+    seen: Mapping[str, str] | None  # `State.seen`, or None for a host's own call, which may replace any file
     bounds: Bounds
     report: Callable[[str], Awaitable[None]]  # tells both the user and the model, also after the call has ended
 

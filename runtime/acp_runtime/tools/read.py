@@ -1,10 +1,11 @@
 """read_file: a window of numbered lines, an image, or pages of a PDF."""
 
-from io import StringIO
 from typing import Annotated
 
+from anyio import to_thread
 from msgspec import Meta, Struct
 
+from acp_protocol.values.messages import Image
 from acp_protocol.values.tools import Location, ToolView
 from acp_runtime.tools import media
 from acp_runtime.tools.output import BODY_BYTES, MAX_OUTPUT_BYTES, head
@@ -12,6 +13,7 @@ from acp_runtime.tools.port import Action, ToolContext, ToolResult
 from acp_runtime.tools.target import Target
 from acp_runtime.tools.typed import TypedTool
 from acp_runtime.workspace.port import Workspace, WorkspaceError
+from acp_runtime.workspace.text import fingerprint_of_bytes
 
 
 class ReadArguments(Struct):
@@ -28,14 +30,9 @@ def _prepare(arguments: ReadArguments, context: ToolContext) -> Action:
         if kind := await _media_type(workspace, target.confirmed()):
             return await _read_media(kind, target, arguments, workspace)
         # This is more than can be shown, so a line that the read cut short is never taken for a whole one.
-        text = await workspace.read(target.confirmed(), arguments.offset, MAX_OUTPUT_BYTES)
-        shown, count = _numbered(text, arguments.offset, arguments.limit)
-        lines = StringIO(text, newline="\n").readlines()
-        to_the_end = count >= len(lines)
-        if not count:  # with a line that is too long to show, it can never be read whole
-            context.sightings.forget(target.absolute)
-        context.sightings.read(target.absolute, arguments.offset, lines[:count], to_the_end=to_the_end)
-        return ToolResult(shown if text else "[The file is empty.]")
+        excerpt = await workspace.read(target.confirmed(), arguments.offset, MAX_OUTPUT_BYTES)
+        shown = _numbered(excerpt.text, arguments.offset, arguments.limit) if excerpt.text else "[The file is empty.]"
+        return ToolResult(shown, seen={target.absolute: excerpt.version} if excerpt.version else {})
 
     location = Location(target.absolute, arguments.offset if arguments.offset > 1 else None)
     return Action(ToolView(f"Read {target.name}", "read", (location,)), target.access("read"), run)
@@ -49,15 +46,19 @@ async def _media_type(workspace: Workspace, path: str) -> str | None:
 
 
 async def _read_media(kind: str, target: Target, arguments: ReadArguments, workspace: Workspace) -> ToolResult:
+    images: tuple[Image, ...]
     if kind == media.PDF:
         data = await workspace.read_bytes(target.confirmed(), media.MAX_PDF_BYTES + 1)
-        return ToolResult(await media.pdf_text(data, target.name, arguments.offset, arguments.limit))
-    data = await workspace.read_bytes(target.confirmed(), media.MAX_IMAGE_BYTES + 1)
-    return ToolResult(f"[The image {target.name}]", images=(media.image_of(data, target.name),))
+        text, images = await media.pdf_text(data, target.name, arguments.offset, arguments.limit), ()
+    else:
+        data = await workspace.read_bytes(target.confirmed(), media.MAX_IMAGE_BYTES + 1)
+        text, images = f"[The image {target.name}]", (media.image_of(data, target.name),)
+    version = await to_thread.run_sync(fingerprint_of_bytes, data)
+    return ToolResult(text, images=images, seen={target.absolute: version} if version else {})
 
 
-def _numbered(text: str, first: int, limit: int | None) -> tuple[str, int]:
-    """And how many lines fitted whole."""
+def _numbered(text: str, first: int, limit: int | None) -> str:
+    """Return as many numbered lines as fit, and a note on how to get the rest."""
     lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
     body = "\n".join([f"{number}\t{line}" for number, line in enumerate(lines[:limit], first)])
     if (fitting := head(body, BODY_BYTES)) != body:
@@ -66,9 +67,9 @@ def _numbered(text: str, first: int, limit: int | None) -> tuple[str, int]:
             return (
                 f"{fitting}\n[Line {first} is cut here. Use shell (cut -b) for the rest of it, "
                 f"or offset={first + 1} for any later lines.]"
-            ), 0
+            )
     shown = body.count("\n") + 1
-    return body if shown == len(lines) else f"{body}\n[More follows. Continue with offset={first + shown}.]", shown
+    return body if shown == len(lines) else f"{body}\n[More follows. Continue with offset={first + shown}.]"
 
 
 READ_FILE = TypedTool(

@@ -12,7 +12,7 @@ from acp_runtime.context import Context
 from acp_runtime.defaults.outcome import by_error_flag
 from acp_runtime.failure import Failure
 from acp_runtime.log.events import CallClosed, CallOpened
-from acp_runtime.screening import Blocked
+from acp_runtime.screening import WITHHELD, Blocked
 from acp_runtime.tools.artifacts import offload
 from acp_runtime.tools.changes import FileChange
 from acp_runtime.tools.port import ToolResult
@@ -23,12 +23,19 @@ _UNSCREENED = Text("The call ended, but its output is withheld: it was cancelled
 def unscreened(closed: CallClosed, result: ToolResult) -> CallClosed:
     """All that can be logged of a result before the gate has seen it."""
     changes = tuple(change.without_text() for change in result.changes)
-    return replace(closed, content=(_UNSCREENED,), exit_code=result.exit_code, changes=changes, plan=result.plan)
+    seen = result.seen if changes else {}  # the model knows what it wrote, but a read counts only once it is shown
+    return replace(
+        closed, content=(_UNSCREENED,), exit_code=result.exit_code, changes=changes, plan=result.plan, seen=seen
+    )
 
 
 async def screened(session: Context, closed: CallClosed, result: ToolResult) -> CallClosed:
     # Screened before it is cut, since a cut through a secret would hide it from the gate.
-    text = await offload(session, await session.screen.text_or_excuse(result.text, "tool"))
+    try:
+        text = await offload(session, await session.screen.text(result.text, "tool"))
+        closed = replace(closed, seen=result.seen)
+    except Blocked:
+        text = WITHHELD
     diffs = []
     for diff in result.diffs:
         with suppress(Blocked):

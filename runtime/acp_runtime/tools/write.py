@@ -13,6 +13,7 @@ from acp_runtime.tools.port import Action, ToolContext, ToolError, ToolResult
 from acp_runtime.tools.replace import EDIT_AROUND_SECRETS, replace, require_encodable, rewrite
 from acp_runtime.tools.target import Target
 from acp_runtime.tools.typed import TypedTool
+from acp_runtime.workspace.text import fingerprint
 
 
 class WriteArguments(Struct):
@@ -29,23 +30,36 @@ class EditArguments(Struct):
 
 def _prepare_write(arguments: WriteArguments, context: ToolContext) -> Action:
     target = Target(arguments.path, context)
-    seen: list[str | None] = []  # what the file held at the preview, if there was one
+    previewed: list[str | None] = []  # what the file held at the preview, if there was one
 
     def change(old: str | None) -> tuple[str, str]:
-        if not seen:
-            seen.append(old)
-        elif seen[0] != old:
+        if not previewed:
+            previewed.append(old)
+        elif previewed[0] != old:
             raise ToolError(f"{target.name} changed while the write awaited approval. Read it again first.")
         if old is None:
             return arguments.content, f"Created {target.name}."
-        if context.sightings.has_changed(target.absolute, old):
-            raise ToolError(f"{target.name} has changed since you saw it. Read all of it again, or edit it.")
         new = rewrite(old, arguments.content)
+        if new != old:
+            _require_seen(target, old, context)
         if new == old and old.count("\r") != arguments.content.count("\r"):
             return new, f"Nothing changed: {target.name} keeps its line ends. Use shell to convert them."
         return new, f"Wrote {target.name}."
 
     return _action("Write", target, arguments.content, change, context)
+
+
+def _require_seen(target: Target, text: str, context: ToolContext) -> None:
+    """Refuse to let the model replace a version of a file that it has neither read nor written."""
+    if context.seen is None:
+        return
+    if target.absolute not in context.seen:
+        raise ToolError(
+            f"{target.name} exists, and you have not read it. "
+            "Read it first, and then write it in a later step, keeping what should stay. Or use edit_file."
+        )
+    if context.seen[target.absolute] != fingerprint(text):
+        raise ToolError(f"{target.name} has changed since you saw it. Read it again and keep that change, or edit it.")
 
 
 def _prepare_edit(arguments: EditArguments, context: ToolContext) -> Action:
@@ -73,25 +87,22 @@ def _action(
 ) -> Action:
     """`change` turns the file's text into its new text, which takes in `written`, and a summary for the model."""
     may_cover_a_secret = REDACTED in written
-    texts: tuple[str, str] | None = None  # the file's, before and after
 
     def revise(old: str | None) -> tuple[str, ToolResult]:
-        nonlocal texts
         if old is not None:
             require_encodable(written, old, target.name)
         new, summary = change(old)
-        texts = old or "", new
         path = target.absolute
         record = FileChange.between(path, old, new, context.workspace.missing_folders(path))
-        return new, ToolResult(summary, diffs=(diff_of(path, old, new),), changes=(record,))
+        # An edit shows nothing of the rest of the file, so it must not make someone else's change count as seen.
+        is_known = verb == "Write" or record.before == (context.seen or {}).get(path)
+        seen = {path: record.after} if is_known else {}
+        return new, ToolResult(summary, diffs=(diff_of(path, old, new),), changes=(record,), seen=seen)
 
     async def run() -> ToolResult:
         if may_cover_a_secret:
             await preview()
-        result = await context.workspace.update(target.confirmed(), revise)
-        assert texts
-        context.sightings.changed(target.absolute, *texts, whole=verb == "Write")
-        return result
+        return await context.workspace.update(target.confirmed(), revise)
 
     async def preview() -> tuple[Diff, ...]:
         result = await context.workspace.update(target.confirmed(), revise, dry_run=True)
@@ -105,7 +116,8 @@ def _action(
 
 WRITE_FILE = TypedTool(
     "write_file",
-    "Create a file, with any missing folders, or replace all of its content. To change part of a file, use edit_file.",
+    "Create a file, with any missing folders, or replace all of one that you have read. "
+    "To change part of a file, use edit_file.",
     WriteArguments,
     _prepare_write,
 )

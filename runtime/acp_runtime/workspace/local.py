@@ -14,8 +14,8 @@ from acp_runtime import system
 from acp_runtime.concurrency import KeyedLock
 from acp_runtime.workspace.locking import FolderLock
 from acp_runtime.workspace.paths import may_be_within
-from acp_runtime.workspace.port import Command, Hits, Launch, Revise, Search, WorkspaceError
-from acp_runtime.workspace.reading import CHUNK_BYTES, read_from_line, read_start, require_regular
+from acp_runtime.workspace.port import Command, Excerpt, Hits, Launch, Revise, Search, WorkspaceError
+from acp_runtime.workspace.reading import CHUNK_BYTES, read_excerpt, read_start, require_regular
 from acp_runtime.workspace.writing import status_of, update_file
 
 if TYPE_CHECKING:
@@ -59,13 +59,13 @@ class LocalWorkspace:
             return read_start(path, max_bytes)
         return await to_thread.run_sync(read_start, path, max_bytes)
 
-    async def read(self, path: str, first_line: int, max_bytes: int) -> str:
+    async def read(self, path: str, first_line: int, max_bytes: int) -> Excerpt:
         status = self._require_existing(path)
         require_regular(path, status)
         # A thread would cost more than reading one chunk. The kernel's files claim to be empty, whatever they hold.
         if 0 < status.st_size <= CHUNK_BYTES:
-            return read_from_line(path, first_line, max_bytes, lambda: None)
-        return await to_thread.run_sync(read_from_line, path, first_line, max_bytes, from_thread.check_cancelled)
+            return read_excerpt(path, first_line, max_bytes, lambda: None)
+        return await to_thread.run_sync(read_excerpt, path, first_line, max_bytes, from_thread.check_cancelled)
 
     async def update(self, path: str, revise: Revise[T], *, dry_run: bool = False) -> T:
         async with _file_locks[path.casefold()], nullcontext() if dry_run else FolderLock(path):

@@ -1,9 +1,12 @@
 """What the built-in tools need from the place where a session works.
 
-Every path that a method takes has come from `resolve`. Any method may raise `WorkspaceError` or `OSError`.
+Every path that a method takes has come from `resolve`. Any method may raise `WorkspaceError` or `OSError`, and
+`read` and `update` may raise `ApprovalNeeded`.
 """
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from msgspec import Struct
@@ -25,6 +28,37 @@ class WorkspaceError(Failure):
 
     def __init__(self, message: str) -> None:
         super().__init__("tool_failed", well_formed(message))
+
+
+class ApprovalNeeded(Failure):
+    """Nothing was done, because the user must first agree to this use of `path`. Try again inside `approving`."""
+
+    def __init__(self, path: str, why: str) -> None:
+        super().__init__("denied", well_formed(why))
+        self.path = path
+
+
+_approved_paths: ContextVar[Collection[str]] = ContextVar("approved_paths", default=())
+
+
+@contextmanager
+def approving(paths: Collection[str]) -> Iterator[None]:
+    """Let what this task does in the block use `paths` without raising `ApprovalNeeded`."""
+    token = _approved_paths.set(paths)
+    try:
+        yield
+    finally:
+        _approved_paths.reset(token)
+
+
+def require_approval(path: str, why: str) -> None:
+    if path not in _approved_paths.get():
+        raise ApprovalNeeded(path, why)
+
+
+class Excerpt(Struct, frozen=True):
+    text: str
+    version: str | None  # the fingerprint of the whole file's text, or None if it cannot be edited
 
 
 class Search(Struct, frozen=True):
@@ -84,7 +118,7 @@ class Workspace(Protocol):
     async def read_bytes(self, path: str, max_bytes: int) -> bytes:
         """The start of a file of any kind, as it is on disk."""
 
-    async def read(self, path: str, first_line: int, max_bytes: int) -> str:
+    async def read(self, path: str, first_line: int, max_bytes: int) -> Excerpt:
         """A file's text from the start of that line, cut after about `max_bytes`."""
 
     async def update(self, path: str, revise: Revise[T], *, dry_run: bool = False) -> T:

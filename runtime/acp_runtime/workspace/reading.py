@@ -3,15 +3,18 @@
 import codecs
 import os
 import stat
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
 from contextlib import closing
-from itertools import chain
+from functools import lru_cache
+from itertools import chain, islice
 
 from acp_runtime import system
-from acp_runtime.workspace.port import WorkspaceError
-from acp_runtime.workspace.text import BOM, UTF8, encoding_of, is_binary
+from acp_runtime.stamps import version_of
+from acp_runtime.workspace.port import Excerpt, WorkspaceError
+from acp_runtime.workspace.text import BOM, UTF8, encoding_of, fingerprint_of_bytes, is_binary
 
 CHUNK_BYTES = 256 * 1024
+MAX_EDIT_BYTES = 64 * 2**20
 
 
 def require_regular(path: str, status: os.stat_result) -> None:
@@ -40,6 +43,21 @@ def read_chunks(path: str) -> Generator[bytes, None, None]:
             yield chunk
     finally:
         os.close(descriptor)
+
+
+def read_excerpt(path: str, first_line: int, max_bytes: int, check_cancelled: Callable[[], None]) -> Excerpt:
+    """Return a file's text from a line on, with the version of the whole file."""
+    # The version comes first, so that a change between the two reads counts as unseen.
+    version = _fingerprint_of_file(path, version_of(path)) if os.stat(path).st_size <= MAX_EDIT_BYTES else None
+    return Excerpt(read_from_line(path, first_line, max_bytes, check_cancelled), version)
+
+
+@lru_cache(maxsize=64)
+def _fingerprint_of_file(path: str, _stamp: Hashable) -> str | None:
+    """Digest a file once for all its pages. The stamp is only a key of the cache."""
+    with closing(read_chunks(path)) as chunks:
+        # A file may grow while it is read, and the kernel's files do not tell their size.
+        return fingerprint_of_bytes(next(chunks), islice(chunks, MAX_EDIT_BYTES // CHUNK_BYTES))
 
 
 def read_from_line(path: str, first_line: int, max_bytes: int, check_cancelled: Callable[[], None]) -> str:

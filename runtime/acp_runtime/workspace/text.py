@@ -2,6 +2,8 @@
 
 import codecs
 import re
+from collections.abc import Iterable
+from itertools import chain
 
 from msgspec import Struct
 
@@ -36,6 +38,25 @@ def well_formed(text: str) -> str:
 
 
 def fingerprint(text: str) -> str:
+    """Return the digest that identifies one version of a file's text."""
+    return _digest([text])
+
+
+def fingerprint_of_bytes(head: bytes, rest: Iterable[bytes] = ()) -> str | None:
+    """Return the `fingerprint` of the text in a file's chunks, or None if they are not text that can be edited."""
+    if is_binary(head):
+        return None
+    encoding = encoding_of(head)
+    try:
+        return _digest(codecs.iterdecode(chain([head], rest), encoding.name, encoding.errors))
+    except UnicodeDecodeError:
+        return None
+
+
+def _digest(pieces: Iterable[str]) -> str:
     import hashlib
 
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece.encode(errors="surrogatepass"))
+    return digest.hexdigest()[:32]

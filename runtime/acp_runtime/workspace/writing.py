@@ -6,12 +6,10 @@ from typing import TypeVar
 
 from acp_runtime import system
 from acp_runtime.workspace.port import Revise, WorkspaceError
-from acp_runtime.workspace.reading import read_chunks, require_regular
+from acp_runtime.workspace.reading import MAX_EDIT_BYTES, read_chunks, require_regular
 from acp_runtime.workspace.text import encoding_of, is_binary
 
 T = TypeVar("T")
-
-MAX_EDIT_BYTES = 64 * 2**20
 
 
 def update_file(path: str, revise: Revise[T], dry_run: bool) -> T:

@@ -4,7 +4,6 @@ import anyio
 import msgspec
 import pytest
 
-from acp_runtime.log.state import State
 from acp_runtime.screening import Screen
 from acp_runtime.security.bounds import Bounds
 from acp_runtime.security.gate import BuiltinGate
@@ -13,7 +12,6 @@ from acp_runtime.tools.builtin import BUILTIN_TOOLS
 from acp_runtime.tools.jobs import Jobs
 from acp_runtime.tools.output import KEPT_BYTES, MAX_OUTPUT_BYTES
 from acp_runtime.tools.port import ToolContext
-from acp_runtime.tools.sightings import Sightings
 from acp_runtime.workspace.local import LocalWorkspace
 from support.agent import PATIENCE
 
@@ -29,7 +27,6 @@ class Bench:
         self.bounds = Bounds()
         self.workspace = LocalWorkspace(str(root), self.env, [str(root / "store")], tasks)
         self.screen = Screen(BuiltinGate(Grants(os.devnull), self.bounds, []), "session", "main")
-        self.sightings = Sightings(State())
         self.events, self.notes = [], []
         self.jobs = Jobs(tasks, self.events.append, anyio.lowlevel.checkpoint, self.note)
 
@@ -63,7 +60,7 @@ class Bench:
             self.show,
             self.jobs,
             self.screen,
-            self.sightings,
+            None,  # as for a host, whose calls may replace any file
             self.bounds,
             self.note,
         )
