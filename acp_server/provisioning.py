@@ -20,6 +20,7 @@ from acp_runtime.markdown.skills import SKILLS, SkillTools
 from acp_runtime.mcp.config import McpConfig
 from acp_runtime.models.catalog import ModelCatalog
 from acp_runtime.models.port import Model, Models
+from acp_runtime.models.providers import Provider
 from acp_runtime.pricing import PriceList
 from acp_runtime.security.bounds import Bounds
 from acp_runtime.security.gate import BuiltinGate
@@ -37,6 +38,7 @@ from acp_server.client import Client
 from acp_server.hooks.config import open_hooks
 from acp_server.settings.project import Project, load_project
 from acp_server.settings.settings import Settings
+from acp_server.settings.shape import AcpAgentSettings
 
 _ASKED_AT_PLANNING = {"definitions", "model", "context", "memory", "experience"}
 
@@ -104,7 +106,7 @@ class Provisioner:
             store=self._store,
             models=models,
             warm_up=warm_up,
-            prices=PriceList(settings.folders.prices, [name for name, each in providers.items() if each.free]),
+            prices=_price_list(settings),
             tools=(*BUILTIN_TOOLS, web_fetch(catalog.http)),
             open_tool_sources=lambda site, servers: list(_tool_sources(settings, site, servers)),
             open_workspace=partial(self._workspace, settings),
@@ -155,6 +157,14 @@ class Provisioner:
 def _bounds(settings: Settings) -> Bounds:
     skills = os.path.join(settings.folders.settings, SKILLS.folder)
     return Bounds(settings.folders, settings.rules, [skills], settings.command_environment)
+
+
+def _price_list(settings: Settings) -> PriceList:
+    agents = {f"acp:{name}": agent for name, agent in settings.acp_agents.items()}
+    sellers: dict[str, Provider | AcpAgentSettings] = {**settings.providers, **agents}
+    free = [name for name, each in sellers.items() if each.free]
+    prices = {name: each.price for name, each in sellers.items() if each.price}
+    return PriceList(settings.folders.prices, free, prices)
 
 
 def _tool_sources(settings: Settings, site: Site, clients_servers: Sequence[McpConfig]) -> Iterator[ToolSource]:

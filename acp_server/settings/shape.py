@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from acp_protocol.values.tools import Mode
+from acp_runtime.models.providers import Price
 
 Count = Annotated[int, Meta(gt=0)]
 CountOrZero = Annotated[int, Meta(ge=0)]
@@ -37,6 +38,8 @@ class AcpAgentSettings(Section, frozen=True):
     pass_env: tuple[str, ...] = ()
     resume: bool = False
     handshake_timeout_s: Amount = 30
+    free: bool = False  # these two count only if the agent reports no cost
+    price: Price | None = None
 
 
 class TemporalSettings(Section, frozen=True):

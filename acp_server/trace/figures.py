@@ -20,8 +20,9 @@ def tokens(count: int) -> str:
     return str(count) if count < 1000 else f"{count / 1e3:.1f}k" if count < 999_950 else f"{count / 1e6:.1f}M"
 
 
-def money(usd: float) -> str:
-    return f"${usd:.4f}" if usd < 1 else f"${usd:.2f}"
+def money(usd: float, estimated: bool) -> str:
+    mark = "~" if estimated else ""
+    return f"{mark}${usd:.4f}" if usd < 1 else f"{mark}${usd:.2f}"
 
 
 def columns(span: Span) -> tuple[str, str, str]:
@@ -29,7 +30,7 @@ def columns(span: Span) -> tuple[str, str, str]:
     return (
         "" if span.kind == "note" else duration(span.end - span.start),
         tokens(total) if (total := span.usage.total) else "",
-        "" if span.cost_usd is None else money(span.cost_usd),
+        "" if span.cost_usd is None else money(span.cost_usd, span.cost_estimated),
     )
 
 
@@ -47,4 +48,4 @@ def totals(trace: Trace) -> list[tuple[str, str]]:
     figures += [(tokens(root.usage.input_tokens), "tokens in"), (tokens(root.usage.output_tokens), "tokens out")]
     if root.usage.cache_read_tokens:
         figures.append((tokens(root.usage.cache_read_tokens), "from the cache"))
-    return figures if root.cost_usd is None else [*figures, (money(root.cost_usd), "spent")]
+    return figures if root.cost_usd is None else [*figures, (money(root.cost_usd, root.cost_estimated), "spent")]

@@ -28,7 +28,11 @@ class Span(Struct):
     busy: tuple[int, int] | None = None  # when the model was answering or the tool was running
     usage: Usage = _NO_USAGE
     cost_usd: float | None = None
+    cost_estimated: bool = False
     children: list["Span"] = field(default_factory=list)
+
+    def charge(self, event: events.Replied | events.Charged | events.Compacted) -> None:
+        self.usage, self.cost_usd, self.cost_estimated = event.usage or _NO_USAGE, event.cost_usd, event.cost_estimated
 
     def settle(self) -> None:
         usage = _NO_USAGE
@@ -38,6 +42,7 @@ class Span(Struct):
                 usage += child.usage
             if child.cost_usd is not None:
                 self.cost_usd = (self.cost_usd or 0) + child.cost_usd
+                self.cost_estimated |= child.cost_estimated
             self.end = max(self.end, child.end)
         # A turn's own figure is a total. It is all that there is when the provider or a foreign agent gave no other.
         if usage.total:
@@ -73,6 +78,9 @@ class Fold:
         match event:
             case events.Replied():
                 self._reply(event)
+            case events.Charged():
+                self._add(self._turn, "note", "unused", "A reply that was cut short or not used", event).charge(event)
+                return  # the partial reply that may follow began before this
             case events.CallOpened():
                 span = self._add(self._step if event.turn else self.root, "tool", event.tool, event.view.title, event)
                 span.status, self._calls[event.call] = UNFINISHED, span
@@ -108,7 +116,10 @@ class Fold:
             case events.Compacted():
                 span = self._add(self._turn, "step", "compaction", event.summary, event)
                 span.start = self._ready if self._turn is not self.root else self._now
-                span.busy, span.usage, span.cost_usd = (span.start, self._now), event.usage or _NO_USAGE, event.cost_usd
+                span.busy = span.start, self._now
+                span.charge(event)
+            case events.Shortened():
+                self._add(self._turn, "note", "compaction", "A message that was too long was cut", event)
             case events.Pruned():
                 self._add(self._turn, "note", "compaction", "Long tool output left the history", event)
             case events.TurnFinished() if self._turn is not self.root:
@@ -131,7 +142,7 @@ class Fold:
         self._steps += 1
         self._step = step = self._add(self._turn, "step", f"step {self._steps}", words, event)
         step.start, step.busy = self._ready, (self._ready, self._now)
-        step.usage, step.cost_usd = event.usage or _NO_USAGE, event.cost_usd
+        step.charge(event)
         self._close(step, None, event.stop_reason)
 
     def _advance_call(self, event: events.CallRunning | events.CallClosed) -> None:

@@ -88,7 +88,8 @@ class Context:
     def context_used(self) -> Iterator[ContextUsed]:
         """Nothing, where the model's window is not known."""
         if size := self.context_window():
-            yield ContextUsed(self.state.history.tokens, size, self.state.cost_usd, run=self.state.run)
+            state = self.state
+            yield ContextUsed(state.history.tokens, size, state.cost_usd, state.cost_estimated, run=state.run)
 
     def new_ledger(self) -> Ledger:
         """Return a ledger with a whole budget and quota, as each turn of a root session has."""

@@ -1,4 +1,4 @@
-"""Prices and context windows of known models, from genai-prices.
+"""What model calls cost, and the prices and context windows of known models, from genai-prices.
 
 That list takes longer to load than the whole server, and half as much memory again. So it loads after a model's first
 reply, and what it says of that model is kept on disk until the list or the price changes.
@@ -6,7 +6,7 @@ reply, and what it says of that model is kept on disk until the list or the pric
 
 import os
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 import anyio
@@ -15,6 +15,22 @@ import msgspec
 from msgspec import Struct
 
 from acp_protocol.values.messages import Usage
+from acp_runtime.models.providers import Price
+
+# For a model whose price nobody has given. It is that of a flagship model, so that a limit is reached early, not late.
+CAUTIOUS_PRICE = Price(input=5, output=25, cache_read=0.5, cache_write=6.25)
+
+
+class Charge(Struct, frozen=True):
+    """The tokens and dollars of some model calls. Those of a free model have no cost."""
+
+    usage: Usage = Usage()
+    cost_usd: float | None = None
+    estimated: bool = False  # some of the cost rests on a guessed price or a guessed count of tokens
+
+    def __add__(self, other: "Charge") -> "Charge":
+        costs = [cost for cost in (self.cost_usd, other.cost_usd) if cost is not None]
+        return Charge(self.usage + other.usage, sum(costs) if costs else None, self.estimated or other.estimated)
 
 
 class Rates(Struct, frozen=True):
@@ -42,14 +58,22 @@ class Tariff(Struct, frozen=True):
         return round(rates.request + for_input + usage.output_tokens * rates.output, 12)
 
 
+def _cost_at(price: Price, usage: Usage) -> float | None:
+    cache_read = price.input if price.cache_read is None else price.cache_read
+    cache_write = price.input if price.cache_write is None else price.cache_write
+    per_token = (dollars / 1e6 for dollars in (price.input, cache_read, cache_write, price.output))
+    return Tariff((Rates(0, 0, *per_token),)).cost_usd(usage)
+
+
 class _Cache(Struct):
     edition: int  # of the list that it was made from
     models: dict[str, Tariff] = {}
 
 
 class PriceList:
-    def __init__(self, cache_file: str, free_providers: Collection[str]) -> None:
-        self._cache_file, self._free_providers = cache_file, free_providers
+    def __init__(self, cache_file: str, free_providers: Collection[str], prices: Mapping[str, Price]) -> None:
+        """`prices` are those in the settings, by provider."""
+        self._cache_file, self._free_providers, self._prices = cache_file, free_providers, prices
         self._cache: _Cache | None = None
         self._loading = anyio.Lock(fast_acquire=True)
 
@@ -57,9 +81,10 @@ class PriceList:
         tariff = self._known().models.get(model)
         return tariff.context_window if tariff else None
 
-    async def cost_usd(self, model: str, usage: Usage) -> float | None:
-        if model.partition("/")[0] in self._free_providers or model.endswith(":free"):  # as OpenRouter marks them
-            return None
+    async def learn(self, model: str) -> None:
+        """Load what the list says of a model, unless that is known or the model is free."""
+        if self._is_free(model):
+            return
         async with self._loading:
             if not self._holds(model):
                 self._known().models |= self._read().models  # another process may have added to it
@@ -67,7 +92,25 @@ class PriceList:
                 self._known().models[model] = await anyio.to_thread.run_sync(_look_up, model)
                 with suppress(OSError), open(self._cache_file, "wb") as file:  # a torn file reads as an empty cache
                     file.write(msgspec.json.encode(self._known()))
-        return self._known().models[model].cost_usd(usage)
+
+    def charge(self, model: str, usage: Usage, reported: float | None = None, *, guessed: bool = False) -> Charge:
+        """Price a call by the provider's report, the settings, what was learnt from the list, or else cautiously.
+
+        `guessed` says that the tokens are our estimate and not the provider's count.
+        """
+        if reported is not None:
+            return Charge(usage, reported)
+        if price := self._prices.get(model.partition("/")[0]):
+            return Charge(usage, _cost_at(price, usage), guessed)
+        if self._is_free(model):
+            return Charge(usage)
+        tariff = self._known().models.get(model)
+        if tariff and (listed := tariff.cost_usd(usage)) is not None:
+            return Charge(usage, listed, guessed)
+        return Charge(usage, _cost_at(CAUTIOUS_PRICE, usage), estimated=True)
+
+    def _is_free(self, model: str) -> bool:
+        return model.partition("/")[0] in self._free_providers or model.endswith(":free")  # as OpenRouter marks them
 
     def _holds(self, model: str) -> bool:
         tariff = self._known().models.get(model)

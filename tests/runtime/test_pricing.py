@@ -26,6 +26,11 @@ def some_usage(chance, taken_in):
     return Usage(taken_in, chance.randint(0, 64_000), read, chance.randint(0, taken_in - read))
 
 
+async def cost_of(prices, model, usage):
+    await prices.learn(model)
+    return prices.charge(model, usage).cost_usd
+
+
 def test_a_tariff_agrees_with_the_list_on_both_sides_of_each_tier():
     chance, tiered = random.Random(1), 0
     unusual = [each for each in LISTED if "Tiered" in repr(each[1].prices) or "requests" in repr(each[1].prices)]
@@ -62,7 +67,7 @@ def test_a_gateway_has_the_makers_price_and_an_unknown_model_none():
 @pytest.mark.anyio
 async def test_a_kept_tariff_serves_until_it_lapses(tmp_path):
     async def cost():
-        return await pricing.PriceList(str(file), ()).cost_usd("openai/gpt-4o", Usage(1_000_000, 0))
+        return await cost_of(pricing.PriceList(str(file), (), {}), "openai/gpt-4o", Usage(1_000_000, 0))
 
     file = tmp_path / "known-models.json"
     assert await cost() == 2.5
@@ -74,15 +79,15 @@ async def test_a_kept_tariff_serves_until_it_lapses(tmp_path):
 
 @pytest.mark.anyio
 async def test_lists_that_share_a_file_keep_each_others_models(tmp_path):
-    first, second, later = (pricing.PriceList(str(tmp_path / "known-models.json"), ()) for _ in range(3))
+    first, second, later = (pricing.PriceList(str(tmp_path / "known-models.json"), (), {}) for _ in range(3))
     assert second.context_window("openai/gpt-4o") is None
-    await first.cost_usd("openai/gpt-4o", Usage())
-    await second.cost_usd("openai/gpt-4o-mini", Usage())
+    await first.learn("openai/gpt-4o")
+    await second.learn("openai/gpt-4o-mini")
     assert later.context_window("openai/gpt-4o") == later.context_window("openai/gpt-4o-mini") == 128_000
 
 
 @pytest.mark.anyio
 async def test_the_free_variant_of_a_paid_model_costs_nothing(tmp_path):
-    prices, paid = pricing.PriceList(str(tmp_path / "prices"), ()), "openrouter/deepseek/deepseek-v4-flash"
-    assert await prices.cost_usd(paid, Usage(1000, 1000))
-    assert not await prices.cost_usd(f"{paid}:free", Usage(1000, 1000))
+    prices, paid = pricing.PriceList(str(tmp_path / "prices"), (), {}), "openrouter/deepseek/deepseek-v4-flash"
+    assert await cost_of(prices, paid, Usage(1000, 1000))
+    assert not await cost_of(prices, f"{paid}:free", Usage(1000, 1000))

@@ -43,6 +43,7 @@ class Agent:
         self._listeners: tuple[Transcript, Permissions] | None = None  # a replay, or talk between prompts, has none
         self.usage = Usage()  # for the latest prompt
         self.total_cost_usd: float | None = None
+        self.cost_estimated = False
         routes = (
             Notification("session/update", JsonObject).to(self._hear),
             Request("session/request_permission", JsonObject, JsonObject).to(self._permit),
@@ -169,6 +170,7 @@ class Agent:
         elif update.session_update == "usage_update":
             if (cost := salvage(messages.Cost, update.cost)).currency == "USD":
                 self.total_cost_usd = cost.amount
+                self.cost_estimated = cost.meta.get("costEstimated") is True
         elif self._listeners:
             self._listeners[0].hear(about.update)
             if update.session_update == "tool_call" and self._may_delegate(salvage(messages.CallReport, about.update)):

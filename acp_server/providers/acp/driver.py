@@ -6,7 +6,7 @@ from acp_protocol.values.messages import Content, StopReason
 from acp_runtime.context import Context
 from acp_runtime.log import events
 from acp_runtime.log.journal import read_log
-from acp_runtime.log.messages import estimate_tokens, note
+from acp_runtime.log.messages import BYTES_PER_TOKEN, estimate_tokens, note
 from acp_runtime.turns.ending import Ending
 from acp_runtime.turns.metering import Permit, metered
 from acp_runtime.turns.turn import Turn
@@ -82,9 +82,11 @@ class AcpDriver:
             stop_reason = "error" if self._session.interrupted else "cancelled"
             raise
         finally:
-            permit.usage, permit.cost_usd = agent.usage, self._new_cost(agent.total_cost_usd)
-            turn.ledger.add(permit.usage, permit.cost_usd)
-            await transcript.end(stop_reason, permit.usage, permit.cost_usd)
+            cost_usd = self._new_cost(agent.total_cost_usd)
+            permit.spend(
+                agent.usage, cost_usd, transcript.characters // BYTES_PER_TOKEN, estimated=agent.cost_estimated
+            )
+            await transcript.end(stop_reason, permit.charge)
         done = self._session.state.turn
         if stop_reason == "completed" and done and not (done.text or done.tools):
             raise agent.connection.failure("empty_reply", "ended its turn without a word or a tool call")

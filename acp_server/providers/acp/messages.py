@@ -77,6 +77,7 @@ class TokensUsed(Value, frozen=True):
 class Cost(Value, frozen=True):
     amount: Annotated[float, Meta(ge=0, le=1e9)] = 0  # of the whole session
     currency: str = ""
+    meta: dict[str, Any] = msgspec.field(default_factory=dict, name="_meta")
 
 
 class Block(Value, frozen=True):

@@ -7,13 +7,14 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
-from acp_protocol.values.messages import AssistantMessage, Reasoning, StopReason, Text, Usage
+from acp_protocol.values.messages import AssistantMessage, Reasoning, StopReason, Text
 from acp_protocol.values.progress import CallOutcome
 from acp_protocol.values.tools import PlanStep, ToolView
 from acp_runtime.context import Context
 from acp_runtime.failure import Failure
 from acp_runtime.ids import new_call_id
 from acp_runtime.log import events
+from acp_runtime.pricing import Charge
 from acp_runtime.security.secrets import Stream
 from acp_runtime.tools import results
 from acp_runtime.tools.port import ToolResult
@@ -36,6 +37,7 @@ class Transcript:
         self._calls: dict[str, AgentCall] = {}  # those not yet closed, by the agent's ids
         self._closed: set[str] = set()
         self._message_id: str | None = None
+        self.characters = 0  # of all its messages and thoughts
         self._start_message()
 
     def hear(self, update: object) -> None:
@@ -55,7 +57,7 @@ class Transcript:
                 opening = await self._open(call)
         return call, opening
 
-    async def end(self, stop_reason: StopReason, usage: Usage, cost_usd: float | None) -> None:
+    async def end(self, stop_reason: StopReason, charge: Charge) -> None:
         with anyio.CancelScope(shield=True):
             async with self._writing:
                 await self._work_off()
@@ -63,7 +65,7 @@ class Transcript:
                 for call in list(self._calls.values()):
                     result = ToolResult("The agent did not say how this call ended.")
                     await self._close(call, "denied" if call.denied else unknown, result)
-                await self._end_message(stop_reason, usage, cost_usd)
+                await self._end_message(stop_reason, charge)
 
     async def _work_off(self) -> None:
         while self._backlog:
@@ -93,23 +95,25 @@ class Transcript:
     def _piece(self, update: Update) -> str:
         piece = words_of(update.content)
         self._characters += len(piece)
+        self.characters += len(piece)
         if self._characters > MAX_MESSAGE_CHARS:
             raise self._excess(f"wrote a message of more than {MAX_MESSAGE_CHARS} characters")
         return piece
 
-    async def _end_message(
-        self, stop_reason: StopReason = "completed", usage: Usage | None = None, cost_usd: float | None = None
-    ) -> None:
+    async def _end_message(self, stop_reason: StopReason = "completed", charge: Charge | None = None) -> None:
         self._thought.end()
         self._text.end()
         draft = self._draft
         parts = [part for part in draft.so_far().content if isinstance(part, Text | Reasoning)]
-        if parts or usage is not None:
+        if parts or charge:
             self._start_message()
             message = AssistantMessage(tuple([replace(part, text=await self._screened(part.text)) for part in parts]))
-            await self._session.journal.record(
-                events.Replied(self._turn, draft.id, message, stop_reason, usage, cost_usd)
-            )
+            replied = events.Replied(self._turn, draft.id, message, stop_reason)
+            if charge:
+                replied = replace(
+                    replied, usage=charge.usage, cost_usd=charge.cost_usd, cost_estimated=charge.estimated
+                )
+            await self._session.journal.record(replied)
 
     async def _track(self, report: CallReport) -> AgentCall:
         if (call := self._calls.get(report.tool_call_id)) is None:

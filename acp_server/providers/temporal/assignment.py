@@ -65,7 +65,7 @@ async def assign(workers: TemporalWorkers, child: Context, turn: str, ledger: Le
         definition=definition,
         model=model.model,
         limits=child.services.limits,
-        budget=Budget(chosen.limits.max_tokens, chosen.limits.max_cost_usd, tree.usage, tree.cost_usd),
+        budget=Budget(chosen.limits.max_tokens, chosen.limits.max_cost_usd, tree.usage, tree.spent.cost_usd),
         permissions=Permissions.of(workers.settings.rules),
         needs_hooks=child.services.hooks is not None,
         parent_timeout_s=workers.chosen.parent_timeout_s,

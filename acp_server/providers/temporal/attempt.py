@@ -9,7 +9,6 @@ from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
 from acp_protocol.values.capabilities import AboutDefinition, Definition, RecordUsage, ResolvedDefinition
-from acp_protocol.values.messages import Usage
 from acp_protocol.values.progress import Notice, ProgressEvent
 from acp_runtime.concurrency import together
 from acp_runtime.defaults.budget import LimitedBudget
@@ -18,6 +17,7 @@ from acp_runtime.failure import Failure
 from acp_runtime.inbox import Item
 from acp_runtime.log import events
 from acp_runtime.log.journal import Journal
+from acp_runtime.pricing import Charge
 from acp_runtime.session import Session
 from acp_runtime.store.port import UnknownSession
 from acp_runtime.subagents.limits import Ledger
@@ -113,7 +113,7 @@ class Attempt:
             raise _here("hooks_missing", f"has no hooks, though the session has: {remedy}")
         given = assignment.budget
         budget = LimitedBudget(given.max_tokens, given.max_cost_usd)
-        await budget.record(self._record_of(given.usage, given.cost_usd))
+        await budget.record(self._record_of(Charge(given.usage, given.cost_usd)))
         parent = DistantParent(assignment, services.host.security, budget, lambda: session)
         definitions = _WithAssignedAgent(self._settings.folders.settings, assignment.definition)
         host = replace(services.host, definitions=definitions, security=parent, budget=lambda: parent, approval=parent)
@@ -143,8 +143,8 @@ class Attempt:
             elif isinstance(event, events.Said) and event.id == prompt.id:
                 prompt = replace(prompt, content=event.content)
             elif spent := spending(event):
-                ledger.add(*spent)
-                await ledger.tree.budget.record(self._record_of(*spent))
+                ledger.add(spent)
+                await ledger.tree.budget.record(self._record_of(spent))
 
         await Trail(self._store, journal.stored, hear, first=prompt.id).read()
         return prompt
@@ -167,9 +167,10 @@ class Attempt:
         with anyio.CancelScope() as listening:
             await together([wait, listen])
 
-    def _record_of(self, usage: Usage, cost_usd: float | None) -> RecordUsage:
+    def _record_of(self, charge: Charge) -> RecordUsage:
         assignment = self._assignment
-        return RecordUsage(assignment.session, assignment.definition.id, None, assignment.model, usage, cost_usd)
+        about = assignment.session, assignment.definition.id
+        return RecordUsage(*about, None, assignment.model, charge.usage, charge.cost_usd, charge.estimated)
 
 
 def _here(reason: str, problem: str) -> Failure:

@@ -20,6 +20,7 @@ from acp_runtime.log import events
 from acp_runtime.log.journal import Journal
 from acp_runtime.log.replay import retell
 from acp_runtime.log.state import State
+from acp_runtime.pricing import Charge
 from acp_runtime.security.grants import Grants
 from acp_runtime.session import Session
 from acp_runtime.store.port import Glance
@@ -210,12 +211,12 @@ class Follower:
         else:
             self._missed.append((trail, event))
         if spent := spending(event):
-            await self._charge(trail, *spent)
+            await self._charge(trail, spent)
         elif isinstance(event, events.TurnFinished) and trail is self._trail:
             # Where a provider reports no usage, only the turn's total holds the worker's estimate.
             pairs = zip(astuple(event.usage), astuple(self._ledger.usage), strict=True)
             if (rest := Usage(*(max(0, total - counted) for total, counted in pairs))).total:
-                await self._charge(trail, rest, None)
+                await self._charge(trail, Charge(rest))
         if not self._cancelled:
             with anyio.CancelScope() as self._draining:
                 await self._child.journal.drain()
@@ -224,11 +225,12 @@ class Follower:
         for told in retell(event):
             self._child.journal.sink.emit(trail.id, told)
 
-    async def _charge(self, trail: Trail, usage: Usage, cost_usd: float | None) -> None:
-        self._ledger.add(usage, cost_usd)
+    async def _charge(self, trail: Trail, charge: Charge) -> None:
+        self._ledger.add(charge)
         model = trail.state.plan.model if trail.state.plan else ""
         with suppress(Failure):
-            record = RecordUsage(trail.id, trail.state.options.agent, None, model, usage, cost_usd)
+            about = trail.id, trail.state.options.agent
+            record = RecordUsage(*about, None, model, charge.usage, charge.cost_usd, charge.estimated)
             await self._ledger.tree.budget.record(record)
 
 

@@ -6,6 +6,7 @@ from acp_protocol.values.messages import Usage
 from acp_runtime.log import events, repair
 from acp_runtime.log.journal import read_log
 from acp_runtime.log.state import State
+from acp_runtime.pricing import Charge
 from acp_runtime.store.port import Store, StoredSession
 
 Hear = Callable[["Trail", events.Event], Awaitable[None]]
@@ -74,8 +75,8 @@ class Trail:
         return (child for child in self._children.values() if child._expected)
 
 
-def spending(event: events.Event) -> tuple[Usage, float | None] | None:
+def spending(event: events.Event) -> Charge | None:
     """The tokens and dollars of the model call that the event records."""
-    if isinstance(event, events.Replied | events.Compacted):
-        return event.usage or Usage(), event.cost_usd
+    if isinstance(event, events.Replied | events.Charged | events.Compacted):
+        return Charge(event.usage or Usage(), event.cost_usd, event.cost_estimated)
     return None

@@ -174,8 +174,7 @@ class Renderer(ABC):
             case progress.PlanUpdated():
                 self._plan(view, tuple(updates.PlanEntry(step.content, "medium", step.status) for step in event.steps))
             case progress.ContextUsed():
-                cost = None if event.cost_usd is None else {"amount": event.cost_usd, "currency": "USD"}
-                self.send(view.id, updates.UsageUpdate(event.used, event.size, cost))
+                self.send(view.id, updates.UsageUpdate(event.used, event.size, _cost(event)))
             case progress.Titled():
                 self.send(view.id, updates.SessionInfoUpdate(event.title))
             case progress.Configured():
@@ -278,3 +277,10 @@ def _root_view(session: Session) -> View:
 def message_id(event: progress.Token | progress.Thought) -> str:
     """To ACP, a reply and the thought before it are two messages."""
     return event.message if isinstance(event, progress.Token) else f"{event.message}_thought"
+
+
+def _cost(event: progress.ContextUsed) -> dict[str, object] | None:
+    if event.cost_usd is None:
+        return None
+    cost: dict[str, object] = {"amount": event.cost_usd, "currency": "USD"}
+    return cost | {"_meta": {"costEstimated": True}} if event.cost_estimated else cost

@@ -2,13 +2,16 @@
 
 from collections.abc import Awaitable, Callable
 
+import anyio
 from msgspec.structs import astuple, replace
 
 from acp_protocol.sdk.host import ModelDelta
 from acp_protocol.values.capabilities import Complete, Completion
-from acp_protocol.values.messages import AssistantMessage, Message, Reasoning, ToolUse, text_of
+from acp_protocol.values.messages import AssistantMessage, Message, Reasoning, ToolUse, Usage, text_of
 from acp_runtime.failure import Failure
 from acp_runtime.ids import new_id
+from acp_runtime.log.messages import BYTES_PER_TOKEN
+from acp_runtime.models.faults import names_overflow
 from acp_runtime.models.port import Listener, Model, ModelError, ModelRequest
 
 
@@ -16,8 +19,10 @@ class _Relay:
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
         self.heard_text = self.heard_thought = False
+        self.characters = 0
 
     def add(self, text: str | None, thought: str | None) -> None:
+        self.characters += len(text or "") + len(thought or "")
         if thought:
             self.heard_thought = True
             self._listener.thought(thought)
@@ -52,8 +57,15 @@ class _HostModel:
         try:
             asked = Complete(*about, request.system_prompt, messages, request.tools, request.effort)
             completion = await self._remote.ask(asked)
+        except anyio.get_cancelled_exc_class():
+            request.on_unfinished(Usage(0, relay.characters // BYTES_PER_TOKEN))
+            raise
         except Failure as failure:
-            raise ModelError("model_unavailable", failure.message) from None
+            if relay.characters:
+                request.on_unfinished(Usage(0, relay.characters // BYTES_PER_TOKEN))
+            if names_overflow(failure.message):
+                raise ModelError("context_overflow", failure.message) from None
+            raise ModelError("model_unavailable", failure.message, may_be_overflow=True) from None
         finally:
             del self._remote.listening[number]
         if completion.usage and not all(0 <= count < 2**40 for count in astuple(completion.usage)):

@@ -99,6 +99,7 @@ class Completion(Value, frozen=True):
     message: AssistantMessage
     usage: Usage | None = None
     stop_reason: Literal["completed", "max_tokens", "refusal"] = "completed"
+    cost_usd: Annotated[float, Meta(ge=0)] | None = None  # what the provider says that the reply cost
 
 
 class Compose(InWorkspace, frozen=True):
@@ -179,7 +180,8 @@ class RecordUsage(HostRequest, frozen=True):
     permit: str | None
     model: str
     usage: Usage
-    cost_usd: float | None = None  # where the model's price is known
+    cost_usd: float | None = None  # a free model has none
+    cost_estimated: bool = False
 
 
 class BudgetGate(Protocol):

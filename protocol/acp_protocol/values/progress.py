@@ -136,7 +136,8 @@ class ContextUsed(Progress, frozen=True):
 
     used: int
     size: int
-    cost_usd: float | None = None  # of the whole session, where its models' prices are known
+    cost_usd: float | None = None  # of the whole session, unless its models are free
+    cost_estimated: bool = False
 
 
 class Configured(Progress, frozen=True):

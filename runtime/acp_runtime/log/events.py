@@ -81,6 +81,22 @@ class Replied(Logged, frozen=True):
     stop_reason: StopReason
     usage: Usage | None = None
     cost_usd: float | None = None
+    cost_estimated: bool = False
+
+
+class Charged(Logged, frozen=True):
+    """What was spent on replies that were cancelled, broke off or were of no use, which no other event counts."""
+
+    usage: Usage
+    cost_usd: float | None = None
+    cost_estimated: bool = False
+
+
+class Shortened(Logged, frozen=True):
+    """Longer messages were cut to about this many tokens: the user's unanswered words, or else all the others."""
+
+    tokens: int
+    latest_words: bool = False
 
 
 class ImagesDropped(Logged, frozen=True):
@@ -105,6 +121,7 @@ class Compacted(Logged, frozen=True):
     summary: str
     usage: Usage | None = None
     cost_usd: float | None = None
+    cost_estimated: bool = False
 
 
 class CallOpened(Logged, frozen=True):
@@ -156,6 +173,7 @@ class SubagentFinished(Logged, frozen=True):
     stop_reason: StopReason
     text: str
     cost_usd: float | None = None
+    cost_estimated: bool = False
 
 
 class TurnFinished(Logged, frozen=True):
@@ -183,6 +201,8 @@ Event = (
     | Said
     | Noted
     | Replied
+    | Charged
+    | Shortened
     | ImagesDropped
     | Pruned
     | Compacted

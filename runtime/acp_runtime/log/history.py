@@ -4,7 +4,7 @@ Whatever the log holds, the result is one that every API takes: no empty message
 one, and the answers to a reply's calls right after it, complete and in the model's order.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import copy
 
 from msgspec import Struct
@@ -19,7 +19,15 @@ from acp_protocol.values.messages import (
     ToolUse,
     UserMessage,
 )
-from acp_runtime.log.messages import BYTES_PER_TOKEN, estimate_tokens, is_empty, note, size_of
+from acp_runtime.log.messages import (
+    BYTES_PER_TOKEN,
+    estimate_tokens,
+    is_empty,
+    note,
+    shortened,
+    shortened_reply,
+    size_of,
+)
 from acp_runtime.models.port import Entry
 
 
@@ -105,12 +113,57 @@ class History:
         self._become([Entry(UserMessage(opening)), *tail])
         self.accepted = max(0, len(self.entries) - unaccepted)
 
+    @property
+    def latest_words(self) -> tuple[Content, ...]:
+        """What the user said last in this turn, if the model has not yet answered it."""
+        last = self.entries[-1].message if self._latest_words else None
+        return last.content[-self._latest_words :] if isinstance(last, UserMessage) else ()
+
+    def largest_message(self) -> int:
+        """Return the tokens of the largest message but for the latest words. A reply counts with its answers."""
+        return max((size for _, size in self._sizes()), default=0)
+
+    def shorten(self, tokens: int) -> None:
+        """Cut each message that is longer to about that many tokens, but not the latest words."""
+        entries = self.entries[:]
+        for at, size in self._sizes():
+            message = entries[at].message
+            if size <= tokens:
+                continue
+            if isinstance(message, AssistantMessage):
+                cut = shortened_reply(message, self._answers_to(at), tokens)
+                entries[at : at + len(cut)] = map(Entry, cut)
+            elif isinstance(message, UserMessage):
+                words = self.latest_words if at == len(entries) - 1 else ()
+                rest = message.content[: len(message.content) - len(words)]
+                entries[at] = Entry(UserMessage(shortened(rest, tokens) + words))
+        self._become(entries)
+
+    def shorten_latest_words(self, tokens: int) -> None:
+        if (words := self.latest_words) and isinstance(last := self.entries[-1].message, UserMessage):
+            cut = shortened(words, tokens)
+            self._become([*self.entries[:-1], Entry(UserMessage(last.content[: -len(words)] + cut))])
+            self._latest_words = len(cut)
+
     def mark(self) -> Mark:
         return Mark(self.entries, len(self.entries), self.entries[-1:])
 
     def restore(self, mark: Mark) -> None:
         self._become(mark.entries[: mark.length - len(mark.last)] + mark.last)
         self.accepted = min(self.accepted, mark.length)
+
+    def _sizes(self) -> Iterator[tuple[int, int]]:
+        """Yield the place and size of each user message, less the latest words, and of each reply with its answers."""
+        for at, entry in enumerate(self.entries):
+            if isinstance(entry.message, ToolMessage):
+                continue
+            answers = self._answers_to(at)
+            spared = estimate_tokens(self.latest_words) if at == len(self.entries) - 1 else 0
+            yield at, size_of(entry.message) + (size_of(answers) if answers else 0) - spared
+
+    def _answers_to(self, at: int) -> ToolMessage | None:
+        following = self.entries[at + 1].message if at + 1 < len(self.entries) else None
+        return following if isinstance(following, ToolMessage) else None
 
     def _become(self, entries: list[Entry]) -> None:
         self.entries = entries

@@ -14,6 +14,7 @@ from acp_protocol.values.messages import (
     ToolMessage,
     ToolUse,
     UserMessage,
+    text_of,
 )
 
 BYTES_PER_TOKEN = 4  # of UTF-8, since other scripts take more tokens for a character
@@ -75,6 +76,39 @@ def without_images(message: Message) -> Message:
 
 def without_long_output(message: Message) -> Message:
     return _each_answer(message, lambda c: c if estimate_tokens(c) <= _SHORT_OUTPUT_TOKENS else (_PRUNED,))
+
+
+def both_ends(text: str, limit: int) -> str:
+    """Return about `limit` characters of a text, from its start and its end."""
+    if len(text) <= limit:
+        return text
+    start, end = text[: limit // 3], text[len(text) - 2 * limit // 3 :]
+    return f"{start}\n[... {len(text) - len(start) - len(end):,} characters were cut to save room ...]\n{end}"
+
+
+def shortened(content: Blocks, tokens: int) -> Blocks:
+    """Cut each text to about that many tokens. If that leaves twice as much, cut all the blocks as one text."""
+    each_cut = tuple(Text(_excerpt(part.text, tokens)) if isinstance(part, Text) else part for part in content)
+    return each_cut if estimate_tokens(each_cut) <= 2 * tokens else (Text(_excerpt(legible(content, "\n"), tokens)),)
+
+
+def shortened_reply(reply: AssistantMessage, answers: ToolMessage | None, tokens: int) -> list[Message]:
+    """Cut a reply and its answers to about that many tokens.
+
+    A cut call would not be JSON and cut reasoning would not fit its signature, so the calls become a note in place of
+    their answers, and the reasoning goes.
+    """
+    words = AssistantMessage((Text(_excerpt(text_of(reply.content, ""), tokens // 2).strip() or "(tool calls)"),))
+    if answers is None:
+        return [words]
+    pairs = zip(reply.calls, answers.results, strict=True)
+    calls = "\n".join(f"{call.name} {call.arguments}\nResult: {text_of(answer.content)}" for call, answer in pairs)
+    return [words, UserMessage((note(f"Your calls were too long to keep whole:\n{_excerpt(calls, tokens // 2)}"),))]
+
+
+def _excerpt(text: str, tokens: int) -> str:
+    size = tokens_in(text)
+    return text if size <= tokens else both_ends(text, len(text) * tokens // size)
 
 
 def _each_answer(message: Message, change: Callable[[Blocks], Blocks]) -> Message:

@@ -79,6 +79,7 @@ class State:
         self.keys: dict[str, str] = {}  # idempotency keys, with the ids of their messages
         self.checkpoints: deque[Checkpoint] = deque(maxlen=MAX_UNDO)
         self.cost_usd: float | None = None
+        self.cost_estimated = False
 
     @property
     def title(self) -> str | None:
@@ -141,13 +142,21 @@ class State:
                     self.notes = self.notes | {event.topic: event.text}
             case events.Replied():
                 self._reply(event)
+            case events.Charged():
+                self._pay(event)
+                if self.turn:
+                    self.turn.usage += event.usage
+            case events.Shortened(latest_words=True):
+                self.history.shorten_latest_words(event.tokens)
+            case events.Shortened():
+                self.history.shorten(event.tokens)
             case events.CallOpened() | events.CallRunning() | events.CallClosed():
                 self._call(event)
             case events.SubagentStarted():
                 self.children[event.subagent] = Child(event)
             case events.SubagentFinished():
                 self.children[event.subagent] = replace(self.children[event.subagent], stop_reason=event.stop_reason)
-                self._pay(event.cost_usd)
+                self._pay(event)
             case events.TurnFinished():
                 self._finish(event)
             case events.ImagesDropped() | events.Pruned() | events.Compacted() | events.Undone():
@@ -161,7 +170,7 @@ class State:
         self.turn.stop_reason = event.stop_reason
         self.turn.text = text_of(event.message.content, "") or self.turn.text
         self.turn.usage += event.usage or Usage()
-        self._pay(event.cost_usd)
+        self._pay(event)
 
     def _call(self, event: events.CallOpened | events.CallRunning | events.CallClosed) -> None:
         if isinstance(event, events.CallClosed):
@@ -202,16 +211,17 @@ class State:
             case events.Compacted():
                 self.history.summarise(event.end, event.summary)
                 self.notes = {}
-                self._pay(event.cost_usd)
+                self._pay(event)
             case events.Undone():
                 checkpoint = self.checkpoints.pop()
                 self.history.restore(checkpoint.history)
                 self.notes, self.seen = checkpoint.notes, checkpoint.seen
                 self.undone |= {event.turn}
 
-    def _pay(self, cost_usd: float | None) -> None:
-        if cost_usd is not None:
-            self.cost_usd = (self.cost_usd or 0) + cost_usd
+    def _pay(self, event: events.Replied | events.Charged | events.Compacted | events.SubagentFinished) -> None:
+        if event.cost_usd is not None:
+            self.cost_usd = (self.cost_usd or 0) + event.cost_usd
+            self.cost_estimated |= event.cost_estimated
 
 
 def _title(event: events.Said) -> str | None:

@@ -9,8 +9,6 @@ from acp_runtime.models.port import Listener, Model, ModelError, ModelRequest
 _DIALECTS = "xml", "pformat"
 _CHOICES = "auto", "native", *_DIALECTS
 
-# Families that were not trained to call tools, and whose chat templates have no place for them.
-_KNOWN_TO_LACK = r"\b(gemma-?[23]n?|codegemma|codellama|llama-?2|tinyllama|phi-?[23]|starcoder2?)\b"
 _SAYS_IT_LACKS = (
     r"does not support tools"  # Ollama
     r"|tool choice requires --enable-auto-tool-choice"  # vLLM
@@ -33,8 +31,6 @@ class Dispatcher:
         self._takes_tools = takes_tools if self._auto else None
         if choice in _DIALECTS:
             self._use_text(choice)
-        elif self._auto and re.search(_KNOWN_TO_LACK, name.rpartition("/")[2], re.IGNORECASE):
-            self._use_text("xml")
 
     @property
     def context_window(self) -> int | None:
@@ -53,7 +49,7 @@ class Dispatcher:
                 self._takes_tools = None
             return completion
         except ModelError as error:
-            lacks = error.reason == "model_rejected" and re.search(_SAYS_IT_LACKS, error.message, re.IGNORECASE)
+            lacks = error.reason == "model_rejected" and re.search(_SAYS_IT_LACKS, error.said, re.IGNORECASE)
             if not (lacks and self._auto and model is self._native):
                 raise
         self._fall_back(listener)

@@ -13,14 +13,17 @@ _ANY = msgspec.json.Decoder()
 # Vendors share no codes for these, so their wording is all there is to go by.
 _NO_QUOTA = r"insufficient_quota|billing_error|credit balance|insufficient balance|api usage limits|requestsperday"
 _BAD_KEY = r"authentication_error|permission_error|invalid_api_key|api key not valid|valid api key|api key expired"
-_OVERFLOW = (
-    r"context[_ ]length[_ ]exceeded|exceeds the context window|maximum context length"  # OpenAI, DeepSeek, vLLM
-    r"|(prompt|input) is too long|exceed context limit"  # Anthropic, Bedrock
-    r"|input token count.{0,40}exceeds"  # Gemini
-    r"|exceed_context_size|context size has been exceeded"  # llama.cpp
-    r"|(exceeds|greater than) the context length|context length of only"  # Ollama, LM Studio
-    r"|maximum (prompt|model) length|reduce the length of the messages"  # xAI, vLLM, Groq
+# An overflow is nearly always put as a measure of the input and a word for too much. The turn loop tests for the rest.
+_INPUT_SIZE = (
+    r"context[_ ](window|length|size|limit)|(prompt|input)s?\W{1,2}(tokens?|length)|model (length|token limit)"
 )
+_TOO_MUCH = r"exceed|overflow|too (long|large|many)|(longer|greater|larger|more) than|maximum|of only|(must|should) be"
+_OVERFLOW = (
+    r"(prompt|input|conversation) (is |was )?(too (long|large)|exceeds)|too many (input )?tokens"
+    r"|reduce the length of the messages"
+)
+_RATE_LIMIT = r"rate.?limit|throttl|per.min"
+_CONTENT_REFUSED = r"moderation|flagged|content.{0,12}(policy|filter)|usage polic|safety"
 _OVER_A_MINUTES_TOKENS = r"request too large for .{0,200}tokens per min"  # OpenAI, Groq: no wait would help
 _STALE_REASONING = (
     r"invalid_encrypted_content|of type 'reasoning' was provided without"
@@ -34,16 +37,25 @@ class Fault(Exception):
     """A failed attempt. `detail` is the server's own text, so it may hold the key.
 
     `retries` is the most that this kind of fault is worth, where that is fewer than the provider allows.
+    `may_be_overflow` is as for `ModelError`.
     """
 
     def __init__(
-        self, detail: str, reason: Reason = "model_unavailable", retries: int | None = None, wait_s: float = 0
+        self,
+        detail: str,
+        reason: Reason = "model_unavailable",
+        retries: int | None = None,
+        wait_s: float = 0,
+        *,
+        may_be_overflow: bool = False,
     ) -> None:
         super().__init__(detail)
         self.detail = detail
         self.reason = reason
         self.retries = retries
         self.wait_s = wait_s  # that the error itself asks for
+        # Some servers and proxies crash or hang up on a request that is too long, each time that it is sent.
+        self.may_be_overflow = may_be_overflow or retries is None
 
 
 class StaleReasoning(Fault):
@@ -68,7 +80,7 @@ def reported(body: str, status: int | None = None) -> Fault:
     if status == 429:
         asked = re.search(r"'retryDelay': '(\d{1,9}(?:\.\d+)?)s'", wording)  # Gemini's, which it rounds down
         return Fault(detail, wait_s=float(asked[1]) + 1 if asked else 0)
-    if says(_OVERFLOW):
+    if names_overflow(wording):
         return Fault(detail, "context_overflow", retries=0)
     if status == 413:
         return Fault(detail, "request_too_large", retries=0)
@@ -80,8 +92,17 @@ def reported(body: str, status: int | None = None) -> Fault:
         return StaleReasoning(detail, "model_rejected", retries=0)
     refused = says(_REFUSED_IN_STREAM) if status is None else status < 500 and status != 408
     if refused or says(_REFUSED_WITH_500):
-        return Fault(detail, "model_rejected", retries=0)
+        return Fault(detail, "model_rejected", retries=0, may_be_overflow=not says(_CONTENT_REFUSED))
     return Fault(detail)
+
+
+def names_overflow(wording: str) -> bool:
+    """Return whether an error says that the request is longer than the model's window."""
+
+    def says(pattern: str) -> bool:
+        return re.search(pattern, wording, re.IGNORECASE) is not None
+
+    return (says(_OVERFLOW) or (says(_INPUT_SIZE) and says(_TOO_MUCH))) and not says(_RATE_LIMIT)
 
 
 def _unwrap(body: str) -> JsonObject:

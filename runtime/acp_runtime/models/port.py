@@ -7,12 +7,13 @@ from typing import Generic, Literal, Protocol, TypeVar
 from msgspec import Struct
 
 from acp_protocol.values.capabilities import Completion
-from acp_protocol.values.messages import Effort, Message
+from acp_protocol.values.messages import Effort, Message, Usage
 from acp_protocol.values.tools import ToolSpec
 from acp_runtime.failure import Failure
 
 T = TypeVar("T")
 Reason = Literal["model_auth", "context_overflow", "request_too_large", "model_rejected", "model_unavailable"]
+TOO_LONG: tuple[Reason, ...] = "context_overflow", "request_too_large"
 
 
 class Entry:
@@ -62,6 +63,8 @@ class ModelRequest(Struct, frozen=True):
     tools: tuple[ToolSpec, ...]
     history: Sequence[Entry]
     effort: Effort | None = None  # None leaves it to the provider
+    # Told of each attempt that was cancelled or broke off, since providers bill those too. Unknown input is 0.
+    on_unfinished: Callable[[Usage], None] = lambda usage: None
 
 
 class Listener(Protocol):
@@ -87,11 +90,18 @@ class ModelError(Failure):
     `model_auth`: the key is missing or refused. `context_overflow`: the request is longer than the window.
     `model_rejected`: something else in the request was refused, so sending it again is pointless.
     `model_unavailable`: retries were used up, or the reply made no sense.
+
+    `said` is the provider's own explanation, without the model's name. `may_be_overflow` marks a failure that names no
+    cause we know, so that the request's length could be the cause.
     """
 
-    def __init__(self, reason: Reason, problem: str, remedy: str = "") -> None:
+    def __init__(
+        self, reason: Reason, problem: str, remedy: str = "", *, said: str | None = None, may_be_overflow: bool = False
+    ) -> None:
         super().__init__(reason, f"{problem} {remedy}".rstrip())
         self.problem = problem
+        self.said = problem if said is None else said
+        self.may_be_overflow = may_be_overflow
 
 
 class Model(Protocol):

@@ -8,6 +8,16 @@ from msgspec.structs import replace
 ApiName = Literal["openai-chat", "openai-responses", "anthropic", "local", "script"]
 Seconds = Annotated[float, Meta(gt=0)]
 Tokens = Annotated[int, Meta(gt=0)]
+Dollars = Annotated[float, Meta(ge=0, le=1e6)]
+
+
+class Price(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Dollars for a million tokens. Cached input costs as much as other input, unless it has a price of its own."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
 
 
 class Network(Struct, frozen=True, kw_only=True):
@@ -34,6 +44,7 @@ class Provider(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     context_window: Tokens | None = None
     max_output_tokens: Tokens | None = None
     free: bool = False  # its models cost nothing, whatever the price list says of their names
+    price: Price | None = None  # of all its models, in place of the price list's
     extra_body: dict[str, Any] = {}  # more top-level fields for every request
     tool_dispatcher: str = "auto"  # or native, xml or pformat; another word is auto, with a warning
 

@@ -42,13 +42,18 @@ class RemoteModel:
         retries = 0
         while True:
             headers: dict[str, str] = {}
+            reply = self._api.reply(listener)
             try:
                 with self._http.post(self._url, self._headers, self._body(request)) as response:
                     headers = response.headers
-                    reply = self._api.reply(listener)
                     await read_reply(response, reply, listener, self._provider)
                     return reply.completion(self._name)
+            except anyio.get_cancelled_exc_class():
+                request.on_unfinished(reply.usage_so_far())
+                raise
             except Fault as fault:
+                if (used := reply.usage_so_far()).total:
+                    request.on_unfinished(used)
                 why = self._describe(fault)
                 if isinstance(fault, StaleReasoning) and self._stale.get(request.session_id) != len(request.history):
                     self._stale[request.session_id] = len(request.history)
@@ -56,7 +61,10 @@ class RemoteModel:
                     continue
                 if retries >= self._provider.max_retries or (fault.retries is not None and retries >= fault.retries):
                     remedy = self._how_to_authenticate() if fault.reason == "model_auth" else ""
-                    raise ModelError(fault.reason, why, remedy) from None
+                    said = self._without_name(self._without_key(fault.detail))
+                    raise ModelError(
+                        fault.reason, why, remedy, said=said, may_be_overflow=fault.may_be_overflow
+                    ) from None
                 delay = _retry_after(headers) or fault.wait_s or self._backoff(retries)
                 if delay > _MAX_RETRY_AFTER_S:
                     raise ModelError(fault.reason, f"{why} It asks for a wait of {delay:.0f} s.") from None
@@ -81,13 +89,20 @@ class RemoteModel:
 
     def _describe(self, fault: Fault) -> str:
         """One line for the user. Providers echo keys, whole or starred, and URLs may hold passwords."""
-        detail = fault.detail
+        detail = self._without_key(fault.detail)
+        text = re.sub(r"(?<=://)[^/\s]*@", "", f"{self._name} failed at {self._endpoint}: {detail}")
+        return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).rstrip(". ") + "."
+
+    def _without_key(self, detail: str) -> str:
         if self._key:
             key = re.escape(self._key)
             detail = re.sub(key if len(key) >= 8 else rf"\b{key}\b", "[key]", detail)
-        detail = re.sub(r"[\w-]*\*{4,}[\w-]*", "[key]", detail[:_MAX_DETAIL_CHARACTERS])
-        text = re.sub(r"(?<=://)[^/\s]*@", "", f"{self._name} failed at {self._endpoint}: {detail}")
-        return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).rstrip(". ") + "."
+        return re.sub(r"[\w-]*\*{4,}[\w-]*", "[key]", detail[:_MAX_DETAIL_CHARACTERS])
+
+    def _without_name(self, detail: str) -> str:
+        """Providers echo the model's name, and a word in it, such as "image", says nothing of the fault."""
+        name = re.escape(self._name.partition("/")[2])
+        return re.sub(rf"(?<!\w){name}(?!\w)", "[model]", detail)
 
     def _how_to_authenticate(self) -> str:
         if self._provider.api_key_env:

@@ -1,7 +1,8 @@
 """A streamed reply as it is put together: what the three APIs have in common. No I/O."""
 
+import math
 from abc import ABC, abstractmethod
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -15,6 +16,8 @@ Stop = Literal["completed", "max_tokens", "refusal"]
 
 MAX_REPLY_CHARACTERS = 128 << 20
 _MAX_TOKENS = 1 << 40
+_TICKS_PER_DOLLAR = 10**10
+_CHARACTERS_PER_TOKEN = 4
 _OBJECT = msgspec.json.Decoder(JsonObject)
 
 
@@ -32,12 +35,38 @@ class CachedTokens(Shape):
         return Usage(input_tokens, output_tokens, self.cached_tokens or 0, self.cache_write_tokens or 0)
 
 
+class Billed(Shape):
+    """The fields of `usage` in which some providers say what a request cost."""
+
+    cost: Any = None  # OpenRouter's is a number, and Perplexity's an object
+    cost_details: Any = None
+    is_byok: Any = None
+    cost_in_usd_ticks: Any = None  # xAI
+
+    def cost_usd(self) -> float | None:
+        if (ticks := _amount(self.cost_in_usd_ticks)) is not None:
+            return ticks / _TICKS_PER_DOLLAR
+        cost = _amount(self.cost.get("total_cost") if isinstance(self.cost, dict) else self.cost)
+        if cost is None or not self.is_byok:
+            return cost
+        # With the user's own key, OpenRouter's cost is only its fee, and the vendor bills the rest.
+        details = self.cost_details if isinstance(self.cost_details, dict) else {}
+        upstream = _amount(details.get("upstream_inference_cost"))
+        return None if upstream is None else cost + upstream
+
+
+def _amount(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) and 0 <= value < 1e15 else None
+
+
 class Reply(ABC):
     def __init__(self, listener: Listener) -> None:
         self.size = 0  # roughly, in characters; an event that does not add to it is no sign of life
         self.stop: Stop | None = None  # set once the reply is whole, though usage may still follow
         self.ended = False  # the stream's last event has come
         self.usage: Usage | None = None
+        self.cost_usd: float | None = None  # as the provider reports it
+        self._written = 0  # characters of text, thoughts and arguments
         self._hear_text, self._hear_thought = listener.text, listener.thought
         self._hear = self._hear_text
         self._unheard: list[str] = []
@@ -78,7 +107,14 @@ class Reply(ABC):
         elif self.stop == "max_tokens":
             # Some servers close the JSON of a call that was cut off, so the last one is never to be trusted.
             parts = [part for part in parts if not isinstance(part, ToolUse) or (part is not parts[-1] and whole(part))]
-        return Completion(AssistantMessage(tuple(parts), origin), self.usage and _believable(self.usage), self.stop)
+        usage = self.usage and _believable(self.usage)
+        return Completion(AssistantMessage(tuple(parts), origin), usage, self.stop, self.cost_usd)
+
+    def usage_so_far(self) -> Usage:
+        """Return what an unfinished reply has used: the counts that have come, and an estimate of its output."""
+        usage = _believable(self.usage or Usage())
+        written = math.ceil(self._written / _CHARACTERS_PER_TOKEN)
+        return msgspec.structs.replace(usage, output_tokens=max(usage.output_tokens, written))
 
     def _done(self) -> None:
         self.ended = True
@@ -90,6 +126,7 @@ class Reply(ABC):
             self._hear = hear
         self._unheard.append(piece)
         self.size += len(piece)
+        self._written += len(piece)
 
     def _flush(self) -> None:
         if text := "".join(self._unheard):

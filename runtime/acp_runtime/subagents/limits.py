@@ -5,6 +5,7 @@ from msgspec import Struct
 from acp_protocol.values.capabilities import BudgetGate
 from acp_protocol.values.messages import Usage
 from acp_runtime.failure import Failure
+from acp_runtime.pricing import Charge
 
 DEPTH_VARIABLE = "ACP_SERVER_DEPTH"
 MAX_DEPTH_VARIABLE = "ACP_SERVER_MAX_DEPTH"
@@ -43,8 +44,11 @@ class Ledger:
 
     def __init__(self, tree: Tree, parent: "Ledger | None" = None) -> None:
         self.tree, self._parent = tree, parent
-        self.usage = Usage()
-        self.cost_usd: float | None = None
+        self.spent = Charge()
+
+    @property
+    def usage(self) -> Usage:
+        return self.spent.usage
 
     @property
     def root(self) -> "Ledger":
@@ -54,9 +58,7 @@ class Ledger:
     def child(self) -> "Ledger":
         return Ledger(self.tree, self)
 
-    def add(self, usage: Usage, cost_usd: float | None) -> None:
-        self.usage += usage
-        if cost_usd is not None:
-            self.cost_usd = (self.cost_usd or 0) + cost_usd
+    def add(self, charge: Charge) -> None:
+        self.spent += charge
         if self._parent:
-            self._parent.add(usage, cost_usd)
+            self._parent.add(charge)

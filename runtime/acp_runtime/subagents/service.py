@@ -219,10 +219,9 @@ class Subagents:
             elif caller.background and not run.awaited_by_model:
                 await self._parent.inbox.post_note(self._note_id(subagent), await self._report(subagent, result))
         turn = caller.turn if caller.turn == self._parent.state.run else None
+        cost = run.ledger.spent.cost_usd, run.ledger.spent.estimated
         with suppress(Failure):  # the client is told all the same, and repair closes it in the log
-            await self._journal.close(
-                events.SubagentFinished(turn, subagent, result.stop_reason, result.text, run.ledger.cost_usd)
-            )
+            await self._journal.close(events.SubagentFinished(turn, subagent, result.stop_reason, result.text, *cost))
 
     async def _report(self, subagent: str, result: TurnResult) -> str:
         if result.stop_reason == "cancelled":  # none of its words, so that a cancel waits for no gate

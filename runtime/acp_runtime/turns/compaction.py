@@ -12,7 +12,7 @@ from acp_runtime.context import Context
 from acp_runtime.failure import Failure
 from acp_runtime.ids import new_id
 from acp_runtime.log import events
-from acp_runtime.log.messages import size_of, without_long_output
+from acp_runtime.log.messages import estimate_tokens, size_of, without_long_output
 from acp_runtime.subagents.limits import Ledger
 from acp_runtime.turns.metering import OverBudget
 
@@ -20,6 +20,8 @@ NEARLY_FULL = 0.8  # of the context window
 # Of the room that the system prompt and the tools leave, since no compaction makes those smaller.
 ROOMY = 0.5
 TAIL = 0.2
+OUTSIZED = 0.25  # of the history: a larger message may be cut when compaction has not made enough room
+SHORT_MESSAGE_TOKENS = 1000  # no message is cut unless it is longer
 
 
 class Compactor:
@@ -46,15 +48,29 @@ class Compactor:
         await self._attempt(self._history.tokens)
 
     async def after_overflow(self) -> bool:
-        """The second time in a row, even the latest output goes. The third time, nothing more can."""
+        """Make the history smaller, and return whether that could be done.
+
+        The first time it is compacted. Then even the latest output goes, and then a message that outweighs the rest
+        is cut, further each time.
+        """
         self._overflows += 1
         if self._overflows == 1 and await self._attempt(min(self._history.tokens, self._window() or 2**63)):
             return True
         everything = len(self._history.entries)
-        if self._overflows > 2 or not self._prunable(everything):
+        if self._prunable(everything):
+            await self._session.journal.record(events.Pruned(new_id("compaction"), everything))
+            return True
+        if not self._is_outsized(largest := self._history.largest_message()):
             return False
-        await self._session.journal.record(events.Pruned(new_id("compaction"), everything))
+        await self._session.journal.record(events.Shortened(largest // 4))
+        self._session.notice_once("A message is too long for the model, which now sees only its start and its end.")
         return True
+
+    async def give_up_on_prompt(self) -> None:
+        """Cut a prompt that can never fit, as its turn fails, so that later turns do not fail for it too."""
+        if self._is_outsized(estimate_tokens(self._history.latest_words)):
+            await self._session.journal.record(events.Shortened(SHORT_MESSAGE_TOKENS // 2, latest_words=True))
+            self._session.notice("Your message is too long for the model. Later turns see only its start and its end.")
 
     async def on_request(self) -> bool:
         return await self._compact(min(self._history.tokens, self._window() or 2**63), "manual")
@@ -95,6 +111,10 @@ class Compactor:
             session.greeting = (await session.hook("SessionStart", cause="compact")).context
             await session.note(session.greeting, "start")
         return True
+
+    def _is_outsized(self, tokens: int) -> bool:
+        whole = sum(size_of(entry.message) for entry in self._history.entries)
+        return tokens > max(SHORT_MESSAGE_TOKENS, OUTSIZED * whole)
 
     def _roomy(self, room: int) -> float:
         return self._history.prefix + ROOMY * (room - self._history.prefix)

@@ -5,26 +5,32 @@ import re
 from msgspec.structs import replace
 
 from acp_protocol.values.capabilities import Completion
-from acp_protocol.values.messages import StopReason, ToolUse
+from acp_protocol.values.messages import StopReason, Text, ToolUse, UserMessage
 from acp_runtime.config import Plan
 from acp_runtime.context import Context
 from acp_runtime.ids import new_call_id
 from acp_runtime.log import events
-from acp_runtime.log.messages import BYTES_PER_TOKEN, image_bytes
-from acp_runtime.models.port import ModelError, ModelRequest
+from acp_runtime.log.messages import BYTES_PER_TOKEN, image_bytes, size_of
+from acp_runtime.models.port import TOO_LONG, Entry, ModelError, ModelRequest
 from acp_runtime.turns.compaction import Compactor
 from acp_runtime.turns.draft import Draft
-from acp_runtime.turns.metering import metered
+from acp_runtime.turns.metering import Permit, Silence, metered
 from acp_runtime.turns.turn import Turn
+
+# A failure that names no cause may be an overflow if the request is at least this long, in tokens.
+_SUSPECT_HISTORY = 1000  # for a refusal: the whole history
+_SUSPECT_GROWTH = 16_000  # for an outage, which is likelier to be just that: what is new since the last reply
+_SHORT_REQUEST = UserMessage((Text("Reply with the word OK."),))
 
 
 class Stepper:
     def __init__(self, session: Context, turn: Turn, plan: Plan) -> None:
         self._session, self._turn, self._plan = session, turn, plan
         self._history = session.state.history
-        self._model = session.services.models.open(plan.model)
+        session.services.models.open(plan.model)  # a model that is not set up fails before any budget is asked
         self._compactor = Compactor(session, plan, turn.ledger)
         self._advised = False
+        self._length_is_suspect = False  # since the last reply, a short request has worked where the real one failed
 
     async def step(self) -> bool:
         """False means that there is no reply yet, because the history had to be mended first."""
@@ -36,10 +42,11 @@ class Stepper:
                 return False
         except ModelError as error:
             if not await self._mend(error):
-                raise
+                raise await self._give_up(error) from None
             self._turn.cut_short = []
             return False
         self._compactor.replied()
+        self._length_is_suspect = False
         self._session.journal.emit_all(self._session.context_used())
         return True
 
@@ -49,23 +56,23 @@ class Stepper:
             self._advised = permit.compact and not self._advised  # heeded once for each step
             if self._advised:
                 return False
-            completion = await self._ask(draft)
-            await permit.spend(completion)
+            completion = await self._ask(permit, draft)
             # Providers send ids that are empty or used twice.
             parts = (replace(p, id=new_call_id()) if isinstance(p, ToolUse) else p for p in completion.message.content)
             message = replace(completion.message, content=tuple(parts))
+            cost = permit.charge.cost_usd, permit.charge.estimated
             await session.journal.record(
-                events.Replied(
-                    self._turn.id, draft.id, message, completion.stop_reason, completion.usage, permit.cost_usd
-                )
+                events.Replied(self._turn.id, draft.id, message, completion.stop_reason, completion.usage, *cost)
             )
         return True
 
-    async def _ask(self, draft: Draft) -> Completion:
+    def _request(self, history: list[Entry]) -> ModelRequest:
         plan = self._plan
-        request = ModelRequest(*self._session.about, plan.system_prompt, plan.tools, self._history.entries, plan.effort)
+        return ModelRequest(*self._session.about, plan.system_prompt, plan.tools, history, plan.effort)
+
+    async def _ask(self, permit: Permit, draft: Draft) -> Completion:
         try:
-            return await self._model.complete(request, draft)
+            return await permit.complete(self._request(self._history.entries), draft)
         except BaseException as error:
             if (heard := draft.so_far()).content:
                 failed = isinstance(error, Exception) or self._session.interrupted
@@ -81,10 +88,42 @@ class Stepper:
                 return await self._shed_bytes(error)
             case "model_rejected":
                 # Old images are to blame only if the provider says so, as after a change of model.
-                said = error.message.replace(self._plan.model.partition("/")[2], "")  # its name may hold these words
-                start = 0 if re.search("image|multi-?modal", said, re.IGNORECASE) else self._history.accepted
-                return bool(self._image_bytes(start, None)) and await self._drop_images(start, None, error)
-        return False
+                start = 0 if re.search("image|multi-?modal", error.said, re.IGNORECASE) else self._history.accepted
+                if self._image_bytes(start, None):
+                    return await self._drop_images(start, None, error)
+        if not self._may_be_overflow(error):
+            return False
+        if self._length_is_suspect:
+            return await self._compactor.after_overflow()
+        # The history is not touched until a short request has worked and the real one has then failed again.
+        self._length_is_suspect = await self._short_request_works()
+        return self._length_is_suspect
+
+    def _may_be_overflow(self, error: ModelError) -> bool:
+        if not error.may_be_overflow:
+            return False
+        history = self._history
+        if error.reason == "model_rejected":
+            return sum(size_of(entry.message) for entry in history.entries) >= _SUSPECT_HISTORY
+        return sum(size_of(entry.message) for entry in history.entries[history.accepted :]) >= _SUSPECT_GROWTH
+
+    async def _short_request_works(self) -> bool:
+        """Return whether the model answers a request that differs from the real one only in its history."""
+        try:
+            async with metered(self._session, self._turn.ledger, self._plan.model, self._history.prefix) as permit:
+                await permit.complete(self._request([Entry(_SHORT_REQUEST)]), Silence())
+                permit.discard()
+        except ModelError:
+            return False
+        return True
+
+    async def _give_up(self, error: ModelError) -> ModelError:
+        """Return the error with which the turn fails, leaving a history that the next turn can use."""
+        if self._length_is_suspect and self._may_be_overflow(error):
+            error = ModelError("context_overflow", error.message, "A shorter request worked.", said=error.said)
+        if error.reason in TOO_LONG:
+            await self._compactor.give_up_on_prompt()
+        return error
 
     async def _shed_bytes(self, error: ModelError) -> bool:
         accepted, text = self._history.accepted, self._history.tokens * BYTES_PER_TOKEN

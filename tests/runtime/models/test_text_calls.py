@@ -182,15 +182,6 @@ async def test_auto_stays_native_after_another_refusal():
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize(("name", "native"), [("gemma3:4b", False), ("google/gemma-2-9b", False), ("gemma4", True)])
-async def test_auto_knows_some_models(name, native):
-    async with serving("openai-chat", say("ok")) as (client, server):
-        client.model = client.catalog.open(f"lab/{name}")
-        await client.ask()
-    assert bool(server.requests[0].tools) == native
-
-
-@pytest.mark.anyio
 @pytest.mark.parametrize("supported", [True, False, None])
 async def test_auto_asks_llama_cpp_once(supported):
     with Model(in_order(say("ok"))) as server:

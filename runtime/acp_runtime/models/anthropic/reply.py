@@ -9,7 +9,7 @@ from acp_protocol.values.base import JsonObject, decode
 from acp_protocol.values.messages import Part, Reasoning, Text, ToolUse, Usage
 from acp_runtime.models.faults import Fault, reported
 from acp_runtime.models.port import Listener
-from acp_runtime.models.reply import Reply, Shape, Stop
+from acp_runtime.models.reply import Billed, Reply, Shape, Stop
 
 _STOPS: dict[str, Stop] = {
     "max_tokens": "max_tokens",
@@ -33,7 +33,7 @@ class _Content(Shape):
     stop_reason: str | None = None
 
 
-class _Usage(Shape):
+class _Usage(Billed):
     input_tokens: int | None = None  # without the cached ones
     output_tokens: int | None = None
     cache_read_input_tokens: int | None = None
@@ -123,6 +123,7 @@ class MessagesReply(Reply):
         elif content.partial_json:
             block.arguments.append(content.partial_json)
             self.size += len(content.partial_json)
+            self._written += len(content.partial_json)
         if content.signature:
             block.signature.append(content.signature)
             self.size += len(content.signature)
@@ -135,6 +136,7 @@ class MessagesReply(Reply):
         counts = self._counts = msgspec.structs.replace(self._counts, **given)
         read, written = counts.cache_read_input_tokens or 0, counts.cache_creation_input_tokens or 0
         self.usage = Usage((counts.input_tokens or 0) + read + written, counts.output_tokens or 0, read, written)
+        self.cost_usd = usage.cost_usd()
 
     def _parts(self) -> list[Part]:
         return [part for block in self._blocks for part in block.parts()]

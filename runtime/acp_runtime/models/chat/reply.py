@@ -10,7 +10,7 @@ from acp_protocol.values.messages import Part, Reasoning, Text, ToolUse
 from acp_runtime.models.chat.calls import CallPiece, Calls
 from acp_runtime.models.faults import Fault, reported
 from acp_runtime.models.port import Listener
-from acp_runtime.models.reply import CachedTokens, Reply, Shape, Stop, whole
+from acp_runtime.models.reply import Billed, CachedTokens, Reply, Shape, Stop, whole
 
 _STOPS: dict[str, Stop] = {"length": "max_tokens", "model_length": "max_tokens", "content_filter": "refusal"}
 _BROKEN_OFF = ("error", "abort", "network_error", "insufficient_system_resource", "function_call_filter")
@@ -30,7 +30,7 @@ class _Choice(Shape):
     finish_reason: str | None = None
 
 
-class _Usage(Shape):
+class _Usage(Billed):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     total_tokens: int | None = None
@@ -65,6 +65,7 @@ class ChatReply(Reply):
             # Gemini counts its thinking in the total alone.
             written = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - sent)
             self.usage = (usage.prompt_tokens_details or CachedTokens()).within(sent, written)
+            self.cost_usd = usage.cost_usd()
         if chunk.choices:
             choice = chunk.choices[0]
             if choice.delta:
@@ -85,6 +86,8 @@ class ChatReply(Reply):
             self._tell(text)
         for piece in delta.tool_calls or ():
             self._calls.add(piece)
+            if piece.function and piece.function.arguments:
+                self._written += len(str(piece.function.arguments))
         if delta.reasoning_details or delta.tool_calls:
             self.size += size
 

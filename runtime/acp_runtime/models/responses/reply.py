@@ -13,7 +13,7 @@ from acp_protocol.values.base import JsonObject, decode
 from acp_protocol.values.messages import Part, Reasoning, Text, ToolUse, text_of
 from acp_runtime.models.faults import Fault, reported
 from acp_runtime.models.port import Listener
-from acp_runtime.models.reply import CachedTokens, Reply, Shape
+from acp_runtime.models.reply import Billed, CachedTokens, Reply, Shape
 
 
 class _Piece(Shape, omit_defaults=True):
@@ -35,7 +35,7 @@ class _Item(Shape, omit_defaults=True):
     arguments: str | None = None
 
 
-class _Usage(Shape):
+class _Usage(Billed):
     input_tokens: int | None = None
     output_tokens: int | None = None
     input_tokens_details: CachedTokens | None = None
@@ -96,12 +96,14 @@ class ResponsesReply(Reply):
             self._tell(delta, thought=True)
         else:
             self.size += len(delta)
+            self._written += len(delta)
 
     def _finish(self, response: _Response, *, cut_off: bool) -> None:
         self._items = max(self._items, response.output or [], key=len)  # servers leave out the one or the other
         if usage := response.usage:
             details = usage.input_tokens_details or CachedTokens()
             self.usage = details.within(usage.input_tokens or 0, usage.output_tokens or 0)
+            self.cost_usd = usage.cost_usd()
             if self._token_limit and self.usage.output_tokens >= self._token_limit:
                 cut_off = True  # llama.cpp calls even this completed
         if not cut_off and self._calls_begun > sum(item.type == "function_call" for item in self._items):
