@@ -1,4 +1,4 @@
-"""How long one session's worst work holds up a request and a cancel, over ACP v1.
+"""How long one session's worst work holds up a request and a cancel, over ACP v2, which shows the most.
 
 A hold-up is a context manager that is given a server and a session in it. It begins the work, and yields a function
 that waits for its end. It runs once to the end, and then again for each moment at which the turns are cancelled.
@@ -13,6 +13,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from benchmarks.interfaces import AcpV2
 from benchmarks.model import calling
 from benchmarks.rig import attempt, megabytes, milliseconds
 from benchmarks.trial import Trial, used_bench
@@ -58,7 +59,7 @@ def _server(hold_up):
         if hold_up is hook_matcher:
             group = {"matcher": "^(a|aa|a+)+$", "hooks": [{"command": "true"}]}
             (rig.home / "hooks.json").write_text(json.dumps({"hooks": {"SubagentStart": [group]}}))
-        with Trial(rig).warm(SETTINGS) as (client, session):
+        with Trial(rig, interface=AcpV2).warm(SETTINGS) as (client, session):
             yield client, session
 
 
