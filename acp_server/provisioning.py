@@ -15,6 +15,7 @@ from acp_runtime.defaults.definitions import BuiltinDefinitions
 from acp_runtime.defaults.model import ConfiguredModel
 from acp_runtime.defaults.outcome import ErrorFlagClassifier
 from acp_runtime.failure import Failure
+from acp_runtime.markdown.commands import Commands
 from acp_runtime.markdown.guides import guides_near
 from acp_runtime.markdown.skills import SKILLS, SkillTools
 from acp_runtime.mcp.config import McpConfig
@@ -111,6 +112,7 @@ class Provisioner:
             open_tool_sources=lambda site, servers: list(_tool_sources(settings, site, servers)),
             open_workspace=partial(self._workspace, settings),
             guides_near=guides_near,
+            denied_by_command=Commands(settings.folders.settings).denied_tools,
             providers=BUILTIN_PROVIDERS | dict(_configured_providers(settings, self._client)),
             grants=self._grants,
             hooks=open_hooks(settings, project),

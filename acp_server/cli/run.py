@@ -51,8 +51,8 @@ class Terminal:
         async with self._asking:
             self.display.diffs(request.diffs)
             always = f", [a]lways here ({', '.join(request.rules)})" if request.rules else ""
-            what = request.arguments["command"] if request.tool == "shell" else request.view.title
-            self.display.line(f"Allow {what}?\n[y]es{always} or [n]o", "bold yellow")
+            self.display.line(request.view.title, "bold yellow")
+            self.display.line(f"{request.reason or ''} Allow it?\n[y]es{always} or [n]o".lstrip(), "yellow")
             answer = (await system.read_typed_line()).strip().lower()
         remember = bool(always) and answer in (b"a", b"always")
         return Approval(remember or answer in (b"y", b"yes"), remember)
@@ -111,6 +111,6 @@ async def _session(runtime: Runtime, arguments: Namespace, flags: Flags) -> Sess
     cwd = os.path.abspath(arguments.cwd or ".")
     if arguments.resume is None:
         return await runtime.create(cwd, model=flags.model)
-    async with runtime.opening(arguments.resume, arguments.cwd and cwd) as session:
+    async with runtime.opening(arguments.resume, arguments.cwd and cwd, root_only=True) as session:
         await session.configure(mode=flags.mode or session.options.mode, model=flags.model or session.options.model)
         return session

@@ -1,6 +1,6 @@
 """Typed declarations of JSON-RPC methods, and the routes that bind them to handlers."""
 
-from collections.abc import Awaitable, Callable, Container
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import msgspec
@@ -17,14 +17,14 @@ def read(kind: type[T], data: msgspec.Raw) -> T:
     empty = len(data) <= len(b"null") and bytes(data) in (b"", b"null")
     text = b"{}" if empty else cast(bytes, data)
     if isinstance(value := decode(decoder_of(kind), text), Restricting):
-        _check_spelling(value, decode(decoder_of(dict[str, msgspec.Raw]), text))
+        _refuse_unknown(value, decode(decoder_of(dict[str, msgspec.Raw]), text))
     return value
 
 
-def _check_spelling(value: Restricting, given: Container[str]) -> None:
-    for name, on_the_wire in zip(value.__struct_fields__, value.__struct_encode_fields__, strict=True):
-        if name != on_the_wire and name in given:
-            raise msgspec.ValidationError(f"`{name}` is written `{on_the_wire}`")
+def _refuse_unknown(value: Restricting, given: Iterable[str]) -> None:
+    known = value.__struct_encode_fields__
+    if unknown := next((name for name in given if name not in known and not name.startswith("_")), None):
+        raise msgspec.ValidationError(f"there is no param `{unknown[:100]}`; there are: {', '.join(known)}")
 
 
 class Route(NamedTuple):

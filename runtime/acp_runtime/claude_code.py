@@ -72,6 +72,15 @@ def our_tool(name: str) -> str | None:
     return _IN_ANY_CASE.get(name.lower())
 
 
+def denied_by(entry: str) -> tuple[str, ...]:
+    """Return our filter names for an entry in a list of tools to deny, or nothing if it is no name that we know.
+
+    Any case counts. An entry that denies a tool in part, such as `Bash(rm *)`, takes the whole tool.
+    """
+    name = entry.partition("(")[0].strip()
+    return (ours,) if (ours := our_tool(name)) else our_tool_names(name)
+
+
 def is_unknown_tool(name: str) -> bool:
     """Return whether a name is that of no built-in tool, here or in Claude Code.
 

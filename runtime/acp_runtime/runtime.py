@@ -21,12 +21,13 @@ from acp_runtime.inbox import waiting_in
 from acp_runtime.log import events
 from acp_runtime.log.journal import Journal, read_log
 from acp_runtime.log.relocation import relocate
-from acp_runtime.log.state import State
+from acp_runtime.log.state import State, title_from
 from acp_runtime.mcp.config import McpConfig
 from acp_runtime.screening import Screen
 from acp_runtime.services import Services
 from acp_runtime.session import Session
 from acp_runtime.store.port import Store, StoredSession, UnknownSession, require_root
+from acp_runtime.tools.toolbox import understood
 
 PAGE_SESSIONS = 100
 
@@ -49,6 +50,7 @@ class Runtime:
         services = self.services_for(require_directory(cwd))
         options = SessionOptions(cwd, services.mode, depth=services.limits.depth)
         options = replace(options, **{name: value for name, value in chosen.items() if value is not None})
+        options = replace(options, tool_filter=understood(options.tool_filter))
         session_id = session_id or new_id("ses")
         options = await Screen(services.host.security, session_id, options.agent).options(options)
         journal = await Journal.create(self.store, self._sink, session_id, options)
@@ -152,16 +154,23 @@ class Runtime:
         """The root session with this id, if it is open here."""
         return self._sessions.get(session_id)
 
-    async def rename(self, session_id: str, title: str) -> None:
-        """It need not be open, and stays as it is."""
+    async def rename(self, session_id: str, title: str) -> str:
+        """Set a session's title, without opening it, and return the title as it was stored."""
         async with self._in_order[session_id]:
             session = self._sessions.get(session_id)
             journal = (
                 session.journal if session else Journal(require_root(await self.store.open(session_id)), self._sink)
             )
             async with journal.held():
-                renamed = events.Configured(replace(journal.state.options, title=title))
+                options = journal.state.options
+                gate = (session.context.services if session else self.services_for(options.cwd)).host.security
+                # Screened before it is cut, since a cut through a secret would hide it from the gate.
+                screened = await Screen(gate, session_id, options.agent).text(title, "context")
+                if (short := title_from(" ".join(screened.split()))) is None:
+                    raise Failure("invalid_input", "the title is empty")
+                renamed = events.Configured(replace(journal.state.options, title=short))
                 await (journal.record if session else journal.commit)(renamed)
+            return short
 
     async def parent_of(self, subagent: str) -> Session:
         if (parent := (await self.store.open(subagent)).parent) is None:

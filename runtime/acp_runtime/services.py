@@ -68,6 +68,7 @@ class Services(Struct, frozen=True, kw_only=True):
     open_tool_sources: Callable[[Site, Sequence[McpConfig]], Sequence[ToolSource]]
     open_workspace: Callable[[Site], Workspace]
     guides_near: Callable[[str, str], Iterable[tuple[str, str]]]
+    denied_by_command: Callable[[str, str], Iterable[str]]  # from a directory and a prompt
     providers: Mapping[str, "SubagentProvider"]
     grants: GrantKeeper
     bounds: Bounds

@@ -25,7 +25,7 @@ from acp_runtime.subagents.tools import SubagentTools
 from acp_runtime.tools.artifacts import read_artifact
 from acp_runtime.tools.asking import asking_tools
 from acp_runtime.tools.call import Behalf
-from acp_runtime.tools.toolbox import Toolbox
+from acp_runtime.tools.toolbox import Toolbox, understood
 from acp_runtime.turns.compaction import Compactor
 from acp_runtime.turns.loop import Loop
 from acp_runtime.turns.queue import TurnQueue
@@ -89,7 +89,9 @@ class Session:
         """A new mode or tool filter binds the next call, in subagents too. Everything else binds the next turn."""
         async with self.journal.held():
             before = self.options
-            screened = await self.context.screen.options(replace(before, **changes), before)
+            wanted = replace(before, **changes)
+            wanted = replace(wanted, tool_filter=understood(wanted.tool_filter))
+            screened = await self.context.screen.options(wanted, before)
             before = self.options  # another change may have overtaken this one
             if (options := replace(before, **{name: getattr(screened, name) for name in changes})) == before:
                 return
@@ -111,6 +113,8 @@ class Session:
         """Through the same pipeline as the model's calls, but outside any turn and unknown to the model."""
         async with self.context.errands.run(), self.journal.held():
             await self.toolbox.require_known([name])
+            if not self.options.lineage:
+                await self.toolbox.require_understood(self.options.tool_filter)
             behalf = Behalf(
                 None, self.context.tool_filter(await self.context.definition()), self.context.current_ledger()
             )

@@ -84,12 +84,16 @@ def test_always_allow_on_a_reader_remembers_the_outside_file_that_it_named(rig):
     assert question["options"][1]["name"] == f"Always allow here: run: cat ..., read: {rig.user}/notes.txt"
 
 
-@pytest.mark.parametrize(("tracked", "line", "asks"), [(True, "git show", 1), (True, "git log", 0), (False, "git show", 0)])
+@pytest.mark.parametrize(
+    ("tracked", "line", "asks"), [(True, "git show", 1), (True, "git log", 0), (False, "git show", 0)]
+)
 def test_git_asks_only_where_it_may_show_a_denied_file(rig, tracked, line, asks):
     rig.configure(f'{DENY_PROD}allow = ["run: git ..."]\n')
     rig.file("README", "hello")
     rig.file("prod.yml", SECRET)
-    commit = f"git init -q && git add {'.' if tracked else 'README'} && git -c user.name=a -c user.email=a@b commit -qm a"
+    commit = (
+        f"git init -q && git add {'.' if tracked else 'README'} && git -c user.name=a -c user.email=a@b commit -qm a"
+    )
     subprocess.run(commit, shell=True, cwd=rig.work, check=True)
     editor, session = refusing(rig)
     rig.turn(editor, session, shell(line))

@@ -19,7 +19,6 @@ from acp_protocol.values.messages import Content, text_of
 from acp_protocol.values.sessions import ListSessions, SessionList
 from acp_runtime.concurrency import KeyedLock
 from acp_runtime.failure import Failure
-from acp_runtime.log.state import title_from
 from acp_runtime.mcp.config import McpConfig
 from acp_runtime.runtime import Runtime, require_directory
 from acp_runtime.session import Session
@@ -190,10 +189,7 @@ class Agent(ABC):
         return Done()
 
     async def _set_title(self, params: common.SetTitle) -> common.TitleSet:
-        if (title := title_from(" ".join(params.title.split()))) is None:
-            raise Failure("invalid_input", "the title is empty")
-        await self._runtime.rename(params.session_id, title)
-        return common.TitleSet(title)
+        return common.TitleSet(await self._runtime.rename(params.session_id, params.title))
 
     async def _set_config_option(self, params: common.SetConfigOption) -> common.ConfigOptions:
         session = await self._root(params.session_id)

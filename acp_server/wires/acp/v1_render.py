@@ -11,7 +11,7 @@ from acp_protocol.peer import Peer
 from acp_protocol.values import progress
 from acp_protocol.values.capabilities import RequestApproval
 from acp_protocol.values.messages import Text
-from acp_protocol.values.tools import Diff
+from acp_protocol.values.tools import OUTSIDE_SANDBOX, Diff
 from acp_runtime.ids import new_id
 from acp_runtime.session import Session
 from acp_server.wires.acp.renderer import Renderer
@@ -52,9 +52,11 @@ class V1Renderer(Renderer):
         self, view: View, request: RequestApproval, options: tuple[common.PermissionOption, ...]
     ) -> common.PermissionAnswer:
         session_id, who = self.address(view, request.call)
-        call = replace(
-            updates.ToolCallFields(*call_fields(request, _diffs(request.diffs))), title=who + request.view.title
-        )
+        warning = OUTSIDE_SANDBOX if request.view.title.startswith(OUTSIDE_SANDBOX) else ""  # it stays first
+        title = warning + who + request.view.title.removeprefix(warning)
+        # This version has no field for the reason, and without a diff nothing else says why the user is asked.
+        content = _diffs(request.diffs) or ((verbatim(request.reason),) if request.reason else ())
+        call = replace(updates.ToolCallFields(*call_fields(request, content)), title=title)
         return await self._peer.request(v1.REQUEST_PERMISSION, v1.RequestPermission(session_id, call, options))
 
     def embed_terminal(self, session_id: str, call: str, terminal: str) -> None:

@@ -56,7 +56,7 @@ class AboutSession(Value, frozen=True):
     session_id: str
 
 
-class ResumeSession(AboutSession, frozen=True):
+class ResumeSession(AboutSession, Restricting, frozen=True):
     mcp_servers: tuple[McpServer, ...] = ()
     cwd: str | None = None  # the new place of a directory that has moved
 
@@ -83,7 +83,7 @@ class ConfigureSession(AboutSession, Restricting, frozen=True):
     title: Name | UnsetType = UNSET
 
 
-class ForkSession(AboutSession, frozen=True):
+class ForkSession(AboutSession, Restricting, frozen=True):
     after_turn: str | None = None
 
 
@@ -107,7 +107,7 @@ class EventList(Value, frozen=True):
     events: tuple[JsonObject, ...]  # each with `seq`, `at` (microseconds since 1970) and `type`
 
 
-class AddInput(AboutSession, frozen=True):
+class AddInput(AboutSession, Restricting, frozen=True):
     input: Input
 
 
@@ -150,7 +150,7 @@ class UnregisterTools(AboutSession, frozen=True):
     names: tuple[str, ...]
 
 
-class CallTool(AboutSession, frozen=True):
+class CallTool(AboutSession, Restricting, frozen=True):
     name: str
     arguments: JsonObject = {}
 
@@ -184,7 +184,7 @@ class AboutSubagent(Value, frozen=True):
     subagent_id: str
 
 
-class SendToSubagent(AboutSubagent, frozen=True):
+class SendToSubagent(AboutSubagent, Restricting, frozen=True):
     input: Input
     output_schema: JsonObject | None = None  # for the turn that this starts; a busy child keeps its own
 

@@ -19,7 +19,7 @@ class Value(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 class Restricting(Value, frozen=True):
-    """Params that may restrict an agent. A field under its Python name is refused, and not passed over as unknown."""
+    """Params that set an agent up or to work. An unknown one is refused, since it may have been meant to restrict."""
 
 
 def decoder_of(kind: type[T]) -> msgspec.json.Decoder[T]:

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from acp_runtime.markdown.catalog import Catalog, Kind, Source, catalog_of, describe
 from acp_runtime.markdown.document import BrokenFile
-from acp_runtime.markdown.skills import SKILLS
+from acp_runtime.markdown.skills import SKILLS, denied_tools
 
 _CALL = r"(?s)\s*/(\S+)(.*)"
 
@@ -17,6 +17,7 @@ class Command(Struct, frozen=True):
     hint: str | None
     template: str
     argument_names: tuple[str, ...]
+    denied_tools: tuple[str, ...]
 
 
 def _build(source: Source) -> Command:
@@ -24,7 +25,8 @@ def _build(source: Source) -> Command:
     if not document.body:
         raise BrokenFile("has no prompt")
     names = tuple(document.names("arguments") or ())
-    return Command(source.name, describe(document), document.line("argument-hint") or None, document.body, names)
+    hint = document.line("argument-hint") or None
+    return Command(source.name, describe(document), hint, document.body, names, denied_tools(document))
 
 
 COMMANDS = Kind("commands", _build, lambda steps, _: ":".join(steps))
@@ -47,10 +49,22 @@ class Commands:
 
         return fill(command.template, call[2].strip(), command.argument_names)
 
+    def denied_tools(self, cwd: str, text: str) -> tuple[str, ...]:
+        """Return the tools that the command which the text calls does without."""
+        command = self._find(cwd)[0].get(call[1]) if (call := re.match(_CALL, text)) else None
+        return command.denied_tools if command else ()
+
     def _find(self, cwd: str) -> tuple[dict[str, Command], Catalog[Command]]:
         catalog = catalog_of(COMMANDS, cwd, self._user_folder)
         skills = {
-            name: Command(name, skill.description, skill.hint or None, skill.instructions, skill.argument_names)
+            name: Command(
+                name,
+                skill.description,
+                skill.hint or None,
+                skill.instructions,
+                skill.argument_names,
+                skill.denied_tools,
+            )
             for name, skill in catalog_of(SKILLS, cwd, self._user_folder).items.items()
             if skill.for_user
         }

@@ -29,6 +29,7 @@ class Skill(Struct, frozen=True):
     argument_names: tuple[str, ...]
     for_model: bool
     for_user: bool
+    denied_tools: tuple[str, ...]
 
 
 def _build(source: Source) -> Skill:
@@ -43,7 +44,13 @@ def _build(source: Source) -> Skill:
         tuple(document.names("arguments") or ()),
         for_model=not document.flag("disable-model-invocation", default=False),
         for_user=document.flag("user-invocable", default=True),
+        denied_tools=denied_tools(document),
     )
+
+
+def denied_tools(document: Document) -> tuple[str, ...]:
+    """Return the tools that a skill or a command does without, until the turn ends."""
+    return (*(document.names("disallowed-tools") or ()), *(document.names("disallowedTools") or ()))
 
 
 def _name(steps: list[str], document: Document) -> str:
@@ -93,6 +100,8 @@ class SkillTools:
             skills = self._offered()
             if not (skill := skills.get(arguments.name)):
                 raise ToolError(f"There is no skill called {arguments.name[:80]!r}. There are: {', '.join(skills)}.")
+            if context.turn:
+                context.withhold(skill.denied_tools)
             text = _bundled(skill, arguments.file) if arguments.file else skill.instructions
             return ToolResult(_part(text, arguments.part))
 

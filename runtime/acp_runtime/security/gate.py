@@ -152,7 +152,7 @@ class BuiltinGate:
 def _rule_against(rules: Rules, request: AuthorizeTool) -> Rule | None:
     """Return the first deny rule that covers the call. Raises `Failure` for a command that cannot be analysed."""
     target = request.access.target
-    if rule := rules.against_name("use", request.tool):
+    if rule := rules.against_name("use", request.tool, request.arguments):
         return rule
     match request.access.kind:
         case "read":

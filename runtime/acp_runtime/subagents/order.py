@@ -11,7 +11,9 @@ from acp_runtime.config import DEFAULT_AGENT, Lineage, SessionOptions
 from acp_runtime.context import Context
 from acp_runtime.failure import Failure
 from acp_runtime.subagents.port import SubagentProvider
-from acp_runtime.tools.toolbox import Toolbox
+from acp_runtime.tools.toolbox import Toolbox, understood
+
+_EVERY_TOOL = ToolFilter()
 
 
 class Order(Struct, frozen=True):
@@ -35,9 +37,9 @@ def unsupported(provider: str, what: str) -> Failure:
     return Failure("unsupported_capability", f"the provider {provider} does not support {what}")
 
 
-async def inherited_filter(parent: Context, name: str) -> ToolFilter:
+async def inherited_filter(parent: Context, name: str, withheld: ToolFilter = _EVERY_TOOL) -> ToolFilter:
     """The parent's tool filter. Refuses a provider that could not enforce it, or the parent's other restrictions."""
-    tool_filter = parent.tool_filter(await parent.definition())
+    tool_filter = parent.tool_filter(await parent.definition()) & withheld
     if not provider_called(parent, name).confined:
         restrictions = {
             "plan mode": parent.options.mode == "plan",
@@ -55,11 +57,11 @@ async def options_for(order: Order, parent: Context, toolbox: Toolbox) -> Sessio
     max_depth = parent.max_depth if order.max_depth is None else min(order.max_depth, parent.max_depth)
     if (depth := parent.depth + 1) > max_depth:
         raise Failure("depth_limit", f"a subagent here would be at depth {depth}, and the depth limit is {max_depth}")
-    asked = order.tool_filter or ToolFilter()
-    await toolbox.require_known((*(asked.allow or ()), *asked.deny))
+    asked = understood(order.tool_filter or ToolFilter())
+    await toolbox.require_understood(asked)
     if provider.workers:
         await provider.workers.check(parent, asked.allow or ())
-    tool_filter = await inherited_filter(parent, order.provider) & asked
+    tool_filter = await inherited_filter(parent, order.provider, toolbox.withheld) & asked
     agent = order.agent or (parent.options.agent if provider.forks else DEFAULT_AGENT)
     same_agent = provider.forks and agent == parent.options.agent
     pinned = await _check_delegate(parent, agent, is_self=same_agent)

@@ -23,7 +23,7 @@ from acp_runtime.subagents.report import report, report_id
 from acp_runtime.subagents.run import Caller, Run
 from acp_runtime.tools.artifacts import offload
 from acp_runtime.tools.toolbox import Toolbox
-from acp_runtime.turns.admission import check_task
+from acp_runtime.turns.admission import screen_task
 from acp_runtime.turns.turn import Turn
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Subagents:
     async def start(self, order: Order, caller: Caller) -> Run:
         async with self._parent.errands.run():
             options = await options_for(order, self._parent, self._toolbox)
-            prompt = await self._admit(order.prompt, order.output_schema)
+            prompt = await screen_task(self._parent, order.prompt, order.output_schema)
             description = await self._parent.screen.text(order.description or "", "user")
             options = replace(options, title=title_from(description or text_of(prompt)) or options.agent)
             async with self._journal.held():
@@ -70,7 +70,7 @@ class Subagents:
                 if await busy.steer(content):
                     return busy
                 await busy.result.wait()
-            content = await self._admit(content, output_schema)
+            content = await screen_task(self._parent, content, output_schema)
             child = await self.children.open(subagent)
             await self.children.bind(child)
             with anyio.CancelScope(shield=True):
@@ -130,10 +130,6 @@ class Subagents:
             await run.result.wait()
         for child in self.children:
             await child.stop()
-
-    async def _admit(self, content: tuple[Content, ...], output_schema: JsonObject | None) -> tuple[Content, ...]:
-        check_task(content, output_schema)
-        return await self._parent.screen.content(content, "user")
 
     def _note_id(self, subagent: str) -> str:
         return report_id(self.children.record(subagent).started.child_turn)

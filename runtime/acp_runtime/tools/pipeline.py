@@ -105,7 +105,7 @@ class Pipeline:
         if name == deferred.USE_TOOL.name:
             name, arguments = deferred.unwrap(arguments)
         call.opened = replace(call.opened, tool=name, arguments=arguments)
-        tool_filter = behalf.tool_filter & session.options.tool_filter
+        tool_filter = behalf.tool_filter & session.options.tool_filter & self.toolbox.withheld
         if (tool := self.toolbox.get(name)) is None:
             known = ", ".join(spec.name for spec in self.toolbox.offer(behalf.tool_filter))
             raise ToolError(f"There is no tool called {name!r}. The tools are: {known}.")
@@ -147,6 +147,7 @@ class Pipeline:
             seen=session.state.seen if behalf.turn else None,
             bounds=session.services.bounds,
             report=self._report,
+            withhold=self.toolbox.withhold,
         )
 
     async def _attempt(self, call: Call) -> tuple[CallOutcome, ToolResult]:

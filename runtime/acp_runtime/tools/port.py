@@ -1,6 +1,6 @@
 """What the pipeline needs from a tool."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from msgspec import Struct
@@ -55,6 +55,7 @@ class ToolContext(Struct, frozen=True):
     seen: Mapping[str, str] | None  # `State.seen`, or None for a host's own call, which may replace any file
     bounds: Bounds
     report: Callable[[str], Awaitable[None]]  # tells both the user and the model, also after the call has ended
+    withhold: Callable[[Iterable[str]], None]  # denies tools for the rest of the turn
 
 
 class Action(Struct, frozen=True):

@@ -3,16 +3,23 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from acp_protocol.values.tools import ToolFilter, ToolSpec
+from acp_runtime.claude_code import denied_by
 from acp_runtime.failure import Failure
 from acp_runtime.tools.deferred import FIND_TOOLS, USE_TOOL, find_tools
 from acp_runtime.tools.port import Tool, ToolSource
 
 MAX_REGISTERED = 128
 MAX_OFFERED_FROM_SOURCES = 40
+_SOMETIMES_OFFERED = "ask_user", "remember", "skill", FIND_TOOLS, USE_TOOL.name
 
 
 def is_external(spec: ToolSpec) -> bool:
     return spec.name.startswith("mcp__")
+
+
+def understood(tool_filter: ToolFilter) -> ToolFilter:
+    """Return the filter, denying also our tools that it denies by Claude Code's names, in part or in another case."""
+    return tool_filter & ToolFilter(deny=tuple(ours for name in tool_filter.deny for ours in denied_by(name)))
 
 
 class Toolbox:
@@ -23,6 +30,8 @@ class Toolbox:
         self._own: dict[str, Tool] = {}
         self._registered: dict[str, Tool] = {}
         self._inherited: set[str] = set()
+        self._withdrawn: set[str] = set()
+        self.withheld = ToolFilter()  # by the skills and commands of the running turn
         self._sourced: dict[str, Tool] = {}
         self._deferred: tuple[ToolSpec, ...] = ()
 
@@ -32,6 +41,10 @@ class Toolbox:
     def inherit(self, source: "Toolbox") -> None:
         """Take a forked session's registered tools, so that the request's prefix holds. Each may be registered anew."""
         self._registered, self._inherited = dict(source._registered), set(source._registered)
+
+    def withhold(self, names: Iterable[str]) -> None:
+        """Deny tools until the turn ends. They stay in the request, so that its prefix does not change."""
+        self.withheld &= understood(ToolFilter(deny=tuple(names)))
 
     def get(self, name: str) -> Tool | None:
         if name == FIND_TOOLS and self._deferred:
@@ -63,6 +76,36 @@ class Toolbox:
             known = ", ".join(spec.name for spec in self.specs(ToolFilter())[:MAX_REGISTERED])
             raise Failure("unknown_tool", f"there is no tool called {unknown[0]!r}; there are: {known}")
 
+    async def require_understood(self, tool_filter: ToolFilter) -> None:
+        """Refuse a filter with a name that stands for no tool, since the tool that was meant would be left free."""
+        if self._unknown_in(tool_filter):
+            await self.refresh()
+        if unknown := self._unknown_in(tool_filter):
+            known = ", ".join(spec.name for spec in self.specs(ToolFilter())[:MAX_REGISTERED])
+            advice = f"Register it, or change the filter. There are: {known}"
+            raise Failure("unknown_tool", f"the tool filter names {unknown[0]!r}, and there is no such tool. {advice}")
+
+    def is_foreign(self, spec: ToolSpec) -> bool:
+        """Return whether another program wrote the tool's description."""
+        return (
+            is_external(spec) or spec.name in self._registered or bool(self._parent and self._parent.is_foreign(spec))
+        )
+
+    def _unknown_in(self, tool_filter: ToolFilter) -> list[str]:
+        if tool_filter == ToolFilter():
+            return []
+        known = {*self._own, *self._all_given(), *self._withdrawn, *_SOMETIMES_OFFERED}
+
+        def stands_for_a_tool(name: str) -> bool:
+            if name.startswith("mcp__") and name.count("__") > 1:
+                server = name[: name.index("__", len("mcp__")) + 2]
+                if not any(each.startswith(server) for each in known):
+                    return True  # a server that is down or still starting has no tool to leave free
+            return name == "mcp__*" or any(map(ToolFilter((name,)).admits, known))
+
+        denied = (name for name in tool_filter.deny if not denied_by(name) or tool_filter.admits(denied_by(name)[0]))
+        return [name for name in (*(tool_filter.allow or ()), *denied) if not stands_for_a_tool(name)]
+
     def register(self, tools: Sequence[Tool]) -> None:
         """All of them, or none."""
         added: dict[str, Tool] = {}
@@ -80,6 +123,7 @@ class Toolbox:
         if unknown := [name for name in names if name not in self._registered]:
             raise Failure("unknown_tool", f"no tool called {unknown[0]!r} was registered")
         self._registered = {name: tool for name, tool in self._registered.items() if name not in names}
+        self._withdrawn.update(names)
 
     def _given(self, name: str) -> Tool | None:
         inherited = self._parent._given(name) if self._parent else None

@@ -1,11 +1,14 @@
 """write_file and edit_file."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from acp_protocol.values.tools import Diff, Location, ToolView
+from acp_runtime.sandbox.watch import approved_changes
+from acp_runtime.security.guarded import is_guarded
 from acp_runtime.security.redaction import REDACTED
 from acp_runtime.tools.changes import FileChange
 from acp_runtime.tools.diffs import diff_of
@@ -102,7 +105,8 @@ def _action(
     async def run() -> ToolResult:
         if may_cover_a_secret:
             await preview()
-        return await context.workspace.update(target.confirmed(), revise)
+        async with approved_changes() if is_guarded(target.absolute, context.roots) else nullcontext():
+            return await context.workspace.update(target.confirmed(), revise)
 
     async def preview() -> tuple[Diff, ...]:
         result = await context.workspace.update(target.confirmed(), revise, dry_run=True)

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from acp_protocol.values.messages import StopReason, text_of
+from acp_protocol.values.tools import ToolFilter
 from acp_runtime.context import Context
 from acp_runtime.failure import Failure
+from acp_runtime.inbox import Item
 from acp_runtime.tools.call import Behalf
 from acp_runtime.tools.toolbox import Toolbox
 from acp_runtime.turns.briefing import Briefing
@@ -23,11 +25,24 @@ class Loop:
     stays_open = False
 
     def __init__(self, session: Context, toolbox: Toolbox, pipeline: Callable[[], "Pipeline"]) -> None:
-        self._session, self._pipeline = session, pipeline
+        self._session, self._toolbox, self._pipeline = session, toolbox, pipeline
         self._planner = Planner(session, toolbox)
         self._briefing = Briefing(session)
 
     async def drive(self, turn: Turn) -> StopReason:
+        try:
+            self._obey_commands([turn.item])
+            return await self._drive(turn)
+        finally:
+            self._toolbox.withheld = ToolFilter()
+
+    def _obey_commands(self, items: list[Item]) -> None:
+        for item in items:
+            self._toolbox.withhold(
+                self._session.services.denied_by_command(self._session.cwd, text_of(item.content[:1]))
+            )
+
+    async def _drive(self, turn: Turn) -> StopReason:
         session, progress = self._session, self._session.state.turn
         assert progress
         await self._briefing.before_turn()
@@ -40,7 +55,8 @@ class Loop:
         while progress.steps < plan.max_steps:
             if session.halt:
                 raise Failure("halted", f"a hook ended the turn: {session.halt}")
-            if await session.inbox.deliver(turn.id):
+            if delivered := await session.inbox.deliver(turn.id):
+                self._obey_commands(delivered)
                 guard.reset()
             await self._briefing.before_step()
             await session.journal.drain()

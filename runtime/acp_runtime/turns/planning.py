@@ -22,7 +22,7 @@ from acp_runtime.config import Plan
 from acp_runtime.context import Context
 from acp_runtime.log import events
 from acp_runtime.screening import Blocked
-from acp_runtime.tools.toolbox import Toolbox, is_external
+from acp_runtime.tools.toolbox import Toolbox
 from acp_runtime.turns.recall import Recollection
 
 
@@ -57,9 +57,8 @@ class Planner:
         )
         (definition, model), composition = agent.value, composed.value
         tool_filter = session.tool_filter(definition)
-        named = (*(options.tool_filter.allow or ()), *options.tool_filter.deny)
-        unknown = (name for name in named if not name.endswith("*") and not self._toolbox.get(name))
-        session.notice_once(*(f"The tool filter names {name!r}, and there is no such tool." for name in unknown))
+        if not options.lineage:  # a subagent's filter was checked when it was asked for
+            await self._toolbox.require_understood(options.tool_filter)
         prompt = options.system_prompt, composition.system_prompt, definition.system_prompt, options.extra_prompt
         parts = (*prompt, self._rosters.get(options.agent)) if tool_filter.admits("subagent") else prompt
         wanted = self._toolbox.offer(tool_filter)
@@ -116,10 +115,11 @@ class Planner:
         self._rosters[session.options.agent] = "\n".join([f"{providers} Agents:", *agents]) if agents else ""
 
     async def _screened_tools(self, specs: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
-        """What an MCP server says of its tools is text for the model like any other."""
+        """What an MCP server or a host says of its tools is text for the model like any other."""
         if specs == self._offered[0]:
             return self._offered[1]
-        passed = tuple(filter(None, [await self._screened_tool(each) if is_external(each) else each for each in specs]))
+        is_foreign = self._toolbox.is_foreign
+        passed = tuple(filter(None, [await self._screened_tool(each) if is_foreign(each) else each for each in specs]))
         if len(passed) == len(specs):  # or else the gate is asked again, since it may only have failed to answer
             self._offered = specs, passed
         return passed

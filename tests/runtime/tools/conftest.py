@@ -63,6 +63,7 @@ class Bench:
             None,  # as for a host, whose calls may replace any file
             self.bounds,
             self.note,
+            self.notes.extend,
         )
         return tool.prepare(arguments, context)
 
