@@ -180,6 +180,18 @@ def test_a_misfit_and_a_steer_are_further_prompts_of_the_same_turn(rig):
     assert "does not fit" in correction[0]["text"]
 
 
+@pytest.mark.parametrize(
+    ("setting", "cost"), [("", 5), ("price = { input = 2, output = 2 }", 2), ("free = true", None)]
+)
+def test_an_agent_that_reports_no_cost_is_charged_for_its_tokens(rig, setting, cost):
+    usage = {"totalTokens": 10**6, "inputTokens": 10**6, "outputTokens": 0}
+    script = {"session/prompt": [words("x"), {"result": {"stopReason": "end_turn", "usage": usage}}]}
+    host, session = scripted(rig, script, f"{setting}\n")
+    run(host, session)
+    finished = host.log(session, "SubagentFinished")[0]
+    assert (finished.get("costUsd"), finished.get("costEstimated", False)) == (cost, not setting)
+
+
 def test_a_reported_cost_is_charged_once_and_an_exhausted_budget_starts_nothing(rig):
     def costing(total):
         usage = {"totalTokens": 35, "inputTokens": 10, "outputTokens": 5, "cachedReadTokens": 20}
@@ -190,6 +202,7 @@ def test_a_reported_cost_is_charged_once_and_an_exhausted_budget_starts_nothing(
     host, session = scripted(rig, script, "[limits]\nmax_cost_usd = 0.3\n")
     child, first = run(host, session)
     assert first["usage"] == {"inputTokens": 30, "outputTokens": 5, "cacheReadTokens": 20, "cacheWriteTokens": 0}
+    host.turn(session)  # after which the program has a new budget
     follow_up(host, child)
     assert [each["costUsd"] for each in host.log(child, "Replied")] == pytest.approx([0.4, 0.3])
     rig.steps = [call("subagent", prompt="go", provider="acp:kid")]

@@ -246,7 +246,8 @@ def test_every_permit_is_settled(rig, connect):
     budget_gate.open()
     until(lambda: len(host.params("host/budget/record")) == 4)
     settled = [(each["permit"], each["usage"]["inputTokens"]) for each in host.params("host/budget/record")]
-    assert settled == [("0", 100), ("1", 0), ("2", 0), ("granted too late", 0)]
+    estimate = host.params("host/budget/acquire")[2]["estimatedInputTokens"]
+    assert settled == [("0", 100), ("1", 0), ("2", estimate), ("granted too late", 0)]
 
 
 def test_a_refused_permit_ends_the_turn(rig, connect):

@@ -269,16 +269,16 @@ def test_undo_takes_back_turn_after_turn_with_subagents_edits(rig, connect):
 
 def test_undo_refuses_to_overwrite_later_changes_or_to_guess_a_key(rig, connect):
     path = rig.file("a.txt", "one\n")
-    rig.file(".env", f"KEY={KEY}\n")
+    rig.file("keys.txt", f"KEY={KEY}\n")
     host, session = connect(mode="edit")
     rig.steps = [call("write_file", path="b.txt", content="new"), call("write_file", path="a.txt", content="two\n")]
     host.turn(session)
     path.write_text("typed since\n")
     assert "a.txt" in host.refusal("session/undo", sessionId=session).message
     assert (rig.work / "b.txt").exists()
-    rig.steps = [call("write_file", path=".env", content="")]
+    rig.steps = [call("write_file", path="keys.txt", content="")]
     host.turn(session)
-    assert ".env" in host.refusal("session/undo", sessionId=session).message
+    assert "keys.txt" in host.refusal("session/undo", sessionId=session).message
     assert KEY.encode() not in rig.stored()
 
 

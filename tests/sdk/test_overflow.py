@@ -59,7 +59,7 @@ def test_a_refusal_that_length_does_not_explain_costs_no_history(rig, connect, r
 
 @pytest.mark.parametrize("api", APIS)
 @pytest.mark.parametrize(
-    "refusal", [PLAIN, CRYPTIC, Reply(status=413), Reply(status=502)], ids=["plain", "cryptic", "413", "502"]
+    "refusal", [PLAIN, CRYPTIC, Reply(status=402), Reply(status=413), Reply(status=502)], ids=lambda reply: reply.status
 )
 def test_a_huge_paste_fails_only_its_own_turn(rig, connect, api, refusal):
     small_window(rig, refusal, api)

@@ -54,8 +54,8 @@ class Fault(Exception):
         self.reason = reason
         self.retries = retries
         self.wait_s = wait_s  # that the error itself asks for
-        # Some servers and proxies crash or hang up on a request that is too long, each time that it is sent.
-        self.may_be_overflow = may_be_overflow or retries is None
+        # Some servers and proxies crash, hang up, time out or ask for more credit when a request is too long.
+        self.may_be_overflow = may_be_overflow or reason == "model_unavailable"
 
 
 class StaleReasoning(Fault):
