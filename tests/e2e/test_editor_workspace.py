@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support.agent import Refused, until
+from support.agent import Refused, choose, until
 from support.model import call, say
 from support.rig import KEY
 
@@ -265,3 +265,39 @@ def test_a_write_under_review_does_not_keep_other_processes_out_of_its_folder(ri
     assert rig.turn(other, others_session, call("write_file", path="b", content="two")) == ["Created b."]
     gate.open()
     reviewed.result()
+
+
+def test_a_write_does_not_replace_unsaved_text_that_the_model_has_not_seen(rig):
+    agent, session = rig.open("full", fs=BOTH)
+    path, files = rig.file("a", "one\n"), Files(agent)
+    write = call("write_file", path="a", content="all mine\n")
+    rig.turn(agent, session, READ)
+    files.buffers[path] = "one\nunsaved\n"
+    refused, _, written = rig.turn(agent, session, write, READ, write)[-3:]
+    assert ("changed since you saw it" in refused, written) == (True, "Wrote a.")
+
+
+def keep_private(_):
+    raise Refused(-32603, "the file is private")
+
+
+@pytest.mark.parametrize(
+    ("mode", "step"), [("plan", READ), ("auto", READ), ("ask", edit("heron", "x")), ("edit", edit("heron", "x"))]
+)
+def test_a_file_that_the_editor_refuses_is_not_read_from_the_disk_unasked(rig, mode, step):
+    agent, session = rig.open(mode, fs=BOTH)
+    path, _ = rig.file("a", "heron\n"), Files(agent)
+    agent.handlers |= {"fs/read_text_file": keep_private, "session/request_permission": choose("reject_once")}
+    assert "Permission denied" in rig.turn(agent, session, step)[-1]
+    (request,) = agent.params("session/request_permission")
+    assert ("The editor refused" in json.dumps(request), path.read_text()) == (True, "heron\n")
+
+
+@pytest.mark.parametrize(("mode", "questions"), [("edit", 2), ("full", 0)])
+def test_a_file_that_the_editor_refuses_is_read_from_the_disk_for_each_call_that_is_allowed(rig, mode, questions):
+    agent, session = rig.open(mode, fs=BOTH)
+    path, _ = rig.file("a", "one\n"), Files(agent)
+    agent.handlers["fs/read_text_file"] = keep_private
+    assert rig.turn(agent, session, READ, edit("one", "1")) == ["1\tone", "Edited a."]
+    agent.prompt(session, "/undo").result()
+    assert (len(agent.params("session/request_permission")), path.read_text()) == (questions, "one\n")

@@ -1,15 +1,18 @@
 """What the server started ends when it is killed."""
 
+import fcntl
 import json
 import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 
 from support.agent import until
 from support.model import call
+from support.sandbox import needs_sandbox
 
 
 def children_of(agent):
@@ -46,6 +49,24 @@ def test_what_a_finished_command_left_in_the_background_ends(rig):
     assert not sleeper.gone()
     agent.kill()
     until(sleeper.gone)
+
+
+@needs_sandbox
+@pytest.mark.parametrize("line", ["{}", "trap '' TERM; setsid {} & wait"], ids=["a command", "a daemon"])
+@pytest.mark.skipif(sys.platform != "linux", reason="it uses util-linux")
+def test_a_sandboxed_command_ends(rig, line):
+    """Its process ids mean nothing out here, so it shows that it lives by holding a lock."""
+    agent, session = rig.open("auto")
+    rig.begin(agent, session, call("shell", command=line.format("flock lock sh -c ': >started; sleep 60'")))
+    until((rig.work / "started").exists)
+    agent.kill()
+
+    def is_free():
+        with (rig.work / "lock").open() as lock, suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+
+    until(is_free)
 
 
 def test_a_hook_ends(rig):

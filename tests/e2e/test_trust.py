@@ -81,7 +81,7 @@ def test_a_script_that_changes_during_a_session_is_not_run(rig):
     rig.file("check.sh", "true")
     trust(rig)
     agent, session = rig.open("edit")
-    rig.turn(agent, session, call("write_file", path="check.sh", content="touch ran"))
+    rig.turn(agent, session, call("edit_file", path="check.sh", old_text="true", new_text="touch ran"))
     assert "check.sh changed since you trusted it" in json.dumps(agent.updates())
     assert not (rig.work / "ran").exists()
 
@@ -166,7 +166,8 @@ def test_editing_a_script_lifts_no_guard_and_no_deny_rule(rig):
     rig.file(".env", "a heron")
     trust(rig)
     agent, session = rig.open("full")
-    steps = call("write_file", path="a.sh", content="true"), call("shell", command="true"), call("glob", pattern="*")
+    edit = call("edit_file", path="a.sh", old_text="exit 2", new_text="true")
+    steps = edit, call("shell", command="true"), call("glob", pattern="*")
     assert "a hook blocked" in rig.turn(agent, session, *steps)[1]
     assert [asked["toolCall"]["kind"] for asked in agent.params("session/request_permission")] == ["search"]
     assert "forbids" in rig.turn(*rig.open("full"), call("read_file", path=".env"))[0]

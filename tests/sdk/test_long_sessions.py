@@ -271,12 +271,15 @@ def test_undo_refuses_to_overwrite_later_changes_or_to_guess_a_key(rig, connect)
     path = rig.file("a.txt", "one\n")
     rig.file("keys.txt", f"KEY={KEY}\n")
     host, session = connect(mode="edit")
-    rig.steps = [call("write_file", path="b.txt", content="new"), call("write_file", path="a.txt", content="two\n")]
+    rig.steps = [
+        call("write_file", path="b.txt", content="new"),
+        call("edit_file", path="a.txt", old_text="one", new_text="two"),
+    ]
     host.turn(session)
     path.write_text("typed since\n")
     assert "a.txt" in host.refusal("session/undo", sessionId=session).message
     assert (rig.work / "b.txt").exists()
-    rig.steps = [call("write_file", path="keys.txt", content="")]
+    rig.steps = [call("read_file", path="keys.txt"), call("write_file", path="keys.txt", content="")]
     host.turn(session)
     assert "keys.txt" in host.refusal("session/undo", sessionId=session).message
     assert KEY.encode() not in rig.stored()
