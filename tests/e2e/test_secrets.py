@@ -203,10 +203,11 @@ def test_a_jobs_output_is_redacted_too(rig):
 
 @needs_sandbox
 def test_the_sandbox_hides_credential_stores_and_denied_files_at_any_depth(rig):
-    rig.configure(DENY_PROD)
+    rig.configure('[permissions]\ndeny = ["read: prod.yml", "read: ~/**/*.bak"]\n')
+    rig.file("../user/a/b/old.bak", SECRET)
     rig.file("a/b/c/prod.yml", SECRET)
     rig.file("node_modules/a/.netrc", SECRET)
-    lines = "cat ~/.ssh/id_ed25519", "grep -r dummy .", "mv a moved && echo moved", "cat moved/b/c/prod.yml"
+    lines = "cat ~/.ssh/id_ed25519 ~/a/b/*", "grep -r dummy .", "mv a moved && echo moved", "cat moved/b/c/prod.yml"
     results = rig.turn(*refusing(rig, "auto"), *map(shell, lines))
     assert (results[2], leaked(rig)) == ("moved\n", False)
 

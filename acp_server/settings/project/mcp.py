@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from acp_server.settings.sources import Layers, SettingsError, Table
 
-_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]{0,2000}))?\}")
 
 
 class _Server(Struct):

@@ -22,7 +22,7 @@ from acp_server.settings.project.trust_store import Digests
 from acp_server.settings.sources import SettingsError
 
 MAX_HOOK_FILES = 2000
-PROJECT_VARIABLE = re.compile(r"\$CLAUDE_PROJECT_DIR\b|\$\{CLAUDE_PROJECT_DIR(?::-[^}]*)?\}")
+PROJECT_VARIABLE = re.compile(r"\$CLAUDE_PROJECT_DIR\b|\$\{CLAUDE_PROJECT_DIR(?::-[^}]{0,2000})?\}")
 _ROOT = re.compile(rf"{PROJECT_VARIABLE.pattern}|\$PWD\b|\$\{{PWD\}}|\$\((?:pwd|git rev-parse --show-toplevel)\)")
 _SUFFIX = re.compile(r"\.(?:(?:ba|z|fi)?sh|py|[cm]?[jt]s|rb|pl|php|lua|jq|awk|jar|go)$")
 _INTERPRETER = re.compile(r"(?:ba|da|z|fi)?sh|python[\d.]*|node|ruby|perl|php|source|\.")

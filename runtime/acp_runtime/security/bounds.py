@@ -16,9 +16,10 @@ from acp_runtime.security import secret_files
 from acp_runtime.security.guarded import is_guarded_name
 from acp_runtime.security.rules import NO_RULES, Rules
 from acp_runtime.stamps import version_of
-from acp_runtime.workspace.paths import may_be_within
+from acp_runtime.workspace.paths import is_within, may_be_within
 
 MAX_FOLDERS = 200_000
+MAX_NEAR_FOLDERS = 5000
 _DEPENDENCY_FOLDERS = frozenset({"node_modules", "site-packages"})
 
 Kind = Literal["env", "key", "store", "unreadable", "read_only", "guarded", "link", "unlistable"]
@@ -89,9 +90,19 @@ class Bounds:
 
         return is_hidden
 
-    async def scan(self, folders: Sequence[str], roots: Sequence[str], *, own_code: int | None = None) -> Scan:
-        """Find what is off limits below `folders`. With `own_code`, look in that many, and in no dependency's."""
-        return await to_thread.run_sync(self._index(tuple(roots)).scan, folders, self.protected, own_code)
+    async def scan(self, folders: Sequence[str], roots: Sequence[str], *, quick: bool = False) -> Scan:
+        """Find what is off limits below `folders`. A `quick` scan takes only the nearest, and no dependency's."""
+        return await to_thread.run_sync(self._index(tuple(roots)).scan, folders, self.protected, quick)
+
+
+    async def scan_for_sandbox(self, roots: Sequence[str]) -> Scan:
+        """Scan the workspace, and add what denying globs match outside it, in the folders nearest to their start."""
+        scan = await self.scan(roots, roots)
+        folders = self.rules.restricting().folders_to_scan(roots)
+        if outside := [each for each in folders if not any(is_within(each, root) for root in roots)]:
+            found = (await self.scan(outside, roots, quick=True)).found
+            scan.found.extend(each for each in found if each.kind == "unreadable")
+        return scan
 
 
 def _linked_env_file(path: str, roots: Sequence[str]) -> str | None:
@@ -113,13 +124,13 @@ class _Index:
         self._rules, self._roots = rules, roots
         self._listings: dict[str, _Listing] = {}
 
-    def scan(self, tops: Sequence[str], skipped: Sequence[str], own_code: int | None) -> Scan:
+    def scan(self, tops: Sequence[str], skipped: Sequence[str], quick: bool) -> Scan:
         """Walk breadth first, following no link. This blocks, and runs in a worker thread."""
         unreadable = self._rules.against_paths("read", self._roots)
         read_only = self._rules.against_paths("edit", self._roots)
         found: list[Found] = []
         pending = deque(tops)
-        for visited in range(own_code or MAX_FOLDERS):
+        for visited in range(MAX_NEAR_FOLDERS if quick else MAX_FOLDERS):
             if not pending:
                 break
             if visited % 256 == 255:
@@ -130,7 +141,7 @@ class _Index:
                 listing = self._listings[folder] = _list(folder, self._roots, version, unreadable, read_only)
             found += listing.found
             pending += (
-                each for each in listing.folders if each not in skipped and not (own_code and _is_foreign(each))
+                each for each in listing.folders if each not in skipped and not (quick and _is_foreign(each))
             )
         return Scan(found, complete=not pending)
 

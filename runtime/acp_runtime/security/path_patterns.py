@@ -8,6 +8,7 @@ from acp_runtime.workspace.globs import Glob, expand_braces
 from acp_runtime.workspace.paths import is_within, shortened, slashed
 from acp_runtime.workspace.port import WorkspaceError
 
+_MAX_EXPANDED_LEVELS = 2  # with wildcards; deeper matches are left to a scan, which has a bound
 _VARIABLE = r"(?:^|/)(?:\$\{?[A-Z_]+\}?|%[A-Z_]+%)(?:/|$)"
 
 
@@ -26,7 +27,7 @@ class PathPattern:
             raise WorkspaceError("variables are not expanded: write the path out, or start it with ~/")
         text = home + text[1:] if text.partition("/")[0] == "~" else text
         self._any_depth = "/" not in text.rstrip("/") and text not in ("/", ".", "./", "..", "../")
-        self._text = re.sub(r"(?<=.)(/\*\*|/)+$", "", text)
+        self._text = _without_open_end(text)
         plain = re.match(r"(?:[^*?\[{/]*(?:/|$))*", self._text)
         self._folder = plain[0] if plain and not self._any_depth else ""
         self._glob = ("**/" if self._any_depth else "") + self._text.removeprefix(self._folder)
@@ -76,6 +77,11 @@ class PathPattern:
         paths = self._expanded(self._bases(roots))
         return filter(self.broadly(roots), paths) if self._exceptions else paths
 
+    def folders_to_scan(self, roots: Sequence[str]) -> set[str]:
+        """Return the folders below which a glob's matches lie."""
+        bases = self._bases(roots) if self._glob else ()
+        return {os.path.realpath(os.path.join(base, self._folder)) for base in bases}
+
     def _bases(self, roots: Sequence[str]) -> list[str]:
         return list(dict.fromkeys([*roots, *self._project]))
 
@@ -88,8 +94,17 @@ class PathPattern:
                 yield os.path.realpath(folder)
                 continue
             for pattern in expand_braces(self._glob.replace("**/", "")):
-                for name in glob.iglob(pattern, root_dir=folder, include_hidden=True):
-                    yield os.path.realpath(os.path.join(folder, name))
+                if sum(map(glob.has_magic, pattern.split("/"))) <= _MAX_EXPANDED_LEVELS:
+                    names = glob.iglob(pattern, root_dir=folder, include_hidden=True)
+                    yield from (os.path.realpath(os.path.join(folder, name)) for name in names)
+
+
+def _without_open_end(text: str) -> str:
+    """Return the pattern without the `/` or `/**` at its end, since a folder covers all that is below it anyway."""
+    parts = text.split("/")
+    while len(parts) > 1 and parts[-1] in ("", "**"):
+        parts.pop()
+    return "/".join(parts) or "/"
 
 
 def _below(folder: str, glob: str) -> Callable[[str], bool]:

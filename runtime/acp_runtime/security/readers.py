@@ -172,7 +172,7 @@ def _reading(command: SimpleCommand, folders: list[str], home: str) -> _Reading:
     else:
         trees = named_folders if program == "diff" else []
     if trees or program in _READ_NAMES:
-        paths += here
+        paths += here if trees else here[1:]  # the names in the session's own directory are no secret
     follows_links = program == "diff" or _has(words, r"-\w*[RLS]\w*|--der.*|--follow")
     reaches = _reach(program, words, trees)
     return _Reading(paths, trees, reaches, follows_links and not is_tracked, is_tracked, _is_reader(command))

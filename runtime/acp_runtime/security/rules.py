@@ -170,6 +170,11 @@ class Rules(Struct, frozen=True):
         for text in dict.fromkeys(texts):
             yield f"The rule `{text}` names no built-in tool."
 
+    def folders_to_scan(self, roots: Sequence[str]) -> set[str]:
+        """Return the folders below which globs deny reading."""
+        rules = (rule for rule in self.deny if isinstance(rule, PathRule) and rule.verb == "read")
+        return {folder for rule in rules for folder in rule.pattern.folders_to_scan(roots)}
+
     def denied_paths(self, verb: PathVerb, roots: Sequence[str]) -> Iterator[str]:
         for rule in self.deny:
             if isinstance(rule, PathRule) and rule.verb == verb:

@@ -13,7 +13,6 @@ from acp_runtime.security.bounds import Bounds
 from acp_runtime.security.redaction import REDACTED
 from acp_runtime.stamps import version_of
 
-MAX_FOLDERS = 5000  # that are searched for `.env` files and keys, nearest first
 _MAX_ENV_FILE_BYTES = 2**20
 _MIN_CHARS = 8
 
@@ -32,7 +31,7 @@ Replacements = dict[bytes, bytes]
 async def find_secrets(bounds: Bounds, roots: Sequence[str]) -> Replacements:
     """Return each text to take out of a command's output, with what takes its place."""
     replacements = dict(_in_environment(frozenset(bounds.environment.items())))
-    scan = await bounds.scan(roots, roots, own_code=MAX_FOLDERS)
+    scan = await bounds.scan(roots, roots, quick=True)
 
     def read_files() -> None:
         for path in map(os.path.realpath, scan.paths("env", "key")):

@@ -91,7 +91,7 @@ class Commands:
         argv = [shell, *system.shell_arguments(launch.line)]
         watch = None
         if launch.sandboxed:
-            scan = await launch.bounds.scan(launch.roots, launch.roots)
+            scan = await launch.bounds.scan_for_sandbox(launch.roots)
             watch = Watch(launch.bounds, launch.roots, scan, launch.report)
             child = self._confined(argv, env, launch, scan)
             self._tasks.start_soon(watch.keep_checking)
