@@ -251,9 +251,10 @@ def test_undo_takes_back_turn_after_turn_with_subagents_edits(rig, connect):
         call("edit_file", path="a.txt", old_text="two", new_text="dos"),
         call("write_file", path="new/b", content="b"),
     )
-    last = call("write_file", path="a.txt", content="gone")
-    rig.steps = [call("subagent", prompt="edit", provider="fork"), *child, say("edited"), last]
+    last = call("read_file", path="a.txt"), call("write_file", path="a.txt", content="gone")
+    rig.steps = [call("subagent", prompt="edit", provider="fork"), *child, say("edited"), *last]
     host.turn(session, "an egret")
+    assert "gone" in path.read_text("utf-8-sig")
     host, _ = connect(resume=session)
     undone = host.ask("session/undo", sessionId=session)
     assert sorted(undone["files"]) == [str(path), str(rig.work / "new/b")]

@@ -94,7 +94,6 @@ class Bounds:
         """Find what is off limits below `folders`. A `quick` scan takes only the nearest, and no dependency's."""
         return await to_thread.run_sync(self._index(tuple(roots)).scan, folders, self.protected, quick)
 
-
     async def scan_for_sandbox(self, roots: Sequence[str]) -> Scan:
         """Scan the workspace, and add what denying globs match outside it, in the folders nearest to their start."""
         scan = await self.scan(roots, roots)
@@ -140,9 +139,7 @@ class _Index:
             if listing is None or listing.version != version:
                 listing = self._listings[folder] = _list(folder, self._roots, version, unreadable, read_only)
             found += listing.found
-            pending += (
-                each for each in listing.folders if each not in skipped and not (quick and _is_foreign(each))
-            )
+            pending += (each for each in listing.folders if each not in skipped and not (quick and _is_foreign(each)))
         return Scan(found, complete=not pending)
 
 

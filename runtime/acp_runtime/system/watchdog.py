@@ -8,7 +8,10 @@ import atexit
 import logging
 import os
 import subprocess
+import sys
 from contextlib import suppress
+
+assert sys.platform != "win32"
 
 log = logging.getLogger(__name__)
 
