@@ -5,8 +5,8 @@ import logging
 from acp_protocol.peer import Peer
 from acp_protocol.stdio import claim_stdio
 from acp_runtime import system
-from acp_server.assembly import assemble
-from acp_server.garbage import resume_collection
+from acp_server.app.assembly import assemble
+from acp_server.app.gc_tuning import resume_collection
 from acp_server.settings.sources import Flags
 from acp_server.wires.connection import Connection
 

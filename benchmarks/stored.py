@@ -7,11 +7,11 @@ from msgspec.json import encode
 
 from acp_protocol.values.messages import AssistantMessage, Text, ToolUse, Usage
 from acp_protocol.values.tools import Diff, ToolView
-from acp_runtime.config import SessionOptions
 from acp_runtime.log import events
-from acp_runtime.store.port import NewSession
+from acp_runtime.ports.options import SessionOptions
+from acp_runtime.ports.store import NewSession
+from acp_server.app.stores import open_store
 from acp_server.settings.folders import Folders
-from acp_server.stores import open_store
 
 ANSWER = "Done."
 _SOURCE = "".join(f"value_{line} = compute({line})\n" for line in range(100))

@@ -10,12 +10,12 @@ from acp_protocol.values.messages import text_of
 from acp_runtime.models.anthropic.request import Messages
 from acp_runtime.models.api import sendable
 from acp_runtime.models.chat.request import ChatCompletions
-from acp_runtime.models.faults import Fault
-from acp_runtime.models.port import ModelRequest
+from acp_runtime.models.errors import Fault
 from acp_runtime.models.providers import Provider
 from acp_runtime.models.reply import whole
 from acp_runtime.models.responses.request import Responses
 from acp_runtime.models.sse import EventParser
+from acp_runtime.ports.model import ModelRequest
 from fuzz.inputs import pieces
 from support.model_client import Heard
 from support.model_streams import STREAMS, Reply, chat_chunk, event

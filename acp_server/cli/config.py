@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from acp_server.harmless import harmless
+from acp_runtime.base.text import escape_controls
 from acp_server.settings.project import Project, load_project
 from acp_server.settings.settings import Settings
 from acp_server.settings.sources import Flags, Key, Table
@@ -20,7 +20,7 @@ def config(arguments: Namespace, flags: Flags) -> int:
     settings = Settings(flags)
     project = load_project(os.getcwd(), settings.folders)
     notices = (f"# {' '.join(notice.splitlines())}" for notice in project.notices)
-    print(harmless("\n".join([*_lines(settings.in_project(project)), *_project_rules(project), *notices])))
+    print(escape_controls("\n".join([*_lines(settings.in_project(project)), *_project_rules(project), *notices])))
     return 0
 
 

@@ -4,8 +4,8 @@ import os
 
 import tomlkit
 
-from acp_runtime.workspace.port import WorkspaceError
-from acp_runtime.workspace.writing import update_file
+from acp_runtime.base.errors import WorkspaceError
+from acp_runtime.workspace.files import update_file
 from acp_server.settings.sources import SettingsError
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from acp_client import AcpError, Client
 from acp_protocol.values.capabilities import RequestApproval
-from acp_runtime.failure import Failure
+from acp_runtime.base.errors import Failure
 from acp_server.cli.display import Display
 from acp_server.settings.settings import Settings
 from acp_server.settings.sources import Flags

@@ -5,7 +5,7 @@ from typing import TextIO
 
 from acp_protocol.values import progress
 from acp_protocol.values.tools import Diff
-from acp_server.harmless import harmless
+from acp_runtime.base.text import escape_controls
 
 _MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
 _DIFF_STYLES = {"+": "green", "-": "red"}
@@ -66,7 +66,7 @@ class Display:
 
     def line(self, text: str, style: str = "") -> None:
         self.end_line()
-        self._write(f"{harmless(text)}\n", style)
+        self._write(f"{escape_controls(text)}\n", style)
 
     def end_line(self) -> None:
         if self._mid_line:
@@ -75,7 +75,7 @@ class Display:
 
     def diffs(self, diffs: Iterable[Diff]) -> None:
         for diff in diffs:
-            from acp_runtime.workspace.hunks import hunks  # here, since most calls change no file
+            from acp_runtime.base.hunks import hunks  # here, since most calls change no file
 
             for line in (line for hunk in hunks(diff) for line in (hunk.header, *hunk.lines)):
                 self.line(f"  {line}".rstrip("\r\n"), _DIFF_STYLES.get(line[:1], "dim"))
@@ -83,7 +83,7 @@ class Display:
     def _stream(self, source: object, text: str, style: str) -> None:
         if source != self._streaming:
             self.end_line()
-        self._write(harmless(text), style)
+        self._write(escape_controls(text), style)
         self._mid_line, self._streaming = not text.endswith("\n"), source
 
     def _finish(self, event: progress.ToolCallFinished) -> None:

@@ -11,28 +11,28 @@ from rich.console import Console
 from rich.text import Text
 
 from acp_runtime import system
-from acp_runtime.failure import Failure, MissingExtra
-from acp_runtime.ids import new_id
-from acp_runtime.markdown.agents import AGENTS
-from acp_runtime.markdown.catalog import Kind, catalog_of
-from acp_runtime.markdown.commands import COMMANDS
-from acp_runtime.markdown.skills import SKILLS
+from acp_runtime.base.errors import Failure, MissingExtra, WorkspaceError
+from acp_runtime.base.ids import new_id
+from acp_runtime.base.text import escape_controls
+from acp_runtime.customize.agents import AGENTS
+from acp_runtime.customize.catalog import Kind, catalog_of
+from acp_runtime.customize.commands import COMMANDS
+from acp_runtime.customize.skills import SKILLS
 from acp_runtime.mcp import servers
-from acp_runtime.mcp.config import McpConfig
-from acp_runtime.sandbox.probe import obstacle
-from acp_runtime.store.port import NewSession
-from acp_runtime.workspace.port import Search, WorkspaceError
-from acp_runtime.workspace.ripgrep import Ripgrep
-from acp_server.assembly import assemble
+from acp_runtime.ports.options import McpConfig
+from acp_runtime.ports.store import NewSession
+from acp_runtime.ports.workspace import Search
+from acp_runtime.workspace.sandbox.probe import obstacle
+from acp_runtime.workspace.search import Ripgrep
+from acp_server.app.assembly import assemble
 from acp_server.cli.trial import try_model
-from acp_server.harmless import harmless
 from acp_server.hooks.config import open_hooks
-from acp_server.providers.temporal.provider import connect
 from acp_server.settings.credentials import stored_keys
 from acp_server.settings.project import load_project
+from acp_server.settings.schema import TemporalSettings
 from acp_server.settings.settings import Settings
-from acp_server.settings.shape import TemporalSettings
 from acp_server.settings.sources import Flags
+from acp_server.subagents.temporal.provider import connect
 
 _TENANT = "acp-server doctor"  # nobody lists the session that is written as a trial
 _MARKDOWN: tuple[Kind[Any], ...] = AGENTS, SKILLS, COMMANDS
@@ -63,7 +63,9 @@ class _Report:
     def add(self, part: str, finding: str, verdict: Literal["ok", "warn", "FAIL"]) -> None:
         self.failed |= verdict == "FAIL"
         mark = Text(f"{verdict:4}", _STYLES[verdict])
-        self._console.print(mark, Text(harmless(f" {part:9} {finding}").replace("\n", "\n" + " " * 16)), soft_wrap=True)
+        self._console.print(
+            mark, Text(escape_controls(f" {part:9} {finding}").replace("\n", "\n" + " " * 16)), soft_wrap=True
+        )
 
 
 def doctor(arguments: Namespace, flags: Flags) -> int:
@@ -159,7 +161,7 @@ async def _sandbox() -> str:
 
 async def _telemetry() -> str:
     try:
-        from acp_server.otel import open_provider
+        from acp_server.trace.otel import open_provider
 
         open_provider().shutdown()
     except Failure as failure:

@@ -9,15 +9,15 @@ from functools import partial
 from getpass import getpass
 
 from acp_runtime import system
-from acp_runtime.concurrency import Later, together
-from acp_runtime.failure import Failure
+from acp_runtime.base.concurrency import Later, together
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.text import escape_controls
 from acp_runtime.models.http import HttpClient
 from acp_runtime.models.lookups import Lookups
-from acp_runtime.models.port import ModelError
 from acp_runtime.models.providers import Network, Provider
+from acp_runtime.ports.model import ModelError
 from acp_server.cli.default_model import set_default_model
 from acp_server.cli.trial import try_model
-from acp_server.harmless import harmless
 from acp_server.settings.credentials import forget_key, forget_keys, store_key
 from acp_server.settings.folders import Folders
 from acp_server.settings.settings import Settings
@@ -140,4 +140,4 @@ def _some(models: Sequence[str]) -> str:
 
 
 def _say(text: str) -> None:
-    print(harmless(text), flush=True)
+    print(escape_controls(text), flush=True)

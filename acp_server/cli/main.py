@@ -9,11 +9,11 @@ from io import TextIOWrapper
 from typing import cast, get_args
 
 from acp_protocol.values.tools import Mode
-from acp_runtime.failure import Failure
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.text import escape_controls
 from acp_server import __version__
+from acp_server.app.gc_tuning import resume_collection
 from acp_server.cli import sessions_arguments
-from acp_server.garbage import resume_collection
-from acp_server.harmless import harmless
 from acp_server.settings.sources import Flags
 
 
@@ -43,7 +43,7 @@ def dispatch(argv: list[str]) -> int:
         problem = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
     except KeyboardInterrupt:
         return 130
-    print(f"acp-server: {harmless(problem)}", file=sys.stderr)
+    print(f"acp-server: {escape_controls(problem)}", file=sys.stderr)
     return 1
 
 

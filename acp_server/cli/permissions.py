@@ -3,9 +3,9 @@
 import os
 from argparse import Namespace
 
-from acp_runtime.failure import Failure
-from acp_runtime.security.grants import Grants
-from acp_server.harmless import harmless
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.text import escape_controls
+from acp_runtime.permissions.grants import Grants
 from acp_server.settings.folders import Folders
 from acp_server.settings.sources import Flags
 
@@ -19,5 +19,5 @@ def permissions(arguments: Namespace, flags: Flags) -> int:
         print(f"Revoked {count} rule(s) in {workspace}.")
         return 0
     rules = [(place, rule) for place, rule in grants.list() if arguments.cwd is None or place == workspace]
-    print(harmless("\n".join(f"{place}\t{rule}" for place, rule in rules) or "Nothing is always allowed."))
+    print(escape_controls("\n".join(f"{place}\t{rule}" for place, rule in rules) or "Nothing is always allowed."))
     return 0

@@ -11,13 +11,13 @@ from acp_protocol.values.capabilities import Approval, RequestApproval
 from acp_protocol.values.messages import Text, Usage
 from acp_protocol.values.progress import Fault, ProgressEvent, TurnResult
 from acp_runtime import system
-from acp_runtime.failure import Failure
-from acp_runtime.runtime import Runtime
-from acp_runtime.session import Session
-from acp_server.assembly import assemble
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.text import escape_controls
+from acp_runtime.core.runtime import Runtime
+from acp_runtime.core.session import Session
+from acp_server.app.assembly import assemble
+from acp_server.app.client import Client
 from acp_server.cli.display import Display
-from acp_server.client import Client
-from acp_server.harmless import harmless
 from acp_server.settings.sources import Flags
 from acp_server.wires import commands
 
@@ -70,7 +70,7 @@ def run(arguments: Namespace, flags: Flags) -> int:
     if arguments.json:
         _report(session_id, result, terminal.denied)
     elif result.text and not _one_stream():  # there it has just been streamed
-        print(harmless(result.text) if sys.stdout.isatty() else result.text)
+        print(escape_controls(result.text) if sys.stdout.isatty() else result.text)
     if terminal.denied:
         denied = "".join(f"\n  {title}" for title in terminal.denied)
         terminal.display.line(f"Denied, with no terminal to ask on:{denied}\n{_MODES}")

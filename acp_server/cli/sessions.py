@@ -8,16 +8,16 @@ from collections import Counter
 import msgspec
 
 from acp_runtime import system
-from acp_runtime.failure import Failure
-from acp_runtime.private_file import create_private
-from acp_runtime.runtime import PAGE_SESSIONS
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.files import create_private
+from acp_runtime.base.text import escape_controls
+from acp_runtime.core.runtime import PAGE_SESSIONS
+from acp_runtime.ports.store import require_root
 from acp_runtime.store.copy import Copier
 from acp_runtime.store.export import export_session
 from acp_runtime.store.importing import Defaults, import_session
-from acp_runtime.store.port import require_root
-from acp_server.assembly import Assembly, assemble
+from acp_server.app.assembly import Assembly, assemble
 from acp_server.cli.sessions_transcript import transcript
-from acp_server.harmless import harmless
 from acp_server.settings.sources import Flags
 
 
@@ -122,11 +122,11 @@ async def _copy(assembly: Assembly, arguments: Namespace) -> None:
 
 
 def _warn(text: str) -> None:
-    print(harmless(text), file=sys.stderr)
+    print(escape_controls(text), file=sys.stderr)
 
 
 def _say(text: str) -> None:
-    print(harmless(text))
+    print(escape_controls(text))
 
 
 _ACTIONS = {"list": _list, "show": _show, "export": _export, "import": _import, "delete": _delete, "copy": _copy}

@@ -4,11 +4,11 @@ from collections.abc import AsyncIterator, Iterator
 from datetime import UTC, datetime
 
 from acp_protocol.values.messages import text_of
-from acp_runtime.inbox import waiting_in
 from acp_runtime.log import events
+from acp_runtime.log.history import legible
+from acp_runtime.log.inbox import waiting_in
 from acp_runtime.log.journal import read_log
-from acp_runtime.log.messages import legible
-from acp_runtime.store.port import StoredSession
+from acp_runtime.ports.store import StoredSession
 
 _RESULT_LINES = 10
 _RESULT_WIDTH = 200

@@ -6,10 +6,10 @@ from urllib.parse import quote
 from rich.console import Console
 
 from acp_runtime import system
-from acp_runtime.failure import Failure
-from acp_runtime.private_file import create_private
-from acp_server.assembly import assemble
-from acp_server.harmless import harmless
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.files import create_private
+from acp_runtime.base.text import escape_controls
+from acp_server.app.assembly import assemble
 from acp_server.settings.sources import Flags
 from acp_server.trace.page import page
 from acp_server.trace.text import TextTree
@@ -49,4 +49,4 @@ def _write(read: Trace, path: str) -> None:
             file.write(content)
     except OSError as error:
         raise Failure("invalid_input", f"{path} cannot be written: {error.strerror}") from None
-    print(harmless(path))
+    print(escape_controls(path))

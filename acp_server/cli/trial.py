@@ -7,10 +7,10 @@ import anyio
 from msgspec.structs import replace
 
 from acp_protocol.values.messages import Text, UserMessage
+from acp_runtime.base.text import escape_controls
 from acp_runtime.models.catalog import ModelCatalog
-from acp_runtime.models.port import Entry, ModelRequest
 from acp_runtime.models.providers import Network, Provider
-from acp_server.harmless import harmless
+from acp_runtime.ports.model import Entry, ModelRequest
 
 _PATIENCE_S = 120  # a local server may have to load the model first
 
@@ -41,7 +41,7 @@ class _FirstWord:
     thought = text
 
     def notice(self, message: str) -> None:
-        print(harmless(message), file=sys.stderr)
+        print(escape_controls(message), file=sys.stderr)
 
     def retrying(self, why: str) -> None: ...
 

@@ -7,10 +7,10 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 
-from acp_runtime.failure import Failure
-from acp_runtime.markdown.reading import project_folders
-from acp_server.harmless import harmless
-from acp_server.hooks.shape import Configuration
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.text import escape_controls
+from acp_runtime.customize.reading import project_folders
+from acp_server.hooks.schema import Configuration
 from acp_server.settings.folders import Folders
 from acp_server.settings.project import CLAUDE_FILES, MCP_FILE, SETTINGS_FILE, Project, files_in, find_files
 from acp_server.settings.project.config import ProjectConfig
@@ -101,4 +101,4 @@ def _entries(value: object, key: str) -> Iterator[str]:
 
 def _show(*lines: str) -> None:
     for line in lines:
-        print(harmless(line).replace("\n", "\\n"))
+        print(escape_controls(line).replace("\n", "\\n"))

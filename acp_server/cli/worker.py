@@ -5,10 +5,10 @@ import sys
 from argparse import Namespace
 
 from acp_runtime import system
-from acp_runtime.failure import Failure
-from acp_server.assembly import Assembly, assemble
-from acp_server.providers.temporal.provider import connect
+from acp_runtime.base.errors import Failure
+from acp_server.app.assembly import Assembly, assemble
 from acp_server.settings.sources import Flags, SettingsError
+from acp_server.subagents.temporal.provider import connect
 
 
 def worker(arguments: Namespace, flags: Flags) -> int:
@@ -31,7 +31,7 @@ async def _serve(assembly: Assembly, max_active: int) -> None:
     url, store = settings.chosen.store.url, assembly.open_store()
     await store.list(None, None, 1)  # a worker that cannot reach it should take no work
     service = await connect(chosen)
-    from acp_server.providers.temporal.worker import TurnWorker
+    from acp_server.subagents.temporal.worker import TurnWorker
 
     turns = TurnWorker(chosen, settings, store, assembly.tasks, assembly.owned)
     assembly.tasks.start_soon(system.on_signal, turns.stopped.set)

@@ -8,9 +8,9 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from acp_protocol.values.base import JsonObject, decode, too_deep
-from acp_runtime.hooks import HookOutcome
+from acp_runtime.ports.hooks import HookOutcome
 from acp_server.hooks.process import Exit, HookFault
-from acp_server.hooks.shape import Hook
+from acp_server.hooks.schema import Hook
 
 Decision = Literal["allow", "deny", "ask"]
 

@@ -16,7 +16,7 @@ def open_hooks(settings: Settings, project: Project) -> "ScriptHooks | None":
     if not (os.path.exists(hooks_file) or settings.chosen.hooks or project.hooks):
         return None
     from acp_server.hooks.dispatch import ScriptHooks
-    from acp_server.hooks.shape import Configuration, HookSource, read_hooks_file
+    from acp_server.hooks.schema import Configuration, HookSource, read_hooks_file
 
     in_settings = HookSource(settings.chosen.hooks, settings.layers.source(("hooks",)))
     configuration = Configuration([*read_hooks_file(hooks_file), in_settings, *project.hooks])

@@ -9,15 +9,15 @@ from msgspec.structs import replace
 
 from acp_protocol.values.base import JsonObject
 from acp_runtime import system
-from acp_runtime.claude_code import our_arguments
-from acp_runtime.concurrency import Later, together
-from acp_runtime.hooks import HookCall, HookOutcome
+from acp_runtime.base.claude_code import our_arguments
+from acp_runtime.base.concurrency import Later, together
+from acp_runtime.ports.hooks import HookCall, HookOutcome
 from acp_server.hooks import process
 from acp_server.hooks.answers import combined, outcome_of, outcome_of_change, outcome_of_fault
 from acp_server.hooks.matching import ToolCall
 from acp_server.hooks.process import HookFault
 from acp_server.hooks.question import event_of, question_of, subject_of
-from acp_server.hooks.shape import Configuration, Hook
+from acp_server.hooks.schema import Configuration, Hook
 from acp_server.settings.project.scripts import PROJECT_VARIABLE
 
 

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 
-from acp_runtime.claude_code import OUR_AGENTS, our_field, our_tool, their_input, tool_names
-from acp_runtime.failure import Failure
-from acp_runtime.hooks import HookCall
-from acp_runtime.security.claude_rules import CommandPattern, host_pattern, path_pattern, split_rule, with_arguments
+from acp_runtime.base.claude_code import OUR_AGENTS, our_field, our_tool, their_input, tool_names
+from acp_runtime.base.errors import Failure
+from acp_runtime.permissions.claude_rules import CommandPattern, host_pattern, path_pattern, split_rule, with_arguments
+from acp_runtime.ports.hooks import HookCall
 
 MATCHER_TIMEOUT_S = 0.25
 
@@ -63,7 +63,7 @@ class ToolCall:
     @cached_property
     def commands(self) -> list[list[str]] | None:
         """The words of each command in the line, or None if it hides which programs it runs."""
-        from acp_runtime.security.invocations import invocations  # loads tree-sitter
+        from acp_runtime.permissions.invocations import invocations  # loads tree-sitter
 
         try:
             return list(invocations(self.input["command"]))

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 import anyio
 from msgspec import Struct
 
-from acp_runtime.processes.child import Child, exit_code
-from acp_runtime.processes.pipe import Pipe
+from acp_runtime.system.processes import Child, Pipe, exit_code
 
 MAX_OUTPUT_BYTES = 16 * 2**20  # a changed input may hold a whole file
 

@@ -3,8 +3,8 @@
 import os
 
 from acp_protocol.values.base import JsonObject
-from acp_runtime.claude_code import THEIR_MODES, agent_names, their_input, tool_names
-from acp_runtime.hooks import HookCall
+from acp_runtime.base.claude_code import THEIR_MODES, agent_names, their_input, tool_names
+from acp_runtime.ports.hooks import HookCall
 
 _NO_TRANSCRIPT = os.devnull  # sessions are not files; a script that opens this finds it empty, and does not crash
 

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 
 import msgspec
 
+from acp_runtime.base.files import Stamp, stamp_of, write_private
 from acp_runtime.models.providers import Provider
-from acp_runtime.private_file import write_private
-from acp_runtime.stamps import Stamp, stamp_of
 from acp_server.settings.folders import Folders
 from acp_server.settings.sources import SettingsError
 

@@ -7,18 +7,16 @@ from functools import cached_property
 import msgspec
 
 from acp_runtime import system
-from acp_runtime.config import Limits
-from acp_runtime.failure import Failure
-from acp_runtime.mcp.config import McpConfig
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.redaction import MIN_SECRET_CHARS
 from acp_runtime.models.providers import PRESETS, Network, Provider
-from acp_runtime.security.redaction import MIN_SECRET_CHARS
-from acp_runtime.security.rules import Rules
-from acp_runtime.subagents.limits import DEPTH_VARIABLE, MAX_DEPTH_VARIABLE, MAX_TOTAL_VARIABLE
+from acp_runtime.permissions.rules import Rules
+from acp_runtime.ports.options import DEPTH_VARIABLE, MAX_DEPTH_VARIABLE, MAX_TOTAL_VARIABLE, Limits, McpConfig
 from acp_server import __version__
 from acp_server.settings.credentials import keys_version, stored_keys, usable_keys
 from acp_server.settings.folders import Folders
 from acp_server.settings.project import NO_PROJECT, Project, load_project
-from acp_server.settings.shape import POSTGRES_SCHEMES, AcpAgentSettings, Chosen, McpSettings
+from acp_server.settings.schema import POSTGRES_SCHEMES, AcpAgentSettings, Chosen, McpSettings
 from acp_server.settings.sources import Flags, Layers, SettingsError, Table, gather
 
 _COLLECTOR_KEYS = {"OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"}

@@ -13,9 +13,9 @@ from msgspec import Struct
 
 from acp_protocol.values.base import too_deep
 from acp_protocol.values.tools import Mode
-from acp_runtime.failure import Failure
+from acp_runtime.base.errors import Failure
 from acp_runtime.models.providers import PRESETS, ApiName
-from acp_server.settings.shape import Chosen
+from acp_server.settings.schema import Chosen
 
 T = TypeVar("T")
 Table = dict[str, Any]

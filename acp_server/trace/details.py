@@ -8,10 +8,10 @@ import msgspec
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import Reasoning, Usage, text_of
 from acp_protocol.values.tools import Diff
+from acp_runtime.base.hunks import hunks
+from acp_runtime.base.paths import shortened
 from acp_runtime.log import events
-from acp_runtime.log.messages import legible
-from acp_runtime.workspace.hunks import hunks
-from acp_runtime.workspace.paths import shortened
+from acp_runtime.log.history import legible
 from acp_server.trace.fold import Span
 
 Section = tuple[Literal["fact", "prose", "code", "diff"], str, str]  # how to show it, a heading, the text

@@ -5,8 +5,8 @@ from typing import Literal
 from msgspec import Struct, field
 
 from acp_protocol.values.messages import Reasoning, Usage, text_of
-from acp_runtime.config import SessionOptions
 from acp_runtime.log import events
+from acp_runtime.ports.options import SessionOptions
 
 Kind = Literal["session", "turn", "step", "tool", "agent", "note"]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.cells import cell_len, set_cell_size
 from rich.style import Style
 
-from acp_server.harmless import harmless
+from acp_runtime.base.text import escape_controls
 from acp_server.trace.figures import columns, totals
 from acp_server.trace.fold import Span
 from acp_server.trace.tree import Trace
@@ -49,4 +49,4 @@ class TextTree:
 
 
 def _one_line(text: str) -> str:
-    return harmless(" ".join(text.split()))
+    return escape_controls(" ".join(text.split()))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from acp_runtime.log.journal import read_log
-from acp_runtime.store.port import Store, UnknownSession
+from acp_runtime.ports.store import Store, UnknownSession
 from acp_server.trace.fold import Delegation, Fold, Span
 
 

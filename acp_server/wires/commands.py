@@ -8,10 +8,10 @@ from msgspec import Struct
 from acp_protocol.acp.content import ContentBlock
 from acp_protocol.values import progress
 from acp_protocol.values.messages import StopReason, Text, Usage
-from acp_runtime.failure import Failure
-from acp_runtime.ids import new_id
-from acp_runtime.markdown.commands import Commands
-from acp_runtime.session import Session
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.ids import new_id
+from acp_runtime.core.session import Session
+from acp_runtime.customize.commands import Commands
 from acp_server.settings.settings import Settings
 from acp_server.wires.inputs import expansion
 

@@ -7,7 +7,7 @@ from acp_protocol import errors
 from acp_protocol.methods import Route
 from acp_protocol.peer import Peer
 from acp_protocol.values.capabilities import Done
-from acp_server.assembly import Assembly
+from acp_server.app.assembly import Assembly
 
 _WRONG_PARAMS = """blocked delegation_denied depth_limit invalid_input invalid_schema invalid_tool_name tenant_fixed
 tool_name_clash unknown_agent unknown_capability unknown_provider unknown_tool unsupported_capability"""

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 from acp_protocol.acp.content import ContentBlock, EmbeddedResource, McpServer, ResourceContents, ResourceLink
 from acp_protocol.values.messages import Content, Image, Text
 from acp_runtime import system
-from acp_runtime.failure import Failure
-from acp_runtime.mcp.config import McpConfig
-from acp_runtime.tools.media import PDF, checked_image, image_of, media_type, pdf_text
+from acp_runtime.base.errors import Failure
+from acp_runtime.ports.options import McpConfig
+from acp_runtime.toolkit.media import PDF, checked_image, image_of, media_type, pdf_text
 
 _MISSING = " (there is no such file on disk)"
 _LINK = rf"\[@(.*?)\]\((.*?)\)(?:{re.escape(_MISSING)})?"

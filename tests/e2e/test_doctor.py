@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from acp_runtime.sandbox.probe import obstacle
+from acp_runtime.workspace.sandbox.probe import obstacle
 from support import mcp_server
 from support.model import Reply
 from support.rig import KEY

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from acp_runtime.workspace.text import fingerprint
+from acp_runtime.base.text import fingerprint
 from support.agent import PATIENCE, SERVER, choose, until
 from support.descriptors import read_screen
 from support.model import call

@@ -1,7 +1,7 @@
 import pytest
 
-from acp_runtime import schemas
-from acp_runtime.schemas import Schema
+from acp_runtime.toolkit import json_schema as schemas
+from acp_runtime.toolkit.json_schema import Schema
 
 pytestmark = pytest.mark.anyio
 

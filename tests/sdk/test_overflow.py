@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from acp_runtime.models.faults import reported
+from acp_runtime.models.errors import reported
 from support.model import APIS, Reply, call, say
 
 HUGE = "a line of a log\n" * 40_000

@@ -8,8 +8,8 @@ from acp_protocol.values.capabilities import Completion
 from acp_protocol.values.messages import Image, Message, Text, UserMessage
 from acp_protocol.values.tools import ToolSpec
 from acp_runtime.models.catalog import ModelCatalog
-from acp_runtime.models.port import Entry, ModelError, ModelRequest
 from acp_runtime.models.providers import Network, Provider
+from acp_runtime.ports.model import Entry, ModelError, ModelRequest
 from support.model import Model, Reply, in_order
 
 NAME = "lab/org/m1"

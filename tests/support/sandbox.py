@@ -4,6 +4,6 @@ import os
 
 import pytest
 
-from acp_runtime.sandbox.probe import obstacle
+from acp_runtime.workspace.sandbox.probe import obstacle
 
 needs_sandbox = pytest.mark.skipif(bool(obstacle()) and not os.environ.get("CI"), reason=f"no sandbox: {obstacle()}")

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from acp_runtime.markdown.reading import project_folders
-from acp_runtime.security.rules import NO_RULES, Rules
+from acp_runtime.customize.reading import project_folders
+from acp_runtime.permissions.rules import NO_RULES, Rules
 from acp_server.settings.folders import Folders
 from acp_server.settings.project.trust_store import TrustStore
 from acp_server.settings.sources import ProjectLayer, is_present
 
 if TYPE_CHECKING:
-    from acp_server.hooks.shape import HookSource
+    from acp_server.hooks.schema import HookSource
 
 SETTINGS_FILE, MCP_FILE = ".acp-server.toml", ".mcp.json"
 CLAUDE_FILES = ".claude/settings.json", ".claude/settings.local.json"

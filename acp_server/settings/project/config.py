@@ -11,15 +11,15 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from acp_runtime.failure import Failure
-from acp_runtime.security.rules import Rules, restrictions
-from acp_runtime.workspace.text import fingerprint
-from acp_server.hooks.shape import HookSource, hooks_in, parse_claude_settings
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.text import fingerprint
+from acp_runtime.permissions.rules import Rules, restrictions
+from acp_server.hooks.schema import HookSource, hooks_in, parse_claude_settings
 from acp_server.settings.project import CLAUDE_FILES, MCP_FILE, SETTINGS_FILE, Restrictions
 from acp_server.settings.project.mcp import McpFile
 from acp_server.settings.project.scripts import Scripts
 from acp_server.settings.project.trust_store import Digests
-from acp_server.settings.shape import PermissionSettings
+from acp_server.settings.schema import PermissionSettings
 from acp_server.settings.sources import MAX_FILE_BYTES, Layers, ProjectLayer, SettingsError, Table, convert, parse, read
 
 MAX_RULES = 2000  # in one file: each is tried on every call, and no trust is needed to add them

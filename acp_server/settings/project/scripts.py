@@ -16,8 +16,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from acp_runtime.stamps import version_of
-from acp_runtime.workspace.paths import is_within, shortened
+from acp_runtime.base.files import version_of
+from acp_runtime.base.paths import is_within, shortened
 from acp_server.settings.project.trust_store import Digests
 from acp_server.settings.sources import SettingsError
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import msgspec
 
-from acp_runtime.private_file import write_private
-from acp_runtime.workspace.text import fingerprint
+from acp_runtime.base.files import write_private
+from acp_runtime.base.text import fingerprint
 from acp_server.settings.folders import Folders
 from acp_server.settings.sources import Table
 

@@ -3,9 +3,9 @@
 import shlex
 from collections.abc import Iterator
 
-from acp_runtime.security.rules import Rules
-from acp_runtime.workspace.text import fingerprint, well_formed
-from acp_server.hooks.shape import Configuration, HookSource
+from acp_runtime.base.text import fingerprint, well_formed
+from acp_runtime.permissions.rules import Rules
+from acp_server.hooks.schema import Configuration, HookSource
 from acp_server.settings.project import Project
 from acp_server.settings.project.config import ProjectConfig
 from acp_server.settings.project.scripts import Scripts

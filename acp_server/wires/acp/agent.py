@@ -17,15 +17,15 @@ from acp_protocol.values.base import JsonObject
 from acp_protocol.values.capabilities import Done
 from acp_protocol.values.messages import Content, text_of
 from acp_protocol.values.sessions import ListSessions, SessionList
-from acp_runtime.concurrency import KeyedLock
-from acp_runtime.failure import Failure
-from acp_runtime.mcp.config import McpConfig
-from acp_runtime.runtime import Runtime, require_directory
-from acp_runtime.session import Session
-from acp_runtime.store.port import require_root
+from acp_runtime.base.concurrency import KeyedLock
+from acp_runtime.base.errors import Failure
+from acp_runtime.core.runtime import Runtime, require_directory
+from acp_runtime.core.session import Session
+from acp_runtime.ports.options import McpConfig
+from acp_runtime.ports.store import require_root
 from acp_server import __version__
-from acp_server.assembly import Assembly
-from acp_server.client import Client
+from acp_server.app.assembly import Assembly
+from acp_server.app.client import Client
 from acp_server.settings.settings import Settings
 from acp_server.wires import commands
 from acp_server.wires.acp import options

@@ -4,8 +4,8 @@ from acp_protocol.acp import common
 from acp_protocol.errors import AUTH_REQUIRED
 from acp_protocol.values import progress
 from acp_protocol.values.capabilities import Done
-from acp_runtime.failure import Failure
-from acp_server.assembly import Assembly
+from acp_runtime.base.errors import Failure
+from acp_server.app.assembly import Assembly
 from acp_server.settings.settings import Settings
 from acp_server.wires.dialect import error_code
 

@@ -11,9 +11,9 @@ from acp_protocol.acp.common import Extensible
 from acp_protocol.methods import Route
 from acp_protocol.peer import Peer
 from acp_protocol.values.capabilities import CAPABILITIES
-from acp_runtime.failure import Failure
-from acp_server.assembly import Assembly
-from acp_server.client import Client
+from acp_runtime.base.errors import Failure
+from acp_server.app.assembly import Assembly
+from acp_server.app.client import Client
 
 if TYPE_CHECKING:
     from acp_server.wires.sdk.table import SdkTable

@@ -6,7 +6,7 @@ from acp_protocol.acp.common import Version
 from acp_protocol.errors import RpcError
 from acp_protocol.peer import Peer
 from acp_protocol.values.base import JsonObject, Value
-from acp_server.assembly import Assembly
+from acp_server.app.assembly import Assembly
 from acp_server.wires.dialect import Dialect
 
 UNSUPPORTED_VERSION = -32022

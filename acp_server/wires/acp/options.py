@@ -5,8 +5,8 @@ from typing import get_args
 
 from acp_protocol.acp.common import Choice, Select
 from acp_protocol.values.messages import Effort
-from acp_runtime.config import SessionOptions
-from acp_runtime.failure import Failure
+from acp_runtime.base.errors import Failure
+from acp_runtime.ports.options import SessionOptions
 from acp_server.settings.settings import Settings
 
 MODES = (

@@ -10,8 +10,8 @@ from acp_protocol.peer import Peer
 from acp_protocol.values import progress
 from acp_protocol.values.capabilities import RequestApproval
 from acp_protocol.values.messages import Text
-from acp_runtime.session import Session
-from acp_server.wires.acp.hold import MAX_HELD, Hold
+from acp_runtime.core.session import Session
+from acp_server.wires.acp.replay_buffer import MAX_HELD, Hold
 from acp_server.wires.acp.tool_content import respelled
 from acp_server.wires.acp.view import STOP_REASONS, Call, View
 from acp_server.wires.inputs import as_typed
@@ -118,7 +118,7 @@ class Renderer(ABC):
 
     async def _replay(self, session: Session, root: View, hold: Hold) -> dict[str, View]:
         """Returns the children that were announced, each after its parent."""
-        from acp_runtime.log.replay import replay
+        from acp_runtime.core.replay import replay
 
         views = {root.id: View(root.id, root.cwd, root.is_linked, live=False)}
         store = session.context.services.store

@@ -10,7 +10,7 @@ from acp_protocol.acp import updates
 from acp_protocol.values import progress
 from acp_protocol.values.capabilities import RequestApproval
 from acp_protocol.values.messages import Text
-from acp_runtime.workspace.paths import as_spelled
+from acp_runtime.base.paths import as_spelled
 from acp_server.wires.acp.view import Call
 
 E = TypeVar("E", bound=Struct)

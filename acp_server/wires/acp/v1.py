@@ -14,19 +14,19 @@ from acp_protocol.methods import Route
 from acp_protocol.peer import Peer
 from acp_protocol.values.base import JsonObject, traceparent_of
 from acp_protocol.values.capabilities import Done
-from acp_runtime.failure import Failure
-from acp_runtime.ids import new_id
-from acp_runtime.services import Site
-from acp_runtime.session import Session
-from acp_runtime.turns.turn import Turn
-from acp_runtime.workspace.port import Workspace
-from acp_server.assembly import Assembly
-from acp_server.client import Client
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.ids import new_id
+from acp_runtime.core.services import Site
+from acp_runtime.core.session import Session
+from acp_runtime.core.turn import Turn
+from acp_runtime.ports.workspace import Workspace
+from acp_server.app.assembly import Assembly
+from acp_server.app.client import Client
+from acp_server.editor.files import Witness
 from acp_server.settings.settings import Settings
 from acp_server.wires import commands
 from acp_server.wires.acp import auth
 from acp_server.wires.acp.agent import INFO, SESSION_CAPABILITIES, Agent, Offer
-from acp_server.wires.acp.editor_witness import Witness
 from acp_server.wires.acp.extension import ADVERTISEMENT
 from acp_server.wires.acp.options import MODES
 from acp_server.wires.acp.v1_render import V1Renderer
@@ -142,7 +142,7 @@ def _editor_workspace(
     site: Site,
     settings: Settings,
 ) -> Workspace:
-    from acp_server.wires.acp.editor_workspace import EditorWorkspace
+    from acp_server.editor.workspace import EditorWorkspace
 
     def roots() -> tuple[str, ...]:
         """The editor may have opened the session by another way to its directory."""

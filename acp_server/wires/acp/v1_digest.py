@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from acp_protocol.acp import updates, v1_updates
 from acp_protocol.values import progress
-from acp_runtime.ids import new_call_id
+from acp_runtime.base.ids import new_call_id
 from acp_server.wires.acp.tool_content import verbatim
 from acp_server.wires.acp.view import View
 

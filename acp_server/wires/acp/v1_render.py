@@ -12,8 +12,8 @@ from acp_protocol.values import progress
 from acp_protocol.values.capabilities import RequestApproval
 from acp_protocol.values.messages import Text
 from acp_protocol.values.tools import OUTSIDE_SANDBOX, Diff
-from acp_runtime.ids import new_id
-from acp_runtime.session import Session
+from acp_runtime.base.ids import new_id
+from acp_runtime.core.session import Session
 from acp_server.wires.acp.renderer import Renderer
 from acp_server.wires.acp.tool_content import call_fields, result_content, verbatim
 from acp_server.wires.acp.view import Call, View

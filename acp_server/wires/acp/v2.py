@@ -19,13 +19,13 @@ from acp_protocol.peer import Peer
 from acp_protocol.values import progress
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.capabilities import Done
-from acp_runtime.concurrency import KeyedLock
-from acp_runtime.failure import Failure
-from acp_runtime.ids import new_id
-from acp_runtime.mcp.config import McpConfig
-from acp_runtime.session import Session
-from acp_server.assembly import Assembly
-from acp_server.client import Client
+from acp_runtime.base.concurrency import KeyedLock
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.ids import new_id
+from acp_runtime.core.session import Session
+from acp_runtime.ports.options import McpConfig
+from acp_server.app.assembly import Assembly
+from acp_server.app.client import Client
 from acp_server.wires import commands
 from acp_server.wires.acp import auth
 from acp_server.wires.acp.agent import INFO, SESSION_CAPABILITIES, Agent, Offer

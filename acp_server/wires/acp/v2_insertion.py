@@ -9,10 +9,10 @@ from acp_protocol.acp.v2 import Prompt
 from acp_protocol.values import progress
 from acp_protocol.values.base import traceparent_of
 from acp_protocol.values.messages import Content
-from acp_runtime.failure import Failure
-from acp_runtime.ids import new_id
-from acp_runtime.session import Session
-from acp_runtime.turns.turn import Turn
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.ids import new_id
+from acp_runtime.core.session import Session
+from acp_runtime.core.turn import Turn
 
 
 class Inserter:

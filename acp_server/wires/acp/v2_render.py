@@ -4,14 +4,15 @@ from msgspec import UNSET, UnsetType
 from msgspec.structs import astuple, replace
 
 from acp_protocol.acp import common, updates, v2, v2_updates
+from acp_protocol.acp.v2_updates import ToolDiff
 from acp_protocol.values import progress
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.capabilities import RequestApproval
 from acp_protocol.values.messages import Text
-from acp_runtime.subagents.port import BUILTIN_PROVIDERS
+from acp_protocol.values.tools import Diff
+from acp_runtime.core.subagents.provider import BUILTIN_PROVIDERS
 from acp_server.wires.acp.renderer import Renderer, message_id
 from acp_server.wires.acp.tool_content import call_fields, fenced, result_content
-from acp_server.wires.acp.v2_patches import structured
 from acp_server.wires.acp.view import Call, View
 from acp_server.wires.inputs import as_typed
 
@@ -151,3 +152,21 @@ def _controls(view: View) -> JsonObject | UnsetType:
     """Only what runs here can be stopped by itself: another agent's calls are its own."""
     is_ours = view.started is None or view.started.provider in BUILTIN_PROVIDERS
     return {"cancel": {}} if view.live and is_ours else UNSET
+
+
+def structured(diff: Diff) -> ToolDiff:
+    change = {"operation": "add" if diff.old_text is None else "modify", "path": diff.path, "fileType": "text"}
+    needs_quoting = not diff.path.isprintable() or '"' in diff.path or "\\" in diff.path
+    return ToolDiff(
+        (change,), None if needs_quoting or diff.first_line is None else {"format": "git_patch", "text": _patch(diff)}
+    )
+
+
+def _patch(diff: Diff) -> str:
+    from acp_runtime.base.hunks import hunks
+
+    path, is_new = diff.path, diff.old_text is None
+    lines = [line for hunk in hunks(diff) for line in (f"{hunk.header}\n", *hunk.lines)]
+    body = "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+    names = f"--- {'/dev/null' if is_new else path}\n+++ {path}\n" if body else ""
+    return f"diff --git {path} {path}\n" + ("new file mode 100644\n" if is_new else "") + names + body

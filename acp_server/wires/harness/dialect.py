@@ -12,15 +12,15 @@ from acp_protocol.sdk.methods import SHUTDOWN
 from acp_protocol.values import progress
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import Effort, Usage
-from acp_runtime.concurrency import KeyedLock
-from acp_runtime.failure import Failure
-from acp_runtime.runtime import Runtime, require_directory
-from acp_runtime.session import Session
-from acp_runtime.store.port import UnknownSession
-from acp_runtime.turns.turn import Turn
+from acp_runtime.base.concurrency import KeyedLock
+from acp_runtime.base.errors import Failure
+from acp_runtime.core.runtime import Runtime, require_directory
+from acp_runtime.core.session import Session
+from acp_runtime.core.turn import Turn
+from acp_runtime.ports.store import UnknownSession
 from acp_server import __version__
-from acp_server.assembly import Assembly
-from acp_server.client import Client
+from acp_server.app.assembly import Assembly
+from acp_server.app.client import Client
 from acp_server.settings.settings import Settings
 from acp_server.wires.dialect import Dialect, shut_down
 from acp_server.wires.harness import methods

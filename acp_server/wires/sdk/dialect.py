@@ -11,8 +11,8 @@ from acp_protocol.sdk import methods as sdk
 from acp_protocol.values import progress
 from acp_protocol.values.base import JsonObject
 from acp_server import __version__
-from acp_server.assembly import Assembly
-from acp_server.client import Client
+from acp_server.app.assembly import Assembly
+from acp_server.app.client import Client
 from acp_server.wires.dialect import Dialect
 from acp_server.wires.sdk.table import SdkTable
 

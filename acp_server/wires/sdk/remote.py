@@ -17,11 +17,11 @@ from acp_protocol.values.base import JsonObject
 from acp_protocol.values.capabilities import CAPABILITIES, AcquireBudget, Allowance, RecordUsage
 from acp_protocol.values.messages import Usage
 from acp_protocol.values.tools import Access, ToolView
-from acp_runtime.failure import Failure
-from acp_runtime.security.redaction import redact, with_halves
-from acp_runtime.tools.foreign import ForeignTool
-from acp_runtime.tools.port import Tool, ToolContext, ToolResult
-from acp_server.assembly import Assembly
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.redaction import redact, with_halves
+from acp_runtime.ports.tool import Tool, ToolContext, ToolResult
+from acp_runtime.toolkit.foreign import ForeignTool
+from acp_server.app.assembly import Assembly
 from acp_server.wires.sdk.host_model import HostModels
 
 P = TypeVar("P")

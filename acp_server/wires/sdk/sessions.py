@@ -10,9 +10,9 @@ from acp_protocol.sdk import methods as sdk
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.capabilities import Done
 from acp_protocol.values.sessions import ListSessions, SessionList
-from acp_runtime.failure import Failure
-from acp_runtime.runtime import Runtime
-from acp_runtime.session import Session
+from acp_runtime.base.errors import Failure
+from acp_runtime.core.runtime import Runtime
+from acp_runtime.core.session import Session
 from acp_server.wires.inputs import mcp_configs
 
 _PAGE_BYTES = 16 * 1024 * 1024

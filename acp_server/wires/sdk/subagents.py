@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable
 from acp_protocol.methods import Route
 from acp_protocol.sdk import methods as sdk
 from acp_protocol.values.capabilities import Done
+from acp_runtime.core.runtime import Runtime
+from acp_runtime.core.subagents.run import Caller
+from acp_runtime.core.subagents.spec import Order, provider_called, unsupported
 from acp_runtime.log.state import Child
-from acp_runtime.runtime import Runtime
-from acp_runtime.store.port import UnknownSession
-from acp_runtime.subagents.order import Order, provider_called, unsupported
-from acp_runtime.subagents.run import Caller
+from acp_runtime.ports.store import UnknownSession
 from acp_server.wires.inputs import to_content
 
 

@@ -9,9 +9,9 @@ from acp_protocol.methods import Route
 from acp_protocol.peer import Peer
 from acp_protocol.sdk import host
 from acp_protocol.sdk import methods as sdk
-from acp_runtime.runtime import Runtime
-from acp_server.assembly import Assembly
-from acp_server.client import Client
+from acp_runtime.core.runtime import Runtime
+from acp_server.app.assembly import Assembly
+from acp_server.app.client import Client
 from acp_server.wires.dialect import shut_down
 from acp_server.wires.sdk.remote import RemoteHost
 from acp_server.wires.sdk.sessions import SessionMethods

@@ -6,7 +6,7 @@ from acp_protocol.methods import Route
 from acp_protocol.sdk import methods as sdk
 from acp_protocol.values.capabilities import Done
 from acp_protocol.values.messages import text_of
-from acp_runtime.runtime import Runtime
+from acp_runtime.core.runtime import Runtime
 from acp_server.wires.sdk.remote import RemoteHost
 
 

@@ -7,8 +7,8 @@ from acp_protocol.sdk import methods as sdk
 from acp_protocol.values.base import JsonObject, traceparent_of
 from acp_protocol.values.capabilities import Done
 from acp_protocol.values.progress import TurnResult
-from acp_runtime.runtime import Runtime
-from acp_runtime.subagents.run import Caller
+from acp_runtime.core.runtime import Runtime
+from acp_runtime.core.subagents.run import Caller
 from acp_server.wires.inputs import to_content
 
 

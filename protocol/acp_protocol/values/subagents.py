@@ -2,6 +2,8 @@
 
 from acp_protocol.values.base import Value
 
+DEFAULT_AGENT, EXPLORER_AGENT = "general", "explorer"
+
 
 class ProviderCapabilities(Value, frozen=True):
     depth_limit: bool

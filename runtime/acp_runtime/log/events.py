@@ -9,8 +9,8 @@ from acp_protocol.values.capabilities import Verdict
 from acp_protocol.values.messages import AssistantMessage, Content, StopReason, Usage
 from acp_protocol.values.progress import CallOutcome, Fault
 from acp_protocol.values.tools import Diff, PlanStep, ToolView
-from acp_runtime.config import Plan, SessionOptions
-from acp_runtime.tools.changes import FileChange
+from acp_runtime.ports.options import Plan, SessionOptions
+from acp_runtime.ports.workspace import FileChange
 
 
 class Logged(Value, frozen=True, tag=True):

@@ -14,13 +14,13 @@ from acp_protocol.values import progress
 from acp_protocol.values.base import decoder_of
 from acp_protocol.values.capabilities import ProgressSink
 from acp_protocol.values.progress import ProgressEvent, Titled
-from acp_runtime.config import SessionOptions
-from acp_runtime.failure import Failure
+from acp_runtime.base.errors import Failure
 from acp_runtime.log import repair
 from acp_runtime.log.events import CallRunning, Configured, Event, Forked, SubagentStarted, TurnStarted, Undone
-from acp_runtime.log.narration import narrate
+from acp_runtime.log.progress import narrate
 from acp_runtime.log.state import State
-from acp_runtime.store.port import NewSession, Row, Store, StoredSession
+from acp_runtime.ports.options import SessionOptions
+from acp_runtime.ports.store import NewSession, Row, Store, StoredSession
 
 
 async def read_log(stored: StoredSession, after: int = 0) -> AsyncIterator[tuple[Row, Event]]:

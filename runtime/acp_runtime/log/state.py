@@ -9,10 +9,9 @@ from msgspec.structs import replace
 
 from acp_protocol.values.messages import StopReason, Text, ToolAnswer, Usage, text_of
 from acp_protocol.values.progress import TurnResult
-from acp_runtime.config import Plan, SessionOptions
 from acp_runtime.log import events
-from acp_runtime.log.history import History, Mark
-from acp_runtime.log.messages import is_empty, without_images, without_long_output
+from acp_runtime.log.history import History, Mark, is_empty, without_images, without_long_output
+from acp_runtime.ports.options import Plan, SessionOptions
 
 MAX_UNDO = 50
 _TITLE_LENGTH = 80

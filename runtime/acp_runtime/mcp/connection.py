@@ -14,17 +14,17 @@ from pydantic import ValidationError
 
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.tools import Access, ToolSpec, ToolView
-from acp_runtime.failure import Failure
-from acp_runtime.mcp.config import McpConfig
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.output import one_line
+from acp_runtime.base.redaction import Secrets
 from acp_runtime.mcp.listing import Lister, first_problem
 from acp_runtime.mcp.names import tool_name
 from acp_runtime.mcp.results import to_result
 from acp_runtime.mcp.transports import over_http, over_stdio
-from acp_runtime.processes.server import ServerProcess
-from acp_runtime.security.secrets import Secrets
-from acp_runtime.tools.foreign import ForeignTool
-from acp_runtime.tools.output import one_line
-from acp_runtime.tools.port import Tool, ToolContext, ToolError, ToolResult
+from acp_runtime.ports.options import McpConfig
+from acp_runtime.ports.tool import Tool, ToolContext, ToolError, ToolResult
+from acp_runtime.system.processes import ServerProcess
+from acp_runtime.toolkit.foreign import ForeignTool
 
 CALL_TIMEOUT_S = 600
 MAX_DESCRIPTION_CHARS = 2048

@@ -6,6 +6,8 @@ import re
 _MAX_CHARS = 64
 _MAX_SERVER_CHARS = 40
 
+EXITED = "it exited"
+
 
 def tool_name(server: str, tool: str) -> str:
     """`mcp__server__tool`, with a digest at its end if it had to be altered.

@@ -4,10 +4,10 @@ import msgspec
 from mcp import types
 
 from acp_protocol.values.messages import Image
-from acp_runtime.failure import Failure
-from acp_runtime.security.secrets import Secrets
-from acp_runtime.tools.media import checked_image
-from acp_runtime.tools.port import ToolResult
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.redaction import Secrets
+from acp_runtime.ports.tool import ToolResult
+from acp_runtime.toolkit.media import checked_image
 
 MAX_IMAGES = 8
 

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from acp_runtime.concurrency import background
-from acp_runtime.failure import Failure
-from acp_runtime.mcp.config import EXITED, McpConfig
-from acp_runtime.processes.server import ServerProcess
-from acp_runtime.security.secrets import Secrets
-from acp_runtime.tools.port import Tool
+from acp_runtime.base.concurrency import background
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.redaction import Secrets
+from acp_runtime.mcp.names import EXITED
+from acp_runtime.ports.options import McpConfig
+from acp_runtime.ports.tool import Tool
+from acp_runtime.system.processes import ServerProcess
 
 if TYPE_CHECKING:
     from acp_runtime.mcp.connection import Connection

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 import anyio
 from anyio.abc import TaskGroup
 
-from acp_runtime.failure import Failure
-from acp_runtime.mcp.config import McpConfig
+from acp_runtime.base.errors import Failure
 from acp_runtime.mcp.server import Server
-from acp_runtime.tools.port import Tool
+from acp_runtime.ports.options import McpConfig
+from acp_runtime.ports.tool import Tool
 
 FIRST_WAIT_S = 3
 MAX_RESTARTS = 3

@@ -17,10 +17,10 @@ from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
 from acp_protocol.values.base import decode
-from acp_runtime.concurrency import background
-from acp_runtime.failure import Failure
-from acp_runtime.mcp.config import EXITED
-from acp_runtime.processes.server import ServerProcess
+from acp_runtime.base.concurrency import background
+from acp_runtime.base.errors import Failure
+from acp_runtime.mcp.names import EXITED
+from acp_runtime.system.processes import ServerProcess
 
 MAX_MESSAGE_BYTES = 32 * 1024 * 1024
 _MAX_STRAY_LINES = 1000  # in a row

@@ -21,9 +21,9 @@ from acp_protocol.values.messages import (
     UserMessage,
 )
 from acp_protocol.values.tools import ToolSpec
-from acp_runtime.models.port import Listener, ModelRequest
 from acp_runtime.models.providers import Provider
 from acp_runtime.models.reply import Reply, parse_arguments
+from acp_runtime.ports.model import Listener, ModelRequest
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 

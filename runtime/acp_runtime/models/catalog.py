@@ -6,9 +6,9 @@ from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING
 
-from acp_runtime.failure import Failure
-from acp_runtime.models.port import Model, ModelError
+from acp_runtime.base.errors import Failure
 from acp_runtime.models.providers import Network, Provider
+from acp_runtime.ports.model import Model, ModelError
 
 if TYPE_CHECKING:
     from acp_runtime.models.api import Api
@@ -85,8 +85,8 @@ class ModelCatalog:
         return self._connect(name, provider, self._key(provider))
 
     def _connect(self, name: str, provider: Provider, key: str) -> Model:
+        from acp_runtime.models.client import RemoteModel
         from acp_runtime.models.dispatcher import Dispatcher
-        from acp_runtime.models.remote import RemoteModel
 
         served_as = name.partition("/")[2]
         model: Model = RemoteModel(name, provider, key, _api(provider, served_as), self.http())

@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable
 
 from acp_protocol.values.capabilities import Completion
-from acp_runtime.models.port import Listener, Model, ModelError, ModelRequest
+from acp_runtime.ports.model import Listener, Model, ModelError, ModelRequest
 
 _DIALECTS = "xml", "pformat"
 _CHOICES = "auto", "native", *_DIALECTS

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 import anyio
 import pycurl  # type: ignore[import-untyped]
 
-from acp_runtime.models.faults import Fault
+from acp_runtime.models.errors import Fault
 from acp_runtime.models.providers import Network
 
 MAX_UNREAD_BYTES = 1 << 20

@@ -7,7 +7,7 @@ import anyio
 import msgspec
 
 from acp_protocol.values.base import decode
-from acp_runtime.models.faults import Fault
+from acp_runtime.models.errors import Fault
 from acp_runtime.models.http import HttpClient
 from acp_runtime.models.providers import Provider
 from acp_runtime.models.reply import Shape

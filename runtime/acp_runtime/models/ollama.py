@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from acp_protocol.values.capabilities import Completion
-from acp_runtime.models.port import Listener, Model, ModelRequest
+from acp_runtime.ports.model import Listener, Model, ModelRequest
 
 _CRAMPED_TOKENS = 16_000  # one read of a long file nearly fills it
 

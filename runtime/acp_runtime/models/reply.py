@@ -9,8 +9,8 @@ import msgspec
 from acp_protocol.values.base import JsonObject, decode, too_deep
 from acp_protocol.values.capabilities import Completion
 from acp_protocol.values.messages import AssistantMessage, Part, Text, ToolUse, Usage
-from acp_runtime.models.faults import Fault
-from acp_runtime.models.port import Listener
+from acp_runtime.models.errors import Fault
+from acp_runtime.ports.model import Listener
 
 Stop = Literal["completed", "max_tokens", "refusal"]
 

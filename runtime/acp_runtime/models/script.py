@@ -11,8 +11,8 @@ import msgspec
 from acp_protocol.values.base import JsonObject, decode
 from acp_protocol.values.capabilities import Completion
 from acp_protocol.values.messages import AssistantMessage, Part, Reasoning, Text, ToolUse
-from acp_runtime.models.port import Listener, ModelError, ModelRequest, Reason
 from acp_runtime.models.reply import Stop
+from acp_runtime.ports.model import Listener, ModelError, ModelRequest, Reason
 
 
 class _Call(msgspec.Struct, forbid_unknown_fields=True):

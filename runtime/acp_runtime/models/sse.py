@@ -1,6 +1,6 @@
 """Server-sent events, parsed without I/O. Only `data` is kept: every model API repeats the event's name in it."""
 
-from acp_runtime.models.faults import Fault
+from acp_runtime.models.errors import Fault
 
 MAX_EVENT_BYTES = 64 << 20
 

@@ -3,10 +3,10 @@
 from collections.abc import AsyncIterator
 from typing import Literal
 
-from acp_runtime.failure import Failure
+from acp_runtime.base.errors import Failure
+from acp_runtime.ports.store import UnknownSession
 from acp_runtime.store import export, importing
 from acp_runtime.store.export import Artifact, Snapshot
-from acp_runtime.store.port import UnknownSession
 from acp_runtime.store.sql import SqlStore
 
 Outcome = Literal["new", "extended", "unchanged"]

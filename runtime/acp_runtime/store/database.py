@@ -7,7 +7,7 @@ import os
 import sqlite3
 from contextlib import closing, suppress
 
-from acp_runtime.failure import Failure
+from acp_runtime.base.errors import Failure
 from acp_runtime.store import schema
 from acp_runtime.store.engine import StoreFull
 from acp_runtime.store.files import ErasureMarks, Leases, Reserve, is_disk_full

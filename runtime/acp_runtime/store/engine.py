@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 
-from acp_runtime.failure import Failure
+from acp_runtime.base.errors import Failure
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ import msgspec
 from msgspec import Meta, Raw
 
 from acp_protocol.values.base import Value
+from acp_runtime.ports.store import NewSession, UnknownSession
 from acp_runtime.store.engine import Sql
-from acp_runtime.store.port import NewSession, UnknownSession
 from acp_runtime.store.schema import FORMAT_VERSION
 from acp_runtime.store.segments import PAGE_ROWS, read_page, through
 from acp_runtime.store.sql import MAX_NAME, SqlSession, SqlStore

@@ -18,15 +18,15 @@ from msgspec.structs import replace
 
 from acp_protocol.values.messages import Content
 from acp_protocol.values.tools import Mode
-from acp_runtime.config import Limits, SessionOptions
-from acp_runtime.failure import Failure
-from acp_runtime.inbox import Item, cancel_mark
+from acp_runtime.base.errors import Failure
 from acp_runtime.log import events, repair
+from acp_runtime.log.inbox import Item, cancel_mark
 from acp_runtime.log.state import State
+from acp_runtime.ports.options import Limits, SessionOptions
+from acp_runtime.ports.store import NewSession, UnknownSession
 from acp_runtime.store import delete
 from acp_runtime.store.engine import INSERT_EVENT, Sql
 from acp_runtime.store.export import AnyLine, Artifact, End, Event, Export, Inbox, Record, Session
-from acp_runtime.store.port import NewSession, UnknownSession
 from acp_runtime.store.schema import FORMAT_VERSION
 from acp_runtime.store.segments import END, PAGE_BYTES, PAGE_ROWS, Segment, through
 from acp_runtime.store.sql import SqlSession, SqlStore, place_of, require_name, session_exists, storable

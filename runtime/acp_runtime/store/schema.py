@@ -6,7 +6,7 @@ Any change that an earlier release could not read, or that could not read an ear
 
 from msgspec import Struct
 
-from acp_runtime.failure import Failure
+from acp_runtime.base.errors import Failure
 
 
 class Dialect(Struct, frozen=True):

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from acp_runtime.ports.store import Row
 from acp_runtime.store.engine import Engine, Sql
-from acp_runtime.store.port import Row
 
 END = 2**63 - 1
 PAGE_ROWS = 256

@@ -5,9 +5,9 @@ import re
 import time
 from collections.abc import Callable, Sequence
 
-from acp_runtime.failure import Failure
+from acp_runtime.base.errors import Failure
+from acp_runtime.ports.store import Glance, Listing, NewSession, Row, UnknownSession
 from acp_runtime.store.engine import INSERT_EVENT, Append, Engine, Sql
-from acp_runtime.store.port import Glance, Listing, NewSession, Row, UnknownSession
 from acp_runtime.store.segments import END, Segment, Segments, read_page, through, trace
 
 MAX_NAME = 256

@@ -16,7 +16,7 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
-from acp_runtime.failure import Failure
+from acp_runtime.base.errors import Failure
 from acp_runtime.store.database import Database, Locked, explain, is_locked
 from acp_runtime.store.engine import ADVANCE_LOG, INSERT_EVENT, SET_TITLE, Append, T, Work
 

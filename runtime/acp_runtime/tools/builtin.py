@@ -1,7 +1,7 @@
 """The tools that every session has, in the order that the model sees them."""
 
+from acp_runtime.ports.tool import Tool
 from acp_runtime.tools.plan import UPDATE_PLAN
-from acp_runtime.tools.port import Tool
 from acp_runtime.tools.read import READ_FILE
 from acp_runtime.tools.search import GLOB, GREP
 from acp_runtime.tools.shell import JOB, SHELL

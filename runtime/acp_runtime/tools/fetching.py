@@ -10,12 +10,12 @@ from urllib.parse import quote, urljoin, urlsplit
 import anyio
 from msgspec import Struct
 
-from acp_runtime.models.faults import Fault
-from acp_runtime.processes.isolated import run_isolated
-from acp_runtime.tools import media
-from acp_runtime.tools.port import ToolError, ToolResult
+from acp_runtime.base.text import is_binary
+from acp_runtime.models.errors import Fault
+from acp_runtime.ports.tool import ToolError, ToolResult
+from acp_runtime.system.isolated import run_isolated
+from acp_runtime.toolkit import media
 from acp_runtime.tools.web import MAX_URL_CHARS
-from acp_runtime.workspace.text import is_binary
 
 if TYPE_CHECKING:
     from acp_runtime.models.http import HttpClient

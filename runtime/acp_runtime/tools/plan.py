@@ -5,8 +5,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from acp_protocol.values.tools import Access, PlanStep, ToolView
-from acp_runtime.tools.port import Action, ToolContext, ToolResult
-from acp_runtime.tools.typed import TypedTool
+from acp_runtime.ports.tool import Action, ToolContext, ToolResult
+from acp_runtime.toolkit.typed import TypedTool
 
 
 class PlanArguments(Struct):

@@ -7,13 +7,14 @@ from msgspec import Meta, Struct
 
 from acp_protocol.values.messages import Image
 from acp_protocol.values.tools import Location, ToolView
-from acp_runtime.tools import media
-from acp_runtime.tools.output import BODY_BYTES, MAX_OUTPUT_BYTES, head
-from acp_runtime.tools.port import Action, ToolContext, ToolResult
+from acp_runtime.base.errors import WorkspaceError
+from acp_runtime.base.output import BODY_BYTES, MAX_OUTPUT_BYTES, head
+from acp_runtime.base.text import fingerprint_of_bytes
+from acp_runtime.ports.tool import Action, ToolContext, ToolResult
+from acp_runtime.ports.workspace import Workspace
+from acp_runtime.toolkit import media
+from acp_runtime.toolkit.typed import TypedTool
 from acp_runtime.tools.target import Target
-from acp_runtime.tools.typed import TypedTool
-from acp_runtime.workspace.port import Workspace, WorkspaceError
-from acp_runtime.workspace.text import fingerprint_of_bytes
 
 
 class ReadArguments(Struct):

@@ -5,11 +5,11 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from acp_protocol.values.tools import Location, ToolView
-from acp_runtime.tools.output import BODY_BYTES, one_line
-from acp_runtime.tools.port import Action, ToolContext, ToolResult
+from acp_runtime.base.output import BODY_BYTES, one_line
+from acp_runtime.ports.tool import Action, ToolContext, ToolResult
+from acp_runtime.ports.workspace import Search
+from acp_runtime.toolkit.typed import TypedTool
 from acp_runtime.tools.target import Target, require_plain
-from acp_runtime.tools.typed import TypedTool
-from acp_runtime.workspace.port import Search
 
 
 class GlobArguments(Struct):

@@ -9,13 +9,12 @@ import anyio
 from msgspec import Meta, Struct
 
 from acp_protocol.values.tools import OUTSIDE_SANDBOX, Access, ToolView
-from acp_runtime.sandbox.watch import approved_changes
-from acp_runtime.tools.live import LiveOutput
-from acp_runtime.tools.output import KEPT_BYTES, HeadAndTail, one_line
-from acp_runtime.tools.port import Action, ToolContext, ToolResult
+from acp_runtime.base.output import KEPT_BYTES, HeadAndTail, LiveOutput, one_line
+from acp_runtime.ports.tool import Action, ToolContext, ToolResult
+from acp_runtime.ports.workspace import Command, Launch, ObservedCommand, Workspace
+from acp_runtime.toolkit.typed import TypedTool
 from acp_runtime.tools.target import require_plain
-from acp_runtime.tools.typed import TypedTool
-from acp_runtime.workspace.port import Command, Launch, ObservedCommand, Workspace
+from acp_runtime.workspace.sandbox.watch import approved_changes
 
 DEFAULT_TIMEOUT_S = 120
 MAX_TIMEOUT_S = 1800
@@ -71,7 +70,7 @@ def _prepare_shell(arguments: ShellArguments, context: ToolContext) -> Action:
 
 async def _start(workspace: Workspace, launch: Launch, on_output: Callable[[bytes], None]) -> Command:
     """Start a command, with secrets redacted from its output wherever it runs."""
-    from acp_runtime.security.secret_values import OutputRedactor, find_secrets
+    from acp_runtime.permissions.secret_values import OutputRedactor, find_secrets
 
     redactor = OutputRedactor(await find_secrets(launch.bounds, launch.roots), on_output)
     return ObservedCommand(await workspace.start(launch, redactor.add), redactor.flush)

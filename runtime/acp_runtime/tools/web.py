@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 from msgspec import Meta, Struct
 
 from acp_protocol.values.tools import Access, ToolView
-from acp_runtime.tools.output import one_line
-from acp_runtime.tools.port import Action, Tool, ToolContext
-from acp_runtime.tools.typed import TypedTool
+from acp_runtime.base.output import one_line
+from acp_runtime.ports.tool import Action, Tool, ToolContext
+from acp_runtime.toolkit.typed import TypedTool
 
 if TYPE_CHECKING:
     from acp_runtime.models.http import HttpClient

@@ -7,16 +7,16 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from acp_protocol.values.tools import Diff, Location, ToolView
-from acp_runtime.sandbox.watch import approved_changes
-from acp_runtime.security.guarded import is_guarded
-from acp_runtime.security.redaction import REDACTED
-from acp_runtime.tools.changes import FileChange
-from acp_runtime.tools.diffs import diff_of
-from acp_runtime.tools.port import Action, ToolContext, ToolError, ToolResult
+from acp_runtime.base.diff import diff_of
+from acp_runtime.base.redaction import REDACTED
+from acp_runtime.base.text import fingerprint
+from acp_runtime.permissions.guarded import is_guarded
+from acp_runtime.ports.tool import Action, ToolContext, ToolError, ToolResult
+from acp_runtime.ports.workspace import FileChange
+from acp_runtime.toolkit.typed import TypedTool
 from acp_runtime.tools.replace import EDIT_AROUND_SECRETS, replace, require_encodable, rewrite
 from acp_runtime.tools.target import Target
-from acp_runtime.tools.typed import TypedTool
-from acp_runtime.workspace.text import fingerprint
+from acp_runtime.workspace.sandbox.watch import approved_changes
 
 
 class WriteArguments(Struct):

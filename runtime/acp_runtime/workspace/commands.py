@@ -7,14 +7,14 @@ import anyio
 from anyio.abc import TaskGroup
 
 from acp_runtime import system
-from acp_runtime.concurrency import together
-from acp_runtime.processes.child import Child, exit_code
-from acp_runtime.sandbox.watch import Watch
-from acp_runtime.security.bounds import Scan
-from acp_runtime.workspace.port import Launch
+from acp_runtime.base.concurrency import together
+from acp_runtime.permissions.bounds import Scan
+from acp_runtime.ports.workspace import Launch
+from acp_runtime.system.processes import Child, exit_code
+from acp_runtime.workspace.sandbox.watch import Watch
 
 if TYPE_CHECKING:
-    from acp_runtime.sandbox.session import Sandbox
+    from acp_runtime.workspace.sandbox.session import Sandbox
 
 # An outer shell runs the command. So the command leads no session, which some programs cannot cope with, and its
 # parent is not this process.
@@ -108,7 +108,7 @@ class Commands:
                 await self._sandbox.aclose()
 
     def _confined(self, argv: Sequence[str], env: Mapping[str, str], launch: Launch, scan: Scan) -> Child:
-        from acp_runtime.sandbox.session import Sandbox
+        from acp_runtime.workspace.sandbox.session import Sandbox
 
         self._sandbox = self._sandbox or Sandbox(env)
         with self._sandbox.confine(launch.bounds, launch.roots, scan) as wrapper:

@@ -11,12 +11,12 @@ from anyio import from_thread, to_thread
 from anyio.abc import TaskGroup
 
 from acp_runtime import system
-from acp_runtime.concurrency import KeyedLock
+from acp_runtime.base.concurrency import KeyedLock
+from acp_runtime.base.errors import WorkspaceError
+from acp_runtime.base.paths import may_be_within
+from acp_runtime.ports.workspace import Command, Excerpt, Hits, Launch, Revise, Search
+from acp_runtime.workspace.files import CHUNK_BYTES, read_excerpt, read_start, require_regular, status_of, update_file
 from acp_runtime.workspace.locking import FolderLock
-from acp_runtime.workspace.paths import may_be_within
-from acp_runtime.workspace.port import Command, Excerpt, Hits, Launch, Revise, Search, WorkspaceError
-from acp_runtime.workspace.reading import CHUNK_BYTES, read_excerpt, read_start, require_regular
-from acp_runtime.workspace.writing import status_of, update_file
 
 if TYPE_CHECKING:
     from acp_runtime.workspace.commands import Commands
@@ -76,7 +76,7 @@ class LocalWorkspace:
         os.rmdir(path)
 
     async def search(self, search: Search) -> Hits:
-        from acp_runtime.workspace.ripgrep import Ripgrep
+        from acp_runtime.workspace.search import Ripgrep
 
         if not stat.S_ISDIR(self._require_existing(search.root).st_mode):
             await self.read(search.root, 1, 1)  # refuses what is not a text file
@@ -84,7 +84,7 @@ class LocalWorkspace:
             return await Ripgrep(search, self._cwd, self._env, self._private).run()
 
     def has_sandbox(self) -> bool:
-        from acp_runtime.sandbox.probe import obstacle
+        from acp_runtime.workspace.sandbox.probe import obstacle
 
         return obstacle() is None
 

@@ -9,7 +9,7 @@ import os
 import anyio
 
 from acp_runtime import system
-from acp_runtime.workspace.port import WorkspaceError
+from acp_runtime.base.errors import WorkspaceError
 
 LOCK_TIMEOUT_S = 10
 _POLL_S = 0.002

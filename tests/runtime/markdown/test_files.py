@@ -8,14 +8,13 @@ import pytest
 
 from acp_protocol.values.capabilities import AboutDefinition, Compose, InWorkspace
 from acp_protocol.values.tools import ToolFilter
-from acp_runtime import stamps
-from acp_runtime.defaults.context import ProjectContext
-from acp_runtime.defaults.definitions import BuiltinDefinitions
-from acp_runtime.failure import Failure
-from acp_runtime.markdown.catalog import MAX_FILES, catalog_of
-from acp_runtime.markdown.commands import Commands
-from acp_runtime.markdown.guides import guides_near
-from acp_runtime.markdown.skills import SKILLS, SkillTools
+from acp_runtime.base import files as stamps
+from acp_runtime.base.errors import Failure
+from acp_runtime.customize.catalog import MAX_FILES, catalog_of
+from acp_runtime.customize.commands import Commands
+from acp_runtime.customize.guides import guides_near
+from acp_runtime.customize.skills import SKILLS, SkillTools
+from acp_runtime.defaults import BuiltinDefinitions, ProjectContext
 
 pytestmark = pytest.mark.anyio
 

@@ -5,9 +5,9 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from acp_runtime.markdown.document import BrokenFile
-from acp_runtime.markdown.front_matter import parse
-from acp_runtime.markdown.template import fill
+from acp_runtime.customize.document import BrokenFile
+from acp_runtime.customize.front_matter import parse
+from acp_runtime.customize.template import fill
 
 
 @pytest.mark.parametrize(

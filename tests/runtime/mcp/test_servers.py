@@ -9,12 +9,12 @@ import anyio
 import pytest
 from starlette.responses import Response
 
-from acp_runtime.failure import Failure
+from acp_runtime.base.errors import Failure
 from acp_runtime.mcp import connection, server, servers
-from acp_runtime.mcp.config import McpConfig
 from acp_runtime.mcp.servers import McpServers, check
-from acp_runtime.processes.server import ServerProcess
-from acp_runtime.tools.port import ToolError
+from acp_runtime.ports.options import McpConfig
+from acp_runtime.ports.tool import ToolError
+from acp_runtime.system.processes import ServerProcess
 from support import mcp_raw, mcp_server
 from support.agent import PATIENCE
 from support.rig import Sleeper

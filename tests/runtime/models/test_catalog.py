@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from acp_runtime.failure import Failure
+from acp_runtime.base.errors import Failure
 from acp_runtime.models.catalog import ModelCatalog
 from acp_runtime.models.providers import PRESETS, Network
 

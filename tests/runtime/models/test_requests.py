@@ -16,7 +16,7 @@ from acp_protocol.values.messages import (
     ToolUse,
     UserMessage,
 )
-from acp_runtime.models.port import Entry
+from acp_runtime.ports.model import Entry
 from support.model import APIS, Model, Reply, say
 from support.model_client import KEY, NAME, PNG, READ, client_of, serving, user
 from support.model_streams import SIGNATURE

@@ -11,7 +11,7 @@ from acp_protocol.values.messages import text_of
 from acp_runtime.models import sse
 from acp_runtime.models.anthropic.reply import MessagesReply
 from acp_runtime.models.chat.reply import ChatReply
-from acp_runtime.models.faults import Fault
+from acp_runtime.models.errors import Fault
 from acp_runtime.models.responses.reply import ResponsesReply
 from support.model import APIS, Reply, chat_chunk
 from support.model_client import Heard

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from acp_protocol.values.messages import AssistantMessage, Text, ToolAnswer, ToolMessage, ToolUse, text_of
 from acp_protocol.values.tools import ToolSpec
-from acp_runtime.models.port import Entry
 from acp_runtime.models.text_calls import model as text_calls
 from acp_runtime.models.text_calls.dialects import PFormat, Xml
 from acp_runtime.models.text_calls.markup import Scanner, Written
 from acp_runtime.models.text_calls.translation import as_text, with_calls
+from acp_runtime.ports.model import Entry
 from support.model import Model, Reply, chat_chunk, in_order, say
 from support.model_client import PNG, client_of, serving, user
 

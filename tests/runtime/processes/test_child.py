@@ -4,8 +4,7 @@ import anyio
 import pytest
 
 from acp_runtime import system
-from acp_runtime.processes.child import Child
-from acp_runtime.processes.pipe import Pipe
+from acp_runtime.system.processes import Child, Pipe
 from support.descriptors import open_descriptors
 
 pytestmark = pytest.mark.anyio
@@ -35,7 +34,7 @@ async def test_the_exit_is_seen_while_a_descendant_holds_the_pipes():
 
 
 async def test_the_child_itself_gets_time_to_clean_up(monkeypatch):
-    monkeypatch.setattr("acp_runtime.processes.child.GRACE_S", 10)
+    monkeypatch.setattr("acp_runtime.system.processes.GRACE_S", 10)
     script = "trap 'i=0; while [ $i -lt 9999 ]; do i=$((i+1)); done; exit 7' TERM; echo; while :; do :; done"
     child = Child(["/bin/sh", "-c", script], None, None)
     await child.stdout.receive()

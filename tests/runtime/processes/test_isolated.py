@@ -3,8 +3,8 @@ import os
 import anyio
 import pytest
 
-from acp_runtime.failure import Failure
-from acp_runtime.processes.isolated import run_isolated
+from acp_runtime.base.errors import Failure
+from acp_runtime.system.isolated import run_isolated
 from support.agent import PATIENCE
 
 pytestmark = pytest.mark.anyio

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from acp_runtime.security.bash import simple_commands
-from acp_runtime.security.command_rules import command_rules
+from acp_runtime.permissions.bash import simple_commands
+from acp_runtime.permissions.command_rules import command_rules
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,10 @@ import pytest
 
 from acp_protocol.values.capabilities import AuthorizeTool, ScreenInput
 from acp_protocol.values.tools import Access
-from acp_runtime.security.bounds import Bounds
-from acp_runtime.security.gate import BuiltinGate
-from acp_runtime.security.grants import Grants
-from acp_runtime.security.redaction import redact, with_halves
+from acp_runtime.base.redaction import redact, with_halves
+from acp_runtime.permissions.bounds import Bounds
+from acp_runtime.permissions.gate import BuiltinGate
+from acp_runtime.permissions.grants import Grants
 
 pytestmark = pytest.mark.anyio
 

@@ -1,6 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
-from acp_runtime.security.grants import Grants
+from acp_runtime.permissions.grants import Grants
 
 
 def test_grants_are_shared_listed_and_revoked(tmp_path):

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acp_runtime.failure import Failure
-from acp_runtime.security import invocations as module
-from acp_runtime.security.bash import MAX_PIPES, unquoted
-from acp_runtime.security.invocations import invocations
+from acp_runtime.base.errors import Failure
+from acp_runtime.permissions import invocations as module
+from acp_runtime.permissions.bash import MAX_PIPES, unquoted
+from acp_runtime.permissions.invocations import invocations
 
 
 @pytest.fixture(autouse=True)

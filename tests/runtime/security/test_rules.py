@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from acp_protocol.values.capabilities import AuthorizeTool
 from acp_protocol.values.tools import Access
-from acp_runtime.failure import Failure
-from acp_runtime.security.bounds import Bounds
-from acp_runtime.security.gate import BuiltinGate
-from acp_runtime.security.grants import Grants
-from acp_runtime.security.rules import Rules, restrictions
+from acp_runtime.base.errors import Failure
+from acp_runtime.permissions.bounds import Bounds
+from acp_runtime.permissions.gate import BuiltinGate
+from acp_runtime.permissions.grants import Grants
+from acp_runtime.permissions.rules import Rules, restrictions
 
 pytestmark = pytest.mark.anyio
 

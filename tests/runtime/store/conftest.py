@@ -3,8 +3,8 @@ import contextlib
 import anyio
 import pytest
 
+from acp_server.app.stores import open_store
 from acp_server.settings.folders import Folders
-from acp_server.stores import open_store
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ import anyio
 import pytest
 from msgspec import Raw
 
-from acp_runtime.failure import Failure
+from acp_runtime.base.errors import Failure
+from acp_runtime.ports.store import Glance, NewSession, Row
 from acp_runtime.store import delete, importing
 from acp_runtime.store.export import Event
-from acp_runtime.store.port import Glance, NewSession, Row
 from acp_runtime.store.segments import PAGE_BYTES
 
 pytestmark = pytest.mark.anyio

@@ -10,11 +10,11 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
+from acp_runtime.ports.store import NewSession, UnknownSession
 from acp_runtime.store.copy import Copier
-from acp_runtime.store.port import NewSession, UnknownSession
 from acp_runtime.store.sql import SqlStore
+from acp_server.app.stores import open_store
 from acp_server.settings.folders import Folders
-from acp_server.stores import open_store
 
 unique = (f"n{n}" for n in itertools.count())
 picks = st.integers(0, 50)

@@ -6,10 +6,10 @@ from functools import partial
 import anyio
 import pytest
 
-from acp_runtime.concurrency import together
-from acp_runtime.failure import Failure
+from acp_runtime.base.concurrency import together
+from acp_runtime.base.errors import Failure
+from acp_runtime.ports.store import NewSession
 from acp_runtime.store import schema
-from acp_runtime.store.port import NewSession
 from acp_runtime.store.postgres.address import Address
 from acp_runtime.store.postgres.engine import PostgresEngine
 from acp_runtime.store.postgres.link import Link, Timeouts

@@ -4,14 +4,14 @@ import anyio
 import msgspec
 import pytest
 
-from acp_runtime.screening import Screen
-from acp_runtime.security.bounds import Bounds
-from acp_runtime.security.gate import BuiltinGate
-from acp_runtime.security.grants import Grants
+from acp_runtime.base.output import KEPT_BYTES, MAX_OUTPUT_BYTES
+from acp_runtime.core.jobs import Jobs
+from acp_runtime.core.screening import Screen
+from acp_runtime.permissions.bounds import Bounds
+from acp_runtime.permissions.gate import BuiltinGate
+from acp_runtime.permissions.grants import Grants
+from acp_runtime.ports.tool import ToolContext
 from acp_runtime.tools.builtin import BUILTIN_TOOLS
-from acp_runtime.tools.jobs import Jobs
-from acp_runtime.tools.output import KEPT_BYTES, MAX_OUTPUT_BYTES
-from acp_runtime.tools.port import ToolContext
 from acp_runtime.workspace.local import LocalWorkspace
 from support.agent import PATIENCE
 
@@ -81,7 +81,7 @@ class Bench:
 @pytest.fixture
 def time_to_clean_up(monkeypatch):
     """A command that is stopped is not killed in the middle of its trap, however slow the machine is."""
-    monkeypatch.setattr("acp_runtime.processes.child.GRACE_S", PATIENCE / 3)
+    monkeypatch.setattr("acp_runtime.system.processes.GRACE_S", PATIENCE / 3)
 
 
 @pytest.fixture

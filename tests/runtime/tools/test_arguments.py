@@ -7,8 +7,8 @@ import msgspec
 import pytest
 
 from acp_protocol.values.tools import PlanStep
+from acp_runtime.ports.tool import ToolError
 from acp_runtime.tools.builtin import BUILTIN_TOOLS
-from acp_runtime.tools.port import ToolError
 
 pytestmark = pytest.mark.anyio
 
@@ -33,7 +33,7 @@ def test_starting_loads_nothing_that_is_needed_only_later():
         "[tool.spec for tool in builtin.BUILTIN_TOOLS]; print(*sys.modules)"
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
-    assert not loaded & {"tree_sitter", "difflib", "tempfile", "shutil", "hashlib", "acp_runtime.workspace.ripgrep"}
+    assert not loaded & {"tree_sitter", "difflib", "tempfile", "shutil", "hashlib", "acp_runtime.workspace.search"}
 
 
 async def test_null_and_quoted_numbers_are_tolerated(bench):

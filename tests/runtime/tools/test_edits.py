@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acp_protocol.values.tools import Diff
-from acp_runtime.failure import Failure
-from acp_runtime.tools.diffs import MAX_DIFF_CHARS, diff_of
+from acp_runtime.base.diff import MAX_DIFF_CHARS, diff_of
+from acp_runtime.base.errors import Failure
 from acp_runtime.tools.replace import replace, rewrite
 
 pytestmark = pytest.mark.anyio

@@ -4,8 +4,8 @@ import anyio
 import pytest
 
 from acp_protocol.values.progress import JobFinished, JobOutput, JobStarted
-from acp_runtime.failure import Failure
-from acp_runtime.tools import jobs
+from acp_runtime.base.errors import Failure
+from acp_runtime.core import jobs
 
 pytestmark = pytest.mark.anyio
 

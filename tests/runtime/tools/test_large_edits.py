@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acp_protocol.values.tools import Diff
+from acp_runtime.base.errors import WorkspaceError
+from acp_runtime.base.globs import Glob
+from acp_runtime.base.hunks import hunks
+from acp_runtime.ports.tool import ToolError
 from acp_runtime.system.threads import until_cancelled
-from acp_runtime.tools.port import ToolError
 from acp_runtime.tools.replace import replace
-from acp_runtime.workspace.globs import Glob
-from acp_runtime.workspace.hunks import hunks
-from acp_runtime.workspace.port import WorkspaceError
 
 TEXT = st.lists(st.sampled_from(["a", "b", "\n", "\r\n"]), min_size=1, max_size=12).map("".join)
 ROWS = "0,0\n" * 750_000 + "end\n"

@@ -2,8 +2,8 @@ import base64
 
 import pytest
 
-from acp_runtime.failure import Failure
-from acp_runtime.tools.media import MAX_IMAGE_BYTES, checked_image
+from acp_runtime.base.errors import Failure
+from acp_runtime.toolkit.media import MAX_IMAGE_BYTES, checked_image
 from support.documents import pdf
 
 pytestmark = pytest.mark.anyio

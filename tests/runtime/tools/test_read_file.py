@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from acp_runtime.failure import Failure
+from acp_runtime.base.errors import Failure
 
 pytestmark = pytest.mark.anyio
 

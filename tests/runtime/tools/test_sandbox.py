@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from acp_runtime.sandbox import bubblewrap, probe
-from acp_runtime.security.bounds import Bounds
-from acp_runtime.security.rules import Rules
+from acp_runtime.permissions.bounds import Bounds
+from acp_runtime.permissions.rules import Rules
+from acp_runtime.workspace.sandbox import bubblewrap, probe
 from support.sandbox import needs_sandbox
 
 pytestmark = [pytest.mark.anyio, needs_sandbox]

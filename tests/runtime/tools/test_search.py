@@ -3,10 +3,10 @@ import os
 
 import pytest
 
-from acp_runtime.failure import Failure
-from acp_runtime.security.bounds import Bounds
-from acp_runtime.security.rules import Rules
-from acp_runtime.workspace.globs import Glob
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.globs import Glob
+from acp_runtime.permissions.bounds import Bounds
+from acp_runtime.permissions.rules import Rules
 
 pytestmark = pytest.mark.anyio
 

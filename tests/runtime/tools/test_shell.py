@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acp_runtime.tools.output import HeadAndTail
+from acp_runtime.base.output import HeadAndTail
 from support.descriptors import open_descriptors
 
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform != "linux", reason="looks at /proc")]

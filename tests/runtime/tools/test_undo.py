@@ -3,9 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acp_runtime.failure import Failure
-from acp_runtime.tools.changes import FileChange, undo
-from acp_runtime.workspace.delta import apply, delta
+from acp_runtime.base.diff import apply, delta
+from acp_runtime.base.errors import Failure
+from acp_runtime.core.undo import undo
+from acp_runtime.ports.workspace import FileChange
 
 pytestmark = pytest.mark.anyio
 

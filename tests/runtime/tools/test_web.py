@@ -7,8 +7,8 @@ import pytest
 
 from acp_runtime.models.http import HttpClient
 from acp_runtime.models.providers import Network
+from acp_runtime.ports.tool import ToolError
 from acp_runtime.tools import fetching, web
-from acp_runtime.tools.port import ToolError
 from support.documents import pdf
 
 pytestmark = pytest.mark.anyio

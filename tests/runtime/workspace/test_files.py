@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acp_runtime.workspace import locking, reading
+from acp_runtime.base.errors import WorkspaceError
+from acp_runtime.workspace import files as reading
+from acp_runtime.workspace import locking
+from acp_runtime.workspace.files import update_file
 from acp_runtime.workspace.local import LocalWorkspace
-from acp_runtime.workspace.port import WorkspaceError
-from acp_runtime.workspace.writing import update_file
 
 
 @pytest.fixture(scope="module")

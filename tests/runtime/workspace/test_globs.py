@@ -1,7 +1,7 @@
 import pytest
 
-from acp_runtime.workspace.globs import Glob, as_list
-from acp_runtime.workspace.port import WorkspaceError
+from acp_runtime.base.errors import WorkspaceError
+from acp_runtime.base.globs import Glob, as_list
 
 
 @pytest.mark.parametrize(

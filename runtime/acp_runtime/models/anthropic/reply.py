@@ -7,9 +7,9 @@ import msgspec
 
 from acp_protocol.values.base import JsonObject, decode
 from acp_protocol.values.messages import Part, Reasoning, Text, ToolUse, Usage
-from acp_runtime.models.faults import Fault, reported
-from acp_runtime.models.port import Listener
+from acp_runtime.models.errors import Fault, reported
 from acp_runtime.models.reply import Billed, Reply, Shape, Stop
+from acp_runtime.ports.model import Listener
 
 _STOPS: dict[str, Stop] = {
     "max_tokens": "max_tokens",

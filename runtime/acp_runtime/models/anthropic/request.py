@@ -22,8 +22,8 @@ from acp_protocol.values.messages import (
 from acp_protocol.values.tools import ToolSpec
 from acp_runtime.models.anthropic.reply import MessagesReply
 from acp_runtime.models.api import Api, encode_each
-from acp_runtime.models.port import Listener, ModelRequest
 from acp_runtime.models.reply import parse_arguments
+from acp_runtime.ports.model import Listener, ModelRequest
 
 _USER, _ASSISTANT = b"u", b"a"
 _MAX_TOKENS = 32_000  # the field is required, and every Claude since 3.7 allows this many

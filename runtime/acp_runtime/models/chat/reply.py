@@ -8,9 +8,9 @@ import msgspec
 from acp_protocol.values.base import JsonObject, decode
 from acp_protocol.values.messages import Part, Reasoning, Text, ToolUse
 from acp_runtime.models.chat.calls import CallPiece, Calls
-from acp_runtime.models.faults import Fault, reported
-from acp_runtime.models.port import Listener
+from acp_runtime.models.errors import Fault, reported
 from acp_runtime.models.reply import Billed, CachedTokens, Reply, Shape, Stop, whole
+from acp_runtime.ports.model import Listener
 
 _STOPS: dict[str, Stop] = {"length": "max_tokens", "model_length": "max_tokens", "content_filter": "refusal"}
 _BROKEN_OFF = ("error", "abort", "network_error", "insufficient_system_resource", "function_call_filter")

@@ -22,7 +22,7 @@ from acp_protocol.values.messages import (
 from acp_protocol.values.tools import ToolSpec
 from acp_runtime.models.api import Api, data_url, encode, encode_each
 from acp_runtime.models.chat.reply import ChatReply
-from acp_runtime.models.port import Listener, ModelRequest
+from acp_runtime.ports.model import Listener, ModelRequest
 
 _USER, _TOOL = b'{"role":"user"', b'{"role":"tool"'  # how encoded messages start
 # What Gemini takes in place of a signature, on a call that another model made.

@@ -14,17 +14,16 @@ import msgspec
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from acp_protocol.values.capabilities import Completion
-from acp_runtime.concurrency import background
-from acp_runtime.failure import MissingExtra
+from acp_runtime.base.concurrency import background
+from acp_runtime.base.errors import MissingExtra
 from acp_runtime.models.api import encode
 from acp_runtime.models.http import HttpClient
 from acp_runtime.models.local import progress
 from acp_runtime.models.local.reports import Downloading, Failed, Loading, Order, Report, Serving
 from acp_runtime.models.lookups import Lookups
-from acp_runtime.models.port import Listener, Model, ModelError, ModelRequest
 from acp_runtime.models.providers import Provider
-from acp_runtime.processes.child import exit_code
-from acp_runtime.processes.server import ServerProcess
+from acp_runtime.ports.model import Listener, Model, ModelError, ModelRequest
+from acp_runtime.system.processes import ServerProcess, exit_code
 
 _WORKER = sys.executable, "-P", "-m", "acp_runtime.models.local.worker"  # -P: import nothing from the workspace
 _REPORT = msgspec.json.Decoder[Report](Report)

@@ -11,9 +11,9 @@ import msgspec
 
 from acp_protocol.values.base import JsonObject, decode
 from acp_protocol.values.messages import Part, Reasoning, Text, ToolUse, text_of
-from acp_runtime.models.faults import Fault, reported
-from acp_runtime.models.port import Listener
+from acp_runtime.models.errors import Fault, reported
 from acp_runtime.models.reply import Billed, CachedTokens, Reply, Shape
+from acp_runtime.ports.model import Listener
 
 
 class _Piece(Shape, omit_defaults=True):

@@ -14,8 +14,8 @@ from acp_protocol.values.messages import (
 )
 from acp_protocol.values.tools import ToolSpec
 from acp_runtime.models.api import Api, data_url, encode, encode_each
-from acp_runtime.models.port import Listener, ModelRequest
 from acp_runtime.models.responses.reply import ResponsesReply
+from acp_runtime.ports.model import Listener, ModelRequest
 
 
 class Responses(Api):

@@ -3,7 +3,7 @@
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from acp_runtime.failure import Failure
+from acp_runtime.base.errors import Failure
 
 _MALFORMED = (
     "the session store's URL is malformed: write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "

@@ -13,7 +13,7 @@ import psycopg
 from psycopg import errors
 from psycopg.types.array import ListBinaryDumper
 
-from acp_runtime.failure import Failure
+from acp_runtime.base.errors import Failure
 from acp_runtime.store.engine import Sql, T, Work
 from acp_runtime.store.postgres import setup
 from acp_runtime.store.postgres.address import Address

@@ -1,0 +1,38 @@
+"""Opening the store that the settings name."""
+
+from contextlib import AsyncExitStack
+
+from anyio.abc import TaskGroup
+
+from acp_runtime.base.errors import Failure, MissingExtra
+from acp_runtime.store.engine import Engine
+from acp_runtime.store.sql import SqlStore
+from acp_runtime.store.sqlite import SqliteEngine
+from acp_server.settings.folders import Folders
+from acp_server.settings.schema import POSTGRES_SCHEMES
+
+
+def open_store(url: str | None, folders: Folders, tenant: str, tasks: TaskGroup, owned: AsyncExitStack) -> SqlStore:
+    """Return the store at a URL. With none it is the embedded one. Either is opened at first use."""
+    return SqlStore(_sqlite(folders.store, tasks, owned) if url is None else _postgres(url, tasks, owned), tenant)
+
+
+def _sqlite(folder: str, tasks: TaskGroup, owned: AsyncExitStack) -> Engine:
+    engine = SqliteEngine(folder, tasks)
+    owned.push_async_callback(engine.aclose)
+    return engine
+
+
+def _postgres(url: str, tasks: TaskGroup, owned: AsyncExitStack) -> Engine:
+    if not url.startswith(POSTGRES_SCHEMES):
+        raise Failure("invalid_input", "the session store's URL must start with postgresql://")
+    try:
+        from acp_runtime.store.postgres.address import Address
+        from acp_runtime.store.postgres.engine import PostgresEngine
+        from acp_runtime.store.postgres.link import Link, Timeouts
+    except ImportError as error:
+        raise MissingExtra("a PostgreSQL store", "postgres", error) from None
+    link = Link(Address(url), Timeouts())
+    tasks.start_soon(link.keep_alive)
+    owned.push_async_callback(link.aclose)
+    return PostgresEngine(link)

@@ -1,0 +1,218 @@
+"""Text files as an editor has them, unsaved changes included.
+
+The editor does not say whether its text is ahead of the disk's or behind it. Where the two differ, its text counts,
+except when it has stood still while the disk's changed, or a command of ours wrote the file before we had seen either.
+"""
+
+import math
+import os
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import NamedTuple, TypeVar
+
+import anyio
+from anyio import to_thread
+from msgspec import Struct
+
+from acp_protocol.acp import v1_workspace as wire
+from acp_protocol.errors import RpcError
+from acp_protocol.peer import Peer
+from acp_runtime.base.concurrency import KeyedLock, background
+from acp_runtime.base.errors import WorkspaceError
+from acp_runtime.base.text import BOM, fingerprint, is_binary
+from acp_runtime.ports.workspace import Excerpt, Revise, Workspace, require_approval
+from acp_runtime.tools.replace import rewrite
+from acp_runtime.workspace.files import detach_hard_links, from_line
+from acp_runtime.workspace.locking import FolderLock
+
+_MAX_COMMANDS = 1000
+_CLOCK_TICK_S = 0.01  # the clock that stamps files lags by up to this
+
+T = TypeVar("T")
+
+MAX_FILE_BYTES = 4 * 2**20
+READ_TIMEOUT_S = 30
+_LATE_ANSWER_S = 0.5
+_MAX_LOCKED_S = 2
+
+
+class Sighting(Struct, frozen=True):
+    """Hashes of a file's two texts."""
+
+    disk: int
+    buffer: int
+
+
+class Running(Struct):
+    background: bool
+    started: float
+    ended: float = math.inf
+
+    def end(self) -> None:
+        self.ended = min(self.ended, time.time())
+
+
+class Witness:
+    def __init__(self) -> None:
+        self.seen: dict[str, Sighting] = {}
+        self._commands: deque[Running] = deque(maxlen=_MAX_COMMANDS)
+
+    def command_starts(self, *, background: bool) -> Running:
+        self._commands.append(Running(background, time.time() - _CLOCK_TICK_S))
+        return self._commands[-1]
+
+    def running_when_changed(self, path: str) -> list[Running]:
+        changed = os.stat(path).st_ctime
+        return [each for each in self._commands if each.started <= changed <= each.ended]
+
+
+_file_locks = KeyedLock()  # shared by every session in the process
+
+
+class _File(NamedTuple):
+    disk: str | None
+    text: str | None  # the one that counts, with the disk's byte order mark and line ends
+    sent: str | None = None  # as the editor sent it
+    diverged: bool = False  # each side may hold something that the other lacks
+
+
+class EditorFiles:
+    """`spelled` gives a resolved path as the editor knows it."""
+
+    def __init__(
+        self,
+        peer: Peer,
+        session_id: str,
+        local: Workspace,
+        witness: Witness,
+        spelled: Callable[[str], str],
+        *,
+        read: bool,
+        write: bool,
+    ) -> None:
+        self._peer, self._session_id, self._local, self._spelled = peer, session_id, local, spelled
+        self._reads, self._writes = read, write
+        self._witness, self._seen = witness, witness.seen
+
+    async def read(self, path: str, first_line: int, max_bytes: int) -> Excerpt:
+        file = await self._look(path)
+        if file is None or file.text is None or file.text == file.disk:
+            return await self._local.read(path, first_line, max_bytes)
+        return Excerpt(from_line(path, [file.text.encode()], first_line, max_bytes), fingerprint(file.text))
+
+    async def update(self, path: str, revise: Revise[T], *, dry_run: bool) -> T:
+        async with _file_locks[path.casefold()], _briefly_locked(path) as lock:
+            file = await self._look(path)
+            if file is None:
+                return await self._local.update(path, revise, dry_run=dry_run)
+            if file.diverged:
+                raise WorkspaceError(
+                    f"{path} changed on disk, and the editor holds other text that may be unsaved. "
+                    "Ask the user to save or reload it."
+                )
+
+            def revise_current(disk: str | None) -> tuple[str | None, tuple[str | None, T]]:
+                if disk != file.disk:
+                    raise WorkspaceError(f"Another program changed {path} just now. Read it again.")
+                new, report = revise(file.text)
+                return new, (new, report)
+
+            # The dry run makes the checks that any write gets.
+            new, report = await self._local.update(path, revise_current, dry_run=True)
+            if dry_run or new == file.text:
+                return report
+            if new is not None and self._writes:
+                await self._write(path, new, file.sent, lock)
+            else:
+                lock.release()  # the local update takes it
+                await self._local.update(path, lambda disk: (new, revise_current(disk)))
+                self._seen[path] = Sighting(_digest(file.text), _digest(file.text))  # that buffer is now merely behind
+            return report
+
+    async def _look(self, path: str) -> _File | None:
+        """None for a file that would not survive the trip to the editor and back."""
+        try:
+            disk = await self._on_disk(path)
+        except ValueError:
+            return None
+        sent = await self._buffer(path)
+        if sent is None or (disk is None and not sent):
+            return _File(disk, disk)
+        text = rewrite(disk or "", sent)
+        now, last = Sighting(_digest(disk), _digest(text)), self._seen.get(path)
+        if text != disk and (last is None or last.disk != now.disk):
+            if last and last.buffer == now.buffer:
+                return _File(disk, disk, sent, diverged=last.buffer != last.disk)
+            if disk is not None and (commands := self._witness.running_when_changed(path)):
+                # A job may run for hours, and then it is more likely that the user saved the file.
+                return _File(disk, text if all(each.background for each in commands) else disk, sent, diverged=True)
+        self._seen[path] = now
+        return _File(disk, text, sent)
+
+    async def _on_disk(self, path: str) -> str | None:
+        """Raises `ValueError` unless the file is missing, or is UTF-8 text of a moderate size."""
+        if not os.path.lexists(path):
+            return None
+        data = await self._local.read_bytes(path, MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES or is_binary(data):
+            raise ValueError(path)
+        return data.decode()
+
+    async def _buffer(self, path: str) -> str | None:
+        if not self._reads:
+            return None
+        try:
+            with anyio.fail_after(READ_TIMEOUT_S):
+                asked = wire.ReadTextFile(self._session_id, self._spelled(path))
+                return (await self._peer.request(wire.READ_TEXT_FILE, asked)).content
+        except RpcError:
+            if os.path.lexists(path):  # the user may have told the editor to keep it private
+                require_approval(path, f"The editor refused to give {path}. Allow this to read it from the disk.")
+            return None
+        except TimeoutError:
+            raise WorkspaceError(f"The editor did not send {path} within {READ_TIMEOUT_S} s.") from None
+
+    async def _write(self, path: str, new: str, sent: str | None, lock: FolderLock) -> None:
+        # An editor that took the byte order mark and the carriage returns off puts them back when it saves.
+        content = new if sent is None else rewrite(sent, new if sent.startswith(BOM) else new.removeprefix(BOM))
+        await to_thread.run_sync(lambda: os.makedirs(os.path.dirname(path), exist_ok=True))
+        await to_thread.run_sync(detach_hard_links, path)  # many editors write in place
+        asked, written = wire.WriteTextFile(self._session_id, self._spelled(path), content), anyio.Event()
+        try:  # with no deadline, since the user may be reviewing it
+            await self._peer.request(wire.WRITE_TEXT_FILE, asked, on_late=lambda _: written.set())
+        except anyio.get_cancelled_exc_class():
+            with anyio.move_on_after(_LATE_ANSWER_S, shield=True):
+                await written.wait()
+            if not written.is_set():  # or else the call ends as the edit that it was, so that it can be undone
+                raise
+        except RpcError as error:
+            raise WorkspaceError(f"The editor did not write {path}: {error.message}") from None
+
+        def mend(disk: str | None) -> tuple[str | None, int]:
+            """Not every editor does put them back."""
+            text = new if disk is not None and rewrite(new, disk) == new else disk
+            return text, _digest(text)
+
+        lock.release()  # the local update takes it
+        with anyio.CancelScope(shield=True):
+            self._seen[path] = Sighting(await self._local.update(path, mend), _digest(new))
+
+
+@asynccontextmanager
+async def _briefly_locked(path: str) -> AsyncIterator[FolderLock]:
+    """Keep other processes out while the editor answers, but not for as long as its user may review a write."""
+
+    async def release_later() -> None:
+        await anyio.sleep(_MAX_LOCKED_S)
+        lock.release()
+
+    async with FolderLock(path) as lock, background() as tasks:
+        tasks.start_soon(release_later)
+        yield lock
+
+
+def _digest(text: str | None) -> int:
+    """Without what a buffer takes from the file on disk, which may have gone."""
+    return hash(text and text.removeprefix(BOM).replace("\r\n", "\n"))

@@ -1,0 +1,100 @@
+"""A subagent's turns, done by an ACP agent."""
+
+import anyio
+
+from acp_protocol.values.messages import Content, StopReason
+from acp_runtime.core.context import Context
+from acp_runtime.core.metering import Permit, metered
+from acp_runtime.core.stop_conditions import Ending
+from acp_runtime.core.turn import Turn
+from acp_runtime.log import events
+from acp_runtime.log.history import BYTES_PER_TOKEN, estimate_tokens, note
+from acp_runtime.log.journal import read_log
+from acp_server.subagents.acp.agent import Agent
+from acp_server.subagents.acp.launch import Launch
+from acp_server.subagents.acp.transcript import Transcript
+
+
+class AcpDriver:
+    """The process outlives a turn only if the turn went well and the conversation would be lost with it."""
+
+    def __init__(self, session: Context, launch: Launch) -> None:
+        self._session, self._launch = session, launch
+        self._agent: Agent | None = None
+        self._cost_charged = session.state.cost_usd or 0
+
+    @property
+    def stays_open(self) -> bool:
+        return self._agent is not None
+
+    async def drive(self, turn: Turn) -> StopReason:
+        keep = False
+        try:
+            stop_reason = await self._converse(turn)
+            keep = self._agent is not None and self._agent.reopening is None
+        finally:
+            if not keep:
+                await self.aclose()
+        return stop_reason
+
+    async def reconfigured(self) -> None:
+        if self._agent:
+            await self._agent.follow_mode()
+
+    async def aclose(self) -> None:
+        agent, self._agent = self._agent, None
+        if agent:
+            await agent.aclose()
+
+    async def _converse(self, turn: Turn) -> StopReason:
+        session, ending = self._session, Ending(self._session, turn)
+        sent = session.state.checkpoints[-1].seq
+        await ending.announce()
+        while True:
+            await session.inbox.deliver(turn.id)
+            content, sent = await self._said_since(sent), session.state.seq
+            async with metered(session, turn.ledger, self._launch.provider, estimate_tokens(content)) as permit:
+                stop_reason = await self._exchange(await self._running(turn), turn, content, permit)
+            if stop_reason != "completed" or await ending.reached():
+                return stop_reason
+
+    async def _said_since(self, seq: int) -> tuple[Content, ...]:
+        content: list[Content] = []
+        async for _, event in read_log(self._session.journal.stored, seq):
+            if isinstance(event, events.Said):
+                content += event.content
+            elif isinstance(event, events.Noted):
+                content.append(note(event.text))
+        return tuple(content)
+
+    async def _running(self, turn: Turn) -> Agent:
+        if self._agent is None:
+            self._agent = Agent(self._session, self._launch, turn.ledger.tree.quota)
+            await self._agent.shake_hands()
+        return self._agent
+
+    async def _exchange(self, agent: Agent, turn: Turn, content: tuple[Content, ...], permit: Permit) -> StopReason:
+        transcript = Transcript(self._session, turn.id, self._launch)
+        stop_reason: StopReason = "error"
+        try:
+            stop_reason = await agent.prompt(content, transcript)
+        except anyio.get_cancelled_exc_class():
+            stop_reason = "error" if self._session.interrupted else "cancelled"
+            raise
+        finally:
+            cost_usd = self._new_cost(agent.total_cost_usd)
+            permit.spend(
+                agent.usage, cost_usd, transcript.characters // BYTES_PER_TOKEN, estimated=agent.cost_estimated
+            )
+            await transcript.end(stop_reason, permit.charge)
+        done = self._session.state.turn
+        if stop_reason == "completed" and done and not (done.text or done.tools):
+            raise agent.connection.failure("empty_reply", "ended its turn without a word or a tool call")
+        return stop_reason
+
+    def _new_cost(self, total: float | None) -> float | None:
+        """ACP reports the cost of the whole session. A total that has shrunk was counted anew by a new process."""
+        if total is None:
+            return None
+        charged, self._cost_charged = self._cost_charged, total
+        return total - charged if total >= charged else total

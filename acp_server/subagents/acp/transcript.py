@@ -1,0 +1,219 @@
+"""What an agent does for one prompt, written into its session's log under our own ids."""
+
+from collections import deque
+from typing import Any, get_args, get_type_hints
+
+import anyio
+import msgspec
+from msgspec.structs import asdict, replace
+
+from acp_protocol.values.base import too_deep
+from acp_protocol.values.messages import AssistantMessage, Reasoning, StopReason, Text
+from acp_protocol.values.progress import CallOutcome
+from acp_protocol.values.tools import Diff, Location, PlanStep, ToolView
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.ids import new_call_id
+from acp_runtime.base.redaction import Stream
+from acp_runtime.core import results
+from acp_runtime.core.context import Context
+from acp_runtime.core.step import Draft
+from acp_runtime.log import events
+from acp_runtime.ports.prices import Charge
+from acp_runtime.ports.tool import ToolResult
+from acp_server.subagents.acp.launch import Launch
+from acp_server.subagents.acp.messages import Block, CallReport, Place, Step, Update, salvage, words_of
+
+MAX_MESSAGE_CHARS = 16 * 1024 * 1024
+MAX_OPEN_CALLS = 1000
+
+
+_KINDS: dict[str | None, Any] = {kind: kind for kind in get_args(get_type_hints(ToolView)["kind"])}
+_KINDS |= {"delete": "edit", "move": "edit"}
+
+
+class AgentCall:
+    """All that the agent has said of it so far, and how much of that is in our log."""
+
+    def __init__(self, turn: str) -> None:
+        self.id, self._turn = new_call_id(), turn
+        self.report = CallReport()
+        self.is_described = self.opened = self.running = self.denied = False
+
+    def hear(self, report: CallReport) -> None:
+        # A call that is announced as pending may lack arguments that the agent's model is still writing.
+        filled_in = bool(self.report.tool_call_id and report.raw_input)
+        self.is_described |= filled_in or report.status not in (None, "pending")
+        news = {name: value for name, value in asdict(report).items() if value is not None and not too_deep(value)}
+        self.report = replace(self.report, **news)
+
+    @property
+    def outcome(self) -> CallOutcome | None:
+        if self.report.status == "completed":
+            return "success"
+        if self.report.status == "failed":
+            return "denied" if self.denied else "failure"
+        return None
+
+    def opening(self) -> events.CallOpened:
+        report, given = self.report, self.report.raw_input
+        tool = report.name or report.kind or "tool"
+        arguments = given if isinstance(given, dict) else {} if given is None else {"input": given}
+        places = (salvage(Place, each) for each in report.locations or ())
+        locations = tuple(Location(place.path, place.line) for place in places if place.path)
+        view = ToolView(report.title or tool, _KINDS.get(report.kind, "other"), locations)
+        return events.CallOpened(self._turn, self.id, tool, arguments, view)
+
+    def result(self) -> ToolResult:
+        blocks = [salvage(Block, each) for each in self.report.content or ()]
+        text = "\n".join(filter(None, (words_of(block.content) for block in blocks)))
+        if not text and (raw := self.report.raw_output) is not None:
+            text = raw if isinstance(raw, str) else msgspec.json.encode(raw).decode()
+        diffs = tuple(Diff(each.path, each.old_text, each.new_text) for each in blocks if each.type == "diff")
+        return ToolResult(text, diffs=diffs)
+
+
+class Transcript:
+    """Updates are heard at once and logged by `catch_up`, in their order."""
+
+    def __init__(self, session: Context, turn: str, launch: Launch) -> None:
+        self._session, self._turn, self._launch = session, turn, launch
+        self._backlog: deque[Any] = deque()
+        self._writing = anyio.Lock(fast_acquire=True)
+        self._calls: dict[str, AgentCall] = {}  # those not yet closed, by the agent's ids
+        self._closed: set[str] = set()
+        self._message_id: str | None = None
+        self.characters = 0  # of all its messages and thoughts
+        self._start_message()
+
+    def hear(self, update: object) -> None:
+        self._backlog.append(update)
+
+    async def catch_up(self) -> None:
+        with anyio.CancelScope(shield=True):
+            async with self._writing:
+                await self._work_off()
+
+    async def asked_about(self, report: CallReport) -> tuple[AgentCall, events.CallOpened]:
+        """The call for which the agent wants permission, and how it is described now."""
+        with anyio.CancelScope(shield=True):
+            async with self._writing:
+                await self._work_off()
+                call = await self._track(replace(report, status=None))
+                opening = await self._open(call)
+        return call, opening
+
+    async def end(self, stop_reason: StopReason, charge: Charge) -> None:
+        with anyio.CancelScope(shield=True):
+            async with self._writing:
+                await self._work_off()
+                unknown: CallOutcome = "cancelled" if stop_reason == "cancelled" else "interrupted"
+                for call in list(self._calls.values()):
+                    result = ToolResult("The agent did not say how this call ended.")
+                    await self._close(call, "denied" if call.denied else unknown, result)
+                await self._end_message(stop_reason, charge)
+
+    async def _work_off(self) -> None:
+        while self._backlog:
+            update = salvage(Update, given := self._backlog.popleft())
+            match update.session_update:
+                case "agent_message_chunk":
+                    if update.message_id and self._message_id not in (None, update.message_id):
+                        await self._end_message()
+                    self._message_id = update.message_id
+                    self._thought.end()
+                    self._text.add(self._piece(update))
+                case "agent_thought_chunk":
+                    self._text.end()
+                    self._thought.add(self._piece(update))
+                case "tool_call":
+                    await self._advance(await self._track(salvage(CallReport, given)))
+                case "tool_call_update" if (report := salvage(CallReport, given)).tool_call_id not in self._closed:
+                    await self._advance(await self._track(report))
+                case "plan":
+                    await self._plan([salvage(Step, entry) for entry in update.entries])
+
+    def _start_message(self) -> None:
+        self._draft, self._characters = Draft(self._session.journal, self._turn), 0
+        secrets = self._launch.secrets
+        self._text, self._thought = Stream(secrets, self._draft.text), Stream(secrets, self._draft.thought)
+
+    def _piece(self, update: Update) -> str:
+        piece = words_of(update.content)
+        self._characters += len(piece)
+        self.characters += len(piece)
+        if self._characters > MAX_MESSAGE_CHARS:
+            raise self._excess(f"wrote a message of more than {MAX_MESSAGE_CHARS} characters")
+        return piece
+
+    async def _end_message(self, stop_reason: StopReason = "completed", charge: Charge | None = None) -> None:
+        self._thought.end()
+        self._text.end()
+        draft = self._draft
+        parts = [part for part in draft.so_far().content if isinstance(part, Text | Reasoning)]
+        if parts or charge:
+            self._start_message()
+            message = AssistantMessage(tuple([replace(part, text=await self._screened(part.text)) for part in parts]))
+            replied = events.Replied(self._turn, draft.id, message, stop_reason)
+            if charge:
+                replied = replace(
+                    replied, usage=charge.usage, cost_usd=charge.cost_usd, cost_estimated=charge.estimated
+                )
+            await self._session.journal.record(replied)
+
+    async def _track(self, report: CallReport) -> AgentCall:
+        if (call := self._calls.get(report.tool_call_id)) is None:
+            if len(self._calls) >= MAX_OPEN_CALLS:
+                raise self._excess(f"has more than {MAX_OPEN_CALLS} tool calls open")
+            await self._end_message()
+            call = self._calls[report.tool_call_id] = AgentCall(self._turn)
+            self._closed.discard(report.tool_call_id)  # some agents use an id again
+        call.hear(report)
+        return call
+
+    async def _advance(self, call: AgentCall) -> None:
+        if call.outcome:
+            await self._close(call, call.outcome, call.result())
+        elif call.is_described and not call.running:
+            if not call.opened:
+                await self._open(call)
+            if call.report.status == "in_progress":
+                call.running = True
+                await self._session.journal.record(events.CallRunning(self._turn, call.id))
+
+    async def _open(self, call: AgentCall) -> events.CallOpened:
+        opening = msgspec.convert(await self._screened_json(msgspec.to_builtins(call.opening())), events.CallOpened)
+        if not call.opened:
+            await self._session.journal.record(opening)
+            call.opened = True
+        return opening
+
+    async def _close(self, call: AgentCall, outcome: CallOutcome, result: ToolResult) -> None:
+        if not call.opened:
+            await self._open(call)
+        del self._calls[call.report.tool_call_id]
+        self._closed.add(call.report.tool_call_id)
+        redact = self._launch.secrets.redacted
+        diffs = tuple(replace(d, old_text=redact(d.old_text), new_text=redact(d.new_text)) for d in result.diffs)
+        closed = events.CallClosed(self._turn, call.id, outcome, ())
+        closed = await results.screened(self._session, closed, ToolResult(redact(result.text), diffs=diffs))
+        await self._session.journal.close(closed)
+
+    async def _plan(self, steps: list[Step]) -> None:
+        """Our log knows a plan only as the result of a call."""
+        plan = tuple([PlanStep(await self._screened(step.content), step.status) for step in steps if step.content])
+        opened = events.CallOpened(self._turn, new_call_id(), "update_plan", {}, ToolView("Update the plan", "think"))
+        await self._session.journal.record(opened, events.CallClosed(self._turn, opened.call, "success", (), plan=plan))
+
+    async def _screened(self, text: str) -> str:
+        return await self._session.screen.text_or_excuse(self._launch.secrets.redacted(text), "tool")
+
+    async def _screened_json(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {await self._screened(key): await self._screened_json(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [await self._screened_json(each) for each in value]
+        return await self._screened(value) if isinstance(value, str) else value
+
+    def _excess(self, what: str) -> Failure:
+        self._backlog.clear()
+        return Failure("child_failed", f"{self._launch.provider} {what}")

@@ -1,0 +1,246 @@
+"""The parent's side of a remote run: it hands each turn to Temporal, and follows the child's log to its end."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+
+import anyio
+from msgspec.structs import astuple, replace
+
+from acp_protocol.values.base import JsonObject
+from acp_protocol.values.capabilities import AcquireBudget, RecordUsage
+from acp_protocol.values.messages import Content, StopReason, Usage
+from acp_protocol.values.progress import Fault, TurnResult
+from acp_runtime.base.concurrency import background
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.ids import new_id
+from acp_runtime.core.budget import Ledger
+from acp_runtime.core.context import Context
+from acp_runtime.core.session import Session
+from acp_runtime.core.turn import admit
+from acp_runtime.log import events
+from acp_runtime.log.inbox import Item
+from acp_runtime.log.journal import Journal
+from acp_runtime.log.progress import retell
+from acp_runtime.log.state import State
+from acp_runtime.permissions.grants import Grants
+from acp_runtime.ports.prices import Charge
+from acp_runtime.ports.store import Glance
+from acp_server.subagents.temporal import relay
+from acp_server.subagents.temporal.answering import Answering
+from acp_server.subagents.temporal.assignment import assign
+from acp_server.subagents.temporal.ending import end_turn
+from acp_server.subagents.temporal.log_tail import Trail, spending
+from acp_server.subagents.temporal.poller import Lookout, despite_outage
+from acp_server.subagents.temporal.provider import TemporalWorkers
+
+CANCEL_SECONDS = 5  # how long a cancel waits for a worker that has the lease and does not react
+_RETRY_SECONDS = 2
+
+
+class Follower:
+    def __init__(
+        self, workers: TemporalWorkers, lookout: Lookout, parent: Context, child: Session, turn: str, ledger: Ledger
+    ) -> None:
+        self._workers, self._parent, self._child, self._place = workers, parent, child.context, child.place
+        self._lookout, self._turn, self._ledger = lookout, turn, ledger
+        self._trail = Trail(parent.services.store, child.journal.stored, self._hear, first=turn)
+        self._missed: list[tuple[Trail, events.Event]] | None = []  # while catching up with an earlier process
+        self._output_schema: JsonObject | None = None
+        self._following = anyio.CancelScope()
+        self._draining = anyio.CancelScope()
+        self._pause = anyio.CancelScope()  # cancelled, to look again at once
+        self._give_up_at = math.inf  # finite once it is cancelled
+        self._fault: Fault | None = None  # why no worker will finish the turn
+        self._told: set[relay.Message] = set()
+        self._steerable = True
+
+    async def begin(self, content: tuple[Content, ...], output_schema: JsonObject | None) -> None:
+        self._missed, self._output_schema = None, output_schema
+        await self._child.inbox.post(await admit(self._child, Item(self._turn, "prompt", content, output_schema)))
+
+    async def result(self) -> TurnResult | None:
+        with self._following:
+            while True:
+                if (result := await self._see_turn_through()) is None:
+                    return TurnResult("cancelled", "", self._ledger.usage)
+                if result.stop_reason != "completed" or not await self._has_next_turn():
+                    return replace(result, usage=self._ledger.usage)
+        return None
+
+    async def steer(self, content: tuple[Content, ...]) -> bool:
+        async with self._child.inbox.door:
+            if self._steerable:
+                item = Item(new_id("turn"), "steer", content, self._output_schema)
+                await self._child.inbox.post(await admit(self._child, item))
+            return self._steerable
+
+    async def rebind(self) -> None:
+        options = self._parent.options
+        await relay.send(self._child.inbox, relay.Bind(options.mode, options.directories, options.tool_filter))
+
+    def cancel(self) -> None:
+        if self._following.cancel_called:
+            return
+        self._draining.cancel()
+        self._steerable = False
+        self._give_up_at = min(self._give_up_at, anyio.current_time() + CANCEL_SECONDS)
+        self._pause.cancel()
+
+    def leave(self) -> None:
+        if not self._cancelled:  # a cancel that was asked for is still passed on
+            self._following.cancel()
+
+    @property
+    def _cancelled(self) -> bool:
+        return self._give_up_at < math.inf
+
+    async def _see_turn_through(self) -> TurnResult | None:
+        """None if it was cancelled, and its worker has not heard of that in time."""
+        chosen, grants = self._workers.chosen, Grants(self._workers.settings.folders.grants)
+        self._fault = None
+        async with background() as tasks:
+            answering = Answering(self._child, self._ledger.tree.quota, grants, chosen.parent_timeout_s, tasks)
+            handed_out = False
+            seen: Mapping[str, Glance] = {}
+            while anyio.current_time() < self._give_up_at:
+                self._pause = anyio.CancelScope()
+                try:
+                    await self._read(seen, answering)
+                    if self._trail.has_ended(self._turn):
+                        break
+                    await self._pass_on_limits()
+                    if not handed_out:
+                        await self.rebind()
+                        handed_out = True
+                        tasks.start_soon(self._hand_out)
+                except Failure as failure:  # the worker may well go on, so this is no end
+                    self._parent.notice_once(f"Subagents on workers cannot be followed just now: {failure.message}")
+                seen = {}
+                with self._pause:
+                    seen = await self._lookout.next_glance(self._trail.places())
+        result = self._trail.state.results.get(self._turn)
+        if result is None and relay.Cancel(self._turn) not in self._told:
+            self._parent.tasks.start_soon(self._cancel_despite_outage)
+        self._steerable &= result is not None and result.stop_reason == "completed"
+        return result
+
+    async def _read(self, seen: Mapping[str, Glance], answering: Answering) -> None:
+        """All that may be new. What was not `seen` may be."""
+        own, started = seen.get(self._child.id), self._trail.state.run == self._turn
+        # The inbox comes first, so that a call has been told of by the time that the user is asked about it.
+        waiting = relay.messages(await self._child.inbox.items()) if started and (not own or own.has_mail) else {}
+        if waiting or any(k not in seen or seen[k].last_seq > seq for k, seq in self._trail.places().items()):
+            await self._trail.read()
+        missed, self._missed = self._missed, None
+        for trail, event in missed or ():
+            if _is_open(trail.state, event):
+                self._tell(trail, event)
+        self._turn = self._trail.turn if self._turn in self._trail.state.results and self._trail.turn else self._turn
+        answering.keep_up(waiting)
+
+    async def _pass_on_limits(self) -> None:
+        if refusal := self._workers.refusal:  # the session was opened again, by a client that a worker cannot obey
+            self._parent.notice_once(f"Subagents on workers are stopped: {refusal.message}")
+            self.cancel()
+        if self._cancelled:
+            await self._say_once(relay.Cancel(self._turn))
+            await self._end("cancelled")
+        elif self._fault:
+            await self._end("error", self._fault)
+        elif not (
+            allowance := await self._ledger.tree.budget.acquire(AcquireBudget(*self._child.about, "", 0))
+        ).granted:
+            await self._say_once(relay.Exhausted(self._turn, allowance.reason))
+
+    async def _cancel_despite_outage(self) -> None:
+        """Or else a worker would go on with the turn when the store is back."""
+        with suppress(Failure):
+            await (await self._workers.service()).withdraw(self._workers.tenant, self._child.id)
+        with suppress(Failure):
+            await despite_outage(self._pass_on_limits, self._lookout.poll_s)
+
+    async def _say_once(self, message: relay.Cancel | relay.Exhausted) -> None:
+        if message not in self._told:
+            await relay.send(self._child.inbox, message, f"{type(message).__name__} {self._turn}")
+            self._told.add(message)
+
+    async def _end(self, stop_reason: StopReason, fault: Fault | None = None) -> None:
+        """Unless a worker is at it. A worker that comes later finds nothing to do."""
+        journal = Journal(
+            await self._parent.services.store.open(self._child.id), self._child.journal.sink, as_worker=True
+        )
+        try:
+            await end_turn(journal, self._turn, stop_reason, self._ledger.usage, fault)
+            self._pause.cancel()
+        except Failure as failure:
+            if failure.reason != "session_busy":
+                raise
+
+    async def _hand_out(self) -> None:
+        async with self._place.taken():
+            while not self._cancelled and not self._fault:
+                try:
+                    assignment = await assign(self._workers, self._child, self._turn, self._ledger)
+                    service = await self._workers.service()
+                    self._fault = await service.run(assignment, self._parent.notice_once)
+                except Failure as failure:
+                    if failure.reason not in ("temporal_unreachable", "missing_extra"):
+                        self._fault = Fault(failure.reason, failure.message)
+                    else:
+                        self._parent.notice_once(f"Subagents on workers may be held up: {failure.message}")
+                        await anyio.sleep(_RETRY_SECONDS)
+            self._pause.cancel()
+
+    async def _has_next_turn(self) -> bool:
+        """A message that was acknowledged as the turn ended gets a turn of its own."""
+        async with self._child.inbox.door:
+            late = [item.id for item in await self._child.inbox.items() if item.kind == "steer"]
+            await self._trail.read()  # an earlier process may have handed that turn out
+            following = self._trail.turn if self._trail.turn != self._turn else next(iter(late), None)
+            if following and self._steerable:
+                self._turn = following
+                return True
+            self._steerable = False
+            return False
+
+    async def _hear(self, trail: Trail, event: events.Event) -> None:
+        if self._missed is None:
+            self._tell(trail, event)
+        else:
+            self._missed.append((trail, event))
+        if spent := spending(event):
+            await self._charge(trail, spent)
+        elif isinstance(event, events.TurnFinished) and trail is self._trail:
+            # Where a provider reports no usage, only the turn's total holds the worker's estimate.
+            pairs = zip(astuple(event.usage), astuple(self._ledger.usage), strict=True)
+            if (rest := Usage(*(max(0, total - counted) for total, counted in pairs))).total:
+                await self._charge(trail, Charge(rest))
+        if not self._cancelled:
+            with anyio.CancelScope() as self._draining:
+                await self._child.journal.drain()
+
+    def _tell(self, trail: Trail, event: events.Event) -> None:
+        for told in retell(event):
+            self._child.journal.sink.emit(trail.id, told)
+
+    async def _charge(self, trail: Trail, charge: Charge) -> None:
+        self._ledger.add(charge)
+        model = trail.state.plan.model if trail.state.plan else ""
+        with suppress(Failure):
+            about = trail.id, trail.state.options.agent
+            record = RecordUsage(*about, None, model, charge.usage, charge.cost_usd, charge.estimated)
+            await self._ledger.tree.budget.record(record)
+
+
+def _is_open(state: State, event: events.Event) -> bool:
+    """Whether the event began something that has not ended, of which a client must therefore know."""
+    match event:
+        case events.TurnStarted():
+            return event.turn == state.run
+        case events.CallOpened() | events.CallRunning():
+            return event.call in state.calls
+        case events.SubagentStarted():
+            child = state.children[event.subagent]
+            return child.started is event and child.stop_reason is None
+    return False

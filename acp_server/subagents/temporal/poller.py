@@ -1,0 +1,44 @@
+"""Watching any number of sessions at the cost of one query for each tick. With none to watch, nothing runs."""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping
+
+import anyio
+from anyio.abc import TaskGroup
+
+from acp_runtime.base.errors import Failure
+from acp_runtime.ports.store import Glance, Store
+
+
+class Lookout:
+    def __init__(self, store: Store, poll_s: float, tasks: TaskGroup) -> None:
+        self.store, self.poll_s, self._tasks = store, poll_s, tasks
+        self._wanted: set[str] = set()
+        self._seen: anyio.Future[Mapping[str, Glance]] | None = None
+
+    async def next_glance(self, sessions: Collection[str]) -> Mapping[str, Glance]:
+        """One that is deleted is left out, and so are all if the store fails: a closer look tells which."""
+        self._wanted.update(sessions)
+        if self._seen is None:
+            self._seen = anyio.Future()
+            self._tasks.start_soon(self._tick, self._seen)
+        return await self._seen
+
+    async def _tick(self, seen: anyio.Future[Mapping[str, Glance]]) -> None:
+        await anyio.sleep(self.poll_s)
+        wanted, self._wanted, self._seen = self._wanted, set(), None
+        try:
+            seen.return_value = await self.store.glance(list(wanted))
+        except Failure:
+            seen.return_value = {}
+
+
+async def despite_outage(work: Callable[[], Awaitable[object]], pause_s: float) -> None:
+    """Again and again while the store fails. Any other `Failure` is raised."""
+    while True:
+        try:
+            await work()
+            return
+        except Failure as failure:
+            if failure.reason != "store_failed":
+                raise
+        await anyio.sleep(pause_s)

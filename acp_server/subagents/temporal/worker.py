@@ -1,0 +1,112 @@
+"""A process that takes turns from Temporal's queue, for any tenant of its store."""
+
+import logging
+from contextlib import AsyncExitStack
+from datetime import timedelta
+from typing import Any
+
+import anyio
+import msgspec
+from anyio.abc import TaskGroup
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+from temporalio.worker import Worker
+
+from acp_runtime.base.errors import Failure
+from acp_runtime.store.sql import SqlStore
+from acp_server.app.client import Client
+from acp_server.app.provisioning import Provisioner
+from acp_server.settings.schema import TemporalSettings
+from acp_server.settings.settings import Settings
+from acp_server.subagents.temporal.assignment import Assignment
+from acp_server.subagents.temporal.attempt import Attempt, Unheard
+from acp_server.subagents.temporal.poller import Lookout, despite_outage
+from acp_server.subagents.temporal.service import Service
+from acp_server.subagents.temporal.workflow import ACTIVITY, SubagentWorkflow
+
+log = logging.getLogger(__name__)
+
+_WORTH_ANOTHER_ATTEMPT = "store_failed", "store_too_new", "session_busy", "handed_over"
+_OUTAGE_SECONDS = 30
+_HEARTBEAT_SECONDS = 3  # at most; Temporal's answer to one is how a worker learns that a turn is no longer its own
+
+
+class TurnWorker:
+    def __init__(
+        self, chosen: TemporalSettings, settings: Settings, store: SqlStore, tasks: TaskGroup, owned: AsyncExitStack
+    ) -> None:
+        self._chosen, self._settings, self._engine = chosen, settings, store.engine
+        self._tasks, self._owned = tasks, owned
+        self._tenants: dict[str, tuple[Provisioner, Lookout]] = {}
+        self.stopped = anyio.Event()
+        self.obsolete: Failure | None = None  # a later release has migrated the store
+
+    def polling(self, service: Service, max_active: int) -> Worker:
+        """Leaving its block hands the turns that are under way to other workers."""
+        return Worker(
+            service.client,
+            task_queue=self._chosen.task_queue,
+            workflows=[SubagentWorkflow],
+            activities=[self._turn],
+            max_concurrent_activities=max_active,
+            max_cached_workflows=0,  # a cached workflow would wait for this worker after its death
+            max_heartbeat_throttle_interval=timedelta(seconds=_HEARTBEAT_SECONDS),
+        )
+
+    @activity.defn(name=ACTIVITY)
+    async def _turn(self, given: dict[str, Any]) -> None:
+        # The SDK cancels in asyncio's way, which no shield withstands. So the work has a task of its own.
+        scope, outcome = anyio.CancelScope(), anyio.Future[Failure | None]()
+        self._tasks.start_soon(self._attempt, given, scope, outcome)
+        pause = min(_HEARTBEAT_SECONDS, (activity.info().heartbeat_timeout or timedelta.max).total_seconds() / 3)
+        while outcome.status is anyio.Future.Status.PENDING:
+            activity.heartbeat()
+            try:
+                with anyio.move_on_after(pause):
+                    await outcome.wait()
+            except anyio.get_cancelled_exc_class():
+                scope.cancel()
+        if failure := await outcome:
+            log.warning("%s: %s", given.get("session"), failure.message)
+            final = failure.reason not in _WORTH_ANOTHER_ATTEMPT
+            raise ApplicationError(failure.message, type=failure.reason, non_retryable=final)
+
+    async def _attempt(
+        self, given: dict[str, Any], scope: anyio.CancelScope, outcome: anyio.Future[Failure | None]
+    ) -> None:
+        failure: Failure | None = Failure("handed_over", "this worker has given its turn up")
+        try:
+            with scope:
+                await self._await_store()
+                await self._prepare(given).run(self._tasks)
+                failure = None
+        except Failure as error:
+            failure = error
+            if error.reason == "store_too_new":
+                self.obsolete = error
+                self.stopped.set()
+        except Exception as error:
+            log.exception("the turn of %s failed", given.get("session"))
+            failure = Failure("internal", f"internal error on a worker: {error!r}")
+        finally:
+            outcome.return_value = failure
+
+    async def _await_store(self) -> None:
+        """So that an outage does not use up a turn's attempts at once. Not for ever: another worker may reach it."""
+        with anyio.move_on_after(_OUTAGE_SECONDS):
+            await despite_outage(lambda: self._engine.query("SELECT 1"), self._chosen.poll_s)
+
+    def _prepare(self, given: dict[str, Any]) -> Attempt:
+        try:
+            assignment = msgspec.convert(given, Assignment)
+        except msgspec.ValidationError as error:
+            remedy = "run the same release on workers and parents"
+            raise Failure("worker_mismatch", f"a worker cannot read its assignment ({error}): {remedy}") from None
+        settings, tenant = self._settings, assignment.tenant
+        if settings.flags.tenant not in (None, tenant):
+            raise Failure("tenant_fixed", "the worker was started with another --tenant: give each its own task_queue")
+        if tenant not in self._tenants:
+            store = SqlStore(self._engine, tenant)
+            provisioner = Provisioner(settings, Client(Unheard(), {}, tenant), store, self._owned)
+            self._tenants[tenant] = provisioner, Lookout(store, self._chosen.poll_s, self._tasks)
+        return Attempt(assignment, settings, *self._tenants[tenant])

@@ -1,0 +1,1 @@
+"""Small helpers that know nothing of sessions: errors, ids, concurrency, text, paths, diffs and redaction."""

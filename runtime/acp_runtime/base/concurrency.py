@@ -1,0 +1,103 @@
+"""Running jobs together, one at a time, or as a group that can be cancelled."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import Generic, TypeVar
+from weakref import WeakValueDictionary
+
+import anyio
+from anyio.abc import TaskGroup
+
+from acp_runtime.base.errors import Failure
+
+T = TypeVar("T")
+
+
+class KeyedLock:
+    """A first-come, first-served lock for each key, which exists only while it is held or awaited."""
+
+    def __init__(self) -> None:
+        self._locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
+
+    def __getitem__(self, key: str) -> anyio.Lock:
+        return self._locks.setdefault(key, anyio.Lock(fast_acquire=True))
+
+    def is_held(self, key: str) -> bool:
+        return (lock := self._locks.get(key)) is not None and lock.locked()
+
+
+class Later(Generic[T]):
+    """A job for `together`, which keeps its result."""
+
+    value: T
+
+    def __init__(self, job: Callable[[], Awaitable[T]]) -> None:
+        self._job = job
+
+    async def __call__(self) -> None:
+        self.value = await self._job()
+
+
+async def together(jobs: Sequence[Callable[[], Awaitable[object]]], *, at_once: bool = True) -> None:
+    """Run all the jobs. The first `Failure` cancels the others and is raised as it is, not in a group."""
+    if len(jobs) <= 1 or not at_once:
+        for job in jobs:
+            await job()
+        return
+
+    async def run(job: Callable[[], Awaitable[object]]) -> None:
+        await job()
+
+    async with _task_group() as tasks:
+        for job in jobs[1:]:
+            tasks.start_soon(run, job)
+        await jobs[0]()
+
+
+@asynccontextmanager
+async def background() -> AsyncIterator[TaskGroup]:
+    """For tasks that last as long as the block. A `Failure` or `OSError`, theirs or its own, is raised as it is."""
+    async with _task_group() as tasks:
+        yield tasks
+        tasks.cancel_scope.cancel()
+
+
+@asynccontextmanager
+async def _task_group() -> AsyncIterator[TaskGroup]:
+    try:
+        async with anyio.create_task_group() as tasks:
+            yield tasks
+    except ExceptionGroup as group:  # not `except*`: before 3.11.4, that puts what it raises into a group again
+        if all(isinstance(error, Failure | OSError) for error in group.exceptions):
+            raise group.exceptions[0] from None
+        raise
+
+
+class Errands:
+    def __init__(self) -> None:
+        self._open: dict[anyio.CancelScope, anyio.Event] = {}
+        self.closed = False
+
+    @asynccontextmanager
+    async def run(self) -> AsyncIterator[None]:
+        """Raises `cancelled` if it is ended, or if the session has closed."""
+        if self.closed:
+            raise Failure("cancelled", "the session was closed")
+        scope = anyio.CancelScope()
+        self._open[scope] = anyio.Event()
+        try:
+            with scope:
+                yield
+        finally:
+            self._open.pop(scope).set()
+        if scope.cancelled_caught:
+            raise Failure("cancelled", "the request was cancelled with the session's other work")
+
+    def cancel(self) -> None:
+        for scope in self._open:
+            scope.cancel()
+
+    async def stop(self) -> None:
+        self.cancel()
+        for ended in list(self._open.values()):
+            await ended.wait()

@@ -1,0 +1,61 @@
+"""Writing private files, and telling by `stat` whether files have changed."""
+
+import os
+import time
+from collections.abc import Hashable
+from contextlib import suppress
+from typing import BinaryIO
+
+_COARSEST_CLOCK_NS = 2 * 10**9  # FAT's
+
+
+def create_private(path: str, *, overwrite: bool = False) -> BinaryIO:
+    return open(path, "wb" if overwrite else "xb", opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
+def write_private(path: str, data: bytes) -> None:
+    """After a crash or a power cut, the file holds all of what it held or all of `data`."""
+    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+    draft = f"{path}.{os.urandom(6).hex()}.tmp"
+    try:
+        with create_private(draft) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+
+
+Stamp = tuple[int, int, int, int] | None  # None where nothing can be seen
+
+
+def stamp_of(path: str) -> Stamp:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def version_of(path: str) -> Hashable:
+    """Its stamp or, if it is so fresh that it could change again without a new time, what equals no other version."""
+    stamp = stamp_of(path)
+    return object() if stamp and max(stamp[2:]) >= time.time_ns() - _COARSEST_CLOCK_NS else stamp
+
+
+class Stamps:
+    def __init__(self) -> None:
+        self._seen: dict[str, Hashable] = {}
+        self._leads_to: dict[str, str] = {}
+
+    def take(self, path: str, *, top: bool = False) -> None:
+        """Before it is read. Nothing above a `top` is stamped, so it is noted where that leads, as for a link."""
+        version = self._seen[path] = version_of(path)
+        if version and (top or os.path.islink(path)):
+            self._leads_to[path] = os.path.realpath(path)
+
+    def hold(self) -> bool:
+        unchanged = all(stamp_of(path) == version for path, version in self._seen.items())
+        return unchanged and all(os.path.realpath(path) == place for path, place in self._leads_to.items())

@@ -1,0 +1,70 @@
+"""Converting between a file's bytes and text without loss, and making text safe to encode and show."""
+
+import codecs
+import re
+from collections.abc import Iterable
+from itertools import chain
+
+from msgspec import Struct
+
+BOM = "\ufeff"
+
+
+class Encoding(Struct, frozen=True):
+    """A codec, and the error handler that lets invalid input survive a round trip."""
+
+    name: str
+    errors: str
+
+
+UTF8 = Encoding("utf-8", "surrogateescape")
+_BY_MARK = {
+    codecs.BOM_UTF16_LE: Encoding("utf-16-le", "surrogatepass"),
+    codecs.BOM_UTF16_BE: Encoding("utf-16-be", "surrogatepass"),
+}
+
+
+def encoding_of(head: bytes) -> Encoding:
+    return _BY_MARK.get(head[:2], UTF8)
+
+
+def is_binary(head: bytes) -> bool:
+    return "\0" in head[:8192].decode(encoding_of(head).name, "replace")
+
+
+def well_formed(text: str) -> str:
+    """The text with U+FFFD for each lone surrogate, which JSON encoders refuse."""
+    return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
+
+
+def fingerprint(text: str) -> str:
+    """Return the digest that identifies one version of a file's text."""
+    return _digest([text])
+
+
+def fingerprint_of_bytes(head: bytes, rest: Iterable[bytes] = ()) -> str | None:
+    """Return the `fingerprint` of the text in a file's chunks, or None if they are not text that can be edited."""
+    if is_binary(head):
+        return None
+    encoding = encoding_of(head)
+    try:
+        return _digest(codecs.iterdecode(chain([head], rest), encoding.name, encoding.errors))
+    except UnicodeDecodeError:
+        return None
+
+
+def _digest(pieces: Iterable[str]) -> str:
+    import hashlib
+
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece.encode(errors="surrogatepass"))
+    return digest.hexdigest()[:32]
+
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def escape_controls(text: str) -> str:
+    """Spell out the characters that could drive a terminal or reorder a line."""
+    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))

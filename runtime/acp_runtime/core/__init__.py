@@ -1,0 +1,1 @@
+"""Sessions, turns, the tool pipeline and subagents. It imports no adapter."""

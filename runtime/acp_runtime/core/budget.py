@@ -1,0 +1,56 @@
+"""What a tree of agents may spend: tokens, dollars and subagents."""
+
+from msgspec import Struct
+
+from acp_protocol.values.capabilities import BudgetGate
+from acp_protocol.values.messages import Usage
+from acp_runtime.base.errors import Failure
+from acp_runtime.ports.prices import Charge
+
+
+class Quota:
+    """How many more subagents may be started."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = self.left = limit
+
+    def take(self) -> None:
+        if self.left <= 0:
+            raise Failure("total_limit", f"the limit of {self.limit} subagents (subagents.max_total) is reached")
+        self.left -= 1
+
+    def share(self) -> int:
+        """What another process may have of it: a quarter, rounded up."""
+        return (self.left + 3) // 4
+
+
+class Tree(Struct, frozen=True):
+    """The limits shared by a turn and all that it delegates, or by all that a program starts between two turns."""
+
+    budget: BudgetGate
+    quota: Quota
+
+
+class Ledger:
+    """What one turn has spent, its subagents' turns included."""
+
+    def __init__(self, tree: Tree, parent: "Ledger | None" = None) -> None:
+        self.tree, self._parent = tree, parent
+        self.spent = Charge()
+
+    @property
+    def usage(self) -> Usage:
+        return self.spent.usage
+
+    @property
+    def root(self) -> "Ledger":
+        """That of the whole tree."""
+        return self._parent.root if self._parent else self
+
+    def child(self) -> "Ledger":
+        return Ledger(self.tree, self)
+
+    def add(self, charge: Charge) -> None:
+        self.spent += charge
+        if self._parent:
+            self._parent.add(charge)

@@ -1,0 +1,169 @@
+"""What all the parts of one open session share."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from anyio.abc import TaskGroup
+from msgspec.structs import replace
+
+from acp_protocol.values.capabilities import AboutDefinition, Definition
+from acp_protocol.values.progress import ContextUsed, Notice
+from acp_protocol.values.tools import ToolFilter
+from acp_runtime.base.concurrency import Errands
+from acp_runtime.base.errors import Failure
+from acp_runtime.core.budget import Ledger, Quota, Tree
+from acp_runtime.core.screening import Screen
+from acp_runtime.core.services import Host, Services
+from acp_runtime.log import events
+from acp_runtime.log.inbox import Inbox
+from acp_runtime.log.journal import Journal
+from acp_runtime.ports.hooks import HookCall, HookOutcome, HookPoint
+from acp_runtime.ports.options import SessionOptions, process_environment
+
+_NO_HOOKS = HookOutcome()
+
+
+class Context:
+    def __init__(self, services: Services, journal: Journal, tasks: TaskGroup, parent: "Context | None") -> None:
+        self.services, self.journal, self.state = services, journal, journal.state
+        self.id, self.tasks, self._parent = journal.id, tasks, parent
+        self.root_id: str = parent.root_id if parent else self.id
+        self.interrupted: bool = bool(parent and parent.interrupted)  # by a shutdown, which is not the user's cancel
+        self._ledger: Ledger | None = None
+        self.cwd = os.path.realpath(self.options.cwd)
+        self.inbox = Inbox(journal)
+        self.errands = Errands()
+        self.halt: str | None = None  # why a hook wants the turn ended
+        self.greeting = ""  # what SessionStart hooks said last
+        self._greeted = False
+        self._noticed: set[str] = set()
+
+    @property
+    def host(self) -> Host:
+        return self.services.host
+
+    @property
+    def screen(self) -> Screen:
+        return Screen(self.host.security, *self.about)
+
+    @property
+    def options(self) -> SessionOptions:
+        return self.state.options
+
+    @property
+    def about(self) -> tuple[str, str]:
+        """The first fields of every request to the host."""
+        return self.id, self.options.agent
+
+    @property
+    def roots(self) -> tuple[str, ...]:
+        return self.cwd, *map(os.path.realpath, self.options.directories)
+
+    @property
+    def named_roots(self) -> tuple[str, ...]:
+        """As the client spells them, which may be through links."""
+        return self.options.cwd, *self.options.directories
+
+    @property
+    def depth(self) -> int:
+        return max(self.options.depth, self.services.limits.depth)
+
+    @property
+    def max_depth(self) -> int:
+        limits = self.services.limits
+        asked = limits.max_depth if self.options.max_depth is None else self.options.max_depth
+        return asked if limits.depth_ceiling is None else min(asked, limits.depth_ceiling)
+
+    def context_window(self) -> int | None:
+        """Asked for each time, since a local server says it only with a reply, and may be started with another."""
+        if (plan := self.state.plan) is None:
+            return None
+        window = plan.context_window
+        with suppress(Failure):  # a stored session's model may no longer be set up
+            window = window or self.services.models.open(plan.model).context_window
+        return window or self.services.prices.context_window(plan.model)
+
+    def context_used(self) -> Iterator[ContextUsed]:
+        """Nothing, where the model's window is not known."""
+        if size := self.context_window():
+            state = self.state
+            yield ContextUsed(state.history.tokens, size, state.cost_usd, state.cost_estimated, run=state.run)
+
+    def new_ledger(self) -> Ledger:
+        """Return a ledger with a whole budget and quota, as each turn of a root session has."""
+        return Ledger(Tree(self.host.budget(), self.services.quota or Quota(self.services.limits.max_total)))
+
+    def current_ledger(self) -> Ledger:
+        """Return the ledger for work that a program starts now.
+
+        That is the running turn's. All that is started between two turns shares one, in idle subagents too.
+        """
+        if self._ledger is None:
+            if self._parent:
+                return self._parent.current_ledger()
+            self._ledger = self.new_ledger()
+        return self._ledger
+
+    @contextmanager
+    def charging(self, ledger: Ledger) -> Iterator[None]:
+        """Make a turn's ledger the current one while the turn runs."""
+        self._ledger = ledger
+        try:
+            yield
+        finally:
+            self._ledger = None
+
+    def environment(self, ledger: Ledger) -> dict[str, str]:
+        """For a process that this session starts, which is one level deeper."""
+        return process_environment(self.depth + 1, self.max_depth, ledger.tree.quota.share())
+
+    async def definition(self, agent: str | None = None) -> Definition:
+        agent = agent or self.options.agent
+        resolved = await self.host.definitions.resolve(AboutDefinition(*self.about, self.options.cwd, agent))
+        if resolved.definition is None:
+            raise Failure("unknown_agent", f"there is no agent called {agent!r}")
+        return resolved.definition
+
+    def tool_filter(self, definition: Definition) -> ToolFilter:
+        return self.options.tool_filter & ToolFilter(definition.tools, definition.denied_tools)
+
+    def notice(self, message: str) -> None:
+        self.journal.emit(Notice(message, run=self.state.run))
+
+    def notice_once(self, *messages: str) -> None:
+        for message in messages:
+            if message not in self._noticed:
+                self._noticed.add(message)
+                self.notice(message)
+
+    async def note(self, text: str, topic: str | None = None) -> None:
+        """Tell the model something, unless it is what it was last told on that topic."""
+        if text and (topic is None or self.state.notes.get(topic) != text):
+            await self.journal.record(events.Noted(text, topic))
+
+    async def greet(self) -> HookOutcome:
+        """Fire SessionStart, unless this process has."""
+        if self._greeted:
+            return _NO_HOOKS
+        outcome = await self.hook("SessionStart", cause="resume" if self.state.plan else "startup")
+        self._greeted, self.greeting = True, outcome.context
+        return outcome
+
+    async def hook(self, point: HookPoint, **details: Any) -> HookOutcome:
+        if self.services.hooks is None:
+            return _NO_HOOKS
+        options = self.options
+        call = HookCall(point, self.id, self.root_id, options.agent, self.cwd, options.mode, **details)
+        outcome = await self.services.hooks.fire(call)
+        for message in outcome.notices:
+            self.notice(await self.screen.text_or_excuse(message, "hook"))
+        self.notice_once(*[await self.screen.text_or_excuse(fault, "hook") for fault in outcome.faults])
+        reason, context, halt = [
+            await self.screen.text_or_excuse(text, "hook")
+            for text in (outcome.reason, outcome.context, outcome.halt or "")
+        ]
+        if outcome.halt is not None:
+            self.halt = halt or "it gave no reason"
+        return replace(outcome, reason=reason, context=context)

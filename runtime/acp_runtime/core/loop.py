@@ -1,0 +1,190 @@
+"""The turn loop, with the reminders that it gives the model and its detector of loops that make no progress."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from msgspec.json import encode
+
+from acp_protocol.values.messages import StopReason, text_of
+from acp_protocol.values.tools import Mode, ToolFilter
+from acp_runtime.base.errors import Failure
+from acp_runtime.core.context import Context
+from acp_runtime.core.pipeline import Behalf, Call
+from acp_runtime.core.planning import Planner
+from acp_runtime.core.step import Stepper
+from acp_runtime.core.stop_conditions import SCHEMA_TOPIC, Ending
+from acp_runtime.core.toolbox import Toolbox
+from acp_runtime.core.turn import Turn
+from acp_runtime.log.inbox import Item
+
+if TYPE_CHECKING:
+    from acp_runtime.core.pipeline import Pipeline
+
+_MODES: dict[Mode, str] = {
+    "plan": "Mode: plan. You cannot edit files or run commands. Investigate, then propose a plan.",
+    "ask": "Mode: ask. The user is asked before each edit and command, so just make the call.",
+    "edit": "Mode: edit. Edits in the workspace are allowed; the user is asked before each command.",
+    "auto": "Mode: auto. Edits in the workspace are allowed. Commands run in a sandbox with no network.",
+    "full": "Mode: full. Nothing waits for the user's approval, so take care with what cannot be undone.",
+}
+_SUBAGENT = (
+    "You are a subagent. Do only the task that follows, yourself. "
+    "Your last message is all that the agent who asked will see, so make it complete."
+)
+_CUT_OFF = "Your last reply reached the limit on output. A call that was cut off did not run: do less in each."
+_NO_REPORT = "Your last message was empty. Write your whole report now: nothing that you said before is passed on."
+
+WARN_AT = 2  # steps in a row without progress; one that repeats a permanent failure counts twice
+STOP_AT = 5
+_MAX_TIMES_NEW = 3
+
+
+class Loop:
+    stays_open = False
+
+    def __init__(self, session: Context, toolbox: Toolbox, pipeline: Callable[[], "Pipeline"]) -> None:
+        self._session, self._toolbox, self._pipeline = session, toolbox, pipeline
+        self._planner = Planner(session, toolbox)
+        self._briefing = Briefing(session)
+
+    async def drive(self, turn: Turn) -> StopReason:
+        try:
+            self._obey_commands([turn.item])
+            return await self._drive(turn)
+        finally:
+            self._toolbox.withheld = ToolFilter()
+
+    def _obey_commands(self, items: list[Item]) -> None:
+        for item in items:
+            self._toolbox.withhold(
+                self._session.services.denied_by_command(self._session.cwd, text_of(item.content[:1]))
+            )
+
+    async def _drive(self, turn: Turn) -> StopReason:
+        session, progress = self._session, self._session.state.turn
+        assert progress
+        await self._briefing.before_turn()
+        plan = await self._planner.plan(text_of(turn.item.content))
+        stepper, guard, ending = Stepper(session, turn, plan), Guard(session), Ending(session, turn)
+        behalf = Behalf(turn.id, plan.tool_filter, turn.ledger)
+        await ending.announce()
+        self._briefing.keep_standing(typed=turn.item.output_schema is not None)
+
+        while progress.steps < plan.max_steps:
+            if session.halt:
+                raise Failure("halted", f"a hook ended the turn: {session.halt}")
+            if delivered := await session.inbox.deliver(turn.id):
+                self._obey_commands(delivered)
+                guard.reset()
+            await self._briefing.before_step()
+            await session.journal.drain()
+            if not await stepper.step():
+                continue
+
+            if uses := session.state.history.unanswered:
+                calls = await self._pipeline().run_all(uses, behalf)
+                await guard.review(calls)
+                await self._briefing.after_calls(calls)
+                await self._briefing.after_reply(progress.stop_reason)
+            elif progress.stop_reason != "completed":
+                await self._briefing.after_reply(progress.stop_reason)
+                if not await session.inbox.has_steer():
+                    return progress.stop_reason
+            elif progress.empty_replies == progress.steps or (progress.empty_replies and session.options.lineage):
+                if progress.empty_replies > 1:
+                    raise Failure("empty_reply", f"{plan.model} answered twice with nothing")
+                if session.options.lineage:
+                    await self._briefing.ask_for_report()
+            elif await ending.reached():
+                return "completed"
+        return "max_steps"
+
+    async def reconfigured(self) -> None:
+        """Each call reads the options anew."""
+
+    async def aclose(self) -> None:
+        """It holds nothing."""
+
+
+class Briefing:
+    def __init__(self, session: Context) -> None:
+        self._session = session
+        self._role = f"subagent {session.id}"
+        self._standing: dict[str, str] = {}  # by topic
+
+    async def before_turn(self) -> None:
+        session = self._session
+        if session.options.lineage:
+            await session.note(_SUBAGENT, self._role)
+            await session.note((await session.hook("SubagentStart")).context, "start")
+        else:
+            if session.journal.went_on_elsewhere():
+                session.notice("This session went on in another process. Load it again to see those turns.")
+            await session.greet()  # a turn that an earlier process stored was not admitted by this one
+            await session.note(session.greeting, "start")
+
+    def keep_standing(self, *, typed: bool) -> None:
+        """What has been noted so far about the whole turn is said again after a summary."""
+        topics = (self._role, "preamble", SCHEMA_TOPIC) if typed else (self._role, "preamble")
+        self._standing = {topic: self._session.state.notes.get(topic, "") for topic in topics}
+
+    async def before_step(self) -> None:
+        for topic, text in (*self._standing.items(), ("mode", _MODES[self._session.options.mode])):
+            await self._session.note(text, topic)
+
+    async def after_reply(self, stop_reason: StopReason) -> None:
+        if stop_reason == "max_tokens":
+            await self._session.note(_CUT_OFF)
+
+    async def ask_for_report(self) -> None:
+        await self._session.note(_NO_REPORT)
+
+    async def after_calls(self, calls: Iterable[Call]) -> None:
+        """Bring in the guides of the folders that were touched."""
+        session = self._session
+        accesses = (call.action.access for call in calls if call.action and call.ran)
+        for path in sorted({access.target for access in accesses if access.kind in ("read", "write")}):
+            for file, text in session.services.guides_near(session.cwd, path):
+                if f"guide {file}" not in session.state.notes:
+                    await session.note(await session.screen.text_or_excuse(text, "context"), f"guide {file}")
+
+
+class Guard:
+    def __init__(self, session: Context) -> None:
+        self._session = session
+        self.reset()
+
+    def reset(self) -> None:
+        self._seen: dict[int, set[int]] = {}  # for each call, the rewrites of the history after which it was made
+        self._idle_steps = 0
+
+    async def review(self, calls: Sequence[Call]) -> None:
+        new = [call for call in calls if self._is_new(_signature(call))]
+        if new or any(call.result and call.result.polling for call in calls):
+            self._idle_steps = 0
+            return
+        warned = self._idle_steps >= WARN_AT
+        self._idle_steps += 2 if any(call.closed.verdict == "permanent" for call in calls) else 1
+        tools = ", ".join(sorted({call.opened.tool for call in calls}))
+        if self._idle_steps >= STOP_AT:
+            raise Failure("no_progress", f"the model kept repeating {tools} with the same result, despite a warning")
+        if self._idle_steps >= WARN_AT and not warned:
+            await self._session.note(
+                f"You are repeating {tools} and getting the same result. Try something else, or stop and say what is "
+                "in the way. If you go on like this, the turn will be ended."
+            )
+
+    def _is_new(self, signature: int) -> bool:
+        """A compaction may have removed the earlier result. But a loop's own output causes compactions too."""
+        times, now = self._seen.setdefault(signature, set()), self._session.state.history.rewrites
+        is_new = now not in times and len(times) < _MAX_TIMES_NEW
+        times.add(now)
+        return is_new
+
+
+def _signature(call: Call) -> int:
+    """The same error is the same failure, whatever was asked; but many commands fail without a word."""
+    refused = call.closed.outcome != "success" and call.closed.exit_code is None and call.closed.outcome != "timeout"
+    arguments = b"" if refused else encode(sorted(call.opened.arguments.items(), key=lambda item: item[0]))
+    shown = (call.result.text, call.result.images) if call.result else call.closed.content
+    return hash((call.opened.tool, arguments, shown))

@@ -1,0 +1,252 @@
+"""The path of every tool call: validate, filter, hooks, gate, approve, run, screen, offload, classify, log.
+
+A call that is opened is closed exactly once, with its true outcome, whatever happens in between.
+"""
+
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import groupby
+
+import anyio
+import anyio.lowlevel
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from acp_protocol.values.base import JsonObject, decode, too_deep
+from acp_protocol.values.messages import Text, ToolUse, text_of
+from acp_protocol.values.progress import CallOutcome, ToolOutput
+from acp_protocol.values.tools import Access, ToolFilter, ToolView
+from acp_runtime.base.concurrency import together
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.ids import new_id
+from acp_runtime.base.paths import is_within
+from acp_runtime.base.text import well_formed
+from acp_runtime.core import results
+from acp_runtime.core.approval import Denied, asking_when_needed, obtain_permission
+from acp_runtime.core.budget import Ledger
+from acp_runtime.core.context import Context
+from acp_runtime.core.jobs import Jobs
+from acp_runtime.core.slots import Place
+from acp_runtime.core.toolbox import FIND_TOOLS, USE_TOOL, Toolbox, unwrap
+from acp_runtime.log import events, repair
+from acp_runtime.ports.hooks import HookOutcome
+from acp_runtime.ports.tool import Action, ToolContext, ToolError, ToolResult
+from acp_runtime.ports.workspace import Workspace
+
+
+class Behalf(Struct, frozen=True):
+    """On whose behalf calls are made."""
+
+    turn: str | None
+    tool_filter: ToolFilter
+    ledger: Ledger
+
+
+class Call:
+    """Without an `action`, `error` says why."""
+
+    def __init__(self, use: ToolUse, turn: str | None) -> None:
+        self.opened = events.CallOpened(turn, use.id, use.name, {}, ToolView(use.name or "unnamed tool", "other"))
+        self.closed = repair.abandon(turn, use.id, "cancelled", running=False)
+        self.action: Action | None = None
+        self.error: Exception | None = None
+        self.hooks = HookOutcome()
+        self.result: ToolResult | None = None
+        self.ran = False
+
+
+log = logging.getLogger(__name__)
+_objects = msgspec.json.Decoder(JsonObject)
+
+
+class Pipeline:
+    """It owns the workspace, and the jobs that calls leave running."""
+
+    def __init__(self, session: Context, toolbox: Toolbox, workspace: Workspace, place: Place) -> None:
+        self._place = place
+        self.session, self.toolbox, self.workspace = session, toolbox, workspace
+        self.jobs = Jobs(session.tasks, session.journal.emit, session.journal.drain, self._leave_note)
+        self._running: dict[str, anyio.CancelScope] = {}
+
+    async def run_all(self, uses: Sequence[ToolUse], behalf: Behalf) -> list[Call]:
+        """In the model's order, except that neighbours that are safe to overlap run together."""
+        done: list[Call] = []
+
+        async def run(use: ToolUse) -> None:
+            done.append(await self.run(use, behalf))
+
+        for parallel, group in groupby(uses, lambda use: bool((tool := self.toolbox.get(use.name)) and tool.parallel)):
+            jobs = [partial(run, use) for use in group]
+            for batch in [jobs] if parallel else [[job] for job in jobs]:
+                await anyio.lowlevel.checkpoint_if_cancelled()
+                await together(batch)
+        return done
+
+    async def run(self, use: ToolUse, behalf: Behalf) -> Call:
+        session, call = self.session, Call(use, behalf.turn)
+        try:
+            await self._prepare(call, _parse(use.arguments), behalf)
+        except Exception as error:
+            call.error = error
+        await session.journal.record(call.opened if behalf.turn else await results.screened_call(session, call.opened))
+        try:
+            outcome, call.result = await self._attempt(call)
+            call.closed = results.unscreened(replace(call.closed, outcome=outcome), call.result)
+            call.closed = await results.screened(session, call.closed, call.result)
+            if call.ran:
+                call.closed = await self._after_hooks(call, call.result)
+                call.closed = replace(
+                    call.closed, verdict=await results.classify(session, call.opened.tool, call.closed)
+                )
+        finally:
+            if call.result is None and session.interrupted:
+                call.closed = repair.abandon(behalf.turn, use.id, "interrupted", running=call.ran)
+            shown = replace(call.closed, diffs=call.result.diffs) if call.result else call.closed
+            await session.journal.close(call.closed, shown)
+        return call
+
+    def cancel(self, call: str) -> bool:
+        """Begin to stop a running call, and say whether there was one. Its turn goes on."""
+        if scope := self._running.get(call):
+            scope.cancel()
+        return scope is not None
+
+    async def aclose(self) -> None:
+        await self.jobs.aclose()
+        await self.workspace.aclose()
+
+    async def _leave_note(self, note: str) -> None:
+        with suppress(Failure):  # the session was deleted, or its store has failed: there is nobody to tell
+            await self.session.inbox.post_note(new_id("note"), await self.session.screen.text_or_excuse(note, "tool"))
+
+    async def _report(self, message: str) -> None:
+        self.session.notice(message)
+        await self._leave_note(message)
+
+    async def _prepare(self, call: Call, arguments: JsonObject, behalf: Behalf) -> None:
+        session, name = self.session, call.opened.tool
+        if name == USE_TOOL.name:
+            name, arguments = unwrap(arguments)
+        call.opened = replace(call.opened, tool=name, arguments=arguments)
+        tool_filter = behalf.tool_filter & session.options.tool_filter & self.toolbox.withheld
+        if (tool := self.toolbox.get(name)) is None:
+            known = ", ".join(spec.name for spec in self.toolbox.offer(behalf.tool_filter))
+            raise ToolError(f"There is no tool called {name!r}. The tools are: {known}.")
+        if not tool_filter.admits(name) and name != FIND_TOOLS:
+            raise Denied(f"this session may not use {name}")
+        context = self._context(call.opened.call, behalf)
+        action = tool.prepare(arguments, context)
+        call.opened = replace(call.opened, view=action.view)
+        require_folders(action.access, context.roots)
+        if session.options.mode != "plan" or action.access.kind in ("none", "read", "network"):
+            call.hooks = await session.hook("PreToolUse", call=context.call, tool=name, arguments=arguments)
+        if call.hooks.decision == "deny" or session.halt:
+            raise Denied(f"a hook blocked the call: {call.hooks.reason or session.halt}")
+        if call.hooks.arguments is not None:
+            action = tool.prepare(call.hooks.arguments, context)
+            call.opened = replace(call.opened, arguments=call.hooks.arguments, view=action.view)
+        call.action = asking_when_needed(session, call.opened, action)
+
+    def _context(self, call: str, behalf: Behalf) -> ToolContext:
+        session = self.session
+
+        async def show(text: str) -> None:
+            session.journal.emit(ToolOutput(call, text, run=behalf.turn))
+            await session.journal.drain()
+
+        return ToolContext(
+            session_id=session.id,
+            agent=session.options.agent,
+            turn=behalf.turn,
+            call=call,
+            mode=session.options.mode,
+            cwd=session.cwd,
+            roots=session.roots,
+            environment=session.environment(behalf.ledger),
+            workspace=self.workspace,
+            show=show,
+            jobs=self.jobs,
+            screen=session.screen,
+            seen=session.state.seen if behalf.turn else None,
+            bounds=session.services.bounds,
+            report=self._report,
+            withhold=self.toolbox.withhold,
+        )
+
+    async def _attempt(self, call: Call) -> tuple[CallOutcome, ToolResult]:
+        turn, call_id = call.opened.turn, call.opened.call
+        try:
+            if call.action is None:
+                raise call.error or AssertionError()
+            await obtain_permission(self.session, call.opened, call.action, call.hooks)
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            with anyio.CancelScope() as self._running[call_id]:
+                await self.session.journal.record(events.CallRunning(turn, call_id))
+                call.closed, call.ran = repair.abandon(turn, call_id, "cancelled", running=True), True
+                require_folders(call.action.access, self.session.roots)  # again, since an approval can take hours
+                result = await self._run_action(call.action)
+                return result.outcome, result
+            return "cancelled", ToolResult("The user cancelled this call while it ran. Do not repeat it unasked.")
+        except Denied as denial:
+            return "denied", ToolResult(denial.message)
+        except (Failure, OSError) as error:
+            return "failure", ToolResult(str(error))
+        except Exception as error:
+            log.exception("the tool %r failed", call.opened.tool)
+            return "failure", ToolResult(f"The tool failed unexpectedly: {error!r}")
+        finally:
+            self._running.pop(call_id, None)
+
+    async def _run_action(self, action: Action) -> ToolResult:
+        if action.waits_for_host:
+            return await self._place.while_host_works(action.run)
+        if action.access.kind in ("read", "network"):  # these overlap, and each may hold descriptors
+            async with self._place.family.lookups:
+                return await action.run()
+        return await action.run()
+
+    async def _after_hooks(self, call: Call, result: ToolResult) -> events.CallClosed:
+        """What hooks say has been screened."""
+        opened, success = call.opened, call.closed.outcome == "success"
+        after = await self.session.hook(
+            "PostToolUse",
+            call=opened.call,
+            tool=opened.tool,
+            arguments=opened.arguments,
+            text=result.text,
+            success=success,
+        )
+        said = [f"[A hook says: {text}]" for text in (call.hooks.context, after.reason, after.context) if text]
+        text = Text("\n".join([text_of(call.closed.content), *said]))
+        return replace(call.closed, content=(text, *result.images)) if said else call.closed
+
+
+def _parse(arguments: str) -> JsonObject:
+    try:
+        parsed = decode(_objects, arguments.strip() or "{}")
+    except msgspec.DecodeError as error:
+        raise ToolError(f"The arguments must be one JSON object: {error}") from None
+    if too_deep(parsed):
+        raise ToolError("The arguments are nested too deeply.")
+    return parsed
+
+
+def require_folders(access: Access, roots: Sequence[str]) -> None:
+    """Refuse a call that needs one of the session's directories, if that has moved or gone.
+
+    A write or a command would make the directory again, and the work would be where the user does not look for it.
+    """
+    cwd = roots[0]
+    for root in roots:
+        is_inside = access.kind in ("read", "write") and is_within(access.target, root)
+        is_needed = is_inside or access.kind == "execute" or (access.kind == "write" and root == cwd)
+        if is_needed and not os.path.isdir(root):
+            remedy = "at the project's new place" if root == cwd else "with the directories that it should have"
+            raise ToolError(
+                f"The directory {well_formed(root)} was moved or deleted, so nothing was done. Do not make it again. "
+                f"Ask the user to restore it, or to reopen this session {remedy}."
+            )

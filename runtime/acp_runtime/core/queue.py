@@ -1,0 +1,214 @@
+"""A session's turns, admitted in the order they arrive and run one at a time."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+import anyio
+from msgspec.structs import replace
+
+from acp_protocol.values.base import JsonObject
+from acp_protocol.values.messages import Content
+from acp_protocol.values.progress import TurnResult
+from acp_runtime.base.concurrency import Errands
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.ids import new_id
+from acp_runtime.core.budget import Ledger
+from acp_runtime.core.runner import Runner
+from acp_runtime.core.turn import Turn, admit
+from acp_runtime.log.inbox import MAX_ITEMS, Item, cancel_mark
+
+
+class TurnQueue:
+    def __init__(self, runner: Runner) -> None:
+        self._runner, self._session = runner, runner.session
+        self._journal, self._inbox = runner.session.journal, runner.session.inbox
+        self.pending: dict[str, Turn] = {}  # being admitted, waiting or running
+        self._admitted: set[str] = set()
+        self._floor = anyio.Lock(fast_acquire=True)
+        self._interludes = Errands()
+        self._leaving = False
+        self.arrivals = Errands()  # input that is being screened
+
+    @property
+    def is_being_cancelled(self) -> bool:
+        """Whether the running turn has been cancelled and has yet to end."""
+        turn = self.pending.get(self._session.state.run or "")
+        return turn is not None and turn.scope.cancel_called
+
+    async def submit(
+        self,
+        content: tuple[Content, ...],
+        *,
+        output_schema: JsonObject | None = None,
+        key: str | None = None,
+        traceparent: str | None = None,
+        ledger: Ledger | None = None,
+        durable: bool = False,
+        interrupt: bool = False,
+    ) -> Turn:
+        """Queue a turn, or return the one that has this key. `cancel` reaches it from the moment of this call.
+
+        A durable turn is stored by the time this returns, so that it can be acknowledged.
+        """
+        if len(self.pending) >= MAX_ITEMS:
+            raise Failure("inbox_full", f"{MAX_ITEMS} turns are already waiting in this session")
+        item = Item(new_id("turn"), "prompt", content, output_schema, key, traceparent)
+        turn = Turn(item, ledger or self._session.new_ledger())
+        self.pending[turn.id] = turn
+        try:
+            async with self.arrivals.run(), self._inbox.door, self._journal.held():
+                turn.behind = await self._revive()
+                if earlier := self._with_key(turn):
+                    self._drop(turn, Failure("duplicate", "a turn with this key exists"))
+                    return earlier
+                turn.item = await admit(self._session, turn.item)
+                if interrupt:
+                    await self.cancel_for_good(self._ahead_of(turn))
+                await self._launch(turn, store=durable)
+        except BaseException as error:
+            if turn.id not in self._admitted:
+                self._drop(
+                    turn, error if isinstance(error, Failure) else Failure("cancelled", "the turn was withdrawn")
+                )
+            raise
+        return turn
+
+    async def take_up(self, turn: Turn) -> None:
+        """Run a turn that another process admitted, or go on with it if it is open."""
+        await self._launch(turn, store=False)
+
+    async def steer(
+        self, content: tuple[Content, ...], *, or_start: bool = True, item_id: str = "", key: str | None = None
+    ) -> Turn | None:
+        """Add to the next step of the turn that is returned, and keep that turn going. With none, start one."""
+        async with self.arrivals.run(), self._inbox.door:
+            if not or_start and not self._steerable():
+                return None
+            item = await admit(self._session, Item(item_id or new_id("input"), "steer", content, key=key))
+            if (turn := self._steerable()) is None:
+                if not or_start:
+                    return None
+                turn = Turn(replace(item, id=new_id("turn"), kind="prompt"), self._session.new_ledger())
+                try:
+                    await self._launch(turn, store=True)
+                    return turn
+                except Failure as failure:
+                    if failure.reason != "session_busy":
+                        raise
+                    turn = None  # the process that is at work finds it in the inbox
+            await self._inbox.post(item)
+            return turn
+
+    async def inject(self, content: tuple[Content, ...]) -> None:
+        async with self._session.errands.run(), self._inbox.door:
+            await self._inbox.post(await admit(self._session, Item(new_id("input"), "inject", content)))
+
+    async def find(self, turn_id: str) -> Turn:
+        """A turn that is pending or finished. One that was stored and never run starts now, behind those before it."""
+        if turn_id not in self.pending and turn_id not in self._session.state.results:
+            async with self._inbox.door, self._journal.held():
+                await self._revive()
+        if turn := self.pending.get(turn_id) or self._finished(turn_id):
+            return turn
+        raise Failure("unknown_turn", f"this session has no turn {turn_id[:100]!r}")
+
+    async def stored_prompts(self) -> list[Item]:
+        """Those that are still to run."""
+        items = {item.id: item for item in await self._inbox.items()}
+        return [item for item in items.values() if item.kind == "prompt" and cancel_mark(item.id).id not in items]
+
+    @asynccontextmanager
+    async def interlude(self) -> AsyncIterator[None]:
+        """Hold the session between turns. Raises `session_busy` if one is pending, and `cancelled` after `cancel`."""
+        if self.pending or self._floor.locked():
+            raise Failure("session_busy", "the session is at work: wait for its turn to end, or cancel it")
+        async with self._floor, self._journal.held(), self._interludes.run():
+            yield
+
+    def cancel(self) -> None:
+        self._interludes.cancel()
+        self.arrivals.cancel()
+        for turn in self.pending.values():
+            turn.cancel()
+
+    async def cancel_for_good(self, turns: Sequence[Turn] | None = None) -> None:
+        """Cancel these turns, or all, and mark those that are stored, so that no later process runs them."""
+        ids = None if turns is None else {turn.id for turn in turns}
+        for turn in turns or ():
+            turn.cancel()
+        for item in await self.stored_prompts():
+            if ids is None or item.id in ids:
+                await self._inbox.post(cancel_mark(item.id))
+
+    def leave_stored_turns(self) -> None:
+        """From now on, a stored turn that has not started stays stored, for whoever opens the session next."""
+        self._leaving = True
+
+    async def settled(self) -> None:
+        for turn in list(self.pending.values()):
+            await turn.settled()
+        async with self._floor:
+            pass
+
+    def _steerable(self) -> Turn | None:
+        return next((turn for turn in self.pending.values() if turn.steerable and turn.id in self._admitted), None)
+
+    def _ahead_of(self, turn: Turn) -> list[Turn]:
+        return [other for other in self.pending.values() if other.id in self._admitted and other is not turn]
+
+    def _with_key(self, turn: Turn) -> Turn | None:
+        if (key := turn.item.key) is None:
+            return None
+        waiting = next((other for other in self._ahead_of(turn) if other.item.key == key), None)
+        return waiting or self._finished(self._session.state.keys.get(key, ""))
+
+    def _finished(self, turn_id: str) -> Turn | None:
+        if (result := self._session.state.results.get(turn_id)) is None:
+            return None
+        turn = Turn(Item(turn_id, "prompt", ()), self._session.new_ledger())
+        turn.settle(result)
+        return turn
+
+    async def _revive(self) -> set[str]:
+        """Launch the turns that an earlier process stored. Returns the other items that wait for a turn."""
+        items = {item.id: item for item in await self._inbox.items()}
+        joining: set[str] = set()
+        for item in items.values():
+            if item.joins:
+                joining.add(item.id)
+            elif item.kind == "prompt" and item.id not in self.pending and item.id not in self._session.state.results:
+                turn = Turn(item, self._session.new_ledger())
+                turn.behind = set(joining)
+                if cancel_mark(item.id).id in items:
+                    turn.cancel()
+                await self._launch(turn, store=False, is_stored=True)
+        return joining
+
+    async def _launch(self, turn: Turn, *, store: bool, is_stored: bool = False) -> None:
+        with anyio.CancelScope(shield=True):
+            async with self._journal.held():
+                if store:
+                    await self._inbox.post(turn.item)
+                await self._journal.hold()
+        self.pending[turn.id] = turn
+        self._admitted.add(turn.id)
+        self._session.tasks.start_soon(self._run, turn, store or is_stored)
+
+    async def _run(self, turn: Turn, is_stored: bool) -> None:
+        outcome: TurnResult | Failure = Failure("shutdown", "the server is ending; the turn stays queued")
+        with anyio.CancelScope(shield=True):  # a turn ends only through its own scope, so that it is always closed
+            async with self._floor:
+                self._journal.turn_scope = turn.scope
+                try:
+                    if not (is_stored and self._leaving):
+                        outcome = await self._runner.run(turn)
+                except Failure as failure:
+                    outcome = failure
+                self._journal.turn_scope = None
+                await self._journal.release()
+                self._drop(turn, outcome)
+
+    def _drop(self, turn: Turn, outcome: TurnResult | Failure) -> None:
+        self._admitted.discard(turn.id)
+        if self.pending.pop(turn.id, None):
+            turn.settle(outcome)

@@ -1,0 +1,132 @@
+"""Starting and finishing a turn, whoever does the work in between, and telling the host how it went."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Protocol
+
+import anyio
+import anyio.lowlevel
+from msgspec import Struct
+
+from acp_protocol.values.capabilities import RecordExperience, TurnComplete
+from acp_protocol.values.messages import StopReason, text_of
+from acp_protocol.values.progress import Fault, TurnResult
+from acp_runtime.base.concurrency import together
+from acp_runtime.base.errors import Failure
+from acp_runtime.core.context import Context
+from acp_runtime.core.metering import SETTLE_SECONDS, OverBudget
+from acp_runtime.core.slots import Place
+from acp_runtime.core.stop_conditions import GoalUnmet
+from acp_runtime.core.turn import Turn
+from acp_runtime.log import events, repair
+from acp_runtime.log.inbox import cancel_mark
+from acp_runtime.log.repair import INTERRUPTED
+
+log = logging.getLogger(__name__)
+_STOP_REASONS: dict[type[Failure], StopReason] = {OverBudget: "budget", GoalUnmet: "goal_unmet"}
+
+
+class Driver(Protocol):
+    @property
+    def stays_open(self) -> bool:
+        """Whether it holds something between turns that the log could not bring back."""
+
+    async def drive(self, turn: Turn) -> StopReason:
+        """Take the open turn from its logged input to its end, or raise `Failure`. It may be cancelled."""
+
+    async def reconfigured(self) -> None:
+        """The session's options have changed. Raises `Failure` if the work under way cannot be held to them."""
+
+    async def aclose(self) -> None: ...
+
+
+class Runner(Struct, frozen=True):
+    session: Context
+    driver: Driver
+    place: Place
+
+    async def run(self, turn: Turn) -> TurnResult:
+        """Run a turn to its end. Raises `Failure` only if its start cannot be stored."""
+        with self.session.charging(turn.ledger):
+            return await self._run(turn)
+
+    async def _run(self, turn: Turn) -> TurnResult:
+        session = self.session
+        if session.state.run != turn.id:  # or else a worker goes on with what another began
+            started = events.TurnStarted(turn.id, session.options.agent, turn.item.output_schema, turn.item.traceparent)
+            async with session.inbox.taking:
+                waiting = await session.inbox.items() if turn.behind else []
+                items = [*(item for item in waiting if item.id in turn.behind), turn.item]
+                consumed = [*items, cancel_mark(turn.id)] if turn.scope.cancel_called else items
+                logged = (event for item in items for event in item.logged(turn.id))
+                await session.journal.record(started, *logged, consumed=[item.id for item in consumed])
+        session.halt = None
+        stop_reason, fault = await self._drive(turn)
+        turn.steerable = False
+        await learn_from(session, turn, stop_reason, fault)
+        structured = turn.structured if stop_reason == "completed" else None
+        return await self._finish(turn, events.TurnFinished(turn.id, stop_reason, turn.ledger.usage, fault, structured))
+
+    async def _drive(self, turn: Turn) -> tuple[StopReason, Fault | None]:
+        outcome: tuple[StopReason, Fault | None] = "cancelled", None
+        try:
+            with turn.scope:
+                await anyio.lowlevel.checkpoint_if_cancelled()
+                if (depth := self.session.depth) > (limit := self.session.max_depth):
+                    raise Failure("depth_limit", f"this agent is at depth {depth}, and the depth limit is {limit}")
+                async with self.place.taken():
+                    outcome = await self.driver.drive(turn), None
+        except Failure as failure:
+            outcome = _STOP_REASONS.get(type(failure), "error"), Fault(failure.reason, failure.message)
+        except Exception as error:
+            log.exception("turn %s failed", turn.id)
+            outcome = "error", Fault("internal", f"internal error: {error!r}")
+        if not turn.scope.cancel_called:
+            return outcome
+        return ("error", repair.INTERRUPTED) if self.session.interrupted else ("cancelled", None)
+
+    async def _finish(self, turn: Turn, finished: events.TurnFinished) -> TurnResult:
+        session, state = self.session, self.session.state
+        left = [child.started.title for child in state.children.values() if child.stop_reason is None]
+        if left and finished.stop_reason != "cancelled" and not session.interrupted and not session.options.lineage:
+            session.notice(f"Subagents still working in the background: {'; '.join(left)}")
+        unanswered = repair.close_calls(state, finished.turn, "interrupted" if session.interrupted else "cancelled")
+        try:
+            await session.journal.record(*turn.cut_short, *unanswered, finished)
+        except Failure as failure:  # the client is told all the same; the log is mended when the store is back
+            fault = Fault(failure.reason, failure.message)
+            session.journal.tell(events.TurnFinished(finished.turn, "error", finished.usage, fault))
+            return TurnResult("error", state.turn.text if state.turn else "", finished.usage, error=fault)
+        return state.results[finished.turn]
+
+
+async def learn_from(session: Context, turn: Turn, stop_reason: StopReason, fault: Fault | None) -> None:
+    host, progress = session.host, session.state.turn
+    if not (host.experience or host.learning):
+        return
+    assert progress
+    stopped = stop_reason == "cancelled" or fault == INTERRUPTED  # which says nothing of how the task was going
+    if stopped and not progress.steps:
+        return  # nothing happened, and a queue of such turns must not wait for the host one by one
+    task = text_of(turn.item.content)
+
+    async def tell(what: str, send: Callable[[], Awaitable[object]]) -> None:
+        try:
+            await send()
+        except Failure as failure:
+            session.notice(f"{what} was not recorded: {failure.message}")
+
+    jobs = []
+    if host.experience and not stopped:
+        outcome = fault.message if fault else progress.text or stop_reason
+        experience = RecordExperience(*session.about, task, outcome, stop_reason == "completed")
+        jobs.append(partial(tell, "The experience", partial(host.experience.record, experience)))
+    if host.learning:
+        lesson = TurnComplete(
+            *session.about, task, progress.text, tuple(progress.tools), turn.ledger.usage, stop_reason
+        )
+        jobs.append(partial(tell, "The turn's lesson", partial(host.learning.turn_complete, lesson)))
+    # The outcome is settled. A cancel now only ends the wait, and a cancelled turn hardly waits.
+    with anyio.move_on_after(SETTLE_SECONDS if stopped else None) as turn.scope:
+        await together(jobs)

@@ -1,0 +1,65 @@
+"""Text on its way to the model or the log passes the gate here. Whatever the gate does not clearly pass is blocked."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from acp_protocol.values.capabilities import Origin, ScreenInput, SecurityGate
+from acp_protocol.values.messages import Content, Text
+from acp_protocol.values.tools import Diff
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.text import well_formed
+from acp_runtime.ports.options import SessionOptions
+
+WITHHELD = "[Withheld: the security gate blocked this text.]"
+
+
+class Blocked(Failure):
+    def __init__(self, why: str | None, by: str = "the security gate") -> None:
+        super().__init__("blocked", f"{by} blocked this text: {why or 'it gave no reason'}")
+
+
+class Screen:
+    def __init__(self, gate: SecurityGate, session_id: str, agent: str) -> None:
+        self._gate = gate
+        self._about = session_id, agent
+
+    async def text(self, text: str, origin: Origin) -> str:
+        if not text:
+            return text
+        text = well_formed(text)
+        try:
+            request = ScreenInput(*self._about, text, origin)
+            screening = await self._gate.screen_input(request)
+        except Failure as failure:
+            raise Blocked(f"it gave no usable answer ({failure.reason})") from None  # its message may quote the text
+        if screening.outcome == "pass":
+            return text
+        if screening.outcome == "redact" and screening.text is not None:
+            return screening.text
+        raise Blocked(screening.reason)
+
+    async def text_or_excuse(self, text: str, origin: Origin) -> str:
+        """For text that the model expects. The gate's reason is left out, since it may quote what it blocked."""
+        try:
+            return await self.text(text, origin)
+        except Blocked:
+            return WITHHELD
+
+    async def passes(self, text: str, origin: Origin) -> bool:
+        """Whole and unchanged."""
+        return await self.text_or_excuse(text, origin) == text
+
+    async def content(self, content: tuple[Content, ...], origin: Origin) -> tuple[Content, ...]:
+        return tuple([Text(await self.text(part.text, origin)) if isinstance(part, Text) else part for part in content])
+
+    async def diff(self, diff: Diff) -> Diff:
+        old = diff.old_text and await self.text(diff.old_text, "diff")
+        return replace(diff, old_text=old, new_text=await self.text(diff.new_text, "diff"))
+
+    async def options(self, new: SessionOptions, old: SessionOptions | None = None) -> SessionOptions:
+        """With the free text that has changed screened, since options are stored."""
+        texts = {name: getattr(new, name) for name in ("system_prompt", "extra_prompt", "title")}
+        fresh = {name: text for name, text in texts.items() if text and text != getattr(old, name, None)}
+        screened: dict[str, Any] = {name: await self.text(text, "context") for name, text in fresh.items()}
+        return replace(new, **screened)

@@ -1,0 +1,178 @@
+"""One step: streaming the next reply into the log, and repairing a history that the model cannot take."""
+
+import re
+
+from msgspec.structs import replace
+
+from acp_protocol.values import progress
+from acp_protocol.values.capabilities import Completion
+from acp_protocol.values.messages import AssistantMessage, Reasoning, StopReason, Text, ToolUse, UserMessage
+from acp_runtime.base.ids import new_call_id, new_id
+from acp_runtime.core.compaction import Compactor
+from acp_runtime.core.context import Context
+from acp_runtime.core.metering import Permit, Silence, metered
+from acp_runtime.core.turn import Turn
+from acp_runtime.log import events
+from acp_runtime.log.history import BYTES_PER_TOKEN, image_bytes, size_of
+from acp_runtime.log.journal import Journal
+from acp_runtime.ports.model import TOO_LONG, Entry, ModelError, ModelRequest
+from acp_runtime.ports.options import Plan
+
+# A failure that names no cause may be an overflow if the request is at least this long, in tokens.
+_SUSPECT_HISTORY = 1000  # for a refusal: the whole history
+_SUSPECT_GROWTH = 16_000  # for an outage, which is likelier to be just that: what is new since the last reply
+
+
+class Draft:
+    def __init__(self, journal: Journal, turn: str) -> None:
+        self._journal, self._turn = journal, turn
+        self.drain = journal.drain
+        self._start()
+
+    def text(self, piece: str) -> None:
+        self._text.append(piece)
+        self._journal.emit(progress.Token(piece, self.id, run=self._turn))
+
+    def thought(self, piece: str) -> None:
+        self._thought.append(piece)
+        self._journal.emit(progress.Thought(piece, self.id, run=self._turn))
+
+    def notice(self, message: str) -> None:
+        self._journal.emit(progress.Notice(message, run=self._turn))
+
+    def retrying(self, why: str) -> None:
+        self.notice(why)
+        self._start()
+
+    def so_far(self) -> AssistantMessage:
+        """It has no origin, so its unsigned reasoning is replayed to no provider."""
+        parts = Reasoning("".join(self._thought)), Text("".join(self._text))
+        return AssistantMessage(tuple(part for part in parts if part.text))
+
+    def _start(self) -> None:
+        self.id = new_id("msg")
+        self._text: list[str] = []
+        self._thought: list[str] = []
+
+
+_SHORT_REQUEST = UserMessage((Text("Reply with the word OK."),))
+
+
+class Stepper:
+    def __init__(self, session: Context, turn: Turn, plan: Plan) -> None:
+        self._session, self._turn, self._plan = session, turn, plan
+        self._history = session.state.history
+        session.services.models.open(plan.model)  # a model that is not set up fails before any budget is asked
+        self._compactor = Compactor(session, plan, turn.ledger)
+        self._advised = False
+        self._length_is_suspect = False  # since the last reply, a short request has worked where the real one failed
+
+    async def step(self) -> bool:
+        """False means that there is no reply yet, because the history had to be mended first."""
+        if await self._compactor.when_nearly_full():
+            return False
+        try:
+            if not await self._reply():
+                await self._compactor.as_advised()
+                return False
+        except ModelError as error:
+            if not await self._mend(error):
+                raise await self._give_up(error) from None
+            self._turn.cut_short = []
+            return False
+        self._compactor.replied()
+        self._length_is_suspect = False
+        self._session.journal.emit_all(self._session.context_used())
+        return True
+
+    async def _reply(self) -> bool:
+        session, draft = self._session, Draft(self._session.journal, self._turn.id)
+        async with metered(session, self._turn.ledger, self._plan.model, self._history.tokens) as permit:
+            self._advised = permit.compact and not self._advised  # heeded once for each step
+            if self._advised:
+                return False
+            completion = await self._ask(permit, draft)
+            # Providers send ids that are empty or used twice.
+            parts = (replace(p, id=new_call_id()) if isinstance(p, ToolUse) else p for p in completion.message.content)
+            message = replace(completion.message, content=tuple(parts))
+            cost = permit.charge.cost_usd, permit.charge.estimated
+            await session.journal.record(
+                events.Replied(self._turn.id, draft.id, message, completion.stop_reason, completion.usage, *cost)
+            )
+        return True
+
+    def _request(self, history: list[Entry]) -> ModelRequest:
+        plan = self._plan
+        return ModelRequest(*self._session.about, plan.system_prompt, plan.tools, history, plan.effort)
+
+    async def _ask(self, permit: Permit, draft: Draft) -> Completion:
+        try:
+            return await permit.complete(self._request(self._history.entries), draft)
+        except BaseException as error:
+            if (heard := draft.so_far()).content:
+                failed = isinstance(error, Exception) or self._session.interrupted
+                why: StopReason = "error" if failed else "cancelled"
+                self._turn.cut_short = [events.Replied(self._turn.id, draft.id, heard, why)]
+            raise
+
+    async def _mend(self, error: ModelError) -> bool:
+        match error.reason:
+            case "context_overflow":
+                return await self._compactor.after_overflow()
+            case "request_too_large":
+                return await self._shed_bytes(error)
+            case "model_rejected":
+                # Old images are to blame only if the provider says so, as after a change of model.
+                start = 0 if re.search("image|multi-?modal", error.said, re.IGNORECASE) else self._history.accepted
+                if self._image_bytes(start, None):
+                    return await self._drop_images(start, None, error)
+        if not self._may_be_overflow(error):
+            return False
+        if self._length_is_suspect:
+            return await self._compactor.after_overflow()
+        # The history is not touched until a short request has worked and the real one has then failed again.
+        self._length_is_suspect = await self._short_request_works()
+        return self._length_is_suspect
+
+    def _may_be_overflow(self, error: ModelError) -> bool:
+        if not error.may_be_overflow:
+            return False
+        history = self._history
+        if error.reason == "model_rejected":
+            return sum(size_of(entry.message) for entry in history.entries) >= _SUSPECT_HISTORY
+        return sum(size_of(entry.message) for entry in history.entries[history.accepted :]) >= _SUSPECT_GROWTH
+
+    async def _short_request_works(self) -> bool:
+        """Return whether the model answers a request that differs from the real one only in its history."""
+        try:
+            async with metered(self._session, self._turn.ledger, self._plan.model, self._history.prefix) as permit:
+                await permit.complete(self._request([Entry(_SHORT_REQUEST)]), Silence())
+                permit.discard()
+        except ModelError:
+            return False
+        return True
+
+    async def _give_up(self, error: ModelError) -> ModelError:
+        """Return the error with which the turn fails, leaving a history that the next turn can use."""
+        if self._length_is_suspect and self._may_be_overflow(error):
+            error = ModelError("context_overflow", error.message, "A shorter request worked.", said=error.said)
+        if error.reason in TOO_LONG:
+            await self._compactor.give_up_on_prompt()
+        return error
+
+    async def _shed_bytes(self, error: ModelError) -> bool:
+        accepted, text = self._history.accepted, self._history.tokens * BYTES_PER_TOKEN
+        old, new = self._image_bytes(0, accepted), self._image_bytes(accepted, None)
+        if old + new <= text and await self._compactor.after_overflow():
+            return True
+        if old and new <= old + text:
+            return await self._drop_images(0, accepted, error)
+        return bool(new) and await self._drop_images(accepted, None, error)
+
+    def _image_bytes(self, start: int, end: int | None) -> int:
+        return image_bytes(entry.message for entry in self._history.entries[start:end])
+
+    async def _drop_images(self, start: int, end: int | None, error: ModelError) -> bool:
+        await self._session.journal.record(events.ImagesDropped(start, end))
+        self._session.notice(f"Going on without {'the earlier ' if end else ''}images: {error.message}")
+        return True

@@ -1,0 +1,80 @@
+"""Whether a turn may end, now that the model has stopped calling tools."""
+
+from typing import Any
+
+import msgspec
+from msgspec.json import encode
+
+from acp_protocol.values.base import decode, too_deep
+from acp_protocol.values.messages import unfenced
+from acp_runtime.base.errors import Failure
+from acp_runtime.core.context import Context
+from acp_runtime.core.turn import Turn
+from acp_runtime.log.events import Noted
+from acp_runtime.ports.hooks import HookPoint
+from acp_runtime.toolkit.json_schema import Schema
+
+SCHEMA_TOPIC = "schema"
+MAX_CORRECTIONS = 2
+MAX_HOOK_OBJECTIONS = 8
+
+_anything: msgspec.json.Decoder[Any] = msgspec.json.Decoder()
+
+
+class GoalUnmet(Failure):
+    """The model has had all its attempts, and the check on its work still fails."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__("goal_unmet", why)
+
+
+class Ending:
+    def __init__(self, session: Context, turn: Turn) -> None:
+        self._session, self._turn = session, turn
+        self._corrections = self._objections = 0
+
+    async def announce(self) -> None:
+        """Tell the model what its last message must be, even if the last turn asked for the same."""
+        if (schema := self._turn.item.output_schema) is not None:
+            asked = "For this request only, your final message must be nothing but JSON that fits this JSON Schema"
+            await self._session.journal.record(Noted(f"{asked}:\n{encode(schema).decode()}", SCHEMA_TOPIC))
+
+    async def reached(self) -> bool:
+        """Return whether the turn is done. If not, the model has something new to read. Raises `GoalUnmet`."""
+        inbox, turn = self._session.inbox, self._turn
+        if not await inbox.has_steer() and (objection := await self._misfit() or await self._ask_hooks()):
+            await self._session.note(objection)
+            return False
+        async with inbox.door:  # a steer that comes later finds this turn closed to it
+            turn.steerable = await inbox.has_steer()
+        return not turn.steerable
+
+    async def _misfit(self) -> str:
+        if (schema := self._turn.item.output_schema) is None:
+            return ""
+        assert self._session.state.turn
+        try:
+            self._turn.structured = value = decode(_anything, unfenced(self._session.state.turn.text))
+            problems = (
+                "it is nested too deeply" if too_deep(value) else await Schema(schema, "").problems_in_time(value)
+            )
+        except msgspec.DecodeError as error:
+            problems = str(error)
+        self._corrections += bool(problems)
+        if self._corrections > MAX_CORRECTIONS:
+            raise Failure("invalid_output", f"the answer does not fit the output schema: {problems}")
+        return problems and f"That does not fit the schema: {problems}\nAnswer again, with nothing but the JSON."
+
+    async def _ask_hooks(self) -> str:
+        session = self._session
+        assert session.state.turn
+        details = {"text": session.state.turn.text, "again": self._objections > 0}
+        point: HookPoint = "SubagentStop" if session.options.lineage else "Stop"
+        hooks = await session.hook(point, **details)
+        if hooks.decision != "deny" or hooks.halt is not None:
+            return ""
+        self._objections += 1
+        if self._objections > MAX_HOOK_OBJECTIONS:
+            why = hooks.reason or "it gave no reason"
+            raise GoalUnmet(f"a {point} hook still objects after {MAX_HOOK_OBJECTIONS} more attempts: {why}")
+        return f"A hook says that you are not done: {hooks.reason}"

@@ -1,0 +1,1 @@
+"""A session's subagents: starting them, following them and reporting their results."""

@@ -1,0 +1,108 @@
+"""A request for a subagent, and the checks that it passes before anything starts."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from acp_protocol.values.base import JsonObject
+from acp_protocol.values.capabilities import AboutDefinition
+from acp_protocol.values.messages import Content
+from acp_protocol.values.subagents import DEFAULT_AGENT
+from acp_protocol.values.tools import ToolFilter
+from acp_runtime.base.errors import Failure
+from acp_runtime.core.context import Context
+from acp_runtime.core.subagents.provider import SubagentProvider
+from acp_runtime.core.toolbox import Toolbox, understood
+from acp_runtime.ports.options import Lineage, SessionOptions
+
+_EVERY_TOOL = ToolFilter()
+
+
+class Order(Struct, frozen=True):
+    prompt: tuple[Content, ...]
+    provider: str = "spawn"
+    description: str | None = None
+    agent: str | None = None
+    model: str | None = None
+    max_depth: int | None = None
+    tool_filter: ToolFilter | None = None
+    output_schema: JsonObject | None = None
+
+
+def provider_called(parent: Context, name: str) -> SubagentProvider:
+    if name not in (providers := parent.services.providers):
+        raise Failure("unknown_provider", f"there is no subagent provider {name!r}; there are: {', '.join(providers)}")
+    return providers[name]
+
+
+def unsupported(provider: str, what: str) -> Failure:
+    return Failure("unsupported_capability", f"the provider {provider} does not support {what}")
+
+
+async def inherited_filter(parent: Context, name: str, withheld: ToolFilter = _EVERY_TOOL) -> ToolFilter:
+    """The parent's tool filter. Refuses a provider that could not enforce it, or the parent's other restrictions."""
+    tool_filter = parent.tool_filter(await parent.definition()) & withheld
+    if not provider_called(parent, name).confined:
+        restrictions = {
+            "plan mode": parent.options.mode == "plan",
+            "a tool filter": tool_filter != ToolFilter(),
+            "the host's security gate": parent.host.has_own_gate,
+        }
+        if binding := next((what for what, binds in restrictions.items() if binds), None):
+            raise unsupported(name, f"{binding}, which binds this session and so its subagents")
+    return tool_filter
+
+
+async def options_for(order: Order, parent: Context, toolbox: Toolbox) -> SessionOptions:
+    provider = provider_called(parent, order.provider)
+    _check_capabilities(order, provider)
+    max_depth = parent.max_depth if order.max_depth is None else min(order.max_depth, parent.max_depth)
+    if (depth := parent.depth + 1) > max_depth:
+        raise Failure("depth_limit", f"a subagent here would be at depth {depth}, and the depth limit is {max_depth}")
+    asked = understood(order.tool_filter or ToolFilter())
+    await toolbox.require_understood(asked)
+    if provider.workers:
+        await provider.workers.check(parent, asked.allow or ())
+    tool_filter = await inherited_filter(parent, order.provider, toolbox.withheld) & asked
+    agent = order.agent or (parent.options.agent if provider.forks else DEFAULT_AGENT)
+    same_agent = provider.forks and agent == parent.options.agent
+    pinned = await _check_delegate(parent, agent, is_self=same_agent)
+    keeps_plan = same_agent and order.model is None and _planning(parent.state.planned_for) == _planning(parent.options)
+    return replace(
+        parent.options,
+        agent=agent,
+        model=order.model or (None if pinned and not same_agent else parent.options.model),
+        system_prompt=parent.options.system_prompt if provider.forks else None,
+        tool_filter=tool_filter,
+        max_depth=max_depth,
+        depth=depth,
+        lineage=Lineage(parent.id, order.provider, keeps_plan, remote=bool(provider.workers)),
+    )
+
+
+def _planning(options: SessionOptions) -> tuple[object, ...]:
+    return options.agent, options.model, options.effort, options.system_prompt, options.extra_prompt
+
+
+def _check_capabilities(order: Order, provider: SubagentProvider) -> None:
+    can = provider.capabilities
+    needs = {
+        "depthLimit": (order.max_depth, can.depth_limit),
+        "outputSchema": (order.output_schema, can.output_schema),
+        "toolFilter": (order.tool_filter, can.tool_filter),
+        "a choice of agent": (order.agent, provider.confined),
+        "a choice of model": (order.model, provider.confined),
+    }
+    for what, (asked, offered) in needs.items():
+        if asked is not None and not offered:
+            raise unsupported(order.provider, what)
+
+
+async def _check_delegate(parent: Context, agent: str, *, is_self: bool) -> bool:
+    """Whether the agent pins a model. Refuses one that does not exist, or to which the parent may not delegate."""
+    definition = await parent.definition(agent)
+    if not is_self:
+        request = AboutDefinition(*parent.about, parent.options.cwd, parent.options.agent)
+        if agent not in (allowed := (await parent.host.definitions.delegates_for(request)).ids):
+            others = ", ".join(allowed) or "nobody"
+            raise Failure("delegation_denied", f"{parent.options.agent} may not delegate to {agent}, only to: {others}")
+    return definition.model is not None

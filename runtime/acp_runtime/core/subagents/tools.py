@@ -1,0 +1,103 @@
+"""The model's way to the subagent service."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+import anyio
+from msgspec import Meta, Struct
+
+from acp_protocol.values.messages import Text
+from acp_protocol.values.tools import Access, ToolFilter, ToolView
+from acp_runtime.base.output import one_line
+from acp_runtime.core.budget import Ledger
+from acp_runtime.core.slots import Place
+from acp_runtime.core.subagents.run import Caller, Run, report
+from acp_runtime.core.subagents.service import Subagents
+from acp_runtime.core.subagents.spec import Order
+from acp_runtime.ports.tool import Action, Tool, ToolContext, ToolError, ToolResult
+from acp_runtime.toolkit.typed import TypedTool
+
+DELEGATE = "subagent"
+
+
+class Delegate(Struct):
+    prompt: str
+    description: Annotated[str | None, Meta(description="A few words, for the user")] = None
+    provider: Annotated[str, Meta(description="spawn (default) starts fresh; fork has this conversation")] = "spawn"
+    agent: str | None = None
+    tools: Annotated[tuple[str, ...] | None, Meta(description="The only tools that it may use")] = None
+    output_schema: Annotated[dict[str, Any] | None, Meta(description="A JSON Schema for its answer")] = None
+    background: Annotated[bool, Meta(description="Return its id at once; you are told when it ends")] = False
+
+
+class Control(Struct):
+    id: str
+    action: Literal["wait", "send", "cancel"]
+    message: str | None = None
+    background: bool = False
+
+
+class SubagentTools:
+    def __init__(self, subagents: Subagents, place: Place, ledger_of: Callable[[str | None], Ledger]) -> None:
+        self._subagents, self._place, self._ledger_of = subagents, place, ledger_of
+
+    def tools(self) -> tuple[Tool, ...]:
+        delegating = "Give a self-contained task to another agent, and get its report. Several calls run in parallel."
+        controlling = "Wait for a subagent, cancel it, or send it a message, also after it has finished."
+        return (
+            TypedTool(DELEGATE, delegating, Delegate, self._delegate, parallel=True),
+            TypedTool("subagent_control", controlling, Control, self._control, parallel=True),
+        )
+
+    def _delegate(self, asked: Delegate, context: ToolContext) -> Action:
+        async def run() -> ToolResult:
+            order = Order(
+                (Text(asked.prompt),),
+                asked.provider,
+                asked.description,
+                asked.agent,
+                tool_filter=None if asked.tools is None else ToolFilter(asked.tools),
+                output_schema=asked.output_schema,
+            )
+            caller = self._caller(context, asked.background)
+            return await self._follow(await self._subagents.start(order, caller), caller)
+
+        return Action(
+            ToolView(f"Subagent: {one_line(asked.description or asked.prompt)}", "think"), Access("none"), run
+        )
+
+    def _control(self, asked: Control, context: ToolContext) -> Action:
+        if asked.action == "send" and not asked.message:
+            raise ToolError("`send` needs a `message`.")
+
+        async def run() -> ToolResult:
+            if asked.action == "send":
+                caller = self._caller(context, asked.background)
+                return await self._follow(
+                    await self._subagents.send(asked.id, (Text(asked.message or ""),), caller), caller
+                )
+            if asked.action == "cancel":
+                await self._subagents.cancel(asked.id)
+                return ToolResult((await self._wait(asked.id)).text)
+            return await self._wait(asked.id)
+
+        return Action(ToolView(f"Subagent: {asked.action}", "think"), Access("none"), run)
+
+    def _caller(self, context: ToolContext, background: bool) -> Caller:
+        return Caller(self._ledger_of(context.turn), context.turn, context.call, background)
+
+    async def _follow(self, run: Run, caller: Caller) -> ToolResult:
+        if caller.background or run.caller is not caller:
+            return ToolResult(f"Subagent {run.child.id} is working in the background.")
+        try:
+            return await self._wait(run.child.id)
+        finally:
+            if run.result.status is anyio.Future.Status.PENDING:
+                run.cancel()
+                with anyio.CancelScope(shield=True):
+                    await run.result.wait()
+
+    async def _wait(self, subagent: str) -> ToolResult:
+        async with self._place.vacated():
+            result = await self._subagents.wait(subagent, by_model=True)
+        return ToolResult(report(subagent, result), "success" if result.stop_reason == "completed" else "failure")

@@ -1,0 +1,74 @@
+"""A turn as its caller holds it, and the checks that its input passes before it is stored."""
+
+from typing import Any
+
+import anyio
+from msgspec.json import encode
+from msgspec.structs import replace
+
+from acp_protocol.values.base import JsonObject
+from acp_protocol.values.messages import Content, Image, text_of
+from acp_protocol.values.progress import TurnResult
+from acp_runtime.base.errors import Failure
+from acp_runtime.core.budget import Ledger
+from acp_runtime.core.context import Context
+from acp_runtime.core.screening import Blocked
+from acp_runtime.log.events import Event
+from acp_runtime.log.inbox import Item
+from acp_runtime.toolkit.json_schema import Schema
+
+
+class Turn:
+    def __init__(self, item: Item, ledger: Ledger) -> None:
+        self.id = item.id
+        self.item = item
+        self.ledger = ledger
+        self.scope = anyio.CancelScope()
+        self.behind: set[str] = set()  # inbox items that were sent before its prompt, and go before it
+        self.steerable = True  # until it has taken its last look at the inbox
+        self.cut_short: list[Event] = []  # what was heard of a reply that failed, to be logged with the turn's end
+        self.structured: Any = None
+        self._outcome = anyio.Future[TurnResult | Failure]()
+
+    def cancel(self) -> None:
+        self.steerable = False
+        self.scope.cancel()
+
+    def settle(self, outcome: TurnResult | Failure) -> None:
+        self._outcome.return_value = outcome
+
+    async def settled(self) -> None:
+        await self._outcome.wait()
+
+    async def result(self) -> TurnResult:
+        """Raises `Failure` only for a turn that never started."""
+        outcome = await self._outcome
+        if isinstance(outcome, Failure):
+            raise outcome
+        return outcome
+
+
+async def screen_task(
+    session: Context, content: tuple[Content, ...], output_schema: JsonObject | None
+) -> tuple[Content, ...]:
+    """Check a task and return its content as it may be stored. A schema cannot be redacted, so it must pass whole."""
+    if not any(isinstance(part, Image) or part.text.strip() for part in content):
+        raise Failure("invalid_input", "the message is empty")
+    if output_schema is not None:
+        Schema(output_schema, "the output schema")
+        if not await session.screen.passes(encode(output_schema).decode(), "user"):
+            raise Blocked("the output schema holds text that it does not pass")
+    return await session.screen.content(content, "user")
+
+
+async def admit(session: Context, item: Item) -> Item:
+    """The item as it may be stored. Raises `Blocked`."""
+    content = await screen_task(session, item.content, item.output_schema)
+    if session.options.lineage:
+        return replace(item, content=content)
+    if (hooks := await session.greet()).halt is None:
+        hooks = await session.hook("UserPromptSubmit", text=text_of(content))
+    if hooks.decision == "deny" or hooks.halt is not None:
+        why, session.halt = hooks.reason or session.halt, None
+        raise Blocked(why, by="a hook")
+    return replace(item, content=content, context=hooks.context)

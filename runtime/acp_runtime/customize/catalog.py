@@ -1,0 +1,130 @@
+"""Finding the files of one kind, in the project and in the user's settings folder."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
+
+from acp_runtime.base.files import Stamps
+from acp_runtime.base.text import well_formed
+from acp_runtime.customize.document import BrokenFile, Document
+from acp_runtime.customize.reading import project_folders, read_document, resolve_within, unreadable
+
+T = TypeVar("T")
+
+MAX_FILES = 300  # of one kind
+MAX_DESCRIPTION_CHARS = 1024
+_MAX_FOLDERS = 1000
+_NAME = r"\w[\w.:-]{0,63}"
+
+
+class Source(Struct, frozen=True):
+    name: str
+    path: str
+    document: Document
+
+
+class Kind(Struct, Generic[T], frozen=True):
+    folder: str
+    build: Callable[[Source], T]  # may raise `BrokenFile`
+    name: Callable[[list[str], Document], str]  # from the steps of the path below `folder`, without `.md`
+    main_file: str | None = None  # if each item is a folder, the file that makes it one, in any case
+
+
+class Catalog(Generic[T]):
+    """Of files with one name the one in the last of `folders` counts, even a broken one; the user's own come last."""
+
+    def __init__(self, kind: Kind[T], folders: tuple[str, ...], user_folder: str) -> None:
+        self.items: dict[str, T] = {}
+        self.broken: dict[str, str] = {}  # what is wrong, by name
+        self.notices: list[str] = []
+        self.stamps = Stamps()
+        self._kind = kind
+        self._visited: set[str] = set()
+        for count, (top, path, root) in enumerate(self._files(folders, user_folder)):
+            if count == MAX_FILES:
+                self._report(top, f"brings the {kind.folder} to more than {MAX_FILES}: the rest were not read")
+                break
+            self._add(top, path, root)
+
+    def _files(self, folders: tuple[str, ...], user_folder: str) -> Iterator[tuple[str, str, str | None]]:
+        homes = [(os.path.join(each, home), folders[0]) for each in folders[::-1] for home in (".agents", ".claude")]
+        for home, root in (*homes, (user_folder, None)):
+            self.stamps.take(top := os.path.join(home, self._kind.folder), top=True)
+            if os.path.isdir(top):
+                yield from ((top, path, root) for path in self._walk(top, root))
+
+    def _walk(self, top: str, root: str | None) -> Iterator[str]:
+        main_file = self._kind.main_file
+        folders = [top]
+        for folder in folders:  # which grows meanwhile
+            if len(self._visited) == _MAX_FOLDERS:
+                self._report(top, "holds too many folders: the rest were not read")
+                return
+            entries = self._entries(folder, root)
+            if folder != top and (path := next((e.path for e in entries if e.name.lower() == main_file), None)):
+                self.stamps.take(path)
+                yield path
+                continue
+            for entry in entries:
+                self.stamps.take(entry.path)
+                if os.path.isdir(entry):
+                    folders.append(entry.path)
+                elif not main_file and entry.name.endswith(".md") and entry.name != "README.md":
+                    yield entry.path
+
+    def _entries(self, folder: str, root: str | None) -> list[os.DirEntry[str]]:
+        """Nothing for a folder that another link has already led to."""
+        try:
+            if (resolved := resolve_within(folder, root)) not in self._visited:
+                self._visited.add(resolved)
+                with os.scandir(folder) as entries:
+                    return sorted((each for each in entries if each.name[0] != "."), key=lambda each: each.name)
+        except BrokenFile as problem:
+            self._report(folder, problem.message)
+        except OSError as error:
+            self._report(folder, unreadable(error).message)
+        return []
+
+    def _add(self, top: str, path: str, root: str | None) -> None:
+        steps = os.path.relpath(path, top).removesuffix(".md").split(os.sep)
+        name = self._kind.name(steps, Document({}, ""))  # what it goes by if it cannot be read
+        try:
+            document = read_document(path, root)
+            name = self._kind.name(steps, document)
+            if not re.fullmatch(_NAME, name):
+                raise BrokenFile(f"cannot be called {name[:80]!r}: a name has up to 64 letters, digits and _ . : -")
+            if name not in self.items and name not in self.broken:
+                self.items[name] = self._kind.build(Source(name, well_formed(path), document))
+        except BrokenFile as problem:
+            self._report(path, problem.message)
+            if name not in self.items:
+                self.broken.setdefault(name, self.notices[-1])
+
+    def _report(self, path: str, problem: str) -> None:
+        self.notices.append(well_formed(f"{path} {problem}"))
+
+
+def catalog_of(kind: Kind[T], cwd: str, user_folder: str) -> Catalog[T]:
+    """It is read again only when something in it has changed, and so is shared: do not change it."""
+    place = tuple(project_folders(cwd)), user_folder
+    known = _catalogs(*place)
+    if kind.folder not in known or not known[kind.folder].stamps.hold():
+        known[kind.folder] = Catalog(kind, *place)
+    return known[kind.folder]
+
+
+@lru_cache(maxsize=32)
+def _catalogs(_folders: tuple[str, ...], _user_folder: str) -> dict[str, Catalog[Any]]:
+    return {}
+
+
+def describe(document: Document) -> str:
+    """The description, or else the first line of the body."""
+    text = document.line("description") or document.body.partition("\n")[0].lstrip("# ").strip()
+    if not text:
+        raise BrokenFile("has no description and no text")
+    return text[:MAX_DESCRIPTION_CHARS]

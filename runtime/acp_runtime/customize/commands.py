@@ -1,0 +1,71 @@
+"""Slash commands: prompts that the user calls up by name. A skill is one too."""
+
+import re
+
+from msgspec import Struct
+
+from acp_runtime.customize.catalog import Catalog, Kind, Source, catalog_of, describe
+from acp_runtime.customize.document import BrokenFile
+from acp_runtime.customize.skills import SKILLS, denied_tools
+
+_CALL = r"(?s)\s*/(\S+)(.*)"
+
+
+class Command(Struct, frozen=True):
+    name: str
+    description: str
+    hint: str | None
+    template: str
+    argument_names: tuple[str, ...]
+    denied_tools: tuple[str, ...]
+
+
+def _build(source: Source) -> Command:
+    document = source.document
+    if not document.body:
+        raise BrokenFile("has no prompt")
+    names = tuple(document.names("arguments") or ())
+    hint = document.line("argument-hint") or None
+    return Command(source.name, describe(document), hint, document.body, names, denied_tools(document))
+
+
+COMMANDS = Kind("commands", _build, lambda steps, _: ":".join(steps))
+
+
+class Commands:
+    def __init__(self, user_folder: str) -> None:
+        self._user_folder = user_folder
+
+    def list(self, cwd: str) -> tuple[list[Command], list[str]]:
+        """The commands, and notices about broken command files."""
+        commands, catalog = self._find(cwd)
+        return [*commands.values()], catalog.notices
+
+    def expand(self, cwd: str, text: str) -> str | None:
+        """The prompt that `/name arguments` stands for, or None if the text is no such call."""
+        if not (call := re.match(_CALL, text)) or not (command := self._find(cwd)[0].get(call[1])):
+            return None
+        from acp_runtime.customize.template import fill
+
+        return fill(command.template, call[2].strip(), command.argument_names)
+
+    def denied_tools(self, cwd: str, text: str) -> tuple[str, ...]:
+        """Return the tools that the command which the text calls does without."""
+        command = self._find(cwd)[0].get(call[1]) if (call := re.match(_CALL, text)) else None
+        return command.denied_tools if command else ()
+
+    def _find(self, cwd: str) -> tuple[dict[str, Command], Catalog[Command]]:
+        catalog = catalog_of(COMMANDS, cwd, self._user_folder)
+        skills = {
+            name: Command(
+                name,
+                skill.description,
+                skill.hint or None,
+                skill.instructions,
+                skill.argument_names,
+                skill.denied_tools,
+            )
+            for name, skill in catalog_of(SKILLS, cwd, self._user_folder).items.items()
+            if skill.for_user
+        }
+        return catalog.items | skills, catalog

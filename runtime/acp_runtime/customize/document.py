@@ -1,0 +1,54 @@
+"""A Markdown file that has been read, and what can be wrong with one."""
+
+import re
+from typing import Any
+
+from msgspec import Struct
+
+from acp_runtime.base.claude_code import bare
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.text import well_formed
+
+_LIST_ITEM = r"[^\s,;(\"'`\u2018-\u201e]+(?:[ ]?\([^)]*\)?)?"  # `Read`, or `Agent(one, two)`
+
+
+class BrokenFile(Failure):
+    """Its message goes on from the file's name, as in "has no description"."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__("invalid_file", problem)
+
+
+class Document(Struct, frozen=True):
+    fields: dict[str, Any]  # every scalar is text
+    body: str
+
+    def line(self, key: str) -> str:
+        """The field as one line of text, which is empty if there is none."""
+        value = self._field(key)
+        if not isinstance(value, str):
+            raise BrokenFile(f"needs text as its `{key}`")
+        return " ".join(well_formed(value).split())
+
+    def flag(self, key: str, *, default: bool) -> bool:
+        word = self.line(key).lower()
+        if word not in ("", "true", "yes", "on", "false", "no", "off"):
+            raise BrokenFile(f"needs true or false as its `{key}`")
+        return word in ("true", "yes", "on") if word else default
+
+    def names(self, key: str) -> list[str] | None:
+        """A YAML list, or names between commas or spaces. None if the field is absent or blank."""
+        value = self._field(key)
+        if value in ("", "null", "~"):
+            return None
+        items = value if isinstance(value, list) else [value]
+        if not all(isinstance(item, str) for item in items):
+            raise BrokenFile(f"needs a list of names as its `{key}`")
+        return re.findall(_LIST_ITEM, well_formed(", ".join(dict.fromkeys(items))))
+
+    def _field(self, key: str) -> Any:
+        """However its name is spelt, since a restriction that is passed over would grant something."""
+        if key in self.fields:
+            return self.fields[key]
+        wanted = bare(key)
+        return next((value for name, value in self.fields.items() if bare(name) == wanted), "")

@@ -1,0 +1,72 @@
+"""Reading users' files within bounds. `root` is the project that a file belongs to, and None for the user's own."""
+
+import codecs
+import os
+import re
+import stat
+from collections.abc import Hashable
+from functools import lru_cache
+
+from acp_runtime.base.files import version_of
+from acp_runtime.base.paths import is_within
+from acp_runtime.base.text import BOM, encoding_of, is_binary
+from acp_runtime.customize.document import BrokenFile, Document
+from acp_runtime.permissions.secret_files import secret_around
+
+MAX_DOCUMENT_BYTES = 256 * 1024
+
+
+def project_folders(cwd: str) -> list[str]:
+    """From the root of the repository down to `cwd`, resolved; outside a repository, `cwd` alone."""
+    folders = [os.path.realpath(cwd)]
+    while not os.path.exists(os.path.join(folders[-1], ".git")):
+        if (parent := os.path.dirname(folders[-1])) == folders[-1]:
+            return folders[:1]
+        folders.append(parent)
+    return folders[::-1]
+
+
+def resolve_within(path: str, root: str | None) -> str:
+    resolved = os.path.realpath(path)
+    if root and not is_within(resolved, root):
+        raise BrokenFile("is a link that leaves the project, so it was not read")  # a clone could point it at a key
+    if resolved != path and secret_around(resolved, ""):
+        raise BrokenFile("is a link to a file that may hold secrets, so it was not read")
+    return resolved
+
+
+def read_text(path: str, max_bytes: int) -> tuple[str, bool]:
+    """The start of a file, with plain line ends, and whether there is more."""
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise BrokenFile("is not a regular file")
+        with open(path, "rb") as file:
+            data, more = file.read(max_bytes), bool(file.read(1))
+    except OSError as error:
+        raise unreadable(error) from None
+    if is_binary(data):
+        raise BrokenFile("is not text: save it as UTF-8")
+    try:
+        text = codecs.getincrementaldecoder(encoding_of(data).name)().decode(data, final=not more)
+    except UnicodeDecodeError:
+        raise BrokenFile("is not UTF-8 text: save it as UTF-8") from None
+    return re.sub("\r\n?", "\n", text.removeprefix(BOM)), more
+
+
+def read_document(path: str, root: str | None) -> Document:
+    resolved = resolve_within(path, root)
+    return _parse_once(resolved, version_of(resolved))
+
+
+def unreadable(error: OSError) -> BrokenFile:
+    return BrokenFile(f"cannot be read: {error.strerror}")
+
+
+@lru_cache(maxsize=1024)
+def _parse_once(path: str, _version: Hashable) -> Document:
+    from acp_runtime.customize.front_matter import parse
+
+    text, more = read_text(path, MAX_DOCUMENT_BYTES)
+    if more:
+        raise BrokenFile(f"is larger than {MAX_DOCUMENT_BYTES // 1024} KB")
+    return parse(text)

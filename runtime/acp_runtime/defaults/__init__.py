@@ -1,1 +1,0 @@
-"""The built-in answers to the capabilities that the runtime asks."""

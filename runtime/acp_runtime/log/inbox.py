@@ -1,0 +1,96 @@
+"""What was sent to a session and is not yet in its log. It is stored, so other processes can add to it."""
+
+from typing import Literal
+
+import anyio
+from msgspec.json import encode
+
+from acp_protocol.values.base import JsonObject, Value, decoder_of
+from acp_protocol.values.messages import Content, Text, text_of
+from acp_runtime.base.errors import Failure
+from acp_runtime.log import events
+from acp_runtime.log.journal import Journal
+from acp_runtime.ports.store import StoredSession
+
+MAX_ITEMS = 1000
+
+
+class Item(Value, frozen=True):
+    """A `prompt` is a turn of its own, whose id is the item's. The other kinds join a turn at its next step.
+
+    Two never do: a `cancel` marks a waiting turn as cancelled, and a `relay` passes between a remote child's worker
+    and its parent.
+    """
+
+    id: str
+    kind: Literal["prompt", "steer", "inject", "note", "cancel", "relay"]
+    content: tuple[Content, ...]
+    output_schema: JsonObject | None = None
+    key: str | None = None
+    traceparent: str | None = None
+    context: str = ""  # what hooks have added
+    relayed: JsonObject | None = None
+
+    @property
+    def joins(self) -> bool:
+        return self.kind in ("steer", "inject", "note")
+
+    def logged(self, turn: str) -> list[events.Event]:
+        assert self.kind != "relay"
+        assert self.kind != "cancel"
+        if self.kind == "note":
+            return [events.Noted(text_of(self.content), item=self.id)]
+        said = events.Said(turn, self.id, self.content, self.kind, self.key)
+        return [said, events.Noted(self.context)] if self.context else [said]
+
+
+def cancel_mark(turn: str) -> Item:
+    return Item(f"cancel {turn}", "cancel", ())
+
+
+async def waiting_in(stored: StoredSession) -> list[Item]:
+    return [decoder_of(Item).decode(body) for body in await stored.inbox()]
+
+
+class Inbox:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._known: dict[str, Item] = {}
+        self.door = anyio.Lock(fast_acquire=True)  # held while a message is screened, so that none overtakes it
+        self.taking = anyio.Lock(fast_acquire=True)  # while it is held, nothing moves into the log
+
+    async def items(self) -> list[Item]:
+        """Each is read from the store once, so that a long queue does not slow every step."""
+        ids = await self._journal.stored.inbox_ids()
+        if all(item_id in self._known for item_id in ids):
+            items = [self._known[item_id] for item_id in ids]
+        else:
+            items = await waiting_in(self._journal.stored)
+        self._known = {item.id: item for item in items}
+        return items
+
+    async def post(self, item: Item) -> None:
+        if item.kind in ("prompt", "steer", "inject") and len(self._known) >= MAX_ITEMS <= len(await self.items()):
+            raise Failure("inbox_full", f"{MAX_ITEMS} messages are already waiting for this session")
+        await self._journal.stored.post(item.id, encode(item))
+        self._known[item.id] = item
+
+    async def post_note(self, note_id: str, text: str) -> None:
+        await self.post(Item(note_id, "note", (Text(text),)))
+
+    async def has_steer(self) -> bool:
+        return any(item.kind == "steer" for item in await self.items())
+
+    async def deliver(self, turn: str) -> list[Item]:
+        """Move what waits for the next step into the log."""
+        async with self.taking:
+            if joining := [item for item in await self.items() if item.joins]:
+                logged = (event for item in joining for event in item.logged(turn))
+                await self._journal.record(*logged, consumed=[item.id for item in joining])
+            return joining
+
+    async def withdraw(self, item_id: str) -> None:
+        """Afterwards the item is either in the log, or will never be."""
+        with anyio.CancelScope(shield=True):
+            async with self.taking, self._journal.held():
+                await self._journal.commit(consumed=[item_id])

@@ -1,0 +1,48 @@
+"""Logged events as progress. Live updates and replays both come from here."""
+
+from collections.abc import Iterator
+
+from acp_protocol.values import progress
+from acp_protocol.values.messages import Reasoning, Text, text_of
+from acp_runtime.log import events
+
+
+def narrate(event: events.Event, open_turn: str | None) -> Iterator[progress.ProgressEvent]:
+    """What a client is told when the event is logged."""
+    match event:
+        case events.TurnStarted():
+            yield progress.Started(event.agent, event.traceparent, run=event.turn)
+        case events.Said():
+            yield progress.Input(event.content, event.id, run=event.turn)
+        case events.CallOpened():
+            yield progress.ToolCall(event.call, event.tool, event.arguments, event.view, run=event.turn)
+        case events.CallRunning():
+            yield progress.ToolCallRunning(event.call, run=event.turn)
+        case events.CallClosed():
+            result = event.outcome == "success", text_of(event.content), event.outcome, event.diffs, event.exit_code
+            yield progress.ToolCallFinished(event.call, *result, run=event.turn)
+            if event.plan is not None:
+                yield progress.PlanUpdated(event.plan, run=event.turn)
+        case events.SubagentStarted():
+            about = event.subagent, event.provider, event.depth, event.title
+            yield progress.SubagentStarted(*about, event.call, event.background, run=event.turn)
+        case events.SubagentFinished():
+            yield progress.SubagentFinished(event.subagent, event.stop_reason, event.text, run=event.turn)
+        case events.Pruned():
+            yield progress.Compaction(event.id, "completed", run=open_turn)
+        case events.Compacted():
+            yield progress.Compaction(event.id, "completed", event.summary, run=open_turn)
+        case events.TurnFinished():
+            if event.error:
+                yield progress.Error(event.error.message, event.error.reason, run=event.turn)
+            yield progress.Finished(event.stop_reason, event.usage, run=event.turn)
+
+
+def retell(event: events.Event) -> Iterator[progress.ProgressEvent]:
+    """For a client that did not hear the reply as it streamed."""
+    if isinstance(event, events.Replied):
+        for part in event.message.content:
+            if isinstance(part, Text | Reasoning) and part.text:
+                kind = progress.Token if isinstance(part, Text) else progress.Thought
+                yield kind(part.text, event.id, run=event.turn)
+    yield from narrate(event, None)

@@ -1,0 +1,192 @@
+"""A model behind an HTTP API: one request, read as it streams, and sent again when that may help."""
+
+import os
+import re
+import time
+from contextlib import suppress
+from functools import partial
+
+import anyio
+
+from acp_protocol.values.capabilities import Completion
+from acp_protocol.values.messages import Message
+from acp_runtime.models.api import Api, encode_each, sendable
+from acp_runtime.models.errors import Fault, StaleReasoning, reported
+from acp_runtime.models.http import HttpClient, Response
+from acp_runtime.models.providers import Provider
+from acp_runtime.models.reply import Reply
+from acp_runtime.models.sse import EventParser
+from acp_runtime.ports.model import ByToolSet, Listener, ModelError, ModelRequest
+
+_MAX_BACKOFF_S = 30
+_MAX_RETRY_AFTER_S = 120
+_MAX_DETAIL_CHARACTERS = 600
+
+_MAX_ERROR_BYTES = 64 << 10
+_ERROR_WAIT_S = 5  # for the rest of an error's body
+_USAGE_WAIT_S = 5  # for what may follow a whole reply
+_END_WAIT_S = 0.25  # for the end of the response after its last event, which saves the connection
+
+
+class RemoteModel:
+    def __init__(self, name: str, provider: Provider, key: str, api: Api, http: HttpClient) -> None:
+        self.context_window = provider.context_window
+        self._name = name
+        self._provider = provider
+        self._key = key
+        self._api = api
+        self._http = http
+        base_url, mark, query = provider.base_url.strip().partition("?")
+        self._endpoint = api.endpoint(base_url.rstrip("/"))
+        self._url = self._endpoint + mark + query
+        self._headers = {"Content-Type": "application/json", "Accept": "text/event-stream", **api.headers(key)}
+        self._tools = ByToolSet(lambda tools: encode_each(map(api.encode_tool, tools)))
+        self._plain, self._signed = partial(self._encode, origin=None), partial(self._encode, origin=name)
+        self._stale: dict[str, int] = {}  # by session: how many of its first messages go without their reasoning
+
+    async def complete(self, request: ModelRequest, listener: Listener) -> Completion:
+        retries = 0
+        while True:
+            headers: dict[str, str] = {}
+            reply = self._api.reply(listener)
+            try:
+                with self._http.post(self._url, self._headers, self._body(request)) as response:
+                    headers = response.headers
+                    await read_reply(response, reply, listener, self._provider)
+                    return reply.completion(self._name)
+            except anyio.get_cancelled_exc_class():
+                request.on_unfinished(reply.usage_so_far())
+                raise
+            except Fault as fault:
+                if (used := reply.usage_so_far()).total:
+                    request.on_unfinished(used)
+                why = self._describe(fault)
+                if isinstance(fault, StaleReasoning) and self._stale.get(request.session_id) != len(request.history):
+                    self._stale[request.session_id] = len(request.history)
+                    listener.retrying(f"{why} Trying again without the earlier reasoning.")
+                    continue
+                if retries >= self._provider.max_retries or (fault.retries is not None and retries >= fault.retries):
+                    remedy = self._how_to_authenticate() if fault.reason == "model_auth" else ""
+                    said = self._without_name(self._without_key(fault.detail))
+                    raise ModelError(
+                        fault.reason, why, remedy, said=said, may_be_overflow=fault.may_be_overflow
+                    ) from None
+                delay = _retry_after(headers) or fault.wait_s or self._backoff(retries)
+                if delay > _MAX_RETRY_AFTER_S:
+                    raise ModelError(fault.reason, f"{why} It asks for a wait of {delay:.0f} s.") from None
+            listener.retrying(f"{why} Trying again in {delay:.1f} s.")
+            retries += 1
+            await anyio.sleep(delay)
+
+    def _body(self, request: ModelRequest) -> bytes:
+        if (stale := self._stale.get(request.session_id, 0)) > len(request.history):  # after an undo or a summary
+            stale = self._stale[request.session_id] = len(request.history)
+        history = [entry.encoded(self._plain) for entry in request.history[:stale]]
+        history += [entry.encoded(self._signed) for entry in request.history[stale:]]
+        return self._api.body(request, self._tools[request.tools], [*filter(None, history)])
+
+    def _encode(self, message: Message, origin: str | None) -> bytes:
+        kept = sendable(message, origin)
+        return self._api.encode_message(kept) if kept else b""
+
+    def _backoff(self, retries: int) -> float:
+        jitter = 0.75 + os.urandom(1)[0] / 1024  # so that parallel sessions do not come back together
+        return min(self._provider.retry_delay_s * 2.0 ** min(retries, 16), _MAX_BACKOFF_S) * jitter
+
+    def _describe(self, fault: Fault) -> str:
+        """One line for the user. Providers echo keys, whole or starred, and URLs may hold passwords."""
+        detail = self._without_key(fault.detail)
+        text = re.sub(r"(?<=://)[^/\s]*@", "", f"{self._name} failed at {self._endpoint}: {detail}")
+        return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).rstrip(". ") + "."
+
+    def _without_key(self, detail: str) -> str:
+        if self._key:
+            key = re.escape(self._key)
+            detail = re.sub(key if len(key) >= 8 else rf"\b{key}\b", "[key]", detail)
+        return re.sub(r"[\w-]*\*{4,}[\w-]*", "[key]", detail[:_MAX_DETAIL_CHARACTERS])
+
+    def _without_name(self, detail: str) -> str:
+        """Providers echo the model's name, and a word in it, such as "image", says nothing of the fault."""
+        name = re.escape(self._name.partition("/")[2])
+        return re.sub(rf"(?<!\w){name}(?!\w)", "[model]", detail)
+
+    def _how_to_authenticate(self) -> str:
+        if self._provider.api_key_env:
+            return f"Check {self._provider.api_key_env}, or run `acp-server login {self._provider.name}`."
+        return f"If it needs a key, name its variable as api_key_env under [providers.{self._provider.name}]."
+
+
+def _retry_after(headers: dict[str, str]) -> float:
+    """The seconds that the server asks us to wait, or 0."""
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after-ms"]) / 1000)
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after"]))
+    with suppress(KeyError, ValueError, OverflowError):
+        date = headers["retry-after"]
+        from email.utils import parsedate_to_datetime
+
+        return max(0.0, parsedate_to_datetime(date).timestamp() - time.time())
+    return 0.0
+
+
+async def read_reply(response: Response, reply: Reply, listener: Listener, provider: Provider) -> None:
+    """Feed `reply` until the stream is over, or raise a `Fault`. Time spent on a slow listener does not count."""
+    parser = EventParser()
+    patience = provider.first_token_timeout_s
+    checked = False
+    while not reply.ended:
+        started, size = anyio.current_time(), reply.size
+        try:
+            chunk = await _read(response, patience, reply, provider)
+        except Fault:
+            if reply.stop:
+                return
+            raise
+        patience -= anyio.current_time() - started
+        if not checked:
+            await _check(response, chunk)
+            checked = True
+        reply.feed(parser.feed(chunk or b"\n"))  # some servers leave out the last blank line
+        if not chunk:
+            return
+        if reply.size > size:
+            patience = provider.silence_timeout_s
+            await listener.drain()
+        if reply.stop:
+            patience = min(patience, _USAGE_WAIT_S)
+    await _rest(response, _END_WAIT_S)
+
+
+async def _read(response: Response, patience: float, reply: Reply, provider: Provider) -> bytes:
+    if patience > 0:
+        with anyio.move_on_after(patience):
+            return await response.read()
+    if reply.size:
+        raise Fault(f"the reply fell silent for {provider.silence_timeout_s:g} s (silence_timeout_s)", retries=1)
+    raise Fault(f"no token came in {provider.first_token_timeout_s:g} s (first_token_timeout_s)", retries=1)
+
+
+async def _check(response: Response, start: bytes) -> None:
+    """Raise what the response reports, unless it is an event stream. Not every server labels its streams."""
+    status = response.status
+    if 300 <= status < 400:
+        target = response.headers.get("location", "").partition("?")[0]
+        raise Fault(f"HTTP {status} redirects to {target}, and redirects are not followed: check base_url", retries=0)
+    labelled = "event-stream" in response.headers.get("content-type", "")
+    if status < 300 and (labelled or not start.lstrip().startswith((b"{", b"[", b"<"))):
+        return
+    body = (start + await _rest(response, _ERROR_WAIT_S))[:_MAX_ERROR_BYTES].decode(errors="replace")
+    if status >= 400:
+        raise reported(body, status)
+    if '"error"' in body:
+        raise reported(body)
+    raise Fault(f"the answer is not an event stream, so check base_url: {body}", retries=0)
+
+
+async def _rest(response: Response, wait_s: float) -> bytes:
+    """What is left of the body, as far as it is short and prompt."""
+    rest = bytearray()
+    with anyio.move_on_after(wait_s), suppress(Fault):
+        await response.read_into(rest, _MAX_ERROR_BYTES)
+    return bytes(rest)

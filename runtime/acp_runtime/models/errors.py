@@ -1,0 +1,126 @@
+"""Why an attempt failed, and whether another could do better."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from acp_protocol.values.base import JsonObject, decode
+from acp_runtime.ports.model import Reason
+
+_ANY = msgspec.json.Decoder()
+
+# Vendors share no codes for these, so their wording is all there is to go by.
+_NO_QUOTA = r"insufficient_quota|billing_error|credit balance|insufficient balance|api usage limits|requestsperday"
+_BAD_KEY = r"authentication_error|permission_error|invalid_api_key|api key not valid|valid api key|api key expired"
+# An overflow is nearly always put as a measure of the input and a word for too much. The turn loop tests for the rest.
+_INPUT_SIZE = (
+    r"context[_ ](window|length|size|limit)|(prompt|input)s?\W{1,2}(tokens?|length)|model (length|token limit)"
+)
+_TOO_MUCH = r"exceed|overflow|too (long|large|many)|(longer|greater|larger|more) than|maximum|of only|(must|should) be"
+_OVERFLOW = (
+    r"(prompt|input|conversation) (is |was )?(too (long|large)|exceeds)|too many (input )?tokens"
+    r"|reduce the length of the messages"
+)
+_RATE_LIMIT = r"rate.?limit|throttl|per.min"
+_CONTENT_REFUSED = r"moderation|flagged|content.{0,12}(policy|filter)|usage polic|safety"
+_OVER_A_MINUTES_TOKENS = r"request too large for .{0,200}tokens per min"  # OpenAI, Groq: no wait would help
+_STALE_REASONING = (
+    r"invalid_encrypted_content|of type 'reasoning' was provided without"
+    r"|signature.{0,20}thinking|thinking.{0,40}blocks? .{0,60}(modified|bound)|(corrupted|invalid) thought signature"
+)
+_REFUSED_WITH_500 = r"image input is not supported|failed to load image|jinja|unsupported param"  # llama.cpp
+_REFUSED_IN_STREAM = r"invalid_|not_found|_policy|image_"
+
+
+class Fault(Exception):
+    """A failed attempt. `detail` is the server's own text, so it may hold the key.
+
+    `retries` is the most that this kind of fault is worth, where that is fewer than the provider allows.
+    `may_be_overflow` is as for `ModelError`.
+    """
+
+    def __init__(
+        self,
+        detail: str,
+        reason: Reason = "model_unavailable",
+        retries: int | None = None,
+        wait_s: float = 0,
+        *,
+        may_be_overflow: bool = False,
+    ) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.reason = reason
+        self.retries = retries
+        self.wait_s = wait_s  # that the error itself asks for
+        # Some servers and proxies crash, hang up, time out or ask for more credit when a request is too long.
+        self.may_be_overflow = may_be_overflow or reason == "model_unavailable"
+
+
+class StaleReasoning(Fault):
+    """The provider no longer accepts reasoning that it signed: the key, or what came before, has changed."""
+
+
+def reported(body: str, status: int | None = None) -> Fault:
+    """The fault in an error response or, with no status, in an error that came inside a 200."""
+    error = _unwrap(body)
+    detail = f"HTTP {status}: {_message(error)}" if status else _message(error)
+    if status is None and error.get("code") in range(400, 600):
+        status = error["code"]
+    wording = f"{detail} {error}"
+
+    def says(pattern: str) -> bool:
+        return re.search(pattern, wording, re.IGNORECASE) is not None
+
+    if status in (402, 407) or says(_NO_QUOTA):
+        return Fault(detail, retries=0)
+    if says(_OVER_A_MINUTES_TOKENS):
+        return Fault(detail, "context_overflow", retries=0)
+    if status == 429:
+        asked = re.search(r"'retryDelay': '(\d{1,9}(?:\.\d+)?)s'", wording)  # Gemini's, which it rounds down
+        return Fault(detail, wait_s=float(asked[1]) + 1 if asked else 0)
+    if names_overflow(wording):
+        return Fault(detail, "context_overflow", retries=0)
+    if status == 413:
+        return Fault(detail, "request_too_large", retries=0)
+    if status == 403 and says("moderation|flagged"):  # OpenRouter
+        return Fault(detail, "model_rejected", retries=0)
+    if status in (401, 403) or says(_BAD_KEY):
+        return Fault(detail, "model_auth", retries=0)
+    if says(_STALE_REASONING):
+        return StaleReasoning(detail, "model_rejected", retries=0)
+    refused = says(_REFUSED_IN_STREAM) if status is None else status < 500 and status != 408
+    if refused or says(_REFUSED_WITH_500):
+        return Fault(detail, "model_rejected", retries=0, may_be_overflow=not says(_CONTENT_REFUSED))
+    return Fault(detail)
+
+
+def names_overflow(wording: str) -> bool:
+    """Return whether an error says that the request is longer than the model's window."""
+
+    def says(pattern: str) -> bool:
+        return re.search(pattern, wording, re.IGNORECASE) is not None
+
+    return (says(_OVERFLOW) or (says(_INPUT_SIZE) and says(_TOO_MUCH))) and not says(_RATE_LIMIT)
+
+
+def _unwrap(body: str) -> JsonObject:
+    """The error itself, out of any vendor's envelope. That of a failed response also repeats our own prompt."""
+    try:
+        error: Any = decode(_ANY, body)
+    except msgspec.DecodeError:
+        return {"message": body.strip()}
+    if isinstance(error, list) and error:  # Gemini
+        error = error[0]
+    if isinstance(error, dict) and isinstance(error.get("response"), dict):
+        error = error["response"].get("error") or {}
+    if isinstance(error, dict):
+        error = error.get("error") or error
+    return error if isinstance(error, dict) else {"message": error}
+
+
+def _message(error: JsonObject) -> str:
+    message = str(error.get("message", error.get("detail", error)) or "no reason was given")
+    metadata = error.get("metadata")  # OpenRouter passes on its upstream's error
+    return f"{message}: {metadata['raw']}" if isinstance(metadata, dict) and metadata.get("raw") else message

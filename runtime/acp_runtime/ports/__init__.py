@@ -1,0 +1,1 @@
+"""What the core needs from outside, as protocols and their values."""

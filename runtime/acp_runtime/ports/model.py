@@ -1,0 +1,118 @@
+"""What the turn loop needs from a model."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Generic, Literal, Protocol, TypeVar
+
+from msgspec import Struct
+
+from acp_protocol.values.capabilities import Completion
+from acp_protocol.values.messages import Effort, Message, Usage
+from acp_protocol.values.tools import ToolSpec
+from acp_runtime.base.errors import Failure
+
+T = TypeVar("T")
+Reason = Literal["model_auth", "context_overflow", "request_too_large", "model_rejected", "model_unavailable"]
+TOO_LONG: tuple[Reason, ...] = "context_overflow", "request_too_large"
+
+
+class Entry:
+    """A message in a history, with its wire form, which is worked out once and not once per request."""
+
+    __slots__ = ("_encoded", "_encoder", "_recast", "message")
+
+    def __init__(self, message: Message) -> None:
+        self.message = message
+        self._encoder: object = None
+        self._encoded = b""
+        self._recast: tuple[object, Entry] | None = None
+
+    def encoded(self, encoder: Callable[[Message], bytes]) -> bytes:
+        if self._encoder is not encoder:
+            self._encoded, self._encoder = encoder(self.message), encoder
+        return self._encoded
+
+    def recast(self, form: object, translate: Callable[[Message], Message]) -> "Entry":
+        """The message in another form, as an entry that is kept, and so keeps its own wire form."""
+        if self._recast is None or self._recast[0] is not form:
+            self._recast = form, Entry(translate(self.message))
+        return self._recast[1]
+
+
+class ByToolSet(Generic[T]):
+    """What is worked out once for a set of tools. Schemas are not hashable, but identical ones compare at once."""
+
+    def __init__(self, work_out: Callable[[tuple[ToolSpec, ...]], T]) -> None:
+        self._work_out = work_out
+        self._latest: deque[tuple[tuple[ToolSpec, ...], T]] = deque(maxlen=8)
+
+    def __getitem__(self, tools: tuple[ToolSpec, ...]) -> T:
+        for known, value in self._latest:
+            if known == tools:
+                return value
+        self._latest.appendleft((tools, value := self._work_out(tools)))
+        return value
+
+
+class ModelRequest(Struct, frozen=True):
+    """Every call in `history` has its answer, and the last message is the user's or a tool's."""
+
+    session_id: str
+    agent: str
+    system_prompt: str
+    tools: tuple[ToolSpec, ...]
+    history: Sequence[Entry]
+    effort: Effort | None = None  # None leaves it to the provider
+    # Told of each attempt that was cancelled or broke off, since providers bill those too. Unknown input is 0.
+    on_unfinished: Callable[[Usage], None] = lambda usage: None
+
+
+class Listener(Protocol):
+    """Hears a reply as it is written."""
+
+    def text(self, piece: str) -> None: ...
+
+    def thought(self, piece: str) -> None: ...
+
+    def notice(self, message: str) -> None:
+        """Something that the user should know, and that is no part of the reply."""
+
+    def retrying(self, why: str) -> None:
+        """The attempt failed and another follows: what was heard so far is void."""
+
+    async def drain(self) -> None:
+        """Wait until there is room for more."""
+
+
+class ModelError(Failure):
+    """No reply was had. The message names the provider and the cause, and holds no key.
+
+    `model_auth`: the key is missing or refused. `context_overflow`: the request is longer than the window.
+    `model_rejected`: something else in the request was refused, so sending it again is pointless.
+    `model_unavailable`: retries were used up, or the reply made no sense.
+
+    `said` is the provider's own explanation, without the model's name. `may_be_overflow` marks a failure that names no
+    cause we know, so that the request's length could be the cause.
+    """
+
+    def __init__(
+        self, reason: Reason, problem: str, remedy: str = "", *, said: str | None = None, may_be_overflow: bool = False
+    ) -> None:
+        super().__init__(reason, f"{problem} {remedy}".rstrip())
+        self.problem = problem
+        self.said = problem if said is None else said
+        self.may_be_overflow = may_be_overflow
+
+
+class Model(Protocol):
+    @property
+    def context_window(self) -> int | None:
+        """In tokens, where it is known."""
+
+    async def complete(self, request: ModelRequest, listener: Listener) -> Completion:
+        """One whole reply, or `ModelError`. Only fully received calls are in it; the caller mints their ids."""
+
+
+class Models(Protocol):
+    def open(self, name: str) -> Model:
+        """The model called `provider/model`, without I/O. Raises a `Failure` that says what to set."""

@@ -1,0 +1,80 @@
+"""The options of a session and of a turn, and the runtime's limits. The composition root maps settings onto these."""
+
+from msgspec import Struct, field
+
+from acp_protocol.values.base import Value
+from acp_protocol.values.messages import Effort
+from acp_protocol.values.subagents import DEFAULT_AGENT
+from acp_protocol.values.tools import Mode, ToolFilter, ToolSpec
+
+DEPTH_VARIABLE = "ACP_SERVER_DEPTH"
+MAX_DEPTH_VARIABLE = "ACP_SERVER_MAX_DEPTH"
+MAX_TOTAL_VARIABLE = "ACP_SERVER_MAX_TOTAL"
+
+
+class Limits(Value, frozen=True):
+    max_steps: int
+    max_depth: int  # a session may ask for another, up to the ceiling
+    max_active: int
+    max_total: int
+    depth: int = 0  # of this process's root sessions
+    depth_ceiling: int | None = None  # set by the process that started this one
+
+
+class Lineage(Value, frozen=True):
+    """What makes a session a subagent."""
+
+    parent: str
+    provider: str
+    keeps_plan: bool = False  # a fork repeats its parent's prefix
+    remote: bool = False  # a worker does its turns, and outlives the parent's process
+
+
+class SessionOptions(Value, frozen=True):
+    """What was chosen for one session. It is stored, so what is left unset follows the settings of the day."""
+
+    cwd: str
+    mode: Mode = "ask"
+    directories: tuple[str, ...] = ()  # more roots of the workspace
+    title: str | None = None
+    model: str | None = None
+    effort: Effort | None = None
+    agent: str = DEFAULT_AGENT
+    system_prompt: str | None = None  # in place of the built-in instructions
+    extra_prompt: str | None = None  # after them
+    tool_filter: ToolFilter = ToolFilter()
+    max_steps: int | None = None
+    max_depth: int | None = None
+    depth: int = 0
+    lineage: Lineage | None = None
+
+
+class Plan(Value, frozen=True):
+    """All that is resolved once for a turn. It names a model and never holds a key."""
+
+    agent: str
+    revision: str  # a hash of the agent's definition
+    model: str
+    effort: Effort | None
+    context_window: int | None  # only if the resolver has named one
+    system_prompt: str
+    tools: tuple[ToolSpec, ...]  # what the model is offered
+    tool_filter: ToolFilter  # what it may call
+    max_steps: int
+
+
+class McpConfig(Struct, frozen=True):
+    """Either a `command` to speak to over stdio, or the `url` of a streamable HTTP endpoint."""
+
+    name: str
+    command: tuple[str, ...] | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    url: str | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"McpConfig({self.name!r})"  # any other field may hold a key
+
+
+def process_environment(depth: int, max_depth: int, max_total: int) -> dict[str, str]:
+    return {DEPTH_VARIABLE: str(depth), MAX_DEPTH_VARIABLE: str(max_depth), MAX_TOTAL_VARIABLE: str(max_total)}

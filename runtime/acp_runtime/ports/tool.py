@@ -1,0 +1,93 @@
+"""What the pipeline needs from a tool."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, Protocol
+
+from msgspec import Struct
+
+from acp_protocol.values.base import JsonObject
+from acp_protocol.values.messages import Image
+from acp_protocol.values.tools import Access, Diff, Mode, PlanStep, ToolSpec, ToolView
+from acp_runtime.base.errors import Failure
+from acp_runtime.core.screening import Screen
+from acp_runtime.permissions.bounds import Bounds
+from acp_runtime.ports.workspace import FileChange, Workspace
+
+if TYPE_CHECKING:
+    from acp_runtime.core.jobs import Jobs
+
+
+class ToolError(Failure):
+    """A call that cannot be carried out. The model reads the message, so it says how to do better."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("tool_failed", message)
+
+
+class ToolResult(Struct, frozen=True):
+    """The model reads `text` and `images`; the user sees `diffs` and `plan` too."""
+
+    text: str
+    outcome: Literal["success", "failure", "timeout"] = "success"
+    images: tuple[Image, ...] = ()
+    diffs: tuple[Diff, ...] = ()
+    plan: tuple[PlanStep, ...] | None = None
+    exit_code: int | None = None
+    changes: tuple[FileChange, ...] = ()
+    seen: dict[str, str] = {}  # by path, the version of each file that the call has read or written
+    polling: bool = False  # it looked at work that is still going on, so repeating the call is no loop
+
+
+class ToolContext(Struct, frozen=True):
+    session_id: str
+    agent: str
+    turn: str | None
+    call: str
+    mode: Mode
+    cwd: str  # absolute, with links resolved
+    roots: tuple[str, ...]  # `cwd` and the session's other directories, resolved too
+    environment: Mapping[str, str]  # to add to that of any process that the call starts
+    workspace: Workspace
+    show: Callable[[str], Awaitable[None]]  # live output, for the user only
+    jobs: "Jobs"
+    screen: Screen
+    seen: Mapping[str, str] | None  # `State.seen`, or None for a host's own call, which may replace any file
+    bounds: Bounds
+    report: Callable[[str], Awaitable[None]]  # tells both the user and the model, also after the call has ended
+    withhold: Callable[[Iterable[str]], None]  # denies tools for the rest of the turn
+
+
+class Action(Struct, frozen=True):
+    """A call whose arguments are sound, before anything has been touched.
+
+    `preview` is called only when the user is to be asked. Both it and `run` may raise `Failure` or `OSError`,
+    and may be cancelled.
+    """
+
+    view: ToolView
+    access: Access
+    run: Callable[[], Awaitable[ToolResult]]
+    preview: Callable[[], Awaitable[tuple[Diff, ...]]] | None = None
+    full_title: str | None = None  # for the user who is asked, where the view's title leaves something out
+    waits_for_host: bool = False
+
+
+class Tool(Protocol):
+    @property
+    def spec(self) -> ToolSpec: ...
+
+    @property
+    def parallel(self) -> bool:
+        """Whether its calls may overlap with other such calls."""
+
+    def prepare(self, arguments: JsonObject, context: ToolContext) -> Action:
+        """Check the arguments and resolve paths, reading no file. Raises `ToolError`."""
+
+
+class ToolSource(Protocol):
+    """Tools that come and go while a session lives, such as those of its MCP servers."""
+
+    async def tools(self) -> Sequence[Tool]:
+        """Those that there are now, in a stable order. Asked at each planning; it may wait briefly, and never fails."""
+
+    async def aclose(self) -> None: ...

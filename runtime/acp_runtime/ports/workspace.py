@@ -1,0 +1,164 @@
+"""What the built-in tools need from the place where a session works.
+
+Every path that a method takes has come from `resolve`. Any method may raise `WorkspaceError` or `OSError`, and
+`read` and `update` may raise `ApprovalNeeded`.
+"""
+
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from acp_protocol.values.base import Value
+from acp_runtime.base.diff import Piece, apply, delta
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.text import fingerprint, well_formed
+
+if TYPE_CHECKING:
+    from acp_runtime.permissions.bounds import Bounds
+
+T = TypeVar("T")
+
+
+# From a file's text to its new text and a report. None stands for no file.
+Revise = Callable[[str | None], tuple[str | None, T]]
+
+
+class ApprovalNeeded(Failure):
+    """Nothing was done, because the user must first agree to this use of `path`. Try again inside `approving`."""
+
+    def __init__(self, path: str, why: str) -> None:
+        super().__init__("denied", well_formed(why))
+        self.path = path
+
+
+_approved_paths: ContextVar[Collection[str]] = ContextVar("approved_paths", default=())
+
+
+@contextmanager
+def approving(paths: Collection[str]) -> Iterator[None]:
+    """Let what this task does in the block use `paths` without raising `ApprovalNeeded`."""
+    token = _approved_paths.set(paths)
+    try:
+        yield
+    finally:
+        _approved_paths.reset(token)
+
+
+def require_approval(path: str, why: str) -> None:
+    if path not in _approved_paths.get():
+        raise ApprovalNeeded(path, why)
+
+
+class Excerpt(Struct, frozen=True):
+    text: str
+    version: str | None  # the fingerprint of the whole file's text, or None if it cannot be edited
+
+
+class Search(Struct, frozen=True):
+    root: str
+    glob: str | None
+    regex: str | None  # None lists files rather than lines
+    max_bytes: int
+    roots: tuple[str, ...]  # the session's
+    hidden: Callable[[str], bool]  # whether to leave a file out
+
+
+class Hits(Struct, frozen=True):
+    lines: list[str]  # `path` or `path:line:text`, in the order of their paths
+    complete: bool
+
+
+class Launch(Struct, frozen=True):
+    line: str
+    call: str
+    environment: Mapping[str, str]  # on top of the workspace's own
+    roots: tuple[str, ...]
+    bounds: "Bounds"
+    report: Callable[[str], Awaitable[None]]  # tells the user and the model what the sandbox took back
+    sandboxed: bool = False
+    background: bool = False
+
+
+class Command(Protocol):
+    async def wait(self) -> int:
+        """The exit code, once the shell has exited. Cancelling this ends the command and all that it started."""
+
+    async def terminate(self) -> None:
+        """End all that it started, also after the shell has exited."""
+
+
+class ObservedCommand:
+    """A command that calls `on_end` when its `wait` is over, however that comes."""
+
+    def __init__(self, command: Command, on_end: Callable[[], None]) -> None:
+        self._command, self._on_end = command, on_end
+        self.terminate = command.terminate
+
+    async def wait(self) -> int:
+        try:
+            return await self._command.wait()
+        finally:
+            self._on_end()
+
+
+class Workspace(Protocol):
+    def resolve(self, path: str) -> str:
+        """The absolute path, with links resolved. The file need not exist."""
+
+    def missing_folders(self, path: str) -> list[str]:
+        """Those that writing the file would create."""
+
+    async def read_bytes(self, path: str, max_bytes: int) -> bytes:
+        """The start of a file of any kind, as it is on disk."""
+
+    async def read(self, path: str, first_line: int, max_bytes: int) -> Excerpt:
+        """A file's text from the start of that line, cut after about `max_bytes`."""
+
+    async def update(self, path: str, revise: Revise[T], *, dry_run: bool = False) -> T:
+        """Replace a file's text with what `revise` makes of it, and return its report.
+
+        Updates of one file take turns, and each happens whole or not at all. `revise` may run in another thread. Its
+        text holds the file's byte order mark and line ends, and lone surrogates in place of invalid bytes.
+        """
+
+    async def remove_folder(self, path: str) -> None:
+        """Raises `OSError` unless it is empty."""
+
+    async def search(self, search: Search) -> Hits:
+        """Find files, or lines in them, leaving out what git would ignore and what is hidden."""
+
+    def has_sandbox(self) -> bool:
+        """Whether a sandboxed launch can be had. If not, it is refused."""
+
+    async def start(self, launch: Launch, on_output: Callable[[bytes], None]) -> Command:
+        """Start a shell command. `on_output` takes its stdout and stderr until `wait` ends."""
+
+    async def aclose(self) -> None:
+        """End every process that the session started."""
+
+
+class FileChange(Value, frozen=True):
+    """Of the file's text, it holds only the lines that the change removed."""
+
+    path: str
+    before: str | None  # a fingerprint, or None if the file was created
+    after: str
+    reverse: tuple[Piece, ...] | None  # the old text in terms of the new, or None if it is withheld
+    created_folders: tuple[str, ...] = ()
+
+    @classmethod
+    def between(cls, path: str, old: str | None, new: str, created_folders: Sequence[str] = ()) -> "FileChange":
+        if old is None:
+            return cls(path, None, fingerprint(new), (), tuple(created_folders))
+        return cls(path, fingerprint(old), fingerprint(new), delta(new, old))
+
+    @property
+    def removed_text(self) -> str:
+        return well_formed(apply("", self.reverse or ()))
+
+    def without_text(self) -> "FileChange":
+        return replace(self, reverse=None)

@@ -1,0 +1,94 @@
+"""A tool that a host or an MCP server declares and runs, with its schema in a form that providers accept."""
+
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+from itertools import islice
+
+from msgspec.json import decode, encode
+
+from acp_protocol.values.base import JsonObject
+from acp_protocol.values.tools import Access, ToolSpec, ToolView
+from acp_runtime.base.errors import Failure
+from acp_runtime.ports.tool import Action, ToolContext, ToolError, ToolResult
+from acp_runtime.toolkit.json_schema import Schema
+
+_COMBINATORS = "allOf", "anyOf", "oneOf"
+_INTO_A_BRANCH = rb'("\$ref":"#)/(allOf|anyOf|oneOf)'
+_MAX_BRANCHES = 1000
+
+
+class ForeignTool:
+    """Raises `Failure` for a name or a schema that a model's provider would refuse."""
+
+    def __init__(
+        self,
+        spec: ToolSpec,
+        view: ToolView,
+        access: Access,
+        run: Callable[[JsonObject, ToolContext], Awaitable[ToolResult]],
+        *,
+        parallel: bool,
+    ) -> None:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", spec.name):
+            rule = "up to 64 letters, digits, _ and -, starting with a letter or _"
+            raise Failure("invalid_tool_name", f"{spec.name[:100]!r} cannot name a tool: a name has {rule}")
+        self._schema = Schema(spec.input_schema, f"the input schema of {spec.name}")
+        if spec.input_schema.get("type", "object") != "object":
+            raise Failure("invalid_schema", f"the input schema of {spec.name} must describe an object")
+        self.spec = flattened(spec)
+        self.parallel = parallel
+        self._view, self._access, self._run = view, access, run
+
+    def prepare(self, arguments: JsonObject, context: ToolContext) -> Action:
+        run: Callable[[], Awaitable[ToolResult]]
+        if self._schema.may_be_slow:
+            run = partial(self._check_and_run, arguments, context)
+        else:
+            self._refuse(self._schema.problems(arguments))
+            run = partial(self._run, arguments, context)
+        return Action(self._view, self._access, run, waits_for_host=self._access.kind != "external")
+
+    async def _check_and_run(self, arguments: JsonObject, context: ToolContext) -> ToolResult:
+        self._refuse(await self._schema.problems_in_time(arguments))
+        return await self._run(arguments, context)
+
+    def _refuse(self, problems: str) -> None:
+        if problems:
+            raise ToolError(f"The arguments do not fit the schema of {self.spec.name}: {problems}")
+
+
+_REFUSED_AT_THE_TOP = *_COMBINATORS, "enum", "not"
+
+
+def flattened(spec: ToolSpec) -> ToolSpec:
+    """With the properties of all its branches. What else they demand is said in the description."""
+    schema: JsonObject = {"type": "object", "properties": {}} | spec.input_schema
+    if not (demands := {key: schema.pop(key) for key in _REFUSED_AT_THE_TOP if key in schema}):
+        return ToolSpec(spec.name, spec.description, schema)
+    if re.search(_INTO_A_BRANCH, text := encode(spec.input_schema)):  # so they must still be somewhere
+        schema = {"type": "object"} | decode(re.sub(_INTO_A_BRANCH, rb"\1/$defs/arguments/\2", text))
+        demands = {key: schema.pop(key) for key in demands}
+        schema["$defs"] = _table(schema.get("$defs")) | {"arguments": demands}
+    offered: dict[str, list[object]] = {}
+    for branch in islice(_branches(demands, schema), _MAX_BRANCHES):
+        for name, shape in branch.get("properties", {}).items():
+            if shape not in offered.setdefault(name, []):
+                offered[name].append(shape)
+    merged = {name: shapes[0] if len(shapes) == 1 else {"anyOf": shapes} for name, shapes in offered.items()}
+    description = f"{spec.description}\nThe arguments must also fit: {encode(demands).decode()}".lstrip()
+    return ToolSpec(spec.name, description, schema | {"properties": merged | schema.get("properties", {})})
+
+
+def _branches(demands: JsonObject, schema: JsonObject) -> Iterator[JsonObject]:
+    """Without end, if one refers to itself."""
+    found = [demands]
+    for outer in found:
+        for branch in (_table(each) for key in _COMBINATORS for each in outer.get(key, ())):
+            link = re.fullmatch(r"#/(\$defs|definitions)/([^/]+)", branch.get("$ref", ""))
+            found.append(_table(_table(schema.get(link[1])).get(link[2])) if link else branch)
+            yield found[-1]
+
+
+def _table(value: object) -> JsonObject:
+    return value if isinstance(value, dict) else {}

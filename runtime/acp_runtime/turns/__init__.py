@@ -1,1 +1,0 @@
-"""One turn: its plan, its steps and the order of things."""
