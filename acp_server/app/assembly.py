@@ -57,7 +57,7 @@ class Assembly:
 
     def open_store(self, tenant: str | None = None) -> SqlStore:
         """The one that the settings name."""
-        return self.open_store_at(self.settings.chosen.store.url, tenant)
+        return self.open_store_at(self.settings.config.store.url, tenant)
 
     def open_store_at(self, url: str | None, tenant: str | None = None) -> SqlStore:
         return open_store(url, self.settings.folders, tenant or self.tenant(None), self.tasks, self.owned)
@@ -68,7 +68,7 @@ class Assembly:
             settings, tenant = self.settings, self.tenant(client.tenant)
             client = replace(client, tenant=tenant)
             store = self.open_store(tenant)
-            if settings.chosen.telemetry.otel:
+            if settings.config.telemetry.otel:
                 from acp_server.trace.otel import Telemetry
 
                 telemetry = Telemetry(client.progress)
@@ -76,7 +76,7 @@ class Assembly:
                 client = replace(client, progress=telemetry)
             self._provisioner = Provisioner(settings, client, store, self.owned)
             self.running = Runtime(
-                store, client.progress, self._provisioner.services_for, self.tasks, settings.chosen.limits.idle_s
+                store, client.progress, self._provisioner.services_for, self.tasks, settings.config.limits.idle_s
             )
         elif self.settings.keys_version != keys_version(self.settings.folders):  # after a login or a logout
             with suppress(Failure):  # a request to close must not fail for a file that has gone wrong

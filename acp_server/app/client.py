@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from acp_protocol.values.capabilities import ProgressSink
-from acp_runtime.core.services import Site
+from acp_runtime.core.services import SessionEnvironment
 from acp_runtime.ports.model import Model
 from acp_runtime.ports.workspace import Workspace
 from acp_server.settings.settings import Settings
@@ -19,4 +19,4 @@ class Client(Struct, frozen=True):
     max_output_tokens: int | None = None  # of each reply, in place of the providers' own
     on_terminal: bool = False  # stderr is a terminal that may be drawn on
     open_model: Callable[[str], Model] | None = None  # serves `host/...`
-    wrap_workspace: Callable[[Workspace, Site, Settings], Workspace] | None = None
+    wrap_workspace: Callable[[Workspace, SessionEnvironment, Settings], Workspace] | None = None

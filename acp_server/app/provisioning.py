@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from acp_runtime.base.errors import Failure
 from acp_runtime.core.budget import Quota
-from acp_runtime.core.services import Host, Services, Site
+from acp_runtime.core.services import Host, Services, SessionEnvironment
 from acp_runtime.core.subagents.provider import BUILTIN_PROVIDERS, SubagentProvider
 from acp_runtime.customize.commands import Commands
 from acp_runtime.customize.guides import guides_near
@@ -119,7 +119,7 @@ class Provisioner:
         )
 
     def _host(self, settings: Settings, models: Models, bounds: Bounds) -> Host:
-        folders, limits = settings.folders, settings.chosen.limits
+        folders, limits = settings.folders, settings.config.limits
         host = Host(
             definitions=BuiltinDefinitions(folders.settings),
             model=ConfiguredModel(models, settings.model, settings.how_to_set_a_model),
@@ -129,7 +129,7 @@ class Provisioner:
             outcome=ErrorFlagClassifier(),
             progress=self._client.progress,
         )
-        if settings.chosen.memory.enabled:
+        if settings.config.memory.enabled:
             from acp_runtime.defaults import StoredExperience, StoredMemory
 
             host = replace(host, memory=StoredMemory(self._store), experience=StoredExperience(self._store))
@@ -145,7 +145,7 @@ class Provisioner:
             host = replace(host, budget=lambda: BothBudgets(configured(), budget))
         return replace(host, is_remote=bool(self._client.answers.keys() & _ASKED_AT_PLANNING), **answers)
 
-    def _workspace(self, settings: Settings, site: Site) -> Workspace:
+    def _workspace(self, settings: Settings, site: SessionEnvironment) -> Workspace:
         from acp_runtime.workspace.local import LocalWorkspace
 
         local = LocalWorkspace(site.cwd, settings.command_environment, [settings.folders.store], site.tasks)
@@ -165,7 +165,9 @@ def _price_list(settings: Settings) -> PriceList:
     return PriceList(settings.folders.prices, free, prices)
 
 
-def _tool_sources(settings: Settings, site: Site, clients_servers: Sequence[McpConfig]) -> Iterator[ToolSource]:
+def _tool_sources(
+    settings: Settings, site: SessionEnvironment, clients_servers: Sequence[McpConfig]
+) -> Iterator[ToolSource]:
     yield SkillTools(site.cwd, settings.folders.settings)
     if servers := [*settings.mcp_servers, *clients_servers]:
         from acp_runtime.mcp.servers import McpServers
@@ -180,7 +182,7 @@ def _configured_providers(settings: Settings, client: Client) -> Iterator[tuple[
         from acp_server.subagents.acp.provider import acp_provider
 
         yield f"acp:{name}", acp_provider(name, agent, settings, client.tenant)
-    if temporal := settings.chosen.subagents.temporal:
+    if temporal := settings.config.subagents.temporal:
         from acp_server.subagents.temporal.provider import NAME, TemporalWorkers
 
         assert client.tenant

@@ -31,19 +31,19 @@ def _lines(settings: Settings) -> Iterator[str]:
     in_use = (settings.model or "").partition("/")[0]
     if settings.model is None:
         yield f"# no model: {settings.how_to_set_a_model}"
-    elif settings.chosen.model is None:
+    elif settings.config.model is None:
         variable = settings.providers[in_use].api_key_env
         yield f"model = {json.dumps(settings.model)}  # the default for {f'${variable}' if variable else in_use}"
     providers = {
         name: {
             key: value
             for key, value in msgspec.to_builtins(provider).items()
-            if key in _ALWAYS_SHOWN or key in settings.chosen.providers.get(name, ())
+            if key in _ALWAYS_SHOWN or key in settings.config.providers.get(name, ())
         }
         for name, provider in settings.providers.items()
-        if name == in_use or name in settings.chosen.providers or name in settings.keys
+        if name == in_use or name in settings.config.providers or name in settings.keys
     }
-    for key, value in _flatten(msgspec.to_builtins(settings.chosen) | {"providers": providers}, ()):
+    for key, value in _flatten(msgspec.to_builtins(settings.config) | {"providers": providers}, ()):
         note = settings.layers.source(key)
         if key[-1] == "api_key_env":
             stored = ", and a key is stored" if key[1] in settings.keys else ""

@@ -101,11 +101,11 @@ async def _examine(flags: Flags, report: _Report) -> None:
     await report.check("store", partial(_store, settings))
     await report.check("ripgrep", partial(_ripgrep, settings))
     await report.check("sandbox", _sandbox)
-    if settings.chosen.telemetry.otel:
+    if settings.config.telemetry.otel:
         await report.check("otel", _telemetry)
     for name, agent in settings.acp_agents.items():
         await report.check("subagent", partial(_acp_agent, settings, name, agent.command[0]))
-    if temporal := settings.chosen.subagents.temporal:
+    if temporal := settings.config.subagents.temporal:
         await report.check("temporal", partial(_temporal, temporal))
     for server in settings.mcp_servers:
         await report.check("mcp", partial(_mcp_server, settings, server))
@@ -129,7 +129,7 @@ async def _model(settings: Settings) -> str:
 
 
 async def _store(settings: Settings) -> str:
-    url, folder = settings.chosen.store.url, settings.folders.store
+    url, folder = settings.config.store.url, settings.folders.store
     try:
         async with assemble(settings.flags) as assembly:
             trial = await assembly.open_store(_TENANT).create(NewSession(new_id("trial"), os.getcwd()), [b"{}"])

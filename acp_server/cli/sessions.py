@@ -103,7 +103,7 @@ async def _delete(assembly: Assembly, arguments: Namespace) -> None:
 
 
 async def _copy(assembly: Assembly, arguments: Namespace) -> None:
-    urls = {None: assembly.settings.chosen.store.url, "local": None}
+    urls = {None: assembly.settings.config.store.url, "local": None}
     source, target = (urls.get(name, name) for name in (arguments.source, arguments.target))
     if source == target:
         raise Failure("invalid_input", "name another store with --from or --to: `local`, or a postgresql:// URL")

@@ -21,23 +21,23 @@ def worker(arguments: Namespace, flags: Flags) -> int:
 
 async def _run(flags: Flags, max_active: int | None) -> None:
     async with assemble(flags) as assembly:
-        await _serve(assembly, max_active or assembly.settings.chosen.subagents.max_active)
+        await _serve(assembly, max_active or assembly.settings.config.subagents.max_active)
 
 
 async def _serve(assembly: Assembly, max_active: int) -> None:
     settings = assembly.settings
-    if (chosen := settings.chosen.subagents.temporal) is None:
+    if (config := settings.config.subagents.temporal) is None:
         raise SettingsError(settings.folders.config_file, 'a worker needs [subagents.temporal] address = "HOST:PORT"')
-    url, store = settings.chosen.store.url, assembly.open_store()
+    url, store = settings.config.store.url, assembly.open_store()
     await store.list(None, None, 1)  # a worker that cannot reach it should take no work
-    service = await connect(chosen)
+    service = await connect(config)
     from acp_server.subagents.temporal.worker import TurnWorker
 
-    turns = TurnWorker(chosen, settings, store, assembly.tasks, assembly.owned)
+    turns = TurnWorker(config, settings, store, assembly.tasks, assembly.owned)
     assembly.tasks.start_soon(system.on_signal, turns.stopped.set)
     async with turns.polling(service, max_active):
         where = "" if url else " Its store is the embedded one, which only this machine's sessions share."
-        print(f"Working on the queue {chosen.task_queue!r}, {max_active} at a time.{where}", file=sys.stderr)
+        print(f"Working on the queue {config.task_queue!r}, {max_active} at a time.{where}", file=sys.stderr)
         await turns.stopped.wait()
     if turns.obsolete:
         raise turns.obsolete

@@ -38,7 +38,7 @@ _LATE_ANSWER_S = 0.5
 _MAX_LOCKED_S = 2
 
 
-class Sighting(Struct, frozen=True):
+class TextHashes(Struct, frozen=True):
     """Hashes of a file's two texts."""
 
     disk: int
@@ -54,9 +54,9 @@ class Running(Struct):
         self.ended = min(self.ended, time.time())
 
 
-class Witness:
+class BufferState:
     def __init__(self) -> None:
-        self.seen: dict[str, Sighting] = {}
+        self.seen: dict[str, TextHashes] = {}
         self._commands: deque[Running] = deque(maxlen=_MAX_COMMANDS)
 
     def command_starts(self, *, background: bool) -> Running:
@@ -86,7 +86,7 @@ class EditorFiles:
         peer: Peer,
         session_id: str,
         local: Workspace,
-        witness: Witness,
+        buffers: BufferState,
         spelled: Callable[[str], str],
         *,
         read: bool,
@@ -94,7 +94,7 @@ class EditorFiles:
     ) -> None:
         self._peer, self._session_id, self._local, self._spelled = peer, session_id, local, spelled
         self._reads, self._writes = read, write
-        self._witness, self._seen = witness, witness.seen
+        self._buffers, self._seen = buffers, buffers.seen
 
     async def read(self, path: str, first_line: int, max_bytes: int) -> Excerpt:
         file = await self._look(path)
@@ -128,7 +128,9 @@ class EditorFiles:
             else:
                 lock.release()  # the local update takes it
                 await self._local.update(path, lambda disk: (new, revise_current(disk)))
-                self._seen[path] = Sighting(_digest(file.text), _digest(file.text))  # that buffer is now merely behind
+                self._seen[path] = TextHashes(
+                    _digest(file.text), _digest(file.text)
+                )  # that buffer is now merely behind
             return report
 
     async def _look(self, path: str) -> _File | None:
@@ -141,11 +143,11 @@ class EditorFiles:
         if sent is None or (disk is None and not sent):
             return _File(disk, disk)
         text = rewrite(disk or "", sent)
-        now, last = Sighting(_digest(disk), _digest(text)), self._seen.get(path)
+        now, last = TextHashes(_digest(disk), _digest(text)), self._seen.get(path)
         if text != disk and (last is None or last.disk != now.disk):
             if last and last.buffer == now.buffer:
                 return _File(disk, disk, sent, diverged=last.buffer != last.disk)
-            if disk is not None and (commands := self._witness.running_when_changed(path)):
+            if disk is not None and (commands := self._buffers.running_when_changed(path)):
                 # A job may run for hours, and then it is more likely that the user saved the file.
                 return _File(disk, text if all(each.background for each in commands) else disk, sent, diverged=True)
         self._seen[path] = now
@@ -197,7 +199,7 @@ class EditorFiles:
 
         lock.release()  # the local update takes it
         with anyio.CancelScope(shield=True):
-            self._seen[path] = Sighting(await self._local.update(path, mend), _digest(new))
+            self._seen[path] = TextHashes(await self._local.update(path, mend), _digest(new))
 
 
 @asynccontextmanager

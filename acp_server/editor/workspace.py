@@ -12,7 +12,7 @@ from acp_protocol.peer import Peer
 from acp_runtime import system
 from acp_runtime.base.paths import as_spelled, is_within
 from acp_runtime.ports.workspace import Command, Excerpt, Hits, Launch, ObservedCommand, Revise, Search, Workspace
-from acp_server.editor.files import EditorFiles, Witness
+from acp_server.editor.files import BufferState, EditorFiles
 from acp_server.editor.terminal import EditorTerminal
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ class EditorWorkspace:
         session_id: str,
         local: Workspace,
         tasks: TaskGroup,
-        witness: Witness,
+        buffers: BufferState,
         *,
         roots: Callable[[], tuple[str, ...]],
         environment: Mapping[str, str],
@@ -46,10 +46,10 @@ class EditorWorkspace:
     ) -> None:
         self._peer, self._session_id, self._local, self._tasks = peer, session_id, local, tasks
         self._roots, self._environment, self._key_variables = roots, environment, key_variables
-        self._on_terminal, self._witness = on_terminal, witness
+        self._on_terminal, self._buffers = on_terminal, buffers
         self._reads, self._writes, self._runs = read, write, terminal and system.IS_POSIX  # it needs `env -u`
         self._files = EditorFiles(
-            peer, session_id, local, witness, lambda path: as_spelled(path, roots()), read=read, write=write
+            peer, session_id, local, buffers, lambda path: as_spelled(path, roots()), read=read, write=write
         )
         self._terminals: set[EditorTerminal] = set()
 
@@ -80,7 +80,7 @@ class EditorWorkspace:
         return self._local.has_sandbox()
 
     async def start(self, launch: Launch, on_output: Callable[[bytes], None]) -> Command:
-        running = self._witness.command_starts(background=launch.background)
+        running = self._buffers.command_starts(background=launch.background)
         try:
             return ObservedCommand(await self._start(launch, on_output), running.end)
         except BaseException:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from acp_runtime.base.files import Stamp, stamp_of, write_private
+from acp_runtime.base.files import Stat, stat_of, write_private
 from acp_runtime.models.providers import Provider
 from acp_server.settings.folders import Folders
 from acp_server.settings.sources import SettingsError
@@ -46,9 +46,9 @@ def forget_keys(folders: Folders) -> None:
         raise SettingsError(_path(folders), f"it cannot be removed: {error.strerror}") from None
 
 
-def keys_version(folders: Folders) -> Stamp:
+def keys_version(folders: Folders) -> Stat:
     """It changes whenever the stored keys do, since their file is then replaced."""
-    return stamp_of(_path(folders))
+    return stat_of(_path(folders))
 
 
 def _path(folders: Folders) -> str:

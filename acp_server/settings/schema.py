@@ -82,7 +82,7 @@ class TelemetrySettings(Section, frozen=True):
     otel: bool = False
 
 
-class Chosen(Section, frozen=True):
+class Config(Section, frozen=True):
     model: str | None = None
     mode: Mode = "ask"
     limits: LimitSettings = LimitSettings()

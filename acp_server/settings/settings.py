@@ -16,7 +16,7 @@ from acp_server import __version__
 from acp_server.settings.credentials import keys_version, stored_keys, usable_keys
 from acp_server.settings.folders import Folders
 from acp_server.settings.project import NO_PROJECT, Project, load_project
-from acp_server.settings.schema import POSTGRES_SCHEMES, AcpAgentSettings, Chosen, McpSettings
+from acp_server.settings.schema import POSTGRES_SCHEMES, AcpAgentSettings, Config, McpSettings
 from acp_server.settings.sources import Flags, Layers, SettingsError, Table, gather
 
 _COLLECTOR_KEYS = {"OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"}
@@ -27,9 +27,9 @@ class Settings:
         self.flags = flags
         self.folders = Folders.find()
         self.layers = gather(self.folders.config_file, flags, project.layers)
-        self.chosen = self.layers.convert(self.layers.merged, Chosen)
-        self.mode = self.chosen.mode
-        defined = {name: _provider(self.layers, name, table) for name, table in self.chosen.providers.items()}
+        self.config = self.layers.convert(self.layers.merged, Config)
+        self.mode = self.config.mode
+        defined = {name: _provider(self.layers, name, table) for name, table in self.config.providers.items()}
         self.providers = PRESETS | defined
         self.keys_version = keys_version(self.folders)
         self.keys = usable_keys(self.folders, self.providers) | {
@@ -38,15 +38,15 @@ class Settings:
             if (key := os.environ.get(provider.api_key_env or "", "").strip())
         }
         self.model = self._model()
-        if (url := self.chosen.store.url) is not None and not url.startswith(POSTGRES_SCHEMES):
+        if (url := self.config.store.url) is not None and not url.startswith(POSTGRES_SCHEMES):
             raise self.layers.error(("store", "url"), "it must start with postgresql://")
-        self.mcp_servers = [_mcp_server(self.layers, name, table) for name, table in self.chosen.mcp.items()]
+        self.mcp_servers = [_mcp_server(self.layers, name, table) for name, table in self.config.mcp.items()]
         self.acp_agents = {
             name: self.layers.convert(table, AcpAgentSettings, ("subagents", "acp", name))
-            for name, table in self.chosen.subagents.acp.items()
+            for name, table in self.config.subagents.acp.items()
         }
         try:
-            permissions = self.chosen.permissions
+            permissions = self.config.permissions
             own = Rules.parse(permissions.allow, permissions.deny, os.path.expanduser("~"), permissions.ask)
         except Failure as failure:
             raise self.layers.error(("permissions",), failure.message) from None
@@ -63,22 +63,22 @@ class Settings:
     def limits(self) -> Limits:
         """Ours, lowered to those of the process that started us."""
         depth, ceiling = _inherited(DEPTH_VARIABLE) or 0, _inherited(MAX_DEPTH_VARIABLE)
-        tree = self.chosen.subagents
-        return Limits(self.chosen.limits.max_steps, tree.max_depth, tree.max_active, tree.max_total, depth, ceiling)
+        tree = self.config.subagents
+        return Limits(self.config.limits.max_steps, tree.max_depth, tree.max_active, tree.max_total, depth, ceiling)
 
     @property
     def inherited_total(self) -> int | None:
         total = _inherited(MAX_TOTAL_VARIABLE)
-        return None if total is None else min(total, self.chosen.subagents.max_total)
+        return None if total is None else min(total, self.config.subagents.max_total)
 
     @cached_property
     def secrets(self) -> set[str]:
         given = filter(None, (os.environ.get(variable, "").strip() for variable in self.key_variables))
-        return {*given, *stored_keys(self.folders).values(), *_store_secrets(self.chosen.store.url)}
+        return {*given, *stored_keys(self.folders).values(), *_store_secrets(self.config.store.url)}
 
     @property
     def key_variables(self) -> set[str]:
-        holders = *self.providers.values(), self.chosen.subagents.temporal
+        holders = *self.providers.values(), self.config.subagents.temporal
         return {holder.api_key_env for holder in holders if holder and holder.api_key_env}
 
     @property
@@ -104,23 +104,23 @@ class Settings:
     @cached_property
     def command_environment(self) -> dict[str, str]:
         """Ours, without the variables that hold a model's key or the store's password."""
-        names, url = self.key_variables | _COLLECTOR_KEYS, self.chosen.store.url
+        names, url = self.key_variables | _COLLECTOR_KEYS, self.config.store.url
         if url and _store_secrets(url):
             names |= {"PGPASSWORD", *(name for name, value in os.environ.items() if url in value)}
         copies = {key for key in self.secrets if len(key) >= MIN_SECRET_CHARS}
         return {name: value for name, value in os.environ.items() if name not in names and value.strip() not in copies}
 
     def _model(self) -> str | None:
-        if self.chosen.model is None:
-            named = (name for name, given in self.chosen.providers.items() if "default_model" in given)
+        if self.config.model is None:
+            named = (name for name, given in self.config.providers.items() if "default_model" in given)
             keyless = (name for name in named if not self.providers[name].api_key_env)
             usable = *(name for name in self.providers if name in self.keys), *keyless
             return next((f"{name}/{model}" for name in usable if (model := self.providers[name].default_model)), None)
-        provider, _, name = self.chosen.model.partition("/")
+        provider, _, name = self.config.model.partition("/")
         if not name or not (provider in self.providers or provider == "host"):
-            problem = f"{self.chosen.model!r} is not PROVIDER/MODEL with one of: {', '.join(self.providers)}"
+            problem = f"{self.config.model!r} is not PROVIDER/MODEL with one of: {', '.join(self.providers)}"
             raise self.layers.error(("model",), problem)
-        return self.chosen.model
+        return self.config.model
 
 
 def _provider(layers: Layers, name: str, table: object) -> Provider:

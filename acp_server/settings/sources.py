@@ -15,7 +15,7 @@ from acp_protocol.values.base import too_deep
 from acp_protocol.values.tools import Mode
 from acp_runtime.base.errors import Failure
 from acp_runtime.models.providers import PRESETS, ApiName
-from acp_server.settings.schema import Chosen
+from acp_server.settings.schema import Config
 
 T = TypeVar("T")
 Table = dict[str, Any]
@@ -72,14 +72,14 @@ class Layers:
 
     def lower(self, table: Table, source: str) -> None:
         """Add those of a table's ceilings that are lower than the ones in effect, and nothing else of it."""
-        in_effect = msgspec.to_builtins(self.convert(self.merged, Chosen))
+        in_effect = msgspec.to_builtins(self.convert(self.merged, Config))
         for key in _CEILINGS:
             if (wanted := _value_at(table, key)) is None:
                 continue
             layer = {key[0]: wanted} if len(key) == 1 else {key[0]: {key[1]: wanted}}
             alone = Layers()
             alone.add(layer, source)
-            alone.convert(layer, Chosen)  # a ceiling that cannot be read is an error, not one that is lifted
+            alone.convert(layer, Config)  # a ceiling that cannot be read is an error, not one that is lifted
             present = _value_at(in_effect, key)
             rank = _STRICTEST_FIRST.index if key == ("mode",) else float
             if present is None or rank(wanted) < rank(present):

@@ -62,7 +62,7 @@ async def _compact(session: Session, _: str) -> str:
 
 
 async def _undo(session: Session, _: str) -> str:
-    return (await session.undo()).message if session.state.checkpoints else "There is no turn to undo."
+    return (await session.undo()).message if session.state.undo_points else "There is no turn to undo."
 
 
 async def _switch_model(session: Session, model: str) -> str:

@@ -35,9 +35,9 @@ _STOP_REASONS: dict[str, StopReason] = {
 class Agent:
     """It holds a share of `quota` from its start until `aclose`."""
 
-    def __init__(self, session: Context, launch: Launch, quota: Quota) -> None:
-        self._session, self._launch, self._quota = session, launch, quota
-        self._share = quota.share() if session.depth < session.max_depth else 0
+    def __init__(self, context: Context, launch: Launch, quota: Quota) -> None:
+        self._context, self._launch, self._quota = context, launch, quota
+        self._share = quota.share() if context.depth < context.max_depth else 0
         self._greeting = messages.Greeting()
         self._modes: AgentModes | None = None
         self._listeners: tuple[Transcript, Permissions] | None = None  # a replay, or talk between prompts, has none
@@ -48,8 +48,8 @@ class Agent:
             Notification("session/update", JsonObject).to(self._hear),
             Request("session/request_permission", JsonObject, JsonObject).to(self._permit),
         )
-        environment = launch.environment(session, self._share)
-        self.connection = Connection(launch, session.cwd, environment, routes, self._catch_up, session.tasks)
+        environment = launch.environment(context, self._share)
+        self.connection = Connection(launch, context.cwd, environment, routes, self._catch_up, context.tasks)
         quota.left -= self._share
 
     @property
@@ -71,14 +71,14 @@ class Agent:
             raise self.connection.failure("child_failed", f"does not speak version 1 of ACP (it named {version})")
         opened = await self._open_session()
         self._modes = AgentModes(self.connection, self._remote, salvage(messages.Modes, opened.modes))
-        if (mode := self._session.options.mode) != "full" and mode not in self._modes.offered:
-            self._session.notice(f"{self._launch.provider} has no `{mode}` mode: it decides for itself when to ask.")
+        if (mode := self._context.options.mode) != "full" and mode not in self._modes.offered:
+            self._context.notice(f"{self._launch.provider} has no `{mode}` mode: it decides for itself when to ask.")
 
     async def follow_mode(self) -> None:
         """An agent that will not be held to the mode is ended."""
         try:
             if self._modes and self.connection.is_open:
-                await self._modes.follow(self._session.options.mode)
+                await self._modes.follow(self._context.options.mode)
         except Failure as failure:
             self.connection.abort(failure)
 
@@ -91,11 +91,11 @@ class Agent:
             raise Failure("unsupported_capability", f"{self._launch.provider} does not take images")
         await self.follow_mode()
         permissions, outcome = (
-            Permissions(self._session, transcript, self._launch.provider),
+            Permissions(self._context, transcript, self._launch.provider),
             anyio.Future[str | Failure](),
         )
         self._listeners = transcript, permissions
-        self._session.tasks.start_soon(self._ask, content, outcome)
+        self._context.tasks.start_soon(self._ask, content, outcome)
         try:
             answer = await outcome
         except anyio.get_cancelled_exc_class():
@@ -120,8 +120,8 @@ class Agent:
 
     @property
     def _remote(self) -> str:
-        assert self._session.state.remote
-        return self._session.state.remote
+        assert self._context.state.remote
+        return self._context.state.remote
 
     @property
     def _is_one_of_us(self) -> bool:
@@ -130,15 +130,15 @@ class Agent:
     @property
     def _patience_s(self) -> float:
         """An acp-server gets the time to end stubborn agents of its own, which would outlive it if it were killed."""
-        levels = self._session.max_depth - self._session.depth if self._is_one_of_us else 0
+        levels = self._context.max_depth - self._context.depth if self._is_one_of_us else 0
         return CANCEL_S + levels * (CANCEL_S + 3 * GRACE_S)
 
     async def _open_session(self) -> messages.Opened:
-        session, ask = self._session, self.connection.ask_briefly
-        params: JsonObject = {"cwd": session.options.cwd, "mcpServers": []}
-        if session.options.directories and self._greeting.offers("sessionCapabilities", "additionalDirectories"):
-            params["additionalDirectories"] = session.options.directories
-        if session.state.remote:
+        context, ask = self._context, self.connection.ask_briefly
+        params: JsonObject = {"cwd": context.options.cwd, "mcpServers": []}
+        if context.options.directories and self._greeting.offers("sessionCapabilities", "additionalDirectories"):
+            params["additionalDirectories"] = context.options.directories
+        if context.state.remote:
             if self.reopening is None:
                 why = "cannot resume a session, and the process that held this one has ended: start a new subagent"
                 raise Failure("child_lost", f"{self._launch.provider} {why}")
@@ -146,7 +146,7 @@ class Agent:
         opened = salvage(messages.Opened, await ask("session/new", params))
         if not opened.session_id:
             raise self.connection.failure("child_failed", "answered session/new without a sessionId")
-        await session.journal.record(events.Attached(opened.session_id))
+        await context.journal.record(events.Attached(opened.session_id))
         return opened
 
     async def _ask(self, content: tuple[Content, ...], outcome: "anyio.Future[str | Failure]") -> None:
@@ -161,12 +161,12 @@ class Agent:
 
     def _hear(self, params: JsonObject) -> None:
         about = salvage(messages.FromAgent, params)
-        if about.session_id != self._session.state.remote:
+        if about.session_id != self._context.state.remote:
             return
         update = salvage(messages.Update, about.update)
         if update.session_update == "current_mode_update":
-            if self._modes and self._modes.strayed(update.current_mode_id, self._session.options.mode):
-                self._session.tasks.start_soon(self.follow_mode)
+            if self._modes and self._modes.strayed(update.current_mode_id, self._context.options.mode):
+                self._context.tasks.start_soon(self.follow_mode)
         elif update.session_update == "usage_update":
             if (cost := salvage(messages.Cost, update.cost)).currency == "USD":
                 self.total_cost_usd = cost.amount
@@ -186,4 +186,4 @@ class Agent:
     async def _catch_up(self) -> None:
         if self._listeners:
             await self._listeners[0].catch_up()
-            await self._session.journal.drain()
+            await self._context.journal.drain()

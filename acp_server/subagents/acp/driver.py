@@ -5,7 +5,7 @@ import anyio
 from acp_protocol.values.messages import Content, StopReason
 from acp_runtime.core.context import Context
 from acp_runtime.core.metering import Permit, metered
-from acp_runtime.core.stop_conditions import Ending
+from acp_runtime.core.stop_conditions import StopConditions
 from acp_runtime.core.turn import Turn
 from acp_runtime.log import events
 from acp_runtime.log.history import BYTES_PER_TOKEN, estimate_tokens, note
@@ -18,10 +18,10 @@ from acp_server.subagents.acp.transcript import Transcript
 class AcpDriver:
     """The process outlives a turn only if the turn went well and the conversation would be lost with it."""
 
-    def __init__(self, session: Context, launch: Launch) -> None:
-        self._session, self._launch = session, launch
+    def __init__(self, context: Context, launch: Launch) -> None:
+        self._context, self._launch = context, launch
         self._agent: Agent | None = None
-        self._cost_charged = session.state.cost_usd or 0
+        self._cost_charged = context.state.cost_usd or 0
 
     @property
     def stays_open(self) -> bool:
@@ -47,20 +47,20 @@ class AcpDriver:
             await agent.aclose()
 
     async def _converse(self, turn: Turn) -> StopReason:
-        session, ending = self._session, Ending(self._session, turn)
-        sent = session.state.checkpoints[-1].seq
-        await ending.announce()
+        context, conditions = self._context, StopConditions(self._context, turn)
+        sent = context.state.undo_points[-1].seq
+        await conditions.announce()
         while True:
-            await session.inbox.deliver(turn.id)
-            content, sent = await self._said_since(sent), session.state.seq
-            async with metered(session, turn.ledger, self._launch.provider, estimate_tokens(content)) as permit:
+            await context.inbox.deliver(turn.id)
+            content, sent = await self._said_since(sent), context.state.seq
+            async with metered(context, turn.ledger, self._launch.provider, estimate_tokens(content)) as permit:
                 stop_reason = await self._exchange(await self._running(turn), turn, content, permit)
-            if stop_reason != "completed" or await ending.reached():
+            if stop_reason != "completed" or await conditions.reached():
                 return stop_reason
 
     async def _said_since(self, seq: int) -> tuple[Content, ...]:
         content: list[Content] = []
-        async for _, event in read_log(self._session.journal.stored, seq):
+        async for _, event in read_log(self._context.journal.stored, seq):
             if isinstance(event, events.Said):
                 content += event.content
             elif isinstance(event, events.Noted):
@@ -69,17 +69,17 @@ class AcpDriver:
 
     async def _running(self, turn: Turn) -> Agent:
         if self._agent is None:
-            self._agent = Agent(self._session, self._launch, turn.ledger.tree.quota)
+            self._agent = Agent(self._context, self._launch, turn.ledger.tree.quota)
             await self._agent.shake_hands()
         return self._agent
 
     async def _exchange(self, agent: Agent, turn: Turn, content: tuple[Content, ...], permit: Permit) -> StopReason:
-        transcript = Transcript(self._session, turn.id, self._launch)
+        transcript = Transcript(self._context, turn.id, self._launch)
         stop_reason: StopReason = "error"
         try:
             stop_reason = await agent.prompt(content, transcript)
         except anyio.get_cancelled_exc_class():
-            stop_reason = "error" if self._session.interrupted else "cancelled"
+            stop_reason = "error" if self._context.interrupted else "cancelled"
             raise
         finally:
             cost_usd = self._new_cost(agent.total_cost_usd)
@@ -87,7 +87,7 @@ class AcpDriver:
                 agent.usage, cost_usd, transcript.characters // BYTES_PER_TOKEN, estimated=agent.cost_estimated
             )
             await transcript.end(stop_reason, permit.charge)
-        done = self._session.state.turn
+        done = self._context.state.turn
         if stop_reason == "completed" and done and not (done.text or done.tools):
             raise agent.connection.failure("empty_reply", "ended its turn without a word or a tool call")
         return stop_reason

@@ -16,8 +16,8 @@ UNANSWERED = {"outcome": {"outcome": "cancelled"}}
 class Permissions:
     """For one prompt. The user answers for one call, so an option that says "always" is never chosen."""
 
-    def __init__(self, session: Context, transcript: Transcript, provider: str) -> None:
-        self._session, self._transcript, self._provider = session, transcript, provider
+    def __init__(self, context: Context, transcript: Transcript, provider: str) -> None:
+        self._context, self._transcript, self._provider = context, transcript, provider
         self._asking: set[anyio.CancelScope] = set()
         self._withdrawn = False
 
@@ -44,11 +44,11 @@ class Permissions:
         await anyio.lowlevel.checkpoint_if_cancelled()
         call.denied = options.get("allow_once") is None
         if call.denied:
-            self._session.notice(f"Refused {opening.view.title}: {self._provider} cannot allow it just once.")
-        elif self._session.options.mode != "full":
+            self._context.notice(f"Refused {opening.view.title}: {self._provider} cannot allow it just once.")
+        elif self._context.options.mode != "full":
             try:
                 why = Authorization("ask", f"The agent {self._provider} asks for this.")
-                await ask_user(self._session, opening, why, call.result().diffs)
+                await ask_user(self._context, opening, why, call.result().diffs)
             except Denied:
                 call.denied = True
         chosen = options.get("reject_once" if call.denied else "allow_once")

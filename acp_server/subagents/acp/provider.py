@@ -9,11 +9,11 @@ from acp_server.settings.settings import Settings
 
 
 def acp_provider(name: str, agent: AcpAgentSettings, settings: Settings, tenant: str | None) -> SubagentProvider:
-    def open_driver(session: Context) -> Driver:
+    def open_driver(context: Context) -> Driver:
         from acp_server.subagents.acp.driver import AcpDriver
         from acp_server.subagents.acp.launch import Launch
 
-        return AcpDriver(session, Launch(name, agent, settings, tenant))
+        return AcpDriver(context, Launch(name, agent, settings, tenant))
 
     capabilities = ProviderCapabilities(
         depth_limit=True, output_schema=True, tool_filter=False, send_message=True, resume=agent.resume

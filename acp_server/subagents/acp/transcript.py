@@ -75,8 +75,8 @@ class AgentCall:
 class Transcript:
     """Updates are heard at once and logged by `catch_up`, in their order."""
 
-    def __init__(self, session: Context, turn: str, launch: Launch) -> None:
-        self._session, self._turn, self._launch = session, turn, launch
+    def __init__(self, context: Context, turn: str, launch: Launch) -> None:
+        self._context, self._turn, self._launch = context, turn, launch
         self._backlog: deque[Any] = deque()
         self._writing = anyio.Lock(fast_acquire=True)
         self._calls: dict[str, AgentCall] = {}  # those not yet closed, by the agent's ids
@@ -133,7 +133,7 @@ class Transcript:
                     await self._plan([salvage(Step, entry) for entry in update.entries])
 
     def _start_message(self) -> None:
-        self._draft, self._characters = Draft(self._session.journal, self._turn), 0
+        self._draft, self._characters = Draft(self._context.journal, self._turn), 0
         secrets = self._launch.secrets
         self._text, self._thought = Stream(secrets, self._draft.text), Stream(secrets, self._draft.thought)
 
@@ -158,7 +158,7 @@ class Transcript:
                 replied = replace(
                     replied, usage=charge.usage, cost_usd=charge.cost_usd, cost_estimated=charge.estimated
                 )
-            await self._session.journal.record(replied)
+            await self._context.journal.record(replied)
 
     async def _track(self, report: CallReport) -> AgentCall:
         if (call := self._calls.get(report.tool_call_id)) is None:
@@ -178,12 +178,12 @@ class Transcript:
                 await self._open(call)
             if call.report.status == "in_progress":
                 call.running = True
-                await self._session.journal.record(events.CallRunning(self._turn, call.id))
+                await self._context.journal.record(events.CallRunning(self._turn, call.id))
 
     async def _open(self, call: AgentCall) -> events.CallOpened:
         opening = msgspec.convert(await self._screened_json(msgspec.to_builtins(call.opening())), events.CallOpened)
         if not call.opened:
-            await self._session.journal.record(opening)
+            await self._context.journal.record(opening)
             call.opened = True
         return opening
 
@@ -195,17 +195,17 @@ class Transcript:
         redact = self._launch.secrets.redacted
         diffs = tuple(replace(d, old_text=redact(d.old_text), new_text=redact(d.new_text)) for d in result.diffs)
         closed = events.CallClosed(self._turn, call.id, outcome, ())
-        closed = await results.screened(self._session, closed, ToolResult(redact(result.text), diffs=diffs))
-        await self._session.journal.close(closed)
+        closed = await results.screened(self._context, closed, ToolResult(redact(result.text), diffs=diffs))
+        await self._context.journal.close(closed)
 
     async def _plan(self, steps: list[Step]) -> None:
         """Our log knows a plan only as the result of a call."""
         plan = tuple([PlanStep(await self._screened(step.content), step.status) for step in steps if step.content])
         opened = events.CallOpened(self._turn, new_call_id(), "update_plan", {}, ToolView("Update the plan", "think"))
-        await self._session.journal.record(opened, events.CallClosed(self._turn, opened.call, "success", (), plan=plan))
+        await self._context.journal.record(opened, events.CallClosed(self._turn, opened.call, "success", (), plan=plan))
 
     async def _screened(self, text: str) -> str:
-        return await self._session.screen.text_or_excuse(self._launch.secrets.redacted(text), "tool")
+        return await self._context.screen.text_or_excuse(self._launch.secrets.redacted(text), "tool")
 
     async def _screened_json(self, value: Any) -> Any:
         if isinstance(value, dict):

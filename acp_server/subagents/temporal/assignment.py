@@ -53,7 +53,7 @@ class Assignment(Value, frozen=True):
 
 
 async def assign(workers: TemporalWorkers, child: Context, turn: str, ledger: Ledger) -> Assignment:
-    definition, chosen, tree = await child.definition(), workers.settings.chosen, ledger.root
+    definition, config, tree = await child.definition(), workers.settings.config, ledger.root
     model = await child.host.model.resolve(
         ResolveModel(*child.about, "subagent", definition.model, child.options.model)
     )
@@ -65,8 +65,8 @@ async def assign(workers: TemporalWorkers, child: Context, turn: str, ledger: Le
         definition=definition,
         model=model.model,
         limits=child.services.limits,
-        budget=Budget(chosen.limits.max_tokens, chosen.limits.max_cost_usd, tree.usage, tree.spent.cost_usd),
+        budget=Budget(config.limits.max_tokens, config.limits.max_cost_usd, tree.usage, tree.spent.cost_usd),
         permissions=Permissions.of(workers.settings.rules),
         needs_hooks=child.services.hooks is not None,
-        parent_timeout_s=workers.chosen.parent_timeout_s,
+        parent_timeout_s=workers.config.parent_timeout_s,
     )

@@ -25,17 +25,17 @@ from acp_runtime.ports.store import UnknownSession
 from acp_server.app.provisioning import Provisioner
 from acp_server.settings.settings import Settings
 from acp_server.subagents.temporal.assignment import Assignment
-from acp_server.subagents.temporal.distant_parent import DistantParent
 from acp_server.subagents.temporal.ending import end_other_turn, stored_prompt
-from acp_server.subagents.temporal.log_tail import Trail, spending
-from acp_server.subagents.temporal.poller import Lookout
+from acp_server.subagents.temporal.log_tail import LogTail, spending
+from acp_server.subagents.temporal.poller import Poller
+from acp_server.subagents.temporal.remote_parent import RemoteParent
 
 log = logging.getLogger(__name__)
 
 _TAKEN_OVER = "Your process was replaced by another. What has a result above is done; go on from there."
 
 
-class Unheard:
+class NoticeLogger:
     """The progress sink of a worker, whose children are followed through their logs."""
 
     def emit(self, session_id: str, event: ProgressEvent) -> None:
@@ -56,14 +56,14 @@ class _WithAssignedAgent(BuiltinDefinitions):
 
 
 class Attempt:
-    def __init__(self, assignment: Assignment, settings: Settings, provisioner: Provisioner, lookout: Lookout) -> None:
+    def __init__(self, assignment: Assignment, settings: Settings, provisioner: Provisioner, poller: Poller) -> None:
         self._assignment, self._settings, self._provisioner = assignment, settings, provisioner
-        self._store, self._lookout = lookout.store, lookout
+        self._store, self._poller = poller.store, poller
 
     async def run(self, tasks: TaskGroup) -> None:
         """Cancelling it leaves the turn open, for another worker."""
         try:
-            journal = Journal(await self._store.open(self._assignment.session), Unheard(), as_worker=True)
+            journal = Journal(await self._store.open(self._assignment.session), NoticeLogger(), as_worker=True)
         except UnknownSession:
             remedy = "give the worker and its parent the same `[store] url`"
             raise _here("store_not_shared", f"does not find this subagent in its store: {remedy}") from None
@@ -82,7 +82,7 @@ class Attempt:
             except Failure as failure:
                 if failure.reason != "session_busy":
                     raise
-            await anyio.sleep(self._lookout.poll_s)
+            await anyio.sleep(self._poller.poll_s)
 
     async def _work(self, journal: Journal, tasks: TaskGroup) -> None:
         session, parent = await self._open(journal, tasks)
@@ -102,7 +102,7 @@ class Attempt:
         if turn.id not in journal.state.results:
             raise Failure("store_failed", "the turn's end could not be stored")
 
-    async def _open(self, journal: Journal, tasks: TaskGroup) -> tuple[Session, DistantParent]:
+    async def _open(self, journal: Journal, tasks: TaskGroup) -> tuple[Session, RemoteParent]:
         assignment, options = self._assignment, journal.state.options
         if missing := [path for path in (options.cwd, *options.directories) if not os.path.isdir(path)]:
             raise _here("workspace_missing", f"has no folder {missing[0]}: mount the workspace there at that path")
@@ -113,7 +113,7 @@ class Attempt:
         given = assignment.budget
         budget = LimitedBudget(given.max_tokens, given.max_cost_usd)
         await budget.record(self._record_of(Charge(given.usage, given.cost_usd)))
-        parent = DistantParent(assignment, services.host.security, budget, lambda: session)
+        parent = RemoteParent(assignment, services.host.security, budget, lambda: session)
         definitions = _WithAssignedAgent(self._settings.folders.settings, assignment.definition)
         host = replace(services.host, definitions=definitions, security=parent, budget=lambda: parent, approval=parent)
         # Its own children stay here: workers that all waited for each other's free places would wait for ever.
@@ -135,7 +135,7 @@ class Attempt:
         """The open turn's prompt. What the turn has spent so far is charged again."""
         prompt = Item(self._assignment.turn, "prompt", ())
 
-        async def hear(_: Trail, event: events.Event) -> None:
+        async def hear(_: LogTail, event: events.Event) -> None:
             nonlocal prompt
             if isinstance(event, events.TurnStarted) and event.turn == prompt.id:
                 prompt = replace(prompt, output_schema=event.output_schema)
@@ -145,16 +145,16 @@ class Attempt:
                 ledger.add(spent)
                 await ledger.tree.budget.record(self._record_of(spent))
 
-        await Trail(self._store, journal.stored, hear, first=prompt.id).read()
+        await LogTail(self._store, journal.stored, hear, first=prompt.id).read()
         return prompt
 
-    async def _attend(self, turn: Turn, parent: DistantParent) -> None:
+    async def _attend(self, turn: Turn, parent: RemoteParent) -> None:
         """Listen to the parent until the turn ends. Raises `UnknownSession` if the session is deleted meanwhile."""
         session = self._assignment.session
 
         async def listen() -> None:
             while True:
-                if (seen := (await self._lookout.next_glance([session])).get(session)) is None:
+                if (seen := (await self._poller.next_heads([session])).get(session)) is None:
                     await self._store.open(session)
                 elif seen.has_mail:
                     await parent.listen()

@@ -21,17 +21,17 @@ from acp_runtime.core.turn import admit
 from acp_runtime.log import events
 from acp_runtime.log.inbox import Item
 from acp_runtime.log.journal import Journal
-from acp_runtime.log.progress import retell
+from acp_runtime.log.progress import to_replayed_progress
 from acp_runtime.log.state import State
 from acp_runtime.permissions.grants import Grants
 from acp_runtime.ports.prices import Charge
-from acp_runtime.ports.store import Glance
+from acp_runtime.ports.store import SessionHead
 from acp_server.subagents.temporal import relay
 from acp_server.subagents.temporal.answering import Answering
 from acp_server.subagents.temporal.assignment import assign
 from acp_server.subagents.temporal.ending import end_turn
-from acp_server.subagents.temporal.log_tail import Trail, spending
-from acp_server.subagents.temporal.poller import Lookout, despite_outage
+from acp_server.subagents.temporal.log_tail import LogTail, spending
+from acp_server.subagents.temporal.poller import Poller, despite_outage
 from acp_server.subagents.temporal.provider import TemporalWorkers
 
 CANCEL_SECONDS = 5  # how long a cancel waits for a worker that has the lease and does not react
@@ -40,12 +40,12 @@ _RETRY_SECONDS = 2
 
 class Follower:
     def __init__(
-        self, workers: TemporalWorkers, lookout: Lookout, parent: Context, child: Session, turn: str, ledger: Ledger
+        self, workers: TemporalWorkers, poller: Poller, parent: Context, child: Session, turn: str, ledger: Ledger
     ) -> None:
-        self._workers, self._parent, self._child, self._place = workers, parent, child.context, child.place
-        self._lookout, self._turn, self._ledger = lookout, turn, ledger
-        self._trail = Trail(parent.services.store, child.journal.stored, self._hear, first=turn)
-        self._missed: list[tuple[Trail, events.Event]] | None = []  # while catching up with an earlier process
+        self._workers, self._parent, self._child, self._slot = workers, parent, child.context, child.slot
+        self._poller, self._turn, self._ledger = poller, turn, ledger
+        self._tail = LogTail(parent.services.store, child.journal.stored, self._hear, first=turn)
+        self._missed: list[tuple[LogTail, events.Event]] | None = []  # while catching up with an earlier process
         self._output_schema: JsonObject | None = None
         self._following = anyio.CancelScope()
         self._draining = anyio.CancelScope()
@@ -69,7 +69,7 @@ class Follower:
         return None
 
     async def steer(self, content: tuple[Content, ...]) -> bool:
-        async with self._child.inbox.door:
+        async with self._child.inbox.arrival_lock:
             if self._steerable:
                 item = Item(new_id("turn"), "steer", content, self._output_schema)
                 await self._child.inbox.post(await admit(self._child, item))
@@ -97,17 +97,17 @@ class Follower:
 
     async def _see_turn_through(self) -> TurnResult | None:
         """None if it was cancelled, and its worker has not heard of that in time."""
-        chosen, grants = self._workers.chosen, Grants(self._workers.settings.folders.grants)
+        config, grants = self._workers.config, Grants(self._workers.settings.folders.grants)
         self._fault = None
         async with background() as tasks:
-            answering = Answering(self._child, self._ledger.tree.quota, grants, chosen.parent_timeout_s, tasks)
+            answering = Answering(self._child, self._ledger.tree.quota, grants, config.parent_timeout_s, tasks)
             handed_out = False
-            seen: Mapping[str, Glance] = {}
+            seen: Mapping[str, SessionHead] = {}
             while anyio.current_time() < self._give_up_at:
                 self._pause = anyio.CancelScope()
                 try:
                     await self._read(seen, answering)
-                    if self._trail.has_ended(self._turn):
+                    if self._tail.has_ended(self._turn):
                         break
                     await self._pass_on_limits()
                     if not handed_out:
@@ -118,25 +118,25 @@ class Follower:
                     self._parent.notice_once(f"Subagents on workers cannot be followed just now: {failure.message}")
                 seen = {}
                 with self._pause:
-                    seen = await self._lookout.next_glance(self._trail.places())
-        result = self._trail.state.results.get(self._turn)
+                    seen = await self._poller.next_heads(self._tail.places())
+        result = self._tail.state.results.get(self._turn)
         if result is None and relay.Cancel(self._turn) not in self._told:
             self._parent.tasks.start_soon(self._cancel_despite_outage)
         self._steerable &= result is not None and result.stop_reason == "completed"
         return result
 
-    async def _read(self, seen: Mapping[str, Glance], answering: Answering) -> None:
+    async def _read(self, seen: Mapping[str, SessionHead], answering: Answering) -> None:
         """All that may be new. What was not `seen` may be."""
-        own, started = seen.get(self._child.id), self._trail.state.run == self._turn
+        own, started = seen.get(self._child.id), self._tail.state.run == self._turn
         # The inbox comes first, so that a call has been told of by the time that the user is asked about it.
         waiting = relay.messages(await self._child.inbox.items()) if started and (not own or own.has_mail) else {}
-        if waiting or any(k not in seen or seen[k].last_seq > seq for k, seq in self._trail.places().items()):
-            await self._trail.read()
+        if waiting or any(k not in seen or seen[k].last_seq > seq for k, seq in self._tail.places().items()):
+            await self._tail.read()
         missed, self._missed = self._missed, None
-        for trail, event in missed or ():
-            if _is_open(trail.state, event):
-                self._tell(trail, event)
-        self._turn = self._trail.turn if self._turn in self._trail.state.results and self._trail.turn else self._turn
+        for tail, event in missed or ():
+            if _is_open(tail.state, event):
+                self._tell(tail, event)
+        self._turn = self._tail.turn if self._turn in self._tail.state.results and self._tail.turn else self._turn
         answering.keep_up(waiting)
 
     async def _pass_on_limits(self) -> None:
@@ -158,7 +158,7 @@ class Follower:
         with suppress(Failure):
             await (await self._workers.service()).withdraw(self._workers.tenant, self._child.id)
         with suppress(Failure):
-            await despite_outage(self._pass_on_limits, self._lookout.poll_s)
+            await despite_outage(self._pass_on_limits, self._poller.poll_s)
 
     async def _say_once(self, message: relay.Cancel | relay.Exhausted) -> None:
         if message not in self._told:
@@ -178,7 +178,7 @@ class Follower:
                 raise
 
     async def _hand_out(self) -> None:
-        async with self._place.taken():
+        async with self._slot.taken():
             while not self._cancelled and not self._fault:
                 try:
                     assignment = await assign(self._workers, self._child, self._turn, self._ledger)
@@ -194,41 +194,41 @@ class Follower:
 
     async def _has_next_turn(self) -> bool:
         """A message that was acknowledged as the turn ended gets a turn of its own."""
-        async with self._child.inbox.door:
+        async with self._child.inbox.arrival_lock:
             late = [item.id for item in await self._child.inbox.items() if item.kind == "steer"]
-            await self._trail.read()  # an earlier process may have handed that turn out
-            following = self._trail.turn if self._trail.turn != self._turn else next(iter(late), None)
+            await self._tail.read()  # an earlier process may have handed that turn out
+            following = self._tail.turn if self._tail.turn != self._turn else next(iter(late), None)
             if following and self._steerable:
                 self._turn = following
                 return True
             self._steerable = False
             return False
 
-    async def _hear(self, trail: Trail, event: events.Event) -> None:
+    async def _hear(self, tail: LogTail, event: events.Event) -> None:
         if self._missed is None:
-            self._tell(trail, event)
+            self._tell(tail, event)
         else:
-            self._missed.append((trail, event))
+            self._missed.append((tail, event))
         if spent := spending(event):
-            await self._charge(trail, spent)
-        elif isinstance(event, events.TurnFinished) and trail is self._trail:
+            await self._charge(tail, spent)
+        elif isinstance(event, events.TurnFinished) and tail is self._tail:
             # Where a provider reports no usage, only the turn's total holds the worker's estimate.
             pairs = zip(astuple(event.usage), astuple(self._ledger.usage), strict=True)
             if (rest := Usage(*(max(0, total - counted) for total, counted in pairs))).total:
-                await self._charge(trail, Charge(rest))
+                await self._charge(tail, Charge(rest))
         if not self._cancelled:
             with anyio.CancelScope() as self._draining:
                 await self._child.journal.drain()
 
-    def _tell(self, trail: Trail, event: events.Event) -> None:
-        for told in retell(event):
-            self._child.journal.sink.emit(trail.id, told)
+    def _tell(self, tail: LogTail, event: events.Event) -> None:
+        for told in to_replayed_progress(event):
+            self._child.journal.sink.emit(tail.id, told)
 
-    async def _charge(self, trail: Trail, charge: Charge) -> None:
+    async def _charge(self, tail: LogTail, charge: Charge) -> None:
         self._ledger.add(charge)
-        model = trail.state.plan.model if trail.state.plan else ""
+        model = tail.state.plan.model if tail.state.plan else ""
         with suppress(Failure):
-            about = trail.id, trail.state.options.agent
+            about = tail.id, tail.state.options.agent
             record = RecordUsage(*about, None, model, charge.usage, charge.cost_usd, charge.estimated)
             await self._ledger.tree.budget.record(record)
 

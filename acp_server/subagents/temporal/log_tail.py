@@ -9,16 +9,16 @@ from acp_runtime.log.state import State
 from acp_runtime.ports.prices import Charge
 from acp_runtime.ports.store import Store, StoredSession
 
-Hear = Callable[["Trail", events.Event], Awaitable[None]]
+Hear = Callable[["LogTail", events.Event], Awaitable[None]]
 
 
-class Trail:
+class LogTail:
     """`hear` gets each event once: from the start of the turn `first` or, without one, of each run that is expected."""
 
     def __init__(self, store: Store, stored: StoredSession, hear: Hear, first: str | None = None) -> None:
         self.id, self.state = stored.id, State()
         self._store, self._stored, self._hear, self._first = store, stored, hear, first
-        self._children: dict[str, Trail] = {}
+        self._children: dict[str, LogTail] = {}
         self._expected = True
         self.turn: str | None = None  # the latest that was heard to start
 
@@ -51,15 +51,15 @@ class Trail:
         self.state.apply(event)
         await self._pass_on(self, event)
 
-    async def _pass_on(self, trail: "Trail", event: events.Event) -> None:
+    async def _pass_on(self, tail: "LogTail", event: events.Event) -> None:
         if self.turn:
-            await self._hear(trail, event)
+            await self._hear(tail, event)
 
     async def _expect(self, subagent: str) -> None:
         if child := self._children.get(subagent):
             child._expected, child.turn = True, None
         else:
-            self._children[subagent] = Trail(self._store, await self._store.open(subagent), self._pass_on)
+            self._children[subagent] = LogTail(self._store, await self._store.open(subagent), self._pass_on)
 
     async def _read_to_end(self) -> None:
         if self._expected:
@@ -71,7 +71,7 @@ class Trail:
                 await self._pass_on(self, event)
             self._expected = False
 
-    def _at_work(self) -> Iterator["Trail"]:
+    def _at_work(self) -> Iterator["LogTail"]:
         return (child for child in self._children.values() if child._expected)
 
 

@@ -6,16 +6,16 @@ import anyio
 from anyio.abc import TaskGroup
 
 from acp_runtime.base.errors import Failure
-from acp_runtime.ports.store import Glance, Store
+from acp_runtime.ports.store import SessionHead, Store
 
 
-class Lookout:
+class Poller:
     def __init__(self, store: Store, poll_s: float, tasks: TaskGroup) -> None:
         self.store, self.poll_s, self._tasks = store, poll_s, tasks
         self._wanted: set[str] = set()
-        self._seen: anyio.Future[Mapping[str, Glance]] | None = None
+        self._seen: anyio.Future[Mapping[str, SessionHead]] | None = None
 
-    async def next_glance(self, sessions: Collection[str]) -> Mapping[str, Glance]:
+    async def next_heads(self, sessions: Collection[str]) -> Mapping[str, SessionHead]:
         """One that is deleted is left out, and so are all if the store fails: a closer look tells which."""
         self._wanted.update(sessions)
         if self._seen is None:
@@ -23,11 +23,11 @@ class Lookout:
             self._tasks.start_soon(self._tick, self._seen)
         return await self._seen
 
-    async def _tick(self, seen: anyio.Future[Mapping[str, Glance]]) -> None:
+    async def _tick(self, seen: anyio.Future[Mapping[str, SessionHead]]) -> None:
         await anyio.sleep(self.poll_s)
         wanted, self._wanted, self._seen = self._wanted, set(), None
         try:
-            seen.return_value = await self.store.glance(list(wanted))
+            seen.return_value = await self.store.heads(list(wanted))
         except Failure:
             seen.return_value = {}
 

@@ -14,7 +14,7 @@ from acp_runtime.core.subagents.spec import unsupported
 from acp_runtime.core.subagents.tools import DELEGATE
 from acp_server.settings.schema import TemporalSettings
 from acp_server.settings.settings import Settings
-from acp_server.subagents.temporal.poller import Lookout
+from acp_server.subagents.temporal.poller import Poller
 
 if TYPE_CHECKING:
     from acp_server.subagents.temporal.service import Service
@@ -26,7 +26,7 @@ _NEVER_REPLACED = "security", "budget", "model", "definitions", "context"
 _SESSION_TOOLS = DELEGATE, "subagent_control", "read_artifact", "skill"
 
 
-async def connect(chosen: TemporalSettings) -> "Service":
+async def connect(config: TemporalSettings) -> "Service":
     def load() -> "type[Service]":
         from acp_server.subagents.temporal.service import Service
 
@@ -36,17 +36,17 @@ async def connect(chosen: TemporalSettings) -> "Service":
         service = await anyio.to_thread.run_sync(load)  # it takes a third of a second
     except ImportError as error:
         raise MissingExtra("a subagent on a worker", "temporal", error) from None
-    return await service.connect(chosen)
+    return await service.connect(config)
 
 
 class TemporalWorkers:
     """`hosted` names the capabilities that the client answers."""
 
-    def __init__(self, chosen: TemporalSettings, settings: Settings, tenant: str, hosted: Collection[str]) -> None:
-        self.chosen, self.settings, self.tenant, self._hosted = chosen, settings, tenant, hosted
+    def __init__(self, config: TemporalSettings, settings: Settings, tenant: str, hosted: Collection[str]) -> None:
+        self.config, self.settings, self.tenant, self._hosted = config, settings, tenant, hosted
         self._service: Service | None = None
         self._connecting = anyio.Lock()
-        self._lookout: Lookout | None = None
+        self._poller: Poller | None = None
 
     @property
     def refusal(self) -> Failure | None:
@@ -56,14 +56,14 @@ class TemporalWorkers:
 
     async def service(self) -> "Service":
         async with self._connecting:
-            self._service = self._service or await connect(self.chosen)
+            self._service = self._service or await connect(self.config)
             return self._service
 
     async def check(self, parent: Context, tools: Sequence[str]) -> None:
         if refusal := self.refusal:
             raise refusal
         there = {*_SESSION_TOOLS, *(tool.spec.name for tool in parent.services.tools)}
-        servers = tuple(f"mcp__{name}__" for name in self.settings.chosen.mcp)
+        servers = tuple(f"mcp__{name}__" for name in self.settings.config.mcp)
         if absent := [name for name in tools if name not in there and not name.startswith(servers)]:
             raise unsupported(NAME, f"the tool {absent[0]}, which exists only in this process")
         await self.service()
@@ -71,5 +71,5 @@ class TemporalWorkers:
     async def open_run(self, parent: Context, child: Session, turn: str, ledger: Ledger) -> RemoteRun:
         from acp_server.subagents.temporal.follower import Follower
 
-        self._lookout = self._lookout or Lookout(parent.services.store, self.chosen.poll_s, parent.tasks)
-        return Follower(self, self._lookout, parent, child, turn, ledger)
+        self._poller = self._poller or Poller(parent.services.store, self.config.poll_s, parent.tasks)
+        return Follower(self, self._poller, parent, child, turn, ledger)

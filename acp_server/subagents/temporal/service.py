@@ -24,44 +24,44 @@ _ANSWER_SECONDS = 5
 
 
 class Service:
-    def __init__(self, client: Client, chosen: TemporalSettings) -> None:
-        self.client, self._chosen = client, chosen
+    def __init__(self, client: Client, config: TemporalSettings) -> None:
+        self.client, self._config = client, config
         self._looked_at = 0.0  # for workers, which one child does on behalf of all
 
     @classmethod
-    async def connect(cls, chosen: TemporalSettings) -> Self:
-        key = os.environ.get(chosen.api_key_env or "", "").strip() or None
-        if chosen.api_key_env and not key:
+    async def connect(cls, config: TemporalSettings) -> Self:
+        key = os.environ.get(config.api_key_env or "", "").strip() or None
+        if config.api_key_env and not key:
             raise Failure("invalid_settings", "the variable that `subagents.temporal.api_key_env` names is not set")
         try:
             with anyio.fail_after(_ANSWER_SECONDS):
-                client = await Client.connect(chosen.address, namespace=chosen.namespace, tls=chosen.tls, api_key=key)
-                await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=chosen.namespace))
+                client = await Client.connect(config.address, namespace=config.namespace, tls=config.tls, api_key=key)
+                await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=config.namespace))
         except (RuntimeError, ValueError, RPCError, TimeoutError) as error:
-            raise _unreachable(chosen, error) from None
-        return cls(client, chosen)
+            raise _unreachable(config, error) from None
+        return cls(client, config)
 
     async def run(self, assignment: Assignment, notify: Callable[[str], None]) -> Fault:
         """Hand a turn out, which may be done again, and wait until no worker will touch it any more.
 
         The fault is what to tell if its log then has no end.
         """
-        chosen = self._chosen
+        config = self._config
         try:
             with anyio.fail_after(_ANSWER_SECONDS):
                 handle = await self.client.start_workflow(
                     WORKFLOW,
-                    chosen.heartbeat_timeout_s,
+                    config.heartbeat_timeout_s,
                     id=_workflow_id(assignment.tenant, assignment.session),
-                    task_queue=chosen.task_queue,
-                    task_timeout=timedelta(seconds=min(chosen.heartbeat_timeout_s, 10)),
+                    task_queue=config.task_queue,
+                    task_timeout=timedelta(seconds=min(config.heartbeat_timeout_s, 10)),
                     start_signal=SIGNAL,
                     start_signal_args=[msgspec.to_builtins(assignment)],
                 )
         except (RPCError, TimeoutError) as error:
             if isinstance(error, RPCError) and error.status == RPCStatusCode.INVALID_ARGUMENT:
                 return Fault("temporal_refused", f"Temporal refused the subagent: {error}")
-            raise _unreachable(chosen, error) from None
+            raise _unreachable(config, error) from None
         async with background() as tasks:
             tasks.start_soon(self._tell_of_no_worker, handle, notify)
             try:
@@ -69,7 +69,7 @@ class Service:
             except WorkflowFailureError as error:
                 return Fault("workflow_ended", f"its workflow was ended in Temporal: {error.cause}")
             except RPCError as error:
-                raise _unreachable(chosen, error) from None
+                raise _unreachable(config, error) from None
         return Fault(*faults.get(assignment.turn, ("interrupted", "its workflow ended before its turn did")))
 
     async def withdraw(self, tenant: str, session: str) -> None:
@@ -79,8 +79,8 @@ class Service:
 
     async def _tell_of_no_worker(self, handle: WorkflowHandle[Any, Any], notify: Callable[[str], None]) -> None:
         """Any worker, however busy, schedules the activity. So that waits only for want of one, or in a rush."""
-        chosen = self._chosen
-        pause = chosen.heartbeat_timeout_s / 2
+        config = self._config
+        pause = config.heartbeat_timeout_s / 2
         while True:
             await anyio.sleep(pause)
             if anyio.current_time() < self._looked_at + pause:
@@ -95,7 +95,7 @@ class Service:
                 )
                 if orphaned or (untouched and not seen.pending_activities):
                     notify(
-                        f"Subagents are waiting for a worker on the queue {chosen.task_queue!r} at {chosen.address}. "
+                        f"Subagents are waiting for a worker on the queue {config.task_queue!r} at {config.address}. "
                         "If none is running, start one with `acp-server worker`."
                     )
 
@@ -104,7 +104,7 @@ def _workflow_id(tenant: str, session: str) -> str:
     return f"{tenant}/{session}"  # two tenants may have the same session id
 
 
-def _unreachable(chosen: TemporalSettings, error: Exception) -> Failure:
+def _unreachable(config: TemporalSettings, error: Exception) -> Failure:
     cause = str(error).rstrip(".") or f"it gave no answer in {_ANSWER_SECONDS} s"
     remedy = "Start it (`temporal server start-dev`), or correct [subagents.temporal]"
-    return Failure("temporal_unreachable", f"Temporal at {chosen.address} cannot be used: {cause}. {remedy}")
+    return Failure("temporal_unreachable", f"Temporal at {config.address} cannot be used: {cause}. {remedy}")

@@ -19,8 +19,8 @@ from acp_server.app.provisioning import Provisioner
 from acp_server.settings.schema import TemporalSettings
 from acp_server.settings.settings import Settings
 from acp_server.subagents.temporal.assignment import Assignment
-from acp_server.subagents.temporal.attempt import Attempt, Unheard
-from acp_server.subagents.temporal.poller import Lookout, despite_outage
+from acp_server.subagents.temporal.attempt import Attempt, NoticeLogger
+from acp_server.subagents.temporal.poller import Poller, despite_outage
 from acp_server.subagents.temporal.service import Service
 from acp_server.subagents.temporal.workflow import ACTIVITY, SubagentWorkflow
 
@@ -33,11 +33,11 @@ _HEARTBEAT_SECONDS = 3  # at most; Temporal's answer to one is how a worker lear
 
 class TurnWorker:
     def __init__(
-        self, chosen: TemporalSettings, settings: Settings, store: SqlStore, tasks: TaskGroup, owned: AsyncExitStack
+        self, config: TemporalSettings, settings: Settings, store: SqlStore, tasks: TaskGroup, owned: AsyncExitStack
     ) -> None:
-        self._chosen, self._settings, self._engine = chosen, settings, store.engine
+        self._config, self._settings, self._engine = config, settings, store.engine
         self._tasks, self._owned = tasks, owned
-        self._tenants: dict[str, tuple[Provisioner, Lookout]] = {}
+        self._tenants: dict[str, tuple[Provisioner, Poller]] = {}
         self.stopped = anyio.Event()
         self.obsolete: Failure | None = None  # a later release has migrated the store
 
@@ -45,7 +45,7 @@ class TurnWorker:
         """Leaving its block hands the turns that are under way to other workers."""
         return Worker(
             service.client,
-            task_queue=self._chosen.task_queue,
+            task_queue=self._config.task_queue,
             workflows=[SubagentWorkflow],
             activities=[self._turn],
             max_concurrent_activities=max_active,
@@ -94,7 +94,7 @@ class TurnWorker:
     async def _await_store(self) -> None:
         """So that an outage does not use up a turn's attempts at once. Not for ever: another worker may reach it."""
         with anyio.move_on_after(_OUTAGE_SECONDS):
-            await despite_outage(lambda: self._engine.query("SELECT 1"), self._chosen.poll_s)
+            await despite_outage(lambda: self._engine.query("SELECT 1"), self._config.poll_s)
 
     def _prepare(self, given: dict[str, Any]) -> Attempt:
         try:
@@ -107,6 +107,6 @@ class TurnWorker:
             raise Failure("tenant_fixed", "the worker was started with another --tenant: give each its own task_queue")
         if tenant not in self._tenants:
             store = SqlStore(self._engine, tenant)
-            provisioner = Provisioner(settings, Client(Unheard(), {}, tenant), store, self._owned)
-            self._tenants[tenant] = provisioner, Lookout(store, self._chosen.poll_s, self._tasks)
+            provisioner = Provisioner(settings, Client(NoticeLogger(), {}, tenant), store, self._owned)
+            self._tenants[tenant] = provisioner, Poller(store, self._config.poll_s, self._tasks)
         return Attempt(assignment, settings, *self._tenants[tenant])

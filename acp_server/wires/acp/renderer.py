@@ -11,7 +11,7 @@ from acp_protocol.values import progress
 from acp_protocol.values.capabilities import RequestApproval
 from acp_protocol.values.messages import Text
 from acp_runtime.core.session import Session
-from acp_server.wires.acp.replay_buffer import MAX_HELD, Hold
+from acp_server.wires.acp.replay_buffer import MAX_HELD, ReplayBuffer
 from acp_server.wires.acp.tool_content import respelled
 from acp_server.wires.acp.view import STOP_REASONS, Call, View
 from acp_server.wires.inputs import as_typed
@@ -33,7 +33,7 @@ class Renderer(ABC):
     ) -> None:
         self._peer, self._opened, self._options_of = peer, opened, options_of
         self._views: dict[str, View] = {}
-        self._holds: dict[str, Hold] = {}
+        self._holds: dict[str, ReplayBuffer] = {}
         self.listeners: dict[type, Callable[[Any], None]] = {}  # for live events, by their type
 
     def emit(self, session_id: str, event: progress.ProgressEvent) -> None:
@@ -65,7 +65,7 @@ class Renderer(ABC):
 
         `cwd` is the session's directory as this client names it.
         """
-        root, hold = self._views.setdefault(session.id, _root_view(session)), Hold()
+        root, hold = self._views.setdefault(session.id, _root_view(session)), ReplayBuffer()
         root.works_elsewhere = session.state.run not in (None, *session.turns.pending)
         for each in (root, *root.descendants()):
             each.cwd, each.is_linked = cwd, cwd != session.context.cwd
@@ -116,7 +116,7 @@ class Renderer(ABC):
         Of a reply or a thought it gets only the first piece, before that is sent.
         """
 
-    async def _replay(self, session: Session, root: View, hold: Hold) -> dict[str, View]:
+    async def _replay(self, session: Session, root: View, hold: ReplayBuffer) -> dict[str, View]:
         """Returns the children that were announced, each after its parent."""
         from acp_runtime.core.replay import replay
 

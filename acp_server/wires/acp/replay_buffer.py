@@ -7,7 +7,7 @@ from acp_protocol.values import progress
 MAX_HELD = 1000  # beyond this, the work waits
 
 
-class Hold:
+class ReplayBuffer:
     """Work goes on meanwhile, so the log may come to hold an event that is also kept here. It is told only once."""
 
     def __init__(self) -> None:

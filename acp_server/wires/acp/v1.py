@@ -16,13 +16,13 @@ from acp_protocol.values.base import JsonObject, traceparent_of
 from acp_protocol.values.capabilities import Done
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
-from acp_runtime.core.services import Site
+from acp_runtime.core.services import SessionEnvironment
 from acp_runtime.core.session import Session
 from acp_runtime.core.turn import Turn
 from acp_runtime.ports.workspace import Workspace
 from acp_server.app.assembly import Assembly
 from acp_server.app.client import Client
-from acp_server.editor.files import Witness
+from acp_server.editor.files import BufferState
 from acp_server.settings.settings import Settings
 from acp_server.wires import commands
 from acp_server.wires.acp import auth
@@ -57,7 +57,7 @@ class AcpV1(Agent):
         self._can = can = hello.client_capabilities or v1.ClientCapabilities()
         renderer = V1Renderer(peer, self._opened, self._config_options, can)
         offers_workspace = can.terminal or can.fs not in (None, v1.FileCapabilities())
-        wrap = partial(_editor_workspace, peer, renderer, can, Witness()) if offers_workspace else None
+        wrap = partial(_editor_workspace, peer, renderer, can, BufferState()) if offers_workspace else None
         terminal_auth = bool((can.auth and can.auth.terminal) or can.extra(_OLD_TERMINAL_AUTH))
         offer = Offer(places=(hello, can), elicitation=can.elicitation, terminal_auth=terminal_auth)
         super().__init__(peer, assembly, Client(renderer, {}, wrap_workspace=wrap), renderer, offer)
@@ -137,9 +137,9 @@ def _editor_workspace(
     peer: Peer,
     renderer: V1Renderer,
     can: v1.ClientCapabilities,
-    witness: Witness,
+    buffers: BufferState,
     local: Workspace,
-    site: Site,
+    site: SessionEnvironment,
     settings: Settings,
 ) -> Workspace:
     from acp_server.editor.workspace import EditorWorkspace
@@ -155,7 +155,7 @@ def _editor_workspace(
         site.session_id if renderer.shows_children else site.root_id,
         local,
         site.tasks,
-        witness,
+        buffers,
         roots=roots,
         environment=environment,
         key_variables=settings.key_variables | (os.environ.keys() - environment.keys()),

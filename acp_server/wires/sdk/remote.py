@@ -55,7 +55,7 @@ class RemoteHost:
 
     async def ask(self, method: Request[P, R], params: P) -> R:
         """Raises `host_timeout`, or `host_failed` for an error, nonsense or a client that has gone."""
-        limits = self._assembly.settings.chosen.limits
+        limits = self._assembly.settings.config.limits
         seconds = limits.host_work_timeout_s if method.name in _TAKES_LONG else limits.host_timeout_s
         on_late = partial(self._return_permit, params) if isinstance(params, AcquireBudget) else None
         with anyio.move_on_after(None if method.name in _WAITS_FOR_A_PERSON else seconds):

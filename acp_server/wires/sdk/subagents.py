@@ -8,7 +8,7 @@ from acp_protocol.sdk import methods as sdk
 from acp_protocol.values.capabilities import Done
 from acp_runtime.core.runtime import Runtime
 from acp_runtime.core.subagents.run import Caller
-from acp_runtime.core.subagents.spec import Order, provider_called, unsupported
+from acp_runtime.core.subagents.spec import SubagentSpec, provider_called, unsupported
 from acp_runtime.log.state import Child
 from acp_runtime.ports.store import UnknownSession
 from acp_server.wires.inputs import to_content
@@ -36,8 +36,8 @@ class SubagentMethods:
     async def _start(self, params: sdk.StartSubagent) -> sdk.AboutSubagent:
         session = await self._runtime().get(params.session_id)
         choices = params.agent, params.model, params.max_depth, params.tool_filter, params.output_schema
-        order = Order(await to_content(params.prompt), params.provider, params.description, *choices)
-        run = await session.subagents.start(order, Caller(session.context.current_ledger()))
+        spec = SubagentSpec(await to_content(params.prompt), params.provider, params.description, *choices)
+        run = await session.subagents.start(spec, Caller(session.context.current_ledger()))
         return sdk.AboutSubagent(run.child.id)
 
     async def _wait(self, params: sdk.AboutSubagent) -> sdk.SubagentResult:

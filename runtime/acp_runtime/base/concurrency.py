@@ -73,7 +73,7 @@ async def _task_group() -> AsyncIterator[TaskGroup]:
         raise
 
 
-class Errands:
+class CancelGroup:
     def __init__(self) -> None:
         self._open: dict[anyio.CancelScope, anyio.Event] = {}
         self.closed = False

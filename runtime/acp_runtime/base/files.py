@@ -28,10 +28,10 @@ def write_private(path: str, data: bytes) -> None:
             os.unlink(draft)
 
 
-Stamp = tuple[int, int, int, int] | None  # None where nothing can be seen
+Stat = tuple[int, int, int, int] | None  # None where nothing can be seen
 
 
-def stamp_of(path: str) -> Stamp:
+def stat_of(path: str) -> Stat:
     try:
         status = os.stat(path)
     except OSError:
@@ -41,11 +41,11 @@ def stamp_of(path: str) -> Stamp:
 
 def version_of(path: str) -> Hashable:
     """Its stamp or, if it is so fresh that it could change again without a new time, what equals no other version."""
-    stamp = stamp_of(path)
+    stamp = stat_of(path)
     return object() if stamp and max(stamp[2:]) >= time.time_ns() - _COARSEST_CLOCK_NS else stamp
 
 
-class Stamps:
+class StatCache:
     def __init__(self) -> None:
         self._seen: dict[str, Hashable] = {}
         self._leads_to: dict[str, str] = {}
@@ -57,5 +57,5 @@ class Stamps:
             self._leads_to[path] = os.path.realpath(path)
 
     def hold(self) -> bool:
-        unchanged = all(stamp_of(path) == version for path, version in self._seen.items())
+        unchanged = all(stat_of(path) == version for path, version in self._seen.items())
         return unchanged and all(os.path.realpath(path) == place for path, place in self._leads_to.items())

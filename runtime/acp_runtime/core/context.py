@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from acp_protocol.values.capabilities import AboutDefinition, Definition
 from acp_protocol.values.progress import ContextUsed, Notice
 from acp_protocol.values.tools import ToolFilter
-from acp_runtime.base.concurrency import Errands
+from acp_runtime.base.concurrency import CancelGroup
 from acp_runtime.base.errors import Failure
 from acp_runtime.core.budget import Ledger, Quota, Tree
 from acp_runtime.core.screening import Screen
@@ -34,7 +34,7 @@ class Context:
         self._ledger: Ledger | None = None
         self.cwd = os.path.realpath(self.options.cwd)
         self.inbox = Inbox(journal)
-        self.errands = Errands()
+        self.requests = CancelGroup()
         self.halt: str | None = None  # why a hook wants the turn ended
         self.greeting = ""  # what SessionStart hooks said last
         self._greeted = False

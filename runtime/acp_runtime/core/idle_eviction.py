@@ -7,7 +7,7 @@ from acp_runtime import system
 from acp_runtime.log.journal import Journal
 
 
-class Idlers:
+class IdleEviction:
     def __init__(self, tasks: TaskGroup, idle_s: float) -> None:
         self._tasks, self._idle_s = tasks, idle_s
         self._due: dict[Journal, float] = {}  # soonest first

@@ -9,10 +9,10 @@ from acp_protocol.values.messages import StopReason, text_of
 from acp_protocol.values.tools import Mode, ToolFilter
 from acp_runtime.base.errors import Failure
 from acp_runtime.core.context import Context
-from acp_runtime.core.pipeline import Behalf, Call
+from acp_runtime.core.pipeline import Call, CallScope
 from acp_runtime.core.planning import Planner
 from acp_runtime.core.step import Stepper
-from acp_runtime.core.stop_conditions import SCHEMA_TOPIC, Ending
+from acp_runtime.core.stop_conditions import SCHEMA_TOPIC, StopConditions
 from acp_runtime.core.toolbox import Toolbox
 from acp_runtime.core.turn import Turn
 from acp_runtime.log.inbox import Item
@@ -42,10 +42,10 @@ _MAX_TIMES_NEW = 3
 class Loop:
     stays_open = False
 
-    def __init__(self, session: Context, toolbox: Toolbox, pipeline: Callable[[], "Pipeline"]) -> None:
-        self._session, self._toolbox, self._pipeline = session, toolbox, pipeline
-        self._planner = Planner(session, toolbox)
-        self._briefing = Briefing(session)
+    def __init__(self, context: Context, toolbox: Toolbox, pipeline: Callable[[], "Pipeline"]) -> None:
+        self._context, self._toolbox, self._pipeline = context, toolbox, pipeline
+        self._planner = Planner(context, toolbox)
+        self._reminders = Reminders(context)
 
     async def drive(self, turn: Turn) -> StopReason:
         try:
@@ -57,45 +57,49 @@ class Loop:
     def _obey_commands(self, items: list[Item]) -> None:
         for item in items:
             self._toolbox.withhold(
-                self._session.services.denied_by_command(self._session.cwd, text_of(item.content[:1]))
+                self._context.services.denied_by_command(self._context.cwd, text_of(item.content[:1]))
             )
 
     async def _drive(self, turn: Turn) -> StopReason:
-        session, progress = self._session, self._session.state.turn
+        context, progress = self._context, self._context.state.turn
         assert progress
-        await self._briefing.before_turn()
+        await self._reminders.before_turn()
         plan = await self._planner.plan(text_of(turn.item.content))
-        stepper, guard, ending = Stepper(session, turn, plan), Guard(session), Ending(session, turn)
-        behalf = Behalf(turn.id, plan.tool_filter, turn.ledger)
-        await ending.announce()
-        self._briefing.keep_standing(typed=turn.item.output_schema is not None)
+        stepper, detector, conditions = (
+            Stepper(context, turn, plan),
+            LoopDetector(context),
+            StopConditions(context, turn),
+        )
+        scope = CallScope(turn.id, plan.tool_filter, turn.ledger)
+        await conditions.announce()
+        self._reminders.keep_standing(typed=turn.item.output_schema is not None)
 
         while progress.steps < plan.max_steps:
-            if session.halt:
-                raise Failure("halted", f"a hook ended the turn: {session.halt}")
-            if delivered := await session.inbox.deliver(turn.id):
+            if context.halt:
+                raise Failure("halted", f"a hook ended the turn: {context.halt}")
+            if delivered := await context.inbox.deliver(turn.id):
                 self._obey_commands(delivered)
-                guard.reset()
-            await self._briefing.before_step()
-            await session.journal.drain()
+                detector.reset()
+            await self._reminders.before_step()
+            await context.journal.drain()
             if not await stepper.step():
                 continue
 
-            if uses := session.state.history.unanswered:
-                calls = await self._pipeline().run_all(uses, behalf)
-                await guard.review(calls)
-                await self._briefing.after_calls(calls)
-                await self._briefing.after_reply(progress.stop_reason)
+            if uses := context.state.history.unanswered:
+                calls = await self._pipeline().run_all(uses, scope)
+                await detector.review(calls)
+                await self._reminders.after_calls(calls)
+                await self._reminders.after_reply(progress.stop_reason)
             elif progress.stop_reason != "completed":
-                await self._briefing.after_reply(progress.stop_reason)
-                if not await session.inbox.has_steer():
+                await self._reminders.after_reply(progress.stop_reason)
+                if not await context.inbox.has_steer():
                     return progress.stop_reason
-            elif progress.empty_replies == progress.steps or (progress.empty_replies and session.options.lineage):
+            elif progress.empty_replies == progress.steps or (progress.empty_replies and context.options.lineage):
                 if progress.empty_replies > 1:
                     raise Failure("empty_reply", f"{plan.model} answered twice with nothing")
-                if session.options.lineage:
-                    await self._briefing.ask_for_report()
-            elif await ending.reached():
+                if context.options.lineage:
+                    await self._reminders.ask_for_report()
+            elif await conditions.reached():
                 return "completed"
         return "max_steps"
 
@@ -106,52 +110,52 @@ class Loop:
         """It holds nothing."""
 
 
-class Briefing:
-    def __init__(self, session: Context) -> None:
-        self._session = session
-        self._role = f"subagent {session.id}"
+class Reminders:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._role = f"subagent {context.id}"
         self._standing: dict[str, str] = {}  # by topic
 
     async def before_turn(self) -> None:
-        session = self._session
-        if session.options.lineage:
-            await session.note(_SUBAGENT, self._role)
-            await session.note((await session.hook("SubagentStart")).context, "start")
+        context = self._context
+        if context.options.lineage:
+            await context.note(_SUBAGENT, self._role)
+            await context.note((await context.hook("SubagentStart")).context, "start")
         else:
-            if session.journal.went_on_elsewhere():
-                session.notice("This session went on in another process. Load it again to see those turns.")
-            await session.greet()  # a turn that an earlier process stored was not admitted by this one
-            await session.note(session.greeting, "start")
+            if context.journal.went_on_elsewhere():
+                context.notice("This session went on in another process. Load it again to see those turns.")
+            await context.greet()  # a turn that an earlier process stored was not admitted by this one
+            await context.note(context.greeting, "start")
 
     def keep_standing(self, *, typed: bool) -> None:
         """What has been noted so far about the whole turn is said again after a summary."""
         topics = (self._role, "preamble", SCHEMA_TOPIC) if typed else (self._role, "preamble")
-        self._standing = {topic: self._session.state.notes.get(topic, "") for topic in topics}
+        self._standing = {topic: self._context.state.notes.get(topic, "") for topic in topics}
 
     async def before_step(self) -> None:
-        for topic, text in (*self._standing.items(), ("mode", _MODES[self._session.options.mode])):
-            await self._session.note(text, topic)
+        for topic, text in (*self._standing.items(), ("mode", _MODES[self._context.options.mode])):
+            await self._context.note(text, topic)
 
     async def after_reply(self, stop_reason: StopReason) -> None:
         if stop_reason == "max_tokens":
-            await self._session.note(_CUT_OFF)
+            await self._context.note(_CUT_OFF)
 
     async def ask_for_report(self) -> None:
-        await self._session.note(_NO_REPORT)
+        await self._context.note(_NO_REPORT)
 
     async def after_calls(self, calls: Iterable[Call]) -> None:
         """Bring in the guides of the folders that were touched."""
-        session = self._session
+        context = self._context
         accesses = (call.action.access for call in calls if call.action and call.ran)
         for path in sorted({access.target for access in accesses if access.kind in ("read", "write")}):
-            for file, text in session.services.guides_near(session.cwd, path):
-                if f"guide {file}" not in session.state.notes:
-                    await session.note(await session.screen.text_or_excuse(text, "context"), f"guide {file}")
+            for file, text in context.services.guides_near(context.cwd, path):
+                if f"guide {file}" not in context.state.notes:
+                    await context.note(await context.screen.text_or_excuse(text, "context"), f"guide {file}")
 
 
-class Guard:
-    def __init__(self, session: Context) -> None:
-        self._session = session
+class LoopDetector:
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self.reset()
 
     def reset(self) -> None:
@@ -169,14 +173,14 @@ class Guard:
         if self._idle_steps >= STOP_AT:
             raise Failure("no_progress", f"the model kept repeating {tools} with the same result, despite a warning")
         if self._idle_steps >= WARN_AT and not warned:
-            await self._session.note(
+            await self._context.note(
                 f"You are repeating {tools} and getting the same result. Try something else, or stop and say what is "
                 "in the way. If you go on like this, the turn will be ended."
             )
 
     def _is_new(self, signature: int) -> bool:
         """A compaction may have removed the earlier result. But a loop's own output causes compactions too."""
-        times, now = self._seen.setdefault(signature, set()), self._session.state.history.rewrites
+        times, now = self._seen.setdefault(signature, set()), self._context.state.history.rewrites
         is_new = now not in times and len(times) < _MAX_TIMES_NEW
         times.add(now)
         return is_new

@@ -25,7 +25,7 @@ class OverBudget(Failure):
         super().__init__("budget", why or "the budget is used up")
 
 
-class Silence:
+class SilentListener:
     """The listener for a reply that nobody watches being written."""
 
     def text(self, piece: str) -> None: ...
@@ -42,9 +42,9 @@ class Silence:
 class Permit:
     """One granted call. Its holder logs `charge` with the reply, or calls `discard`."""
 
-    def __init__(self, session: Context, ledger: Ledger, model: str, estimate: int, *, compact: bool) -> None:
-        self._session, self._ledger, self._model, self._estimate = session, ledger, model, estimate
-        self._prices = session.services.prices
+    def __init__(self, context: Context, ledger: Ledger, model: str, estimate: int, *, compact: bool) -> None:
+        self._context, self._ledger, self._model, self._estimate = context, ledger, model, estimate
+        self._prices = context.services.prices
         self.compact = compact  # the budget would like a shorter history
         self.charge = Charge()  # of the reply
         self._unused: list[Charge] = []  # of replies that are not logged
@@ -52,7 +52,7 @@ class Permit:
     async def complete(self, request: ModelRequest, listener: Listener) -> Completion:
         """Ask the model, and charge for its reply and for each attempt that it left unfinished."""
         unfinished: list[Usage] = []
-        model = self._session.services.models.open(self._model)
+        model = self._context.services.models.open(self._model)
         try:
             completion = await model.complete(replace(request, on_unfinished=unfinished.append), listener)
             with anyio.CancelScope(shield=True):
@@ -96,12 +96,12 @@ class Permit:
 
 
 @asynccontextmanager
-async def metered(session: Context, ledger: Ledger, model: str, estimate: int) -> AsyncIterator[Permit]:
+async def metered(context: Context, ledger: Ledger, model: str, estimate: int) -> AsyncIterator[Permit]:
     budget = ledger.tree.budget
-    allowance = await budget.acquire(AcquireBudget(*session.about, model, estimate))
+    allowance = await budget.acquire(AcquireBudget(*context.about, model, estimate))
     if not allowance.granted:
         raise OverBudget(allowance.reason)
-    permit = Permit(session, ledger, model, estimate, compact=allowance.compact)
+    permit = Permit(context, ledger, model, estimate, compact=allowance.compact)
 
     began = anyio.current_time()
 
@@ -109,16 +109,16 @@ async def metered(session: Context, ledger: Ledger, model: str, estimate: int) -
         unused = permit.unused
         total = permit.charge + unused
         if error or total.usage.total:  # or else the permit went unused
-            session.journal.emit(
-                ModelCalled(model, anyio.current_time() - began, total.usage, error, run=session.state.run)
+            context.journal.emit(
+                ModelCalled(model, anyio.current_time() - began, total.usage, error, run=context.state.run)
             )
         if unused.usage.total:
             with suppress(Failure):  # the budget must hear of it even if the store has failed
-                await session.journal.record(events.Charged(unused.usage, unused.cost_usd, unused.estimated))
+                await context.journal.record(events.Charged(unused.usage, unused.cost_usd, unused.estimated))
             if unused.cost_usd:
-                session.journal.emit_all(session.context_used())
+                context.journal.emit_all(context.context_used())
         await budget.record(
-            RecordUsage(*session.about, allowance.permit, model, total.usage, total.cost_usd, total.estimated)
+            RecordUsage(*context.about, allowance.permit, model, total.usage, total.cost_usd, total.estimated)
         )
 
     try:

@@ -30,7 +30,7 @@ from acp_runtime.core.approval import Denied, asking_when_needed, obtain_permiss
 from acp_runtime.core.budget import Ledger
 from acp_runtime.core.context import Context
 from acp_runtime.core.jobs import Jobs
-from acp_runtime.core.slots import Place
+from acp_runtime.core.slots import Slot
 from acp_runtime.core.toolbox import FIND_TOOLS, USE_TOOL, Toolbox, unwrap
 from acp_runtime.log import events, repair
 from acp_runtime.ports.hooks import HookOutcome
@@ -38,7 +38,7 @@ from acp_runtime.ports.tool import Action, ToolContext, ToolError, ToolResult
 from acp_runtime.ports.workspace import Workspace
 
 
-class Behalf(Struct, frozen=True):
+class CallScope(Struct, frozen=True):
     """On whose behalf calls are made."""
 
     turn: str | None
@@ -66,18 +66,18 @@ _objects = msgspec.json.Decoder(JsonObject)
 class Pipeline:
     """It owns the workspace, and the jobs that calls leave running."""
 
-    def __init__(self, session: Context, toolbox: Toolbox, workspace: Workspace, place: Place) -> None:
-        self._place = place
-        self.session, self.toolbox, self.workspace = session, toolbox, workspace
-        self.jobs = Jobs(session.tasks, session.journal.emit, session.journal.drain, self._leave_note)
+    def __init__(self, context: Context, toolbox: Toolbox, workspace: Workspace, slot: Slot) -> None:
+        self._slot = slot
+        self.context, self.toolbox, self.workspace = context, toolbox, workspace
+        self.jobs = Jobs(context.tasks, context.journal.emit, context.journal.drain, self._leave_note)
         self._running: dict[str, anyio.CancelScope] = {}
 
-    async def run_all(self, uses: Sequence[ToolUse], behalf: Behalf) -> list[Call]:
+    async def run_all(self, uses: Sequence[ToolUse], scope: CallScope) -> list[Call]:
         """In the model's order, except that neighbours that are safe to overlap run together."""
         done: list[Call] = []
 
         async def run(use: ToolUse) -> None:
-            done.append(await self.run(use, behalf))
+            done.append(await self.run(use, scope))
 
         for parallel, group in groupby(uses, lambda use: bool((tool := self.toolbox.get(use.name)) and tool.parallel)):
             jobs = [partial(run, use) for use in group]
@@ -86,27 +86,27 @@ class Pipeline:
                 await together(batch)
         return done
 
-    async def run(self, use: ToolUse, behalf: Behalf) -> Call:
-        session, call = self.session, Call(use, behalf.turn)
+    async def run(self, use: ToolUse, scope: CallScope) -> Call:
+        context, call = self.context, Call(use, scope.turn)
         try:
-            await self._prepare(call, _parse(use.arguments), behalf)
+            await self._prepare(call, _parse(use.arguments), scope)
         except Exception as error:
             call.error = error
-        await session.journal.record(call.opened if behalf.turn else await results.screened_call(session, call.opened))
+        await context.journal.record(call.opened if scope.turn else await results.screened_call(context, call.opened))
         try:
             outcome, call.result = await self._attempt(call)
             call.closed = results.unscreened(replace(call.closed, outcome=outcome), call.result)
-            call.closed = await results.screened(session, call.closed, call.result)
+            call.closed = await results.screened(context, call.closed, call.result)
             if call.ran:
                 call.closed = await self._after_hooks(call, call.result)
                 call.closed = replace(
-                    call.closed, verdict=await results.classify(session, call.opened.tool, call.closed)
+                    call.closed, verdict=await results.classify(context, call.opened.tool, call.closed)
                 )
         finally:
-            if call.result is None and session.interrupted:
-                call.closed = repair.abandon(behalf.turn, use.id, "interrupted", running=call.ran)
+            if call.result is None and context.interrupted:
+                call.closed = repair.abandon(scope.turn, use.id, "interrupted", running=call.ran)
             shown = replace(call.closed, diffs=call.result.diffs) if call.result else call.closed
-            await session.journal.close(call.closed, shown)
+            await context.journal.close(call.closed, shown)
         return call
 
     def cancel(self, call: str) -> bool:
@@ -121,58 +121,58 @@ class Pipeline:
 
     async def _leave_note(self, note: str) -> None:
         with suppress(Failure):  # the session was deleted, or its store has failed: there is nobody to tell
-            await self.session.inbox.post_note(new_id("note"), await self.session.screen.text_or_excuse(note, "tool"))
+            await self.context.inbox.post_note(new_id("note"), await self.context.screen.text_or_excuse(note, "tool"))
 
     async def _report(self, message: str) -> None:
-        self.session.notice(message)
+        self.context.notice(message)
         await self._leave_note(message)
 
-    async def _prepare(self, call: Call, arguments: JsonObject, behalf: Behalf) -> None:
-        session, name = self.session, call.opened.tool
+    async def _prepare(self, call: Call, arguments: JsonObject, scope: CallScope) -> None:
+        context, name = self.context, call.opened.tool
         if name == USE_TOOL.name:
             name, arguments = unwrap(arguments)
         call.opened = replace(call.opened, tool=name, arguments=arguments)
-        tool_filter = behalf.tool_filter & session.options.tool_filter & self.toolbox.withheld
+        tool_filter = scope.tool_filter & context.options.tool_filter & self.toolbox.withheld
         if (tool := self.toolbox.get(name)) is None:
-            known = ", ".join(spec.name for spec in self.toolbox.offer(behalf.tool_filter))
+            known = ", ".join(spec.name for spec in self.toolbox.offer(scope.tool_filter))
             raise ToolError(f"There is no tool called {name!r}. The tools are: {known}.")
         if not tool_filter.admits(name) and name != FIND_TOOLS:
             raise Denied(f"this session may not use {name}")
-        context = self._context(call.opened.call, behalf)
-        action = tool.prepare(arguments, context)
+        tool_context = self._tool_context(call.opened.call, scope)
+        action = tool.prepare(arguments, tool_context)
         call.opened = replace(call.opened, view=action.view)
-        require_folders(action.access, context.roots)
-        if session.options.mode != "plan" or action.access.kind in ("none", "read", "network"):
-            call.hooks = await session.hook("PreToolUse", call=context.call, tool=name, arguments=arguments)
-        if call.hooks.decision == "deny" or session.halt:
-            raise Denied(f"a hook blocked the call: {call.hooks.reason or session.halt}")
+        require_folders(action.access, tool_context.roots)
+        if context.options.mode != "plan" or action.access.kind in ("none", "read", "network"):
+            call.hooks = await context.hook("PreToolUse", call=tool_context.call, tool=name, arguments=arguments)
+        if call.hooks.decision == "deny" or context.halt:
+            raise Denied(f"a hook blocked the call: {call.hooks.reason or context.halt}")
         if call.hooks.arguments is not None:
-            action = tool.prepare(call.hooks.arguments, context)
+            action = tool.prepare(call.hooks.arguments, tool_context)
             call.opened = replace(call.opened, arguments=call.hooks.arguments, view=action.view)
-        call.action = asking_when_needed(session, call.opened, action)
+        call.action = asking_when_needed(context, call.opened, action)
 
-    def _context(self, call: str, behalf: Behalf) -> ToolContext:
-        session = self.session
+    def _tool_context(self, call: str, scope: CallScope) -> ToolContext:
+        context = self.context
 
         async def show(text: str) -> None:
-            session.journal.emit(ToolOutput(call, text, run=behalf.turn))
-            await session.journal.drain()
+            context.journal.emit(ToolOutput(call, text, run=scope.turn))
+            await context.journal.drain()
 
         return ToolContext(
-            session_id=session.id,
-            agent=session.options.agent,
-            turn=behalf.turn,
+            session_id=context.id,
+            agent=context.options.agent,
+            turn=scope.turn,
             call=call,
-            mode=session.options.mode,
-            cwd=session.cwd,
-            roots=session.roots,
-            environment=session.environment(behalf.ledger),
+            mode=context.options.mode,
+            cwd=context.cwd,
+            roots=context.roots,
+            environment=context.environment(scope.ledger),
             workspace=self.workspace,
             show=show,
             jobs=self.jobs,
-            screen=session.screen,
-            seen=session.state.seen if behalf.turn else None,
-            bounds=session.services.bounds,
+            screen=context.screen,
+            seen=context.state.seen if scope.turn else None,
+            bounds=context.services.bounds,
             report=self._report,
             withhold=self.toolbox.withhold,
         )
@@ -182,12 +182,12 @@ class Pipeline:
         try:
             if call.action is None:
                 raise call.error or AssertionError()
-            await obtain_permission(self.session, call.opened, call.action, call.hooks)
+            await obtain_permission(self.context, call.opened, call.action, call.hooks)
             await anyio.lowlevel.checkpoint_if_cancelled()
             with anyio.CancelScope() as self._running[call_id]:
-                await self.session.journal.record(events.CallRunning(turn, call_id))
+                await self.context.journal.record(events.CallRunning(turn, call_id))
                 call.closed, call.ran = repair.abandon(turn, call_id, "cancelled", running=True), True
-                require_folders(call.action.access, self.session.roots)  # again, since an approval can take hours
+                require_folders(call.action.access, self.context.roots)  # again, since an approval can take hours
                 result = await self._run_action(call.action)
                 return result.outcome, result
             return "cancelled", ToolResult("The user cancelled this call while it ran. Do not repeat it unasked.")
@@ -203,16 +203,16 @@ class Pipeline:
 
     async def _run_action(self, action: Action) -> ToolResult:
         if action.waits_for_host:
-            return await self._place.while_host_works(action.run)
+            return await self._slot.while_host_works(action.run)
         if action.access.kind in ("read", "network"):  # these overlap, and each may hold descriptors
-            async with self._place.family.lookups:
+            async with self._slot.family.lookups:
                 return await action.run()
         return await action.run()
 
     async def _after_hooks(self, call: Call, result: ToolResult) -> events.CallClosed:
         """What hooks say has been screened."""
         opened, success = call.opened, call.closed.outcome == "success"
-        after = await self.session.hook(
+        after = await self.context.hook(
             "PostToolUse",
             call=opened.call,
             tool=opened.tool,

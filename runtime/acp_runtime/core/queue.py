@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import Content
 from acp_protocol.values.progress import TurnResult
-from acp_runtime.base.concurrency import Errands
+from acp_runtime.base.concurrency import CancelGroup
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
 from acp_runtime.core.budget import Ledger
@@ -20,19 +20,19 @@ from acp_runtime.log.inbox import MAX_ITEMS, Item, cancel_mark
 
 class TurnQueue:
     def __init__(self, runner: Runner) -> None:
-        self._runner, self._session = runner, runner.session
-        self._journal, self._inbox = runner.session.journal, runner.session.inbox
+        self._runner, self._context = runner, runner.context
+        self._journal, self._inbox = runner.context.journal, runner.context.inbox
         self.pending: dict[str, Turn] = {}  # being admitted, waiting or running
         self._admitted: set[str] = set()
-        self._floor = anyio.Lock(fast_acquire=True)
-        self._interludes = Errands()
+        self._turn_lock = anyio.Lock(fast_acquire=True)
+        self._exclusive_work = CancelGroup()
         self._leaving = False
-        self.arrivals = Errands()  # input that is being screened
+        self.arrivals = CancelGroup()  # input that is being screened
 
     @property
     def is_being_cancelled(self) -> bool:
         """Whether the running turn has been cancelled and has yet to end."""
-        turn = self.pending.get(self._session.state.run or "")
+        turn = self.pending.get(self._context.state.run or "")
         return turn is not None and turn.scope.cancel_called
 
     async def submit(
@@ -53,15 +53,15 @@ class TurnQueue:
         if len(self.pending) >= MAX_ITEMS:
             raise Failure("inbox_full", f"{MAX_ITEMS} turns are already waiting in this session")
         item = Item(new_id("turn"), "prompt", content, output_schema, key, traceparent)
-        turn = Turn(item, ledger or self._session.new_ledger())
+        turn = Turn(item, ledger or self._context.new_ledger())
         self.pending[turn.id] = turn
         try:
-            async with self.arrivals.run(), self._inbox.door, self._journal.held():
+            async with self.arrivals.run(), self._inbox.arrival_lock, self._journal.held():
                 turn.behind = await self._revive()
                 if earlier := self._with_key(turn):
                     self._drop(turn, Failure("duplicate", "a turn with this key exists"))
                     return earlier
-                turn.item = await admit(self._session, turn.item)
+                turn.item = await admit(self._context, turn.item)
                 if interrupt:
                     await self.cancel_for_good(self._ahead_of(turn))
                 await self._launch(turn, store=durable)
@@ -81,14 +81,14 @@ class TurnQueue:
         self, content: tuple[Content, ...], *, or_start: bool = True, item_id: str = "", key: str | None = None
     ) -> Turn | None:
         """Add to the next step of the turn that is returned, and keep that turn going. With none, start one."""
-        async with self.arrivals.run(), self._inbox.door:
+        async with self.arrivals.run(), self._inbox.arrival_lock:
             if not or_start and not self._steerable():
                 return None
-            item = await admit(self._session, Item(item_id or new_id("input"), "steer", content, key=key))
+            item = await admit(self._context, Item(item_id or new_id("input"), "steer", content, key=key))
             if (turn := self._steerable()) is None:
                 if not or_start:
                     return None
-                turn = Turn(replace(item, id=new_id("turn"), kind="prompt"), self._session.new_ledger())
+                turn = Turn(replace(item, id=new_id("turn"), kind="prompt"), self._context.new_ledger())
                 try:
                     await self._launch(turn, store=True)
                     return turn
@@ -100,13 +100,13 @@ class TurnQueue:
             return turn
 
     async def inject(self, content: tuple[Content, ...]) -> None:
-        async with self._session.errands.run(), self._inbox.door:
-            await self._inbox.post(await admit(self._session, Item(new_id("input"), "inject", content)))
+        async with self._context.requests.run(), self._inbox.arrival_lock:
+            await self._inbox.post(await admit(self._context, Item(new_id("input"), "inject", content)))
 
     async def find(self, turn_id: str) -> Turn:
         """A turn that is pending or finished. One that was stored and never run starts now, behind those before it."""
-        if turn_id not in self.pending and turn_id not in self._session.state.results:
-            async with self._inbox.door, self._journal.held():
+        if turn_id not in self.pending and turn_id not in self._context.state.results:
+            async with self._inbox.arrival_lock, self._journal.held():
                 await self._revive()
         if turn := self.pending.get(turn_id) or self._finished(turn_id):
             return turn
@@ -118,15 +118,15 @@ class TurnQueue:
         return [item for item in items.values() if item.kind == "prompt" and cancel_mark(item.id).id not in items]
 
     @asynccontextmanager
-    async def interlude(self) -> AsyncIterator[None]:
+    async def exclusive(self) -> AsyncIterator[None]:
         """Hold the session between turns. Raises `session_busy` if one is pending, and `cancelled` after `cancel`."""
-        if self.pending or self._floor.locked():
+        if self.pending or self._turn_lock.locked():
             raise Failure("session_busy", "the session is at work: wait for its turn to end, or cancel it")
-        async with self._floor, self._journal.held(), self._interludes.run():
+        async with self._turn_lock, self._journal.held(), self._exclusive_work.run():
             yield
 
     def cancel(self) -> None:
-        self._interludes.cancel()
+        self._exclusive_work.cancel()
         self.arrivals.cancel()
         for turn in self.pending.values():
             turn.cancel()
@@ -147,7 +147,7 @@ class TurnQueue:
     async def settled(self) -> None:
         for turn in list(self.pending.values()):
             await turn.settled()
-        async with self._floor:
+        async with self._turn_lock:
             pass
 
     def _steerable(self) -> Turn | None:
@@ -160,12 +160,12 @@ class TurnQueue:
         if (key := turn.item.key) is None:
             return None
         waiting = next((other for other in self._ahead_of(turn) if other.item.key == key), None)
-        return waiting or self._finished(self._session.state.keys.get(key, ""))
+        return waiting or self._finished(self._context.state.keys.get(key, ""))
 
     def _finished(self, turn_id: str) -> Turn | None:
-        if (result := self._session.state.results.get(turn_id)) is None:
+        if (result := self._context.state.results.get(turn_id)) is None:
             return None
-        turn = Turn(Item(turn_id, "prompt", ()), self._session.new_ledger())
+        turn = Turn(Item(turn_id, "prompt", ()), self._context.new_ledger())
         turn.settle(result)
         return turn
 
@@ -176,8 +176,8 @@ class TurnQueue:
         for item in items.values():
             if item.joins:
                 joining.add(item.id)
-            elif item.kind == "prompt" and item.id not in self.pending and item.id not in self._session.state.results:
-                turn = Turn(item, self._session.new_ledger())
+            elif item.kind == "prompt" and item.id not in self.pending and item.id not in self._context.state.results:
+                turn = Turn(item, self._context.new_ledger())
                 turn.behind = set(joining)
                 if cancel_mark(item.id).id in items:
                     turn.cancel()
@@ -192,12 +192,12 @@ class TurnQueue:
                 await self._journal.hold()
         self.pending[turn.id] = turn
         self._admitted.add(turn.id)
-        self._session.tasks.start_soon(self._run, turn, store or is_stored)
+        self._context.tasks.start_soon(self._run, turn, store or is_stored)
 
     async def _run(self, turn: Turn, is_stored: bool) -> None:
         outcome: TurnResult | Failure = Failure("shutdown", "the server is ending; the turn stays queued")
         with anyio.CancelScope(shield=True):  # a turn ends only through its own scope, so that it is always closed
-            async with self._floor:
+            async with self._turn_lock:
                 self._journal.turn_scope = turn.scope
                 try:
                     if not (is_stored and self._leaving):

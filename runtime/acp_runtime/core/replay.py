@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 from acp_protocol.values import progress
 from acp_runtime.log import events, repair
 from acp_runtime.log.journal import Journal, read_log
-from acp_runtime.log.progress import narrate, retell
+from acp_runtime.log.progress import to_progress, to_replayed_progress
 from acp_runtime.log.state import State
 from acp_runtime.ports.store import Store
 
@@ -48,5 +48,5 @@ def _retell(event: events.Event, open_calls: dict[str, str | None]) -> Iterator[
         case events.Forked():  # the step that was under way is no part of the fork
             while open_calls:
                 call, turn = open_calls.popitem()
-                yield from narrate(repair.abandon(turn, call, "cancelled", running=False), None)
-    yield from retell(event)
+                yield from to_progress(repair.abandon(turn, call, "cancelled", running=False), None)
+    yield from to_replayed_progress(event)

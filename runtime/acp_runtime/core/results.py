@@ -39,39 +39,39 @@ def unscreened(closed: CallClosed, result: ToolResult) -> CallClosed:
     )
 
 
-async def screened(session: Context, closed: CallClosed, result: ToolResult) -> CallClosed:
+async def screened(context: Context, closed: CallClosed, result: ToolResult) -> CallClosed:
     # Screened before it is cut, since a cut through a secret would hide it from the gate.
     try:
-        text = await offload(session, await session.screen.text(result.text, "tool"))
+        text = await offload(context, await context.screen.text(result.text, "tool"))
         closed = replace(closed, seen=result.seen)
     except Blocked:
         text = WITHHELD
     diffs = []
     for diff in result.diffs:
         with suppress(Blocked):
-            diffs.append(await session.screen.diff(diff))
-    changes = tuple([await _storable(session, change) for change in result.changes])
+            diffs.append(await context.screen.diff(diff))
+    changes = tuple([await _storable(context, change) for change in result.changes])
     return replace(closed, content=(Text(text), *result.images), diffs=tuple(diffs), changes=changes)
 
 
-async def screened_call(session: Context, opened: CallOpened) -> CallOpened:
+async def screened_call(context: Context, opened: CallOpened) -> CallOpened:
     """For a call that the client makes. The model's own cannot hold what it was never shown."""
-    if await session.screen.passes(encode(opened.arguments).decode(), "user"):
+    if await context.screen.passes(encode(opened.arguments).decode(), "user"):
         return opened
     return replace(opened, arguments={}, view=ToolView(f"{opened.tool} (its arguments are withheld)", opened.view.kind))
 
 
-async def classify(session: Context, tool: str, closed: CallClosed) -> Verdict:
+async def classify(context: Context, tool: str, closed: CallClosed) -> Verdict:
     success = closed.outcome == "success"
     try:
-        request = Classify(*session.about, tool, success, text_of(closed.content))
-        return (await session.host.outcome.classify(request)).outcome
+        request = Classify(*context.about, tool, success, text_of(closed.content))
+        return (await context.host.outcome.classify(request)).outcome
     except Failure:
         return by_error_flag(success)
 
 
-async def _storable(session: Context, change: FileChange) -> FileChange:
-    return change if await session.screen.passes(change.removed_text, "diff") else change.without_text()
+async def _storable(context: Context, change: FileChange) -> FileChange:
+    return change if await context.screen.passes(change.removed_text, "diff") else change.without_text()
 
 
 class ReadArtifact(Struct):
@@ -79,22 +79,22 @@ class ReadArtifact(Struct):
     offset: Annotated[int, Meta(ge=0, description="In bytes")] = 0
 
 
-async def offload(session: Context, text: str) -> str:
+async def offload(context: Context, text: str) -> str:
     """The text, which has been screened, or as much of it as the model should see at once."""
     if len(data := text.encode()) <= MAX_OUTPUT_BYTES:
         return text
     name, start = new_call_id(), head(text, _HEAD_BYTES)
-    await session.journal.stored.put_artifact(name, data)
+    await context.journal.stored.put_artifact(name, data)
     how = f'The rest is at {READ_ARTIFACT}(id="{name}", offset={len(start.encode())}).'
-    if not (session.state.plan or session.options).tool_filter.admits(READ_ARTIFACT):
+    if not (context.state.plan or context.options).tool_filter.admits(READ_ARTIFACT):
         how = "To see the rest, ask for less at a time."
     return f"{start}\n[Cut from {len(data)} bytes. {how}]\n{tail(text, _TAIL_BYTES)}"
 
 
-def read_artifact(session: Context) -> Tool:
+def read_artifact(context: Context) -> Tool:
     def prepare(asked: ReadArtifact, _: ToolContext) -> Action:
         async def run() -> ToolResult:
-            if (data := await session.journal.stored.artifact(asked.id)) is None:
+            if (data := await context.journal.stored.artifact(asked.id)) is None:
                 raise ToolError(f"This session has no artifact {asked.id!r}.")
             if asked.offset >= len(data):
                 raise ToolError(f"The artifact has only {len(data)} bytes.")

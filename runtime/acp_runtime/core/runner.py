@@ -16,7 +16,7 @@ from acp_runtime.base.concurrency import together
 from acp_runtime.base.errors import Failure
 from acp_runtime.core.context import Context
 from acp_runtime.core.metering import SETTLE_SECONDS, OverBudget
-from acp_runtime.core.slots import Place
+from acp_runtime.core.slots import Slot
 from acp_runtime.core.stop_conditions import GoalUnmet
 from acp_runtime.core.turn import Turn
 from acp_runtime.log import events, repair
@@ -42,29 +42,29 @@ class Driver(Protocol):
 
 
 class Runner(Struct, frozen=True):
-    session: Context
+    context: Context
     driver: Driver
-    place: Place
+    slot: Slot
 
     async def run(self, turn: Turn) -> TurnResult:
         """Run a turn to its end. Raises `Failure` only if its start cannot be stored."""
-        with self.session.charging(turn.ledger):
+        with self.context.charging(turn.ledger):
             return await self._run(turn)
 
     async def _run(self, turn: Turn) -> TurnResult:
-        session = self.session
-        if session.state.run != turn.id:  # or else a worker goes on with what another began
-            started = events.TurnStarted(turn.id, session.options.agent, turn.item.output_schema, turn.item.traceparent)
-            async with session.inbox.taking:
-                waiting = await session.inbox.items() if turn.behind else []
+        context = self.context
+        if context.state.run != turn.id:  # or else a worker goes on with what another began
+            started = events.TurnStarted(turn.id, context.options.agent, turn.item.output_schema, turn.item.traceparent)
+            async with context.inbox.delivery_lock:
+                waiting = await context.inbox.items() if turn.behind else []
                 items = [*(item for item in waiting if item.id in turn.behind), turn.item]
                 consumed = [*items, cancel_mark(turn.id)] if turn.scope.cancel_called else items
                 logged = (event for item in items for event in item.logged(turn.id))
-                await session.journal.record(started, *logged, consumed=[item.id for item in consumed])
-        session.halt = None
+                await context.journal.record(started, *logged, consumed=[item.id for item in consumed])
+        context.halt = None
         stop_reason, fault = await self._drive(turn)
         turn.steerable = False
-        await learn_from(session, turn, stop_reason, fault)
+        await learn_from(context, turn, stop_reason, fault)
         structured = turn.structured if stop_reason == "completed" else None
         return await self._finish(turn, events.TurnFinished(turn.id, stop_reason, turn.ledger.usage, fault, structured))
 
@@ -73,9 +73,9 @@ class Runner(Struct, frozen=True):
         try:
             with turn.scope:
                 await anyio.lowlevel.checkpoint_if_cancelled()
-                if (depth := self.session.depth) > (limit := self.session.max_depth):
+                if (depth := self.context.depth) > (limit := self.context.max_depth):
                     raise Failure("depth_limit", f"this agent is at depth {depth}, and the depth limit is {limit}")
-                async with self.place.taken():
+                async with self.slot.taken():
                     outcome = await self.driver.drive(turn), None
         except Failure as failure:
             outcome = _STOP_REASONS.get(type(failure), "error"), Fault(failure.reason, failure.message)
@@ -84,25 +84,25 @@ class Runner(Struct, frozen=True):
             outcome = "error", Fault("internal", f"internal error: {error!r}")
         if not turn.scope.cancel_called:
             return outcome
-        return ("error", repair.INTERRUPTED) if self.session.interrupted else ("cancelled", None)
+        return ("error", repair.INTERRUPTED) if self.context.interrupted else ("cancelled", None)
 
     async def _finish(self, turn: Turn, finished: events.TurnFinished) -> TurnResult:
-        session, state = self.session, self.session.state
+        context, state = self.context, self.context.state
         left = [child.started.title for child in state.children.values() if child.stop_reason is None]
-        if left and finished.stop_reason != "cancelled" and not session.interrupted and not session.options.lineage:
-            session.notice(f"Subagents still working in the background: {'; '.join(left)}")
-        unanswered = repair.close_calls(state, finished.turn, "interrupted" if session.interrupted else "cancelled")
+        if left and finished.stop_reason != "cancelled" and not context.interrupted and not context.options.lineage:
+            context.notice(f"Subagents still working in the background: {'; '.join(left)}")
+        unanswered = repair.close_calls(state, finished.turn, "interrupted" if context.interrupted else "cancelled")
         try:
-            await session.journal.record(*turn.cut_short, *unanswered, finished)
+            await context.journal.record(*turn.cut_short, *unanswered, finished)
         except Failure as failure:  # the client is told all the same; the log is mended when the store is back
             fault = Fault(failure.reason, failure.message)
-            session.journal.tell(events.TurnFinished(finished.turn, "error", finished.usage, fault))
+            context.journal.tell(events.TurnFinished(finished.turn, "error", finished.usage, fault))
             return TurnResult("error", state.turn.text if state.turn else "", finished.usage, error=fault)
         return state.results[finished.turn]
 
 
-async def learn_from(session: Context, turn: Turn, stop_reason: StopReason, fault: Fault | None) -> None:
-    host, progress = session.host, session.state.turn
+async def learn_from(context: Context, turn: Turn, stop_reason: StopReason, fault: Fault | None) -> None:
+    host, progress = context.host, context.state.turn
     if not (host.experience or host.learning):
         return
     assert progress
@@ -115,16 +115,16 @@ async def learn_from(session: Context, turn: Turn, stop_reason: StopReason, faul
         try:
             await send()
         except Failure as failure:
-            session.notice(f"{what} was not recorded: {failure.message}")
+            context.notice(f"{what} was not recorded: {failure.message}")
 
     jobs = []
     if host.experience and not stopped:
         outcome = fault.message if fault else progress.text or stop_reason
-        experience = RecordExperience(*session.about, task, outcome, stop_reason == "completed")
+        experience = RecordExperience(*context.about, task, outcome, stop_reason == "completed")
         jobs.append(partial(tell, "The experience", partial(host.experience.record, experience)))
     if host.learning:
         lesson = TurnComplete(
-            *session.about, task, progress.text, tuple(progress.tools), turn.ledger.usage, stop_reason
+            *context.about, task, progress.text, tuple(progress.tools), turn.ledger.usage, stop_reason
         )
         jobs.append(partial(tell, "The turn's lesson", partial(host.learning.turn_complete, lesson)))
     # The outcome is settled. A cancel now only ends the wait, and a cancelled turn hardly waits.

@@ -16,7 +16,7 @@ from acp_runtime.base.concurrency import KeyedLock, together
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
 from acp_runtime.base.paths import is_within
-from acp_runtime.core.idle_eviction import Idlers
+from acp_runtime.core.idle_eviction import IdleEviction
 from acp_runtime.core.screening import Screen
 from acp_runtime.core.services import Services
 from acp_runtime.core.session import Session
@@ -40,7 +40,7 @@ class Runtime:
         self.store, self._sink, self.services_for, self._tasks = store, sink, services_for, tasks
         self._sessions: dict[str, Session] = {}
         self._in_order = KeyedLock()
-        self._idlers = Idlers(tasks, idle_s)
+        self._eviction = IdleEviction(tasks, idle_s)
 
     async def create(
         self, cwd: str, *, session_id: str | None = None, mcp_servers: Sequence[McpConfig] = (), **chosen: Any
@@ -142,7 +142,7 @@ class Runtime:
         """An open session, or a subagent of one."""
         async with self._in_order[session_id]:
             if session := self._sessions.get(session_id):
-                self._idlers.touch(session.journal)
+                self._eviction.touch(session.journal)
                 await session.journal.wake()
                 return session
         if (await self.store.open(session_id)).parent is None:
@@ -238,7 +238,7 @@ class Runtime:
     def _activate(self, journal: Journal, mcp_servers: Sequence[McpConfig]) -> Session:
         services = self.services_for(journal.state.options.cwd)
         session = self._sessions[journal.id] = Session(services, journal, self._tasks, mcp_servers=mcp_servers)
-        journal.on_idle = partial(self._idlers.touch, journal)
+        journal.on_idle = partial(self._eviction.touch, journal)
         journal.on_idle()
         services.warm_up(session.options.model)
         return session
@@ -247,7 +247,7 @@ class Runtime:
         if session := self._sessions.pop(session_id, None):
             with anyio.CancelScope(shield=True):
                 await session.close()
-            self._idlers.forget(session.journal)
+            self._eviction.forget(session.journal)
 
 
 def require_directory(path: str) -> str:

@@ -45,7 +45,7 @@ class GrantKeeper(Protocol):
     def add(self, workspace: str, rules: Iterable[str]) -> None: ...
 
 
-class Site(Struct, frozen=True):
+class SessionEnvironment(Struct, frozen=True):
     """Where a session works, for those who open things on its behalf."""
 
     session_id: str
@@ -64,8 +64,8 @@ class Services(Struct, frozen=True, kw_only=True):
     warm_up: Callable[[str | None], None]  # begins to connect to a session's model, or to the default one
     prices: PriceList
     tools: tuple[Tool, ...]
-    open_tool_sources: Callable[[Site, Sequence[McpConfig]], Sequence[ToolSource]]
-    open_workspace: Callable[[Site], Workspace]
+    open_tool_sources: Callable[[SessionEnvironment, Sequence[McpConfig]], Sequence[ToolSource]]
+    open_workspace: Callable[[SessionEnvironment], Workspace]
     guides_near: Callable[[str, str], Iterable[tuple[str, str]]]
     denied_by_command: Callable[[str, str], Iterable[str]]  # from a directory and a prompt
     providers: Mapping[str, "SubagentProvider"]

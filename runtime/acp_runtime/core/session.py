@@ -15,12 +15,12 @@ from acp_runtime.core.budget import Ledger
 from acp_runtime.core.compaction import Compactor
 from acp_runtime.core.context import Context
 from acp_runtime.core.loop import Loop
-from acp_runtime.core.pipeline import Behalf
+from acp_runtime.core.pipeline import CallScope
 from acp_runtime.core.queue import TurnQueue
 from acp_runtime.core.results import read_artifact
 from acp_runtime.core.runner import Runner
-from acp_runtime.core.services import Services, Site
-from acp_runtime.core.slots import Family, Place
+from acp_runtime.core.services import Services, SessionEnvironment
+from acp_runtime.core.slots import FamilyLimits, Slot
 from acp_runtime.core.subagents.children import Children
 from acp_runtime.core.subagents.service import Subagents
 from acp_runtime.core.subagents.tools import SubagentTools
@@ -31,7 +31,6 @@ from acp_runtime.ports.options import McpConfig, SessionOptions
 
 if TYPE_CHECKING:
     from acp_runtime.core.pipeline import Pipeline
-    from acp_runtime.core.undo import Undoing
 
 
 class Session:
@@ -47,7 +46,7 @@ class Session:
         self.context: Context = Context(services, journal, tasks, parent.context if parent else None)
         context = self.context
         environment = context.environment(context.new_ledger())
-        self._site = site = Site(
+        self._site = site = SessionEnvironment(
             self.id, context.root_id, context.cwd, lambda: context.named_roots, environment, tasks, context.notice
         )
         self.mcp_servers = tuple(mcp_servers)  # those that the client named
@@ -55,15 +54,15 @@ class Session:
         sources = () if parent else services.open_tool_sources(site, mcp_servers)
         self.toolbox: Toolbox = Toolbox(sources, parent.toolbox if parent else None)
         children = Children(context, lambda child: Session(context.services, child, tasks, self))
-        family = parent.place.family if parent else Family(services.limits.max_active)
-        self.place: Place = Place(family, needed=parent is not None)
+        family = parent.slot.family if parent else FamilyLimits(services.limits.max_active)
+        self.slot: Slot = Slot(family, needed=parent is not None)
         self.subagents = Subagents(context, self.toolbox, children, family)
-        delegation = SubagentTools(self.subagents, self.place, self._ledger_of).tools()
+        delegation = SubagentTools(self.subagents, self.slot, self._ledger_of).tools()
         self.toolbox.stock((*services.tools, read_artifact(context), *delegation, *asking_tools(services.host)))
         provider = services.providers.get(self.options.lineage.provider) if self.options.lineage else None
         other = provider.open_driver(context) if provider and provider.open_driver else None
         self._driver = other or Loop(context, self.toolbox, self.pipeline)
-        self.turns = TurnQueue(Runner(context, self._driver, self.place))
+        self.turns = TurnQueue(Runner(context, self._driver, self.slot))
 
     @property
     def options(self) -> SessionOptions:
@@ -79,7 +78,7 @@ class Session:
             from acp_runtime.core.pipeline import Pipeline
 
             self._pipeline = Pipeline(
-                self.context, self.toolbox, self.context.services.open_workspace(self._site), self.place
+                self.context, self.toolbox, self.context.services.open_workspace(self._site), self.slot
             )
         return self._pipeline
 
@@ -109,19 +108,19 @@ class Session:
 
     async def call_tool(self, name: str, arguments: JsonObject) -> events.CallClosed:
         """Through the same pipeline as the model's calls, but outside any turn and unknown to the model."""
-        async with self.context.errands.run(), self.journal.held():
+        async with self.context.requests.run(), self.journal.held():
             await self.toolbox.require_known([name])
             if not self.options.lineage:
                 await self.toolbox.require_understood(self.options.tool_filter)
-            behalf = Behalf(
+            scope = CallScope(
                 None, self.context.tool_filter(await self.context.definition()), self.context.current_ledger()
             )
             use = ToolUse(new_call_id(), name, encode(arguments).decode())
-            return (await self.pipeline().run(use, behalf)).closed
+            return (await self.pipeline().run(use, scope)).closed
 
     async def compact(self) -> bool:
         """False if the history is too short for it."""
-        async with self.turns.interlude():
+        async with self.turns.exclusive():
             plan = self.state.plan
             compacted = (
                 plan is not None and await Compactor(self.context, plan, self.context.current_ledger()).on_request()
@@ -129,10 +128,10 @@ class Session:
             self.journal.emit_all(self.context.context_used())
         return compacted
 
-    async def undo(self) -> "Undoing":
+    async def undo(self) -> "UndoResult":
         from acp_runtime.core.undo import undo_last_turn
 
-        async with self.turns.interlude():
+        async with self.turns.exclusive():
             return await undo_last_turn(self.context, self.pipeline().workspace)
 
     def cancel(self, *, background: bool = True) -> None:
@@ -153,12 +152,12 @@ class Session:
     async def stop(self) -> None:
         """End all the work that holds its lease."""
         self.cancel()
-        await self.context.errands.stop()
+        await self.context.requests.stop()
         await self.subagents.stop()
         await self.turns.settled()
 
     async def close(self) -> None:
-        self.context.errands.closed = self.turns.arrivals.closed = True
+        self.context.requests.closed = self.turns.arrivals.closed = True
         await self.stop()
         await self.subagents.children.aclose()
         for part in (self._driver, self._pipeline, *self.toolbox.sources):

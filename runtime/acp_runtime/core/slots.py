@@ -14,11 +14,11 @@ SLOW_HOST_S = 1
 T = TypeVar("T")
 
 
-class Family:
+class FamilyLimits:
     """What a root session and its subagents may do at once."""
 
     def __init__(self, max_active: int) -> None:
-        self.places = anyio.Semaphore(max_active, fast_acquire=True)
+        self.slots = anyio.Semaphore(max_active, fast_acquire=True)
         self.lookups = anyio.Semaphore(MAX_LOOKUPS, fast_acquire=True)  # reads, searches and fetches
         self.host_waits = 0  # for subagents that the host has started or is waiting for
 
@@ -31,10 +31,10 @@ class Family:
             self.host_waits -= 1
 
 
-class Place:
+class Slot:
     """A session's claim on the places that its family shares. A root needs none."""
 
-    def __init__(self, family: Family, *, needed: bool) -> None:
+    def __init__(self, family: FamilyLimits, *, needed: bool) -> None:
         self.family, self._needed = family, needed
         self._wanted = self._held = False
         self._waits = 0
@@ -80,13 +80,13 @@ class Place:
 
     async def _settle(self) -> None:
         if self._wanted and not self._waits and not self._held:
-            await self.family.places.acquire()
+            await self.family.slots.acquire()
             if self._wanted and not self._waits and not self._held:
                 self._held = True
             else:
-                self.family.places.release()
+                self.family.slots.release()
 
     def _leave(self) -> None:
         if self._held:
             self._held = False
-            self.family.places.release()
+            self.family.slots.release()

@@ -10,13 +10,13 @@ from acp_protocol.values.messages import AssistantMessage, Reasoning, StopReason
 from acp_runtime.base.ids import new_call_id, new_id
 from acp_runtime.core.compaction import Compactor
 from acp_runtime.core.context import Context
-from acp_runtime.core.metering import Permit, Silence, metered
+from acp_runtime.core.metering import Permit, SilentListener, metered
 from acp_runtime.core.turn import Turn
 from acp_runtime.log import events
 from acp_runtime.log.history import BYTES_PER_TOKEN, image_bytes, size_of
 from acp_runtime.log.journal import Journal
 from acp_runtime.ports.model import TOO_LONG, Entry, ModelError, ModelRequest
-from acp_runtime.ports.options import Plan
+from acp_runtime.ports.options import TurnConfig
 
 # A failure that names no cause may be an overflow if the request is at least this long, in tokens.
 _SUSPECT_HISTORY = 1000  # for a refusal: the whole history
@@ -59,11 +59,11 @@ _SHORT_REQUEST = UserMessage((Text("Reply with the word OK."),))
 
 
 class Stepper:
-    def __init__(self, session: Context, turn: Turn, plan: Plan) -> None:
-        self._session, self._turn, self._plan = session, turn, plan
-        self._history = session.state.history
-        session.services.models.open(plan.model)  # a model that is not set up fails before any budget is asked
-        self._compactor = Compactor(session, plan, turn.ledger)
+    def __init__(self, context: Context, turn: Turn, plan: TurnConfig) -> None:
+        self._context, self._turn, self._plan = context, turn, plan
+        self._history = context.state.history
+        context.services.models.open(plan.model)  # a model that is not set up fails before any budget is asked
+        self._compactor = Compactor(context, plan, turn.ledger)
         self._advised = False
         self._length_is_suspect = False  # since the last reply, a short request has worked where the real one failed
 
@@ -82,12 +82,12 @@ class Stepper:
             return False
         self._compactor.replied()
         self._length_is_suspect = False
-        self._session.journal.emit_all(self._session.context_used())
+        self._context.journal.emit_all(self._context.context_used())
         return True
 
     async def _reply(self) -> bool:
-        session, draft = self._session, Draft(self._session.journal, self._turn.id)
-        async with metered(session, self._turn.ledger, self._plan.model, self._history.tokens) as permit:
+        context, draft = self._context, Draft(self._context.journal, self._turn.id)
+        async with metered(context, self._turn.ledger, self._plan.model, self._history.tokens) as permit:
             self._advised = permit.compact and not self._advised  # heeded once for each step
             if self._advised:
                 return False
@@ -96,21 +96,21 @@ class Stepper:
             parts = (replace(p, id=new_call_id()) if isinstance(p, ToolUse) else p for p in completion.message.content)
             message = replace(completion.message, content=tuple(parts))
             cost = permit.charge.cost_usd, permit.charge.estimated
-            await session.journal.record(
+            await context.journal.record(
                 events.Replied(self._turn.id, draft.id, message, completion.stop_reason, completion.usage, *cost)
             )
         return True
 
     def _request(self, history: list[Entry]) -> ModelRequest:
         plan = self._plan
-        return ModelRequest(*self._session.about, plan.system_prompt, plan.tools, history, plan.effort)
+        return ModelRequest(*self._context.about, plan.system_prompt, plan.tools, history, plan.effort)
 
     async def _ask(self, permit: Permit, draft: Draft) -> Completion:
         try:
             return await permit.complete(self._request(self._history.entries), draft)
         except BaseException as error:
             if (heard := draft.so_far()).content:
-                failed = isinstance(error, Exception) or self._session.interrupted
+                failed = isinstance(error, Exception) or self._context.interrupted
                 why: StopReason = "error" if failed else "cancelled"
                 self._turn.cut_short = [events.Replied(self._turn.id, draft.id, heard, why)]
             raise
@@ -145,8 +145,8 @@ class Stepper:
     async def _short_request_works(self) -> bool:
         """Return whether the model answers a request that differs from the real one only in its history."""
         try:
-            async with metered(self._session, self._turn.ledger, self._plan.model, self._history.prefix) as permit:
-                await permit.complete(self._request([Entry(_SHORT_REQUEST)]), Silence())
+            async with metered(self._context, self._turn.ledger, self._plan.model, self._history.prefix) as permit:
+                await permit.complete(self._request([Entry(_SHORT_REQUEST)]), SilentListener())
                 permit.discard()
         except ModelError:
             return False
@@ -173,6 +173,6 @@ class Stepper:
         return image_bytes(entry.message for entry in self._history.entries[start:end])
 
     async def _drop_images(self, start: int, end: int | None, error: ModelError) -> bool:
-        await self._session.journal.record(events.ImagesDropped(start, end))
-        self._session.notice(f"Going on without {'the earlier ' if end else ''}images: {error.message}")
+        await self._context.journal.record(events.ImagesDropped(start, end))
+        self._context.notice(f"Going on without {'the earlier ' if end else ''}images: {error.message}")
         return True

@@ -28,33 +28,33 @@ class GoalUnmet(Failure):
         super().__init__("goal_unmet", why)
 
 
-class Ending:
-    def __init__(self, session: Context, turn: Turn) -> None:
-        self._session, self._turn = session, turn
+class StopConditions:
+    def __init__(self, context: Context, turn: Turn) -> None:
+        self._context, self._turn = context, turn
         self._corrections = self._objections = 0
 
     async def announce(self) -> None:
         """Tell the model what its last message must be, even if the last turn asked for the same."""
         if (schema := self._turn.item.output_schema) is not None:
             asked = "For this request only, your final message must be nothing but JSON that fits this JSON Schema"
-            await self._session.journal.record(Noted(f"{asked}:\n{encode(schema).decode()}", SCHEMA_TOPIC))
+            await self._context.journal.record(Noted(f"{asked}:\n{encode(schema).decode()}", SCHEMA_TOPIC))
 
     async def reached(self) -> bool:
         """Return whether the turn is done. If not, the model has something new to read. Raises `GoalUnmet`."""
-        inbox, turn = self._session.inbox, self._turn
+        inbox, turn = self._context.inbox, self._turn
         if not await inbox.has_steer() and (objection := await self._misfit() or await self._ask_hooks()):
-            await self._session.note(objection)
+            await self._context.note(objection)
             return False
-        async with inbox.door:  # a steer that comes later finds this turn closed to it
+        async with inbox.arrival_lock:  # a steer that comes later finds this turn closed to it
             turn.steerable = await inbox.has_steer()
         return not turn.steerable
 
     async def _misfit(self) -> str:
         if (schema := self._turn.item.output_schema) is None:
             return ""
-        assert self._session.state.turn
+        assert self._context.state.turn
         try:
-            self._turn.structured = value = decode(_anything, unfenced(self._session.state.turn.text))
+            self._turn.structured = value = decode(_anything, unfenced(self._context.state.turn.text))
             problems = (
                 "it is nested too deeply" if too_deep(value) else await Schema(schema, "").problems_in_time(value)
             )
@@ -66,11 +66,11 @@ class Ending:
         return problems and f"That does not fit the schema: {problems}\nAnswer again, with nothing but the JSON."
 
     async def _ask_hooks(self) -> str:
-        session = self._session
-        assert session.state.turn
-        details = {"text": session.state.turn.text, "again": self._objections > 0}
-        point: HookPoint = "SubagentStop" if session.options.lineage else "Stop"
-        hooks = await session.hook(point, **details)
+        context = self._context
+        assert context.state.turn
+        details = {"text": context.state.turn.text, "again": self._objections > 0}
+        point: HookPoint = "SubagentStop" if context.options.lineage else "Stop"
+        hooks = await context.hook(point, **details)
         if hooks.decision != "deny" or hooks.halt is not None:
             return ""
         self._objections += 1

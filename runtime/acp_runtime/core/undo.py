@@ -20,7 +20,7 @@ from acp_runtime.ports.store import Store, StoredSession
 from acp_runtime.ports.workspace import FileChange, Workspace, approving
 
 
-class Undoing(NamedTuple):
+class UndoResult(NamedTuple):
     turn: str
     files: list[str]
     outsiders: list[str]  # providers whose children work with their own tools
@@ -34,31 +34,31 @@ class Undoing(NamedTuple):
         )
 
 
-async def undo_last_turn(session: Context, workspace: Workspace) -> Undoing:
-    state = session.state
-    if not state.checkpoints:
+async def undo_last_turn(context: Context, workspace: Workspace) -> UndoResult:
+    state = context.state
+    if not state.undo_points:
         raise Failure("nothing_to_undo", f"there is no turn to undo; only a session's own last {MAX_UNDO} can be")
     if state.has_open_work:
         raise Failure("session_busy", "subagents or tools are still at work: wait for them, or cancel them")
-    if session.journal.went_on_elsewhere():
+    if context.journal.went_on_elsewhere():
         raise Failure("undo_conflict", "another process has changed which turn is last. Undo again to take that one")
-    checkpoint, stored = state.checkpoints[-1], session.journal.stored
+    checkpoint, stored = state.undo_points[-1], context.journal.stored
     since = [event async for _, event in read_log(stored, checkpoint.seq)]
     undone = {call for event in since if isinstance(event, events.Undone) for call in event.calls}
-    found = [each async for each in _work(session.services.store, stored, checkpoint.seq, 0)]
+    found = [each async for each in _work(context.services.store, stored, checkpoint.seq, 0)]
     work = [event for _, event in sorted(found, key=lambda each: each[0])]
     edits = [event for event in work if isinstance(event, events.CallClosed) and event.call not in undone]
     try:
         files = await undo(workspace, [change for closed in edits for change in closed.changes])
     except anyio.get_cancelled_exc_class():
-        session.notice("The undo was cancelled, perhaps with some files restored. Undo again to finish it.")
+        context.notice("The undo was cancelled, perhaps with some files restored. Undo again to finish it.")
         raise
     with anyio.CancelScope(shield=True):
-        await session.journal.record(events.Undone(checkpoint.turn, tuple(closed.call for closed in edits)))
-        await _mend_inbox(session, since)
+        await context.journal.record(events.Undone(checkpoint.turn, tuple(closed.call for closed in edits)))
+        await _mend_inbox(context, since)
     used = {event.provider for event in work if isinstance(event, events.SubagentStarted)}
-    outsiders = [name for name, each in session.services.providers.items() if name in used and not each.confined]
-    return Undoing(checkpoint.turn, files, outsiders)
+    outsiders = [name for name, each in context.services.providers.items() if name in used and not each.confined]
+    return UndoResult(checkpoint.turn, files, outsiders)
 
 
 async def _work(
@@ -77,14 +77,14 @@ async def _work(
             yield each
 
 
-async def _mend_inbox(session: Context, undone: Sequence[events.Event]) -> None:
+async def _mend_inbox(context: Context, undone: Sequence[events.Event]) -> None:
     """Reports of the undone turn's own children go with it. The news that it took of earlier work comes again."""
     own = {report_id(event.child_turn) for event in undone if isinstance(event, events.SubagentStarted)}
     for item in own:
-        await session.inbox.withdraw(item)
+        await context.inbox.withdraw(item)
     for event in undone:
         if isinstance(event, events.Noted) and event.item and event.item not in own:
-            await session.inbox.post_note(event.item, event.text)
+            await context.inbox.post_note(event.item, event.text)
 
 
 async def undo(workspace: Workspace, changes: Sequence[FileChange]) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
-from acp_runtime.base.files import Stamps
+from acp_runtime.base.files import StatCache
 from acp_runtime.base.text import well_formed
 from acp_runtime.customize.document import BrokenFile, Document
 from acp_runtime.customize.reading import project_folders, read_document, resolve_within, unreadable
@@ -41,7 +41,7 @@ class Catalog(Generic[T]):
         self.items: dict[str, T] = {}
         self.broken: dict[str, str] = {}  # what is wrong, by name
         self.notices: list[str] = []
-        self.stamps = Stamps()
+        self.stamps = StatCache()
         self._kind = kind
         self._visited: set[str] = set()
         for count, (top, path, root) in enumerate(self._files(folders, user_folder)):

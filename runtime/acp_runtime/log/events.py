@@ -9,7 +9,7 @@ from acp_protocol.values.capabilities import Verdict
 from acp_protocol.values.messages import AssistantMessage, Content, StopReason, Usage
 from acp_protocol.values.progress import CallOutcome, Fault
 from acp_protocol.values.tools import Diff, PlanStep, ToolView
-from acp_runtime.ports.options import Plan, SessionOptions
+from acp_runtime.ports.options import SessionOptions, TurnConfig
 from acp_runtime.ports.workspace import FileChange
 
 
@@ -51,7 +51,7 @@ class TurnStarted(Logged, frozen=True):
 class Planned(Logged, frozen=True):
     """Holds until the next one, so a turn whose plan is unchanged logs none."""
 
-    plan: Plan
+    plan: TurnConfig
 
 
 class Said(Logged, frozen=True):

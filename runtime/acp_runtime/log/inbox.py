@@ -56,8 +56,8 @@ class Inbox:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._known: dict[str, Item] = {}
-        self.door = anyio.Lock(fast_acquire=True)  # held while a message is screened, so that none overtakes it
-        self.taking = anyio.Lock(fast_acquire=True)  # while it is held, nothing moves into the log
+        self.arrival_lock = anyio.Lock(fast_acquire=True)  # held while a message is screened, so that none overtakes it
+        self.delivery_lock = anyio.Lock(fast_acquire=True)  # while it is held, nothing moves into the log
 
     async def items(self) -> list[Item]:
         """Each is read from the store once, so that a long queue does not slow every step."""
@@ -83,7 +83,7 @@ class Inbox:
 
     async def deliver(self, turn: str) -> list[Item]:
         """Move what waits for the next step into the log."""
-        async with self.taking:
+        async with self.delivery_lock:
             if joining := [item for item in await self.items() if item.joins]:
                 logged = (event for item in joining for event in item.logged(turn))
                 await self._journal.record(*logged, consumed=[item.id for item in joining])
@@ -92,5 +92,5 @@ class Inbox:
     async def withdraw(self, item_id: str) -> None:
         """Afterwards the item is either in the log, or will never be."""
         with anyio.CancelScope(shield=True):
-            async with self.taking, self._journal.held():
+            async with self.delivery_lock, self._journal.held():
                 await self._journal.commit(consumed=[item_id])

@@ -17,7 +17,7 @@ from acp_protocol.values.progress import ProgressEvent, Titled
 from acp_runtime.base.errors import Failure
 from acp_runtime.log import repair
 from acp_runtime.log.events import CallRunning, Configured, Event, Forked, SubagentStarted, TurnStarted, Undone
-from acp_runtime.log.progress import narrate
+from acp_runtime.log.progress import to_progress
 from acp_runtime.log.state import State
 from acp_runtime.ports.options import SessionOptions
 from acp_runtime.ports.store import NewSession, Row, Store, StoredSession
@@ -198,7 +198,7 @@ class Journal:
 
     def tell(self, *events: Event) -> None:
         for event in events:
-            self.emit_all(narrate(event, self.state.run))
+            self.emit_all(to_progress(event, self.state.run))
 
     def tell_of_options(self, before: SessionOptions) -> None:
         now = self.state.options

@@ -7,7 +7,7 @@ from acp_protocol.values.messages import Reasoning, Text, text_of
 from acp_runtime.log import events
 
 
-def narrate(event: events.Event, open_turn: str | None) -> Iterator[progress.ProgressEvent]:
+def to_progress(event: events.Event, open_turn: str | None) -> Iterator[progress.ProgressEvent]:
     """What a client is told when the event is logged."""
     match event:
         case events.TurnStarted():
@@ -38,11 +38,11 @@ def narrate(event: events.Event, open_turn: str | None) -> Iterator[progress.Pro
             yield progress.Finished(event.stop_reason, event.usage, run=event.turn)
 
 
-def retell(event: events.Event) -> Iterator[progress.ProgressEvent]:
+def to_replayed_progress(event: events.Event) -> Iterator[progress.ProgressEvent]:
     """For a client that did not hear the reply as it streamed."""
     if isinstance(event, events.Replied):
         for part in event.message.content:
             if isinstance(part, Text | Reasoning) and part.text:
                 kind = progress.Token if isinstance(part, Text) else progress.Thought
                 yield kind(part.text, event.id, run=event.turn)
-    yield from narrate(event, None)
+    yield from to_progress(event, None)

@@ -11,7 +11,7 @@ from acp_protocol.values.messages import StopReason, Text, ToolAnswer, Usage, te
 from acp_protocol.values.progress import TurnResult
 from acp_runtime.log import events
 from acp_runtime.log.history import History, Mark, is_empty, without_images, without_long_output
-from acp_runtime.ports.options import Plan, SessionOptions
+from acp_runtime.ports.options import SessionOptions, TurnConfig
 
 MAX_UNDO = 50
 _TITLE_LENGTH = 80
@@ -42,7 +42,7 @@ class Child(Struct, frozen=True):
         return self.stop_reason is None and self.started.remote
 
 
-class Checkpoint(Struct, frozen=True):
+class UndoPoint(Struct, frozen=True):
     """How things stood before a turn."""
 
     turn: str
@@ -57,8 +57,8 @@ class State:
         """A fork's inherited events may be `skipped`, if its history is not needed."""
         self.seq = skipped
         self.options = SessionOptions(cwd="")
-        self.plan: Plan | None = None
-        self.planned_for = self.options  # as they were when the latest turn began
+        self.plan: TurnConfig | None = None
+        self.options_at_turn_start = self.options  # as they were when the latest turn began
         self.history = History()
         self.notes: dict[str, str] = {}  # the last thing said on each topic; replaced, never changed in place
         self.seen: dict[str, str] = {}  # by path, the fingerprint of the last version that the model read or wrote
@@ -76,7 +76,7 @@ class State:
         self.children: dict[str, Child] = {}
         self.results: dict[str, TurnResult] = {}
         self.keys: dict[str, str] = {}  # idempotency keys, with the ids of their messages
-        self.checkpoints: deque[Checkpoint] = deque(maxlen=MAX_UNDO)
+        self.undo_points: deque[UndoPoint] = deque(maxlen=MAX_UNDO)
         self.cost_usd: float | None = None
         self.cost_estimated = False
 
@@ -102,7 +102,7 @@ class State:
 
     def forget_bulk(self) -> None:
         """Drop what grows with the log. Nothing may be applied until `become` has brought it back."""
-        self.history, self.results, self.checkpoints = History(), {}, deque()
+        self.history, self.results, self.undo_points = History(), {}, deque()
         self.seen = {}
 
     def become(self, other: "State") -> None:
@@ -113,20 +113,20 @@ class State:
         match event:
             case events.Configured():
                 if event.options.cwd != self.options.cwd:
-                    self.checkpoints.clear()  # the edits of earlier turns name files at the old place
+                    self.undo_points.clear()  # the edits of earlier turns name files at the old place
                 self.options = event.options
             case events.Forked():
                 self.history, self.seen = self.history.fork(), dict(self.seen)
                 self._start_afresh()
             case events.Imported():
-                self.checkpoints.clear()  # an undo would write to whatever files the export names
+                self.undo_points.clear()  # an undo would write to whatever files the export names
                 self.remote = None
             case events.Attached():
                 self.remote = event.remote
             case events.TurnStarted():
-                before = Checkpoint(event.turn, self.seq - 1, self.history.mark(), self.notes, dict(self.seen))
-                self.checkpoints.append(before)
-                self.turn, self.planned_for = OpenTurn(event.turn), self.options
+                before = UndoPoint(event.turn, self.seq - 1, self.history.mark(), self.notes, dict(self.seen))
+                self.undo_points.append(before)
+                self.turn, self.options_at_turn_start = OpenTurn(event.turn), self.options
             case events.Planned():
                 self.plan = event.plan
                 self.history.set_prefix(len(msgspec.json.encode(event.plan)))
@@ -212,7 +212,7 @@ class State:
                 self.notes = {}
                 self._pay(event)
             case events.Undone():
-                checkpoint = self.checkpoints.pop()
+                checkpoint = self.undo_points.pop()
                 self.history.restore(checkpoint.history)
                 self.notes, self.seen = checkpoint.notes, checkpoint.seen
                 self.undone |= {event.turn}

@@ -49,7 +49,7 @@ class SessionOptions(Value, frozen=True):
     lineage: Lineage | None = None
 
 
-class Plan(Value, frozen=True):
+class TurnConfig(Value, frozen=True):
     """All that is resolved once for a turn. It names a model and never holds a key."""
 
     agent: str

@@ -28,7 +28,7 @@ class Listing(Struct, frozen=True):
         return SessionInfo(self.id, self.cwd, self.title, updated)
 
 
-class Glance(Struct, frozen=True):
+class SessionHead(Struct, frozen=True):
     last_seq: int
     has_mail: bool  # its inbox is not empty
 
@@ -123,7 +123,7 @@ class Store(Protocol):
     async def open(self, session_id: str) -> StoredSession:
         """Raises `UnknownSession`."""
 
-    async def glance(self, session_ids: Sequence[str]) -> Mapping[str, Glance]:
+    async def heads(self, session_ids: Sequence[str]) -> Mapping[str, SessionHead]:
         """At those of them that exist, for one who follows other processes' work."""
 
     async def list(self, cwd: str | None, before: tuple[int, str] | None, limit: int) -> list[Listing]:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from acp_runtime.base.errors import Failure
-from acp_runtime.ports.store import Glance, Listing, NewSession, Row, UnknownSession
+from acp_runtime.ports.store import Listing, NewSession, Row, SessionHead, UnknownSession
 from acp_runtime.store.engine import INSERT_EVENT, Append, Engine, Sql
 from acp_runtime.store.segments import END, Segment, Segments, read_page, through, trace
 
@@ -78,8 +78,8 @@ class SqlStore:
         """Open it, and keep it from being deleted until the transaction ends."""
         return await self._find(sql, session_id, " FOR UPDATE")
 
-    async def glance(self, session_ids: Sequence[str]) -> dict[str, Glance]:
-        seen: dict[str, Glance] = {}
+    async def heads(self, session_ids: Sequence[str]) -> dict[str, SessionHead]:
+        seen: dict[str, SessionHead] = {}
         for start in range(0, len(session_ids), _GLANCED_AT_ONCE):
             some = session_ids[start : start + _GLANCED_AT_ONCE]
             rows = await self.engine.query(
@@ -87,7 +87,7 @@ class SqlStore:
                 WHERE tenant = $1 AND id IN ({", ".join(f"${at + 2}" for at in range(len(some)))})""",
                 *(self.tenant, *some),
             )
-            seen |= {session_id: Glance(last_seq, bool(mail)) for session_id, last_seq, mail in rows}
+            seen |= {session_id: SessionHead(last_seq, bool(mail)) for session_id, last_seq, mail in rows}
         return seen
 
     async def list(self, cwd: str | None, before: tuple[int, str] | None, limit: int) -> list[Listing]:

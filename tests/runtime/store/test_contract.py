@@ -7,7 +7,7 @@ import pytest
 from msgspec import Raw
 
 from acp_runtime.base.errors import Failure
-from acp_runtime.ports.store import Glance, NewSession, Row
+from acp_runtime.ports.store import NewSession, Row, SessionHead
 from acp_runtime.store import delete, importing
 from acp_runtime.store.export import Event
 from acp_runtime.store.segments import PAGE_BYTES
@@ -160,4 +160,4 @@ async def test_a_glance_tells_of_many_sessions_at_once(store):
     await (await store.create(NewSession("busy", "/"), [b"1", b"2"])).post("item", b"waiting")
     await (await store.create(NewSession("deleted", "/"), [b"1"])).delete()
     asked = ["quiet", "deleted", *(f"unknown {n}" for n in range(600)), "busy"]
-    assert await store.glance(asked) == {"quiet": Glance(1, False), "busy": Glance(2, True)}
+    assert await store.heads(asked) == {"quiet": SessionHead(1, False), "busy": SessionHead(2, True)}

@@ -14,10 +14,10 @@ from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
 from acp_runtime.core.context import Context
 from acp_runtime.core.results import offload
-from acp_runtime.core.slots import Family
+from acp_runtime.core.slots import FamilyLimits
 from acp_runtime.core.subagents.children import Children
 from acp_runtime.core.subagents.run import Caller, Run, report, report_id
-from acp_runtime.core.subagents.spec import Order, options_for, provider_called, unsupported
+from acp_runtime.core.subagents.spec import SubagentSpec, options_for, provider_called, unsupported
 from acp_runtime.core.toolbox import Toolbox
 from acp_runtime.core.turn import Turn, screen_task
 from acp_runtime.log import events, repair
@@ -33,25 +33,25 @@ def _failed(reason: str, message: str) -> TurnResult:
 
 
 class Subagents:
-    def __init__(self, parent: Context, toolbox: Toolbox, children: Children, family: Family) -> None:
+    def __init__(self, parent: Context, toolbox: Toolbox, children: Children, family: FamilyLimits) -> None:
         self._family = family
         self._parent, self._journal, self._toolbox, self.children = parent, parent.journal, toolbox, children
         self._in_order = KeyedLock()
         self.runs: dict[str, Run] = {}
         self._journal.on_work_found = self._rejoin
 
-    async def start(self, order: Order, caller: Caller) -> Run:
-        async with self._parent.errands.run():
-            options = await options_for(order, self._parent, self._toolbox)
-            prompt = await screen_task(self._parent, order.prompt, order.output_schema)
-            description = await self._parent.screen.text(order.description or "", "user")
+    async def start(self, spec: SubagentSpec, caller: Caller) -> Run:
+        async with self._parent.requests.run():
+            options = await options_for(spec, self._parent, self._toolbox)
+            prompt = await screen_task(self._parent, spec.prompt, spec.output_schema)
+            description = await self._parent.screen.text(spec.description or "", "user")
             options = replace(options, title=title_from(description or text_of(prompt)) or options.agent)
             async with self._journal.held():
                 caller.ledger.tree.quota.take()
                 with anyio.CancelScope(shield=True):
-                    forks = provider_called(self._parent, order.provider).forks
+                    forks = provider_called(self._parent, spec.provider).forks
                     child = await self.children.create(options, forks=forks)
-                    run = await self._set_to_work(child, prompt, order.output_schema, caller)
+                    run = await self._set_to_work(child, prompt, spec.output_schema, caller)
         return run
 
     async def send(
@@ -61,7 +61,7 @@ class Subagents:
         name = self.children.record(subagent).started.provider
         if not (provider := provider_called(self._parent, name)).capabilities.send_message:
             raise unsupported(name, "sendMessage")
-        async with self._parent.errands.run(), self._in_order[f"send {subagent}"]:
+        async with self._parent.requests.run(), self._in_order[f"send {subagent}"]:
             if provider.workers:
                 await provider.workers.check(self._parent, ())
             if busy := await self._run_of(subagent):
@@ -199,7 +199,7 @@ class Subagents:
             await self.children.retire(run.child)
             if result:
                 # A remote run can be followed again after a crash, so its report waits until its end is logged.
-                async with self._parent.inbox.taking if run.remote else nullcontext():
+                async with self._parent.inbox.delivery_lock if run.remote else nullcontext():
                     await self._finish(run, result)
             del self.runs[run.child.id]
             await self._journal.release()

@@ -17,7 +17,7 @@ from acp_runtime.ports.options import Lineage, SessionOptions
 _EVERY_TOOL = ToolFilter()
 
 
-class Order(Struct, frozen=True):
+class SubagentSpec(Struct, frozen=True):
     prompt: tuple[Content, ...]
     provider: str = "spawn"
     description: str | None = None
@@ -52,30 +52,32 @@ async def inherited_filter(parent: Context, name: str, withheld: ToolFilter = _E
     return tool_filter
 
 
-async def options_for(order: Order, parent: Context, toolbox: Toolbox) -> SessionOptions:
-    provider = provider_called(parent, order.provider)
-    _check_capabilities(order, provider)
-    max_depth = parent.max_depth if order.max_depth is None else min(order.max_depth, parent.max_depth)
+async def options_for(spec: SubagentSpec, parent: Context, toolbox: Toolbox) -> SessionOptions:
+    provider = provider_called(parent, spec.provider)
+    _check_capabilities(spec, provider)
+    max_depth = parent.max_depth if spec.max_depth is None else min(spec.max_depth, parent.max_depth)
     if (depth := parent.depth + 1) > max_depth:
         raise Failure("depth_limit", f"a subagent here would be at depth {depth}, and the depth limit is {max_depth}")
-    asked = understood(order.tool_filter or ToolFilter())
+    asked = understood(spec.tool_filter or ToolFilter())
     await toolbox.require_understood(asked)
     if provider.workers:
         await provider.workers.check(parent, asked.allow or ())
-    tool_filter = await inherited_filter(parent, order.provider, toolbox.withheld) & asked
-    agent = order.agent or (parent.options.agent if provider.forks else DEFAULT_AGENT)
+    tool_filter = await inherited_filter(parent, spec.provider, toolbox.withheld) & asked
+    agent = spec.agent or (parent.options.agent if provider.forks else DEFAULT_AGENT)
     same_agent = provider.forks and agent == parent.options.agent
     pinned = await _check_delegate(parent, agent, is_self=same_agent)
-    keeps_plan = same_agent and order.model is None and _planning(parent.state.planned_for) == _planning(parent.options)
+    keeps_plan = (
+        same_agent and spec.model is None and _planning(parent.state.options_at_turn_start) == _planning(parent.options)
+    )
     return replace(
         parent.options,
         agent=agent,
-        model=order.model or (None if pinned and not same_agent else parent.options.model),
+        model=spec.model or (None if pinned and not same_agent else parent.options.model),
         system_prompt=parent.options.system_prompt if provider.forks else None,
         tool_filter=tool_filter,
         max_depth=max_depth,
         depth=depth,
-        lineage=Lineage(parent.id, order.provider, keeps_plan, remote=bool(provider.workers)),
+        lineage=Lineage(parent.id, spec.provider, keeps_plan, remote=bool(provider.workers)),
     )
 
 
@@ -83,18 +85,18 @@ def _planning(options: SessionOptions) -> tuple[object, ...]:
     return options.agent, options.model, options.effort, options.system_prompt, options.extra_prompt
 
 
-def _check_capabilities(order: Order, provider: SubagentProvider) -> None:
+def _check_capabilities(spec: SubagentSpec, provider: SubagentProvider) -> None:
     can = provider.capabilities
     needs = {
-        "depthLimit": (order.max_depth, can.depth_limit),
-        "outputSchema": (order.output_schema, can.output_schema),
-        "toolFilter": (order.tool_filter, can.tool_filter),
-        "a choice of agent": (order.agent, provider.confined),
-        "a choice of model": (order.model, provider.confined),
+        "depthLimit": (spec.max_depth, can.depth_limit),
+        "outputSchema": (spec.output_schema, can.output_schema),
+        "toolFilter": (spec.tool_filter, can.tool_filter),
+        "a choice of agent": (spec.agent, provider.confined),
+        "a choice of model": (spec.model, provider.confined),
     }
     for what, (asked, offered) in needs.items():
         if asked is not None and not offered:
-            raise unsupported(order.provider, what)
+            raise unsupported(spec.provider, what)
 
 
 async def _check_delegate(parent: Context, agent: str, *, is_self: bool) -> bool:

@@ -10,10 +10,10 @@ from acp_protocol.values.messages import Text
 from acp_protocol.values.tools import Access, ToolFilter, ToolView
 from acp_runtime.base.output import one_line
 from acp_runtime.core.budget import Ledger
-from acp_runtime.core.slots import Place
+from acp_runtime.core.slots import Slot
 from acp_runtime.core.subagents.run import Caller, Run, report
 from acp_runtime.core.subagents.service import Subagents
-from acp_runtime.core.subagents.spec import Order
+from acp_runtime.core.subagents.spec import SubagentSpec
 from acp_runtime.ports.tool import Action, Tool, ToolContext, ToolError, ToolResult
 from acp_runtime.toolkit.typed import TypedTool
 
@@ -38,8 +38,8 @@ class Control(Struct):
 
 
 class SubagentTools:
-    def __init__(self, subagents: Subagents, place: Place, ledger_of: Callable[[str | None], Ledger]) -> None:
-        self._subagents, self._place, self._ledger_of = subagents, place, ledger_of
+    def __init__(self, subagents: Subagents, slot: Slot, ledger_of: Callable[[str | None], Ledger]) -> None:
+        self._subagents, self._slot, self._ledger_of = subagents, slot, ledger_of
 
     def tools(self) -> tuple[Tool, ...]:
         delegating = "Give a self-contained task to another agent, and get its report. Several calls run in parallel."
@@ -51,7 +51,7 @@ class SubagentTools:
 
     def _delegate(self, asked: Delegate, context: ToolContext) -> Action:
         async def run() -> ToolResult:
-            order = Order(
+            spec = SubagentSpec(
                 (Text(asked.prompt),),
                 asked.provider,
                 asked.description,
@@ -60,7 +60,7 @@ class SubagentTools:
                 output_schema=asked.output_schema,
             )
             caller = self._caller(context, asked.background)
-            return await self._follow(await self._subagents.start(order, caller), caller)
+            return await self._follow(await self._subagents.start(spec, caller), caller)
 
         return Action(
             ToolView(f"Subagent: {one_line(asked.description or asked.prompt)}", "think"), Access("none"), run
@@ -98,6 +98,6 @@ class SubagentTools:
                     await run.result.wait()
 
     async def _wait(self, subagent: str) -> ToolResult:
-        async with self._place.vacated():
+        async with self._slot.vacated():
             result = await self._subagents.wait(subagent, by_model=True)
         return ToolResult(report(subagent, result), "success" if result.stop_reason == "completed" else "failure")

@@ -34,7 +34,7 @@ class _Asked:
         self.patience = anyio.CancelScope()
 
 
-class DistantParent:
+class RemoteParent:
     """The child's gate, budget and approver. The first two are the worker's own, once the parent has been heard."""
 
     def __init__(
