@@ -5,6 +5,8 @@ from hypothesis import settings
 
 from support import acp_schema
 from support.agent import Editor
+from support.bench import bench, time_to_clean_up  # noqa: F401
+from support.host import connect  # noqa: F401
 from support.rig import Rig
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -1,5 +1,6 @@
 """Typed declarations of JSON-RPC methods, and the routes that bind them to handlers."""
 
+import re
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
@@ -11,20 +12,27 @@ P = TypeVar("P")
 R = TypeVar("R")
 T = TypeVar("T")
 
+_RESTRICTS = (
+    "allow|approv|block|budget|cost|deny|denied|disable|dry|exclude|filter|forbid|isolat|limit|max|mode|network|only"
+    "|permission|polic|restrict|rule|safe|sandbox|timeout|tool"
+)
+
 
 def read(kind: type[T], data: msgspec.Raw) -> T:
     """Params or a result. What is absent or null counts as an empty object."""
     empty = len(data) <= len(b"null") and bytes(data) in (b"", b"null")
     text = b"{}" if empty else cast(bytes, data)
     if isinstance(value := decode(decoder_of(kind), text), Restricting):
-        _refuse_unknown(value, decode(decoder_of(dict[str, msgspec.Raw]), text))
+        _refuse_unknown_restrictions(value, decode(decoder_of(dict[str, msgspec.Raw]), text))
     return value
 
 
-def _refuse_unknown(value: Restricting, given: Iterable[str]) -> None:
+def _refuse_unknown_restrictions(value: Restricting, given: Iterable[str]) -> None:
+    """Refuse an unknown param that would restrict the agent, or a known one in snake_case. Others are ignored."""
     known = value.__struct_encode_fields__
-    if unknown := next((name for name in given if name not in known and not name.startswith("_")), None):
-        raise msgspec.ValidationError(f"there is no param `{unknown[:100]}`; there are: {', '.join(known)}")
+    for name in (each for each in given if each not in known):
+        if name in value.__struct_fields__ or re.search(_RESTRICTS, name[:100], re.IGNORECASE):
+            raise msgspec.ValidationError(f"there is no param `{name[:100]}`; there are: {', '.join(known)}")
 
 
 class Route(NamedTuple):

@@ -19,7 +19,7 @@ class Value(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 class Restricting(Value, frozen=True):
-    """Params that set an agent up or to work. An unknown one is refused, since it may have been meant to restrict."""
+    """Params that set an agent up or to work. An unknown one is refused if its name speaks of a restriction."""
 
 
 def decoder_of(kind: type[T]) -> msgspec.json.Decoder[T]:

@@ -15,7 +15,6 @@ from acp_protocol.values.sessions import SessionList
 from acp_runtime.base.concurrency import KeyedLock, together
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
-from acp_runtime.base.paths import is_within
 from acp_runtime.core.idle_eviction import IdleEviction
 from acp_runtime.core.screening import Screen
 from acp_runtime.core.services import Services
@@ -23,7 +22,7 @@ from acp_runtime.core.session import Session
 from acp_runtime.core.toolbox import understood
 from acp_runtime.log import events
 from acp_runtime.log.inbox import waiting_in
-from acp_runtime.log.journal import Journal, read_log
+from acp_runtime.log.journal import Journal, read_log, relocate
 from acp_runtime.log.state import State, title_from
 from acp_runtime.ports.options import McpConfig, SessionOptions
 from acp_runtime.ports.store import Store, StoredSession, UnknownSession, require_root
@@ -282,20 +281,3 @@ def _read_cursor(cursor: str) -> tuple[int, str]:
     if not (time.isascii() and time.isdigit() and len(time) < 19 and session_id):
         raise Failure("invalid_input", f"{cursor!r} is not a cursor that this server issued")
     return int(time), session_id
-
-
-async def relocate(journal: Journal, cwd: str) -> None:
-    """Log the session's new directory, and tell the model. The session must not be open in this process.
-
-    Additional directories inside the old one move with it, and those that are gone are dropped.
-    """
-    async with journal.held():
-        options = journal.state.options
-        old = os.path.normpath(options.cwd)
-        directories = [
-            os.path.normpath(os.path.join(cwd, os.path.relpath(each, old))) if is_within(each, old) else each
-            for each in options.directories
-        ]
-        moved = replace(options, cwd=cwd, directories=tuple(filter(os.path.isdir, directories)))
-        note = f"The working directory has moved from {old} to {cwd}. Use the new path from now on."
-        await journal.commit(events.Configured(moved), events.Noted(note))

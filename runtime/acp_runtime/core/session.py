@@ -25,6 +25,7 @@ from acp_runtime.core.subagents.children import Children
 from acp_runtime.core.subagents.service import Subagents
 from acp_runtime.core.subagents.tools import SubagentTools
 from acp_runtime.core.toolbox import Toolbox, asking_tools, understood
+from acp_runtime.core.undo import UndoResult, undo_last_turn
 from acp_runtime.log import events
 from acp_runtime.log.journal import Journal
 from acp_runtime.ports.options import McpConfig, SessionOptions
@@ -128,8 +129,7 @@ class Session:
             self.journal.emit_all(self.context.context_used())
         return compacted
 
-    async def undo(self) -> "UndoResult":
-        from acp_runtime.core.undo import undo_last_turn
+    async def undo(self) -> UndoResult:
 
         async with self.turns.exclusive():
             return await undo_last_turn(self.context, self.pipeline().workspace)

@@ -9,13 +9,15 @@ import anyio
 import anyio.lowlevel
 import msgspec
 from msgspec.json import encode
+from msgspec.structs import replace
 
 from acp_protocol.values import progress
 from acp_protocol.values.base import decoder_of
 from acp_protocol.values.capabilities import ProgressSink
 from acp_protocol.values.progress import ProgressEvent, Titled
 from acp_runtime.base.errors import Failure
-from acp_runtime.log import repair
+from acp_runtime.base.paths import is_within
+from acp_runtime.log import events, repair
 from acp_runtime.log.events import CallRunning, Configured, Event, Forked, SubagentStarted, TurnStarted, Undone
 from acp_runtime.log.progress import to_progress
 from acp_runtime.log.state import State
@@ -257,3 +259,20 @@ class Journal:
             await self.stored.set_title(self.state.title)
         if self.state.options.cwd != cwd:
             await self.stored.set_cwd(os.path.normpath(self.state.options.cwd))
+
+
+async def relocate(journal: Journal, cwd: str) -> None:
+    """Log the session's new directory, and tell the model. The session must not be open in this process.
+
+    Additional directories inside the old one move with it, and those that are gone are dropped.
+    """
+    async with journal.held():
+        options = journal.state.options
+        old = os.path.normpath(options.cwd)
+        directories = [
+            os.path.normpath(os.path.join(cwd, os.path.relpath(each, old))) if is_within(each, old) else each
+            for each in options.directories
+        ]
+        moved = replace(options, cwd=cwd, directories=tuple(filter(os.path.isdir, directories)))
+        note = f"The working directory has moved from {old} to {cwd}. Use the new path from now on."
+        await journal.commit(events.Configured(moved), events.Noted(note))

@@ -7,9 +7,8 @@ from acp_runtime.base.concurrency import KeyedLock
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
 from acp_runtime.core.context import Context
-from acp_runtime.core.runtime import relocate
 from acp_runtime.core.subagents.spec import inherited_filter
-from acp_runtime.log.journal import Journal
+from acp_runtime.log.journal import Journal, relocate
 from acp_runtime.log.state import Child
 from acp_runtime.ports.options import SessionOptions
 from acp_runtime.ports.store import UnknownSession

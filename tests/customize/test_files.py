@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,6 +16,7 @@ from acp_runtime.customize.commands import Commands
 from acp_runtime.customize.guides import guides_near
 from acp_runtime.customize.skills import SKILLS, SkillTools
 from acp_runtime.defaults import BuiltinDefinitions, ProjectContext
+from acp_runtime.permissions.bounds import Bounds
 
 pytestmark = pytest.mark.anyio
 
@@ -45,7 +47,8 @@ class Folders:
 
     async def skill(self, **arguments):
         [tool] = await SkillTools(self.cwd, self.user).tools()
-        return (await tool.prepare(arguments, None).run()).text
+        context = SimpleNamespace(turn=None, roots=(), bounds=Bounds())
+        return (await tool.prepare(arguments, context).run()).text
 
 
 @pytest.fixture
@@ -260,7 +263,7 @@ def test_a_file_that_has_just_changed_is_not_taken_on_trust(folders):
 
 def test_a_change_within_one_tick_of_the_clock_is_seen(folders, monkeypatch):
     tick = time.time_ns() + 60 * 10**9
-    monkeypatch.setattr(stamps, "stamp_of", lambda path: (1, 3, tick, tick) if os.path.exists(path) else None)
+    monkeypatch.setattr(stamps, "stat_of", lambda path: (1, 3, tick, tick) if os.path.exists(path) else None)
     for text in "one", "two":
         folders.write("work/.agents/skills/a/SKILL.md", text)
         assert catalog_of(SKILLS, folders.cwd, folders.user).items["a"].description == text

@@ -46,7 +46,7 @@ def test_a_filter_may_name_a_tool_that_comes_or_goes_later(connect):
         ("subagent/start", {"provider": "spawn", "prompt": "go", "readOnly": True}),
     ],
 )
-def test_an_unknown_param_is_refused_where_it_may_have_been_meant_to_restrict(connect, method, params):
+def test_an_unknown_param_that_would_restrict_is_refused(connect, method, params):
     host, session = connect()
     refusal = host.refusal(method, sessionId=session, _meta={}, **params)
     assert f"there is no param `{[*params][-1]}`" in refusal.message

@@ -1,1 +1,0 @@
-from support.host import connect as connect
