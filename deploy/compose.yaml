@@ -31,7 +31,7 @@ services:
     build:
       context: ..
       dockerfile_inline: |
-        FROM python:3.13
+        FROM python:3.15
         WORKDIR /source
         COPY pyproject.toml README.md LICENSE ./
         COPY protocol protocol

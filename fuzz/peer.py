@@ -106,7 +106,7 @@ def _read(line):
     try:
         message = json.loads(line.decode(), object_pairs_hook=_without_repeats)
         json.dumps(message, allow_nan=False, ensure_ascii=False).encode()
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     plain = isinstance(message, dict) and not too_deep(message) and type(message.get("id", 0)) in (int, float, str)
     return message if plain else None

@@ -3,9 +3,13 @@
 from collections.abc import Callable, Iterable
 from typing import TextIO
 
+lazy from rich.console import Console
+lazy from rich.text import Text
+
 from acp_protocol.values import progress
 from acp_protocol.values.tools import Diff
 from acp_runtime.base.text import escape_controls
+lazy from acp_runtime.base.hunks import hunks
 
 _MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
 _DIFF_STYLES = {"+": "green", "-": "red"}
@@ -16,9 +20,6 @@ def _writer(stream: TextIO) -> Callable[[str, str], object]:
     """It takes text and a style. Only a terminal is worth the time that rich takes to load."""
     if not stream.isatty():
         return lambda text, _: print(text, end="", file=stream, flush=True)
-    from rich.console import Console
-    from rich.text import Text
-
     console = Console(file=stream)
     return lambda text, style: console.print(Text(text, style), end="", soft_wrap=True)
 
@@ -75,8 +76,6 @@ class Display:
 
     def diffs(self, diffs: Iterable[Diff]) -> None:
         for diff in diffs:
-            from acp_runtime.base.hunks import hunks  # here, since most calls change no file
-
             for line in (line for hunk in hunks(diff) for line in (hunk.header, *hunk.lines)):
                 self.line(f"  {line}".rstrip("\r\n"), _DIFF_STYLES.get(line[:1], "dim"))
 

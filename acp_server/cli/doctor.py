@@ -143,11 +143,9 @@ async def _store(settings: Settings) -> str:
 
 async def _ripgrep(settings: Settings) -> str:
     folder = os.path.dirname(__file__)
-    search = Search(
-        __file__, glob=None, regex="^async def _ripgrep", max_bytes=1000, roots=(folder,), hidden=lambda _: False
-    )
+    search = Search(__file__, glob=None, regex="^async def _ripgrep", max_bytes=1000, roots=(folder,))
     try:
-        await Ripgrep(search, folder, settings.command_environment, private=()).run()
+        await Ripgrep(search, folder, settings.command_environment, private=(), hidden=lambda _: False).run()
     except (WorkspaceError, OSError) as error:
         raise _Fault(error, "Install acp-server again: `grep` and `glob` need it.") from None
     return "it searches"

@@ -15,14 +15,13 @@ from acp_server import __version__
 from acp_server.app.gc_tuning import resume_collection
 from acp_server.cli import sessions_arguments
 from acp_server.settings.sources import Flags
+lazy from acp_server.serve import serve
 
 
 def dispatch(argv: list[str]) -> int:
     arguments = _parser().parse_args([word.encode(errors="replace").decode() for word in argv])
     flags = Flags(**{name: getattr(arguments, name, None) for name in Flags.__struct_fields__})
     if arguments.command is None:
-        from acp_server.serve import serve
-
         serve(flags)
         return 0
     logging.basicConfig(format="acp-server: %(message)s")

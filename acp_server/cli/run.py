@@ -10,16 +10,12 @@ import msgspec
 from acp_protocol.values.capabilities import Approval, RequestApproval
 from acp_protocol.values.messages import Text, Usage
 from acp_protocol.values.progress import Fault, ProgressEvent, TurnResult
-from acp_runtime import system
-from acp_runtime.base.errors import Failure
+from acp_runtime import BuiltinCall, Failure, Runtime, Session, system
 from acp_runtime.base.text import escape_controls
-from acp_runtime.core.runtime import Runtime
-from acp_runtime.core.session import Session
 from acp_server.app.assembly import assemble
-from acp_server.app.client import Client
+from acp_server.app.client import ClientSetup
 from acp_server.cli.display import Display
 from acp_server.settings.sources import Flags
-from acp_server.wires import commands
 
 _MODES = "Allow more with --mode edit (edits), --mode auto (sandboxed commands too) or --mode full."
 _STOPS = {
@@ -93,17 +89,17 @@ def _one_stream() -> bool:
 
 async def _run(prompt: tuple[Text], arguments: Namespace, flags: Flags, terminal: Terminal) -> tuple[str, TurnResult]:
     async with assemble(flags) as assembly:
-        runtime = assembly.runtime(Client(terminal, {"approval": terminal}, on_terminal=sys.stderr.isatty()))
-        order = commands.order_in(prompt)
-        if order and arguments.resume is None:
-            raise Failure("invalid_input", f"/{order.name} acts on a session: name one with --resume")
+        runtime = assembly.runtime(ClientSetup(terminal, {"approval": terminal}, on_terminal=sys.stderr.isatty()))
+        command = BuiltinCall.parse(prompt)
+        if command and arguments.resume is None:
+            raise Failure("invalid_input", f"/{command.name} acts on a session: name one with --resume")
         session = await _session(runtime, arguments, flags)
-        assembly.tasks.start_soon(system.on_signal, runtime.halt, session.turns.cancel)
-        if order:
-            answer = await order.answer(session)
+        assembly.tasks.start_soon(system.on_signal, runtime.halt, session.cancel)
+        if command:
+            answer = await session.commands.answer(command)
             terminal.display.line(answer)
             return session.id, TurnResult("completed", answer, Usage())
-        turn = await session.turns.submit((*prompt, *commands.expanded(prompt, session, assembly.settings)))
+        turn = await session.prompt((*prompt, *session.commands.expansion(prompt)))
         return session.id, await turn.result()
 
 

@@ -11,8 +11,7 @@ from acp_runtime import system
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.files import create_private
 from acp_runtime.base.text import escape_controls
-from acp_runtime.core.runtime import PAGE_SESSIONS
-from acp_runtime.ports.store import require_root
+from acp_runtime.ports.store import PAGE_SESSIONS, require_root
 from acp_runtime.store.copy import Copier
 from acp_runtime.store.export import export_session
 from acp_runtime.store.importing import Defaults, import_session

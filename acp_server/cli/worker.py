@@ -33,7 +33,7 @@ async def _serve(assembly: Assembly, max_active: int) -> None:
     service = await connect(config)
     from acp_server.subagents.temporal.worker import TurnWorker
 
-    turns = TurnWorker(config, settings, store, assembly.tasks, assembly.owned)
+    turns = TurnWorker(config, assembly.settings_owner, store, assembly.tasks, assembly.owned)
     assembly.tasks.start_soon(system.on_signal, turns.stopped.set)
     async with turns.polling(service, max_active):
         where = "" if url else " Its store is the embedded one, which only this machine's sessions share."

@@ -10,7 +10,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import anyio
 from anyio import to_thread
@@ -30,7 +30,6 @@ from acp_runtime.workspace.locking import FolderLock
 _MAX_COMMANDS = 1000
 _CLOCK_TICK_S = 0.01  # the clock that stamps files lags by up to this
 
-T = TypeVar("T")
 
 MAX_FILE_BYTES = 4 * 2**20
 READ_TIMEOUT_S = 30
@@ -102,7 +101,7 @@ class EditorFiles:
             return await self._local.read(path, first_line, max_bytes)
         return Excerpt(from_line(path, [file.text.encode()], first_line, max_bytes), fingerprint(file.text))
 
-    async def update(self, path: str, revise: Revise[T], *, dry_run: bool) -> T:
+    async def update[T](self, path: str, revise: Revise[T], *, dry_run: bool) -> T:
         async with _file_locks[path.casefold()], _briefly_locked(path) as lock:
             file = await self._look(path)
             if file is None:

@@ -1,8 +1,7 @@
 """The workspace as an ACP v1 editor offers it. What the editor does not offer, or should not get, stays local."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from typing import TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
@@ -11,11 +10,13 @@ from acp_protocol.acp import v1_workspace as wire
 from acp_protocol.peer import Peer
 from acp_runtime import system
 from acp_runtime.base.paths import as_spelled, is_within
-from acp_runtime.ports.workspace import Command, Excerpt, Hits, Launch, ObservedCommand, Revise, Search, Workspace
+from acp_runtime.ports.workspace import Command, Excerpt, Hits, Launch, ObservedCommand, Revise, Search
+from acp_runtime.workspace.local import LocalWorkspace
 from acp_server.editor.files import BufferState, EditorFiles
 from acp_server.editor.terminal import EditorTerminal
 
-T = TypeVar("T")
+__all__ = ["EditorWorkspace", "LocalWorkspace"]
+
 
 MAX_TERMINAL_BYTES = 2**20
 _NO_PAGERS = {"PAGER": "cat", "GIT_PAGER": "cat"}  # on a terminal, a pager would wait for a key
@@ -32,7 +33,7 @@ class EditorWorkspace:
         self,
         peer: Peer,
         session_id: str,
-        local: Workspace,
+        local: LocalWorkspace,
         tasks: TaskGroup,
         buffers: BufferState,
         *,
@@ -56,6 +57,9 @@ class EditorWorkspace:
     def resolve(self, path: str) -> str:
         return self._local.resolve(path)
 
+    def is_restricted(self, path: str, roots: Sequence[str]) -> bool:
+        return self._local.is_restricted(path, roots)
+
     def missing_folders(self, path: str) -> list[str]:
         return self._local.missing_folders(path)
 
@@ -66,7 +70,7 @@ class EditorWorkspace:
         files = self._files if self._reads and self._in_project(path) else self._local
         return await files.read(path, first_line, max_bytes)
 
-    async def update(self, path: str, revise: Revise[T], *, dry_run: bool = False) -> T:
+    async def update[T](self, path: str, revise: Revise[T], *, dry_run: bool = False) -> T:
         files = self._files if (self._reads or self._writes) and self._in_project(path) else self._local
         return await files.update(path, revise, dry_run=dry_run)
 
@@ -90,12 +94,13 @@ class EditorWorkspace:
     async def _start(self, launch: Launch, on_output: Callable[[bytes], None]) -> Command:
         if launch.background or launch.sandboxed or not self._runs:  # an editor cannot give only a job's new output
             return await self._local.start(launch, on_output)
+        redactor = await self._local.redactor(launch, on_output)
         await anyio.lowlevel.checkpoint_if_cancelled()
-        terminal = EditorTerminal(self._peer, self._terminal_for(launch), on_output)
+        terminal = EditorTerminal(self._peer, self._terminal_for(launch), redactor.add)
         self._terminals.add(terminal)
         on_created, on_end = partial(self._on_terminal, launch.call), partial(self._terminals.discard, terminal)
         self._tasks.start_soon(terminal.run, on_created, on_end)
-        return terminal
+        return ObservedCommand(terminal, redactor.flush)
 
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True):

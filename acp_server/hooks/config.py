@@ -1,23 +1,18 @@
 """Where hooks come from. With none, no more of this package is loaded."""
 
 import os
-from typing import TYPE_CHECKING
 
 from acp_server.settings.project import Project
 from acp_server.settings.settings import Settings
+lazy from acp_server.hooks.dispatch import ScriptHooks
+lazy from acp_server.hooks.schema import Configuration, HookSource, read_hooks_file
 
-if TYPE_CHECKING:
-    from acp_server.hooks.dispatch import ScriptHooks
 
-
-def open_hooks(settings: Settings, project: Project) -> "ScriptHooks | None":
+def open_hooks(settings: Settings, project: Project) -> ScriptHooks | None:
     """The user's hooks and the trusted project's. Raises `SettingsError`."""
     hooks_file = os.path.join(settings.folders.settings, "hooks.json")
     if not (os.path.exists(hooks_file) or settings.config.hooks or project.hooks):
         return None
-    from acp_server.hooks.dispatch import ScriptHooks
-    from acp_server.hooks.schema import Configuration, HookSource, read_hooks_file
-
     in_settings = HookSource(settings.config.hooks, settings.layers.source(("hooks",)))
     configuration = Configuration([*read_hooks_file(hooks_file), in_settings, *project.hooks])
     return ScriptHooks(configuration, settings.command_environment)

@@ -8,11 +8,15 @@ import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
+lazy from urllib.parse import urlsplit
+
+lazy import regex
 
 from acp_runtime.base.claude_code import OUR_AGENTS, our_field, our_tool, their_input, tool_names
 from acp_runtime.base.errors import Failure
 from acp_runtime.permissions.claude_rules import CommandPattern, host_pattern, path_pattern, split_rule, with_arguments
 from acp_runtime.ports.hooks import HookCall
+lazy from acp_runtime.permissions.invocations import invocations
 
 MATCHER_TIMEOUT_S = 0.25
 
@@ -46,11 +50,9 @@ class Matcher:
 
 @lru_cache(maxsize=4096)
 def _search(pattern: str, name: str) -> bool | None:
-    import regex  # unlike `re`, it has a time limit and lets other threads run
-
     try:
         return regex.search(pattern, name, timeout=MATCHER_TIMEOUT_S, concurrent=True) is not None
-    except (TimeoutError, regex.error):
+    except TimeoutError, regex.error:
         return None
 
 
@@ -63,8 +65,6 @@ class ToolCall:
     @cached_property
     def commands(self) -> list[list[str]] | None:
         """The words of each command in the line, or None if it hides which programs it runs."""
-        from acp_runtime.permissions.invocations import invocations  # loads tree-sitter
-
         try:
             return list(invocations(self.input["command"]))
         except Failure:
@@ -96,8 +96,6 @@ class Condition:
             case "shell", {"command": line}:
                 return _fits_line(CommandPattern(self._specifier), line, call.commands)
             case "web_fetch", {"url": url}:
-                from urllib.parse import urlsplit
-
                 host = (urlsplit(url.strip()).hostname or "").removesuffix(".")
                 return fnmatchcase(host, host_pattern(self._specifier).lower()) if host and host.isascii() else None
             case "subagent", {"subagent_type": name}:

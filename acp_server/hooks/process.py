@@ -1,6 +1,7 @@
 """One run of a hook's command. It is over when the command exits, and whatever that left running ends with it."""
 
 from collections.abc import Mapping, Sequence
+lazy import tempfile
 
 import anyio
 from msgspec import Struct
@@ -22,8 +23,6 @@ class Exit(Struct, frozen=True):
 
 async def run(argv: Sequence[str], cwd: str, env: Mapping[str, str], question: bytes, timeout_s: float) -> Exit:
     """Raises `OSError` or `ValueError` if it cannot be started."""
-    import tempfile  # slow to load, and most sessions with hooks run none before their first token
-
     with tempfile.TemporaryFile() as stdin:  # unlike a pipe, it cannot fill up when the script does not read
         stdin.write(question)
         stdin.seek(0)

@@ -66,7 +66,7 @@ def _read(folders: Folders) -> dict[str, dict[str, str]]:
             keys = msgspec.json.decode(file.read(), type=dict[str, dict[str, str]])
         if all(stored.keys() >= {"key", "base_url"} for stored in keys.values()):
             return keys
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return {}
     except OSError as error:
         raise SettingsError(path, f"it cannot be read: {error.strerror}") from None

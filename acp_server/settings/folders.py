@@ -3,6 +3,8 @@
 import os
 from typing import NamedTuple
 
+lazy import platformdirs
+
 _APP = "acp-server"
 
 
@@ -11,12 +13,10 @@ class Folders(NamedTuple):
     data: str
 
     @classmethod
-    def find(cls) -> "Folders":
+    def find(cls) -> Folders:
         if home := os.environ.get("ACP_SERVER_HOME"):
             home = os.path.realpath(os.path.expanduser(home))
             return cls(home, home)
-        import platformdirs
-
         usual = platformdirs.user_config_dir(_APP, False), platformdirs.user_data_dir(_APP, False)
         return cls(*map(os.path.realpath, usual))
 

@@ -3,6 +3,7 @@
 import os
 import re
 from functools import cached_property
+lazy from urllib.parse import unquote
 
 import msgspec
 
@@ -15,18 +16,24 @@ from acp_runtime.ports.options import DEPTH_VARIABLE, MAX_DEPTH_VARIABLE, MAX_TO
 from acp_server import __version__
 from acp_server.settings.credentials import keys_version, stored_keys, usable_keys
 from acp_server.settings.folders import Folders
-from acp_server.settings.project import NO_PROJECT, Project, load_project
+from acp_server.settings.project import NO_PROJECT, Project
 from acp_server.settings.schema import POSTGRES_SCHEMES, AcpAgentSettings, Config, McpSettings
-from acp_server.settings.sources import Flags, Layers, SettingsError, Table, gather
+from acp_server.settings.sources import Flags, Layers, SettingsError, Table, gather, is_present, read
 
 _COLLECTOR_KEYS = {"OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"}
 
 
 class Settings:
-    def __init__(self, flags: Flags, project: Project = NO_PROJECT) -> None:
+    """The checked settings. `config_text` stands for the user's file, which is otherwise read now."""
+
+    def __init__(self, flags: Flags, project: Project = NO_PROJECT, config_text: str | None = None) -> None:
         self.flags = flags
         self.folders = Folders.find()
-        self.layers = gather(self.folders.config_file, flags, project.layers)
+        path = self.folders.config_file
+        if config_text is None:
+            config_text = read(path) if is_present(path) else ""
+        self._config_text = config_text
+        self.layers = gather(path, config_text, flags, project.layers)
         self.config = self.layers.convert(self.layers.merged, Config)
         self.mode = self.config.mode
         defined = {name: _provider(self.layers, name, table) for name, table in self.config.providers.items()}
@@ -52,12 +59,16 @@ class Settings:
             raise self.layers.error(("permissions",), failure.message) from None
         self.rules = Rules(own.allow, own.deny + project.rules.deny, own.ask + project.rules.ask)
 
-    def in_project(self, project: Project) -> "Settings":
-        return Settings(self.flags, project) if project.fingerprint else self
+    def in_project(self, project: Project) -> Settings:
+        """Return these settings with a project's on top, from the same version of the user's file."""
+        return Settings(self.flags, project, self._config_text) if project.fingerprint else self
 
-    def at(self, cwd: str) -> "Settings":
-        """Return the settings of a session in a directory, where the project's files count too."""
-        return self.in_project(load_project(cwd, self.folders))
+    @property
+    def usable_models(self) -> tuple[str, ...]:
+        """The models that a user can pick: the default one, and those of each provider that has what it needs."""
+        providers = (each for name, each in self.providers.items() if name in self.keys or not each.api_key_env)
+        listed = (f"{each.name}/{model}" for each in providers for model in (each.default_model, *each.models) if model)
+        return tuple(dict.fromkeys(filter(None, (self.model, *listed))))
 
     @property
     def limits(self) -> Limits:
@@ -157,8 +168,6 @@ def _store_secrets(url: str | None) -> set[str]:
     if url is None:
         return set()
     written = re.findall(r"://[^:]*:([^@]*)@", url) + re.findall(r"[?&](?:ssl)?password=([^&]*)", url)
-    from urllib.parse import unquote
-
     return {*written, *map(unquote, written), os.environ.get("PGPASSWORD", "")} - {""}
 
 

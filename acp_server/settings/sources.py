@@ -6,7 +6,7 @@ import re
 import stat
 import tomllib
 from collections.abc import Container, Iterator, Sequence
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import msgspec
 from msgspec import Struct
@@ -17,7 +17,6 @@ from acp_runtime.base.errors import Failure
 from acp_runtime.models.providers import PRESETS, ApiName
 from acp_server.settings.schema import Config
 
-T = TypeVar("T")
 Table = dict[str, Any]
 Key = tuple[str, ...]
 
@@ -88,7 +87,7 @@ class Layers:
     def source(self, key: Key) -> str:
         return self._sources.get(key, "default")
 
-    def convert(self, value: object, kind: type[T], at: Key = ()) -> T:
+    def convert[T](self, value: object, kind: type[T], at: Key = ()) -> T:
         try:
             return msgspec.convert(value, kind)
         except msgspec.ValidationError as error:
@@ -125,7 +124,7 @@ def _value_at(table: Table, key: Key) -> Any:
     return value
 
 
-def convert(value: object, kind: type[T], source: str, key: str, *, strict: bool = True) -> T:
+def convert[T](value: object, kind: type[T], source: str, key: str, *, strict: bool = True) -> T:
     """Return the value of one file's `key` as a `kind`, or raise a `SettingsError` that names the faulty part."""
     try:
         return msgspec.convert(value, kind, strict=strict)
@@ -140,10 +139,10 @@ def _in_users_words(problem: str) -> str:
     return re.sub(r"`(\w+)`", lambda kind: _KINDS.get(kind[1], kind[0]), problem) if "Expected" in problem else problem
 
 
-def gather(config_file: str, flags: Flags, project: Sequence[ProjectLayer] = ()) -> Layers:
-    """Later wins: the user's file, its profile, the project's files, the environment, the flags."""
+def gather(config_file: str, config_text: str, flags: Flags, project: Sequence[ProjectLayer] = ()) -> Layers:
+    """Merge the layers. Later wins: the user's file, its profile, the project's files, the environment, the flags."""
     layers = Layers()
-    table = parse(read(config_file), config_file) if is_present(config_file) else {}
+    table = parse(config_text, config_file)
     profiles = table.pop("profiles", {})
     if not isinstance(profiles, dict) or not all(isinstance(profile, dict) for profile in profiles.values()):
         raise SettingsError(config_file, "`profiles`: each profile must be a table, as in [profiles.NAME]")

@@ -29,7 +29,7 @@ class Span(Struct):
     usage: Usage = _NO_USAGE
     cost_usd: float | None = None
     cost_estimated: bool = False
-    children: list["Span"] = field(default_factory=list)
+    children: list[Span] = field(default_factory=list)
 
     def charge(self, event: events.Replied | events.Charged | events.Compacted) -> None:
         self.usage, self.cost_usd, self.cost_estimated = event.usage or _NO_USAGE, event.cost_usd, event.cost_estimated

@@ -9,7 +9,7 @@ from acp_protocol.errors import RpcError
 from acp_protocol.methods import Request, Route
 from acp_protocol.peer import Peer
 from acp_protocol.values.base import JsonObject
-from acp_runtime.base.errors import Failure
+from acp_runtime import Failure
 from acp_runtime.ports.store import UnknownSession
 from acp_server.app.assembly import Assembly
 from acp_server.wires.dialect import Dialect, error_code

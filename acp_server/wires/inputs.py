@@ -4,18 +4,18 @@ import binascii
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
+lazy from urllib.parse import quote, unquote
 
 from acp_protocol.acp.content import ContentBlock, EmbeddedResource, McpServer, ResourceContents, ResourceLink
 from acp_protocol.values.messages import Content, Image, Text
-from acp_runtime import system
-from acp_runtime.base.errors import Failure
+from acp_runtime import Failure, system
+from acp_runtime.ports.commands import EXPANSION_START
 from acp_runtime.ports.options import McpConfig
 from acp_runtime.toolkit.media import PDF, checked_image, image_of, media_type, pdf_text
 
 _MISSING = " (there is no such file on disk)"
 _LINK = rf"\[@(.*?)\]\((.*?)\)(?:{re.escape(_MISSING)})?"
 _ATTACHMENT = r'<attachment from="(.*)">\n((?s:.*))\n</attachment>'
-_EXPANSION = "<command>\n"
 
 
 async def to_content(
@@ -24,14 +24,9 @@ async def to_content(
     return (Text(given),) if isinstance(given, str) else tuple([await _convert(block, warn) for block in given])
 
 
-def expansion(prompt: str) -> Text:
-    """What a slash command stands for. It follows the command in the message, and only the model is shown it."""
-    return Text(f"{_EXPANSION}{prompt}\n</command>")
-
-
 def as_typed(content: Sequence[Content]) -> tuple[ContentBlock, ...]:
     """A stored message as its author saw it."""
-    expanded = len(content) > 1 and isinstance(content[-1], Text) and content[-1].text.startswith(_EXPANSION)
+    expanded = len(content) > 1 and isinstance(content[-1], Text) and content[-1].text.startswith(EXPANSION_START)
     return tuple(map(_restore, content[:-1] if expanded else content))
 
 
@@ -92,12 +87,8 @@ def _restore(part: Content) -> ContentBlock:
 
 def _place(uri: str) -> str:
     """Tools take paths, so a file's URI is given as one."""
-    from urllib.parse import unquote
-
     return system.path_from_uri(unquote(uri.removeprefix("file://"))) if uri.startswith("file:///") else uri
 
 
 def _uri(place: str) -> str:
-    from urllib.parse import quote
-
     return f"file://{quote(system.path_for_uri(place), safe='/#?=:')}" if os.path.isabs(place) else place

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, wraps
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
+from typing import Any, Concatenate, Self, Unpack, overload
 
 import anyio
 from anyio.from_thread import BlockingPortal, start_blocking_portal
@@ -15,14 +15,10 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 from acp_client.client import AsyncClient, ClientOptions
 from acp_client.errors import ClientClosed
 from acp_client.events import Event, EventStream
-from acp_client.results import Result, T
+from acp_client.results import Result
 from acp_client.session import AsyncSession
 from acp_client.subagent import AsyncSubagent
 from acp_client.turn import AsyncTurn
-
-P = ParamSpec("P")
-R = TypeVar("R")
-A = TypeVar("A")
 
 
 class _Loop:
@@ -47,7 +43,7 @@ class _Loop:
                 finally:
                     self._portal = None
 
-    def call(self, function: Callable[[], Awaitable[R]]) -> R:
+    def call[R](self, function: Callable[[], Awaitable[R]]) -> R:
         if self._portal is None:
             raise ClientClosed
         if threading.get_ident() == self._thread:
@@ -59,25 +55,25 @@ class _Loop:
             future.cancel()  # if it is not done, we were interrupted
 
 
-class _Twin(Generic[A]):
+class _Twin[A]:
     def __init__(self, aio: A, loop: _Loop) -> None:
         self.aio = aio  # for async tools and capabilities, which run in the client's own event loop
         self._loop = loop
 
 
-_Method = Callable[Concatenate[Any, P], R]
+type _Method[**P, R] = Callable[Concatenate[Any, P], R]
 
 
 @overload
-def _blocking(method: _Method[P, Awaitable[AsyncSession]]) -> "_Method[P, Session]": ...
+def _blocking[**P](method: _Method[P, Awaitable[AsyncSession]]) -> _Method[P, Session]: ...
 @overload
-def _blocking(method: _Method[P, Awaitable[AsyncTurn[T]]]) -> "_Method[P, Turn[T]]": ...
+def _blocking[**P, T = str](method: _Method[P, Awaitable[AsyncTurn[T]]]) -> _Method[P, Turn[T]]: ...
 @overload
-def _blocking(method: _Method[P, Awaitable[AsyncSubagent[T]]]) -> "_Method[P, Subagent[T]]": ...
+def _blocking[**P, T = str](method: _Method[P, Awaitable[AsyncSubagent[T]]]) -> _Method[P, Subagent[T]]: ...
 @overload
-def _blocking(method: _Method[P, Awaitable[EventStream]]) -> "_Method[P, Events]": ...
+def _blocking[**P](method: _Method[P, Awaitable[EventStream]]) -> _Method[P, Events]: ...
 @overload
-def _blocking(method: _Method[P, Awaitable[R]]) -> _Method[P, R]: ...
+def _blocking[**P, R](method: _Method[P, Awaitable[R]]) -> _Method[P, R]: ...
 def _blocking(method: Callable[..., Awaitable[Any]]) -> Callable[..., Any]:
     @wraps(method)
     def call(self: _Twin[Any], /, *args: object, **kwargs: object) -> object:
@@ -98,7 +94,7 @@ class Events(_Twin[EventStream]):
         return self.aio.ready.popleft()
 
 
-class Turn(_Twin[AsyncTurn[T]]):
+class Turn[T = str](_Twin[AsyncTurn[T]]):
     """Iterate it for its events, those of its subagents included. It runs whether or not anybody does."""
 
     @property
@@ -117,7 +113,7 @@ class Turn(_Twin[AsyncTurn[T]]):
     cancel = _blocking(AsyncTurn.cancel)
 
 
-class Subagent(_Twin[AsyncSubagent[T]]):
+class Subagent[T = str](_Twin[AsyncSubagent[T]]):
     @property
     def id(self) -> str:
         return self.aio.id

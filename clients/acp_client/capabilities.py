@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypedDict
 
 import msgspec
 
@@ -11,8 +11,6 @@ from acp_protocol.methods import Request, Route
 from acp_protocol.sdk.host import requests_of
 from acp_protocol.values.base import Value
 from acp_protocol.values.capabilities import Answer, Approval, Approver, Question, Questioner, RequestApproval
-
-V = TypeVar("V", bound=Value)
 
 
 class Capabilities(TypedDict, total=False):
@@ -47,7 +45,7 @@ def routes_of(capability: str, answerer: object) -> Iterator[Route]:
         yield request.to(partial(_answer, request, method))
 
 
-def as_answer(kind: type[V], value: object) -> V:
+def as_answer[V: Value](kind: type[V], value: object) -> V:
     """An answer is given whole, or as just its first field: `True` stands for `Approval(approved=True)`."""
     if isinstance(value, kind):
         return value
@@ -57,5 +55,5 @@ def as_answer(kind: type[V], value: object) -> V:
         raise TypeError(f"the answer must be {kind.__name__}, or its first field: {error}") from None
 
 
-async def _answer(request: Request[Any, V], method: Callable[[Any], object], params: object) -> V:
+async def _answer[V: Value](request: Request[Any, V], method: Callable[[Any], object], params: object) -> V:
     return as_answer(request.result, await invoke(method, params))

@@ -3,10 +3,9 @@
 import os
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
-from typing import Self, Unpack
+from typing import Self, TypeForm, Unpack
 
 import anyio
-from typing_extensions import TypeForm
 
 from acp_client.capabilities import Capabilities
 from acp_client.connection import Connection, connect
@@ -15,7 +14,7 @@ from acp_client.events import EventStream
 from acp_client.host import Host
 from acp_client.inputs import SessionOptions
 from acp_client.process import Launch, StrPath
-from acp_client.results import Output, T
+from acp_client.results import Output
 from acp_client.session import AsyncSession, equip
 from acp_client.subagent import AsyncSubagent
 from acp_client.tools import Tools
@@ -90,7 +89,9 @@ class AsyncClient(anyio.AsyncContextManagerMixin):
             if (cursor := page.next_cursor) is None:
                 return sessions
 
-    async def resume_subagent(self, subagent_id: str, *, output: TypeForm[T] | None = None) -> AsyncSubagent[T]:
+    async def resume_subagent[T = str](
+        self, subagent_id: str, *, output: TypeForm[T] | None = None
+    ) -> AsyncSubagent[T]:
         """Open a stored child, to wait for it or to send it more."""
         await self._connection.request(methods.SUBAGENT_RESUME, methods.AboutSubagent(subagent_id))
         return AsyncSubagent(self._connection, subagent_id, Output(output))

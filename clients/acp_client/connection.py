@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
@@ -17,9 +16,6 @@ from acp_protocol.peer import Peer
 from acp_protocol.sdk import methods
 from acp_protocol.values.capabilities import Done
 
-P = TypeVar("P")
-R = TypeVar("R")
-
 START_TIMEOUT_S = 30
 
 
@@ -31,7 +27,7 @@ class Connection:
         self._closing = False
         self._ended = anyio.Event()
 
-    async def request(self, method: Request[P, R], params: P, on_late: Callable[[R], None] | None = None) -> R:
+    async def request[P, R](self, method: Request[P, R], params: P, on_late: Callable[[R], None] | None = None) -> R:
         try:
             return await self._peer.request(method, check_size(params), on_late=on_late)
         except ConnectionClosed:
@@ -40,7 +36,7 @@ class Connection:
         except RpcError as error:
             raise ClientClosed() if self._closing else refusal(error) from None
 
-    def request_soon(
+    def request_soon[P, R](
         self, method: Request[P, R], params: P, then: Callable[[R | AcpError], None] = lambda _: None
     ) -> None:
         """Ask in the background."""

@@ -1,11 +1,9 @@
 """What the client raises."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from acp_protocol.errors import RpcError
-
-if TYPE_CHECKING:
-    from acp_client.results import Result
+lazy from acp_client.results import Result
 
 
 class AcpError(Exception):
@@ -52,7 +50,7 @@ class Blocked(RequestFailed):
 class TurnFailed(AcpError):
     """A turn or a subagent has no answer. `result` holds its partial text and its usage."""
 
-    def __init__(self, reason: str, message: str, result: "Result[Any]") -> None:
+    def __init__(self, reason: str, message: str, result: Result[Any]) -> None:
         super().__init__(message)
         self.reason, self.result = reason, result
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TypeVar
 
 import msgspec
 
@@ -19,8 +18,6 @@ from acp_protocol.peer import Peer
 from acp_protocol.sdk.host import MODEL_COMPLETE, TOOL_CALL
 from acp_protocol.sdk.methods import PROGRESS
 
-T = TypeVar("T")
-
 _ENVELOPE_BYTES = 1024
 
 log = logging.getLogger(__name__)
@@ -33,7 +30,7 @@ class Host:
         self._routes = [route for name, answerer in capabilities.items() for route in routes_of(name, answerer)]
         self._complete = getattr(capabilities.get("model"), "complete", None)
 
-    def router(self, peer: Peer) -> "_Router":
+    def router(self, peer: Peer) -> _Router:
         routes = [PROGRESS.to(self.events.publish), TOOL_CALL.to(self.tools.call), *self._routes]
         if self._complete:
             routes.append(MODEL_COMPLETE.to(HostModel(self._complete, peer).complete))
@@ -54,7 +51,7 @@ class _Router:
         return RpcError(errors.INTERNAL_ERROR, describe(error))
 
 
-def check_size(value: T) -> T:
+def check_size[T](value: T) -> T:
     """The server cannot tell whose message an overlong line was, so one that is sent leaves somebody waiting."""
     if len(msgspec.json.encode(value)) > MAX_LINE_BYTES - _ENVELOPE_BYTES:
         message = f"the message is longer than {MAX_LINE_BYTES >> 20} MiB"

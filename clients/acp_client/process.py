@@ -62,7 +62,7 @@ class ServerProcess:
     async def receive(self) -> bytes:
         try:
             return await self._stdout.receive(_READ_BYTES)
-        except (anyio.EndOfStream, anyio.ClosedResourceError):
+        except anyio.EndOfStream, anyio.ClosedResourceError:
             return b""
 
     async def send(self, data: bytes) -> None:

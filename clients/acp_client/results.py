@@ -2,20 +2,19 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, cast
+from typing import Any, TypeForm, cast
 
 import msgspec
-from typing_extensions import TypeForm, TypeVar
+lazy from pydantic import TypeAdapter
 
 from acp_client.errors import TurnFailed
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import StopReason, Usage, unfenced
 from acp_protocol.values.progress import TurnResult
+lazy from acp_client.signatures import TerseSchema
 
-T = TypeVar("T", default=str)
 
-
-class Output(Generic[T]):
+class Output[T = str]:
     """The type of an answer: plain text, or whatever pydantic can validate."""
 
     def __init__(self, kind: TypeForm[T] | None) -> None:
@@ -23,14 +22,10 @@ class Output(Generic[T]):
         if isinstance(kind, dict):
             raise TypeError("output is a type; for a JSON Schema, use Annotated[Any, pydantic.WithJsonSchema(schema)]")
         if kind is not None and kind is not str:
-            from pydantic import TypeAdapter
-
-            from acp_client.signatures import TerseSchema
-
-            self._adapter = TypeAdapter[T](kind)
+            self._adapter: TypeAdapter[T] = TypeAdapter(kind)
             self.schema = self._adapter.json_schema(schema_generator=TerseSchema)
 
-    def result(self, ended: TurnResult) -> "Result[T]":
+    def result(self, ended: TurnResult) -> Result[T]:
         result = Result(ended.stop_reason, ended.text, ended.usage, ended, self)
         if ended.stop_reason == "error":
             raise _failure(result)
@@ -45,7 +40,7 @@ class Output(Generic[T]):
 
 
 @dataclass(frozen=True)
-class Result(Generic[T]):
+class Result[T = str]:
     stop_reason: StopReason
     text: str  # of the last reply, even if that was cut short
     usage: Usage  # subagents included

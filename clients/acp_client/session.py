@@ -1,15 +1,14 @@
 """One conversation, with its turns, tools and subagents."""
 
 from collections.abc import Callable
-from typing import Any, Unpack
+from typing import Any, TypeForm, Unpack
 
 import anyio
-from typing_extensions import TypeForm
 
 from acp_client.connection import Connection
 from acp_client.events import EventStream
 from acp_client.inputs import Prompt, SessionChanges, SubagentOptions, TurnOptions, as_input
-from acp_client.results import Output, Result, T
+from acp_client.results import Output, Result
 from acp_client.subagent import AsyncSubagent
 from acp_client.tools import Tools
 from acp_client.turn import AsyncTurn
@@ -24,7 +23,7 @@ class AsyncSession:
         self._connection, self._request = connection, connection.request
         self._about = methods.AboutSession(session_id)
 
-    async def run(
+    async def run[T = str](
         self, prompt: Prompt, *, output: TypeForm[T] | None = None, **options: Unpack[TurnOptions]
     ) -> Result[T]:
         """Run a turn to its end. Raises `TurnFailed` if that is an error. Interrupting this call cancels the turn."""
@@ -36,7 +35,7 @@ class AsyncSession:
             self._cancel_soon(turn.turn_id)
             raise
 
-    async def start(
+    async def start[T = str](
         self, prompt: Prompt, *, output: TypeForm[T] | None = None, **options: Unpack[TurnOptions]
     ) -> AsyncTurn[T]:
         """Queue a turn, and return once it is stored."""
@@ -45,7 +44,7 @@ class AsyncSession:
             turn = await self._start(prompt, answer, options)
         return AsyncTurn(self._connection, turn, answer, heard)
 
-    async def turn(self, turn_id: str, *, output: TypeForm[T] | None = None) -> AsyncTurn[T]:
+    async def turn[T = str](self, turn_id: str, *, output: TypeForm[T] | None = None) -> AsyncTurn[T]:
         """A turn that was started earlier. If it is still queued, it now runs."""
         return AsyncTurn(self._connection, methods.AboutTurn(self.id, turn_id), Output(output), EventStream())
 
@@ -65,7 +64,7 @@ class AsyncSession:
         """Change the options that are named, and return the session's state. `None` goes back to the default."""
         return await self._request(methods.SESSION_CONFIGURE, methods.ConfigureSession(self.id, **changes))
 
-    async def fork(self, *, after_turn: str | None = None, tools: Tools = ()) -> "AsyncSession":
+    async def fork(self, *, after_turn: str | None = None, tools: Tools = ()) -> AsyncSession:
         """A new session with this one's history and tools, and these tools too."""
         created = await self._request(methods.SESSION_FORK, methods.ForkSession(self.id, after_turn))
         return await equip(
@@ -117,7 +116,7 @@ class AsyncSession:
         """Call a tool as the model would, through the same gates."""
         return await self._request(methods.TOOL_CALL, methods.CallTool(self.id, name, arguments))
 
-    async def start_subagent(
+    async def start_subagent[T = str](
         self,
         prompt: Prompt,
         *,

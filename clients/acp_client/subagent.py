@@ -1,15 +1,13 @@
 """A child of a session."""
 
-from typing import Generic
-
 from acp_client.connection import Connection
 from acp_client.inputs import Prompt, as_input
-from acp_client.results import Output, Result, T
+from acp_client.results import Output, Result
 from acp_protocol.sdk import methods
 from acp_protocol.values.progress import TurnResult
 
 
-class AsyncSubagent(Generic[T]):
+class AsyncSubagent[T = str]:
     def __init__(self, connection: Connection, subagent_id: str, output: Output[T]) -> None:
         self.id = subagent_id
         self._connection, self._output = connection, output

@@ -5,23 +5,19 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial, update_wrapper
 from inspect import iscoroutinefunction
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, Protocol, overload
 
 from acp_client.callbacks import describe, invoke
 from acp_protocol.sdk.host import CallHostTool
 from acp_protocol.sdk.methods import HostTool, ToolOutcome
+lazy from acp_client.signatures import Signature
 
-if TYPE_CHECKING:
-    from acp_client.signatures import Signature
-
-P = ParamSpec("P")
-R = TypeVar("R")
 Tools = Iterable[Callable[..., Any]]
 
 log = logging.getLogger(__name__)
 
 
-class Tool(Generic[P, R]):
+class Tool[**P, R]:
     """A function, callable as before, with what the model is told about it."""
 
     def __init__(
@@ -36,7 +32,7 @@ class Tool(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
 
-    def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
+    def __get__(self, instance: object, owner: type | None = None) -> Tool[..., R]:
         """As a method, it is bound like any function."""
         return Tool(self._function.__get__(instance, owner), self.name, self._description, self._read_only)
 
@@ -60,9 +56,7 @@ class Tool(Generic[P, R]):
         return ToolOutcome(success, output.encode(errors="replace").decode())  # file names may hold lone surrogates
 
     @cached_property
-    def _signature(self) -> "Signature":
-        from acp_client.signatures import Signature
-
+    def _signature(self) -> Signature:
         return Signature(self.name, self._function)
 
 
@@ -76,11 +70,11 @@ async def _collected(items: AsyncIterator[object]) -> list[object]:
 
 
 class _Decorator(Protocol):
-    def __call__(self, function: Callable[P, R], /) -> Tool[P, R]: ...
+    def __call__[**P, R](self, function: Callable[P, R], /) -> Tool[P, R]: ...
 
 
 @overload
-def tool(
+def tool[**P, R](
     function: Callable[P, R], /, *, name: str | None = None, description: str | None = None, read_only: bool = False
 ) -> Tool[P, R]: ...
 @overload

@@ -1,19 +1,17 @@
 """A turn that has been started."""
 
-from typing import Generic
-
 import anyio
 
 from acp_client.connection import Connection
 from acp_client.errors import AcpError
 from acp_client.events import EventStream
 from acp_client.inputs import Prompt, as_input
-from acp_client.results import Output, Result, T
+from acp_client.results import Output, Result
 from acp_protocol.sdk import methods
 from acp_protocol.values.progress import TurnResult
 
 
-class AsyncTurn(Generic[T]):
+class AsyncTurn[T = str]:
     """Iterate it for its events, those of its subagents included. It runs whether or not anybody does."""
 
     def __init__(self, connection: Connection, about: methods.AboutTurn, output: Output[T], heard: EventStream) -> None:

@@ -2,15 +2,11 @@
 
 import re
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import msgspec
 
 from acp_protocol.values.base import Restricting, decode, decoder_of
-
-P = TypeVar("P")
-R = TypeVar("R")
-T = TypeVar("T")
 
 _RESTRICTS = (
     "allow|approv|block|budget|cost|deny|denied|disable|dry|exclude|filter|forbid|isolat|limit|max|mode|network|only"
@@ -18,7 +14,7 @@ _RESTRICTS = (
 )
 
 
-def read(kind: type[T], data: msgspec.Raw) -> T:
+def read[T](kind: type[T], data: msgspec.Raw) -> T:
     """Params or a result. What is absent or null counts as an empty object."""
     empty = len(data) <= len(b"null") and bytes(data) in (b"", b"null")
     text = b"{}" if empty else cast(bytes, data)
@@ -32,30 +28,30 @@ def _refuse_unknown_restrictions(value: Restricting, given: Iterable[str]) -> No
     known = value.__struct_encode_fields__
     for name in (each for each in given if each not in known):
         if name in value.__struct_fields__ or re.search(_RESTRICTS, name[:100], re.IGNORECASE):
-            raise msgspec.ValidationError(f"there is no param `{name[:100]}`; there are: {', '.join(known)}")
+            raise msgspec.ValidationError(f"there is no param `{name[:100]}`; there are: `{'`, `'.join(known)}`")
 
 
 class Route(NamedTuple):
-    method: "Request[Any, Any] | Notification[Any]"
+    method: Request[Any, Any] | Notification[Any]
     handler: Callable[[Any], Any]
 
 
-class Request(Generic[P, R]):
+class Request[P, R]:
     def __init__(self, name: str, params: type[P], result: type[R], summary: str = "") -> None:
         self.name, self.params, self.result, self.summary = name, params, result, summary
 
-    def prefixed(self, prefix: str) -> "Request[P, R]":
+    def prefixed(self, prefix: str) -> Request[P, R]:
         return Request(prefix + self.name, self.params, self.result, self.summary)
 
     def to(self, handler: Callable[[P], Awaitable[R]]) -> Route:
         return Route(self, handler)
 
 
-class Notification(Generic[P]):
+class Notification[P]:
     def __init__(self, name: str, params: type[P], summary: str = "") -> None:
         self.name, self.params, self.summary = name, params, summary
 
-    def prefixed(self, prefix: str) -> "Notification[P]":
+    def prefixed(self, prefix: str) -> Notification[P]:
         return Notification(prefix + self.name, self.params, self.summary)
 
     def to(self, handler: Callable[[P], None]) -> Route:

@@ -12,7 +12,7 @@ import logging
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import anyio
 import anyio.lowlevel
@@ -27,8 +27,6 @@ from acp_protocol.methods import Notification, Request, Route, read
 from acp_protocol.outbox import Outbox
 from acp_protocol.values.base import Value, decode, too_deep
 
-P = TypeVar("P")
-R = TypeVar("R")
 RequestId = int | float | str | None
 
 MAX_OPEN_REQUESTS = 10_000
@@ -106,7 +104,7 @@ class Peer:
         while self._asked:
             self._asked.popitem()[1](None)
 
-    async def request(
+    async def request[P, R](
         self, method: Request[P, R], params: P, *, withdraw: bool = True, on_late: Callable[[R], None] | None = None
     ) -> R:
         """If the caller is cancelled, the request is withdrawn, and a result that comes even so goes to `on_late`."""
@@ -134,10 +132,10 @@ class Peer:
             raise
         return _result(method, response)
 
-    def notify(self, method: Notification[P], params: P) -> None:
+    def notify[P](self, method: Notification[P], params: P) -> None:
         self._outbox.put(_notification(method, params))
 
-    def notify_text(self, method: Notification[P], key: Hashable, piece: str, wrap: Callable[[str], P]) -> None:
+    def notify_text[P](self, method: Notification[P], key: Hashable, piece: str, wrap: Callable[[str], P]) -> None:
         """Notify of a piece of a text. If the reader lags, adjacent pieces with one key are sent as one."""
         self._outbox.put_text(key, piece, lambda text: _notification(method, wrap(text)))
 
@@ -232,7 +230,7 @@ class Peer:
         self._outbox.put({"jsonrpc": "2.0", "id": request, "error": body})
 
 
-def _result(method: Request[P, R], response: _Envelope | None) -> R:
+def _result[P, R](method: Request[P, R], response: _Envelope | None) -> R:
     if response is None:
         raise ConnectionClosed
     try:
@@ -245,7 +243,7 @@ def _result(method: Request[P, R], response: _Envelope | None) -> R:
     raise RpcError(error.code, error.message, None if too_deep(error.data) else error.data)
 
 
-def _notification(method: Notification[P], params: P) -> object:
+def _notification[P](method: Notification[P], params: P) -> object:
     return {"jsonrpc": "2.0", "method": method.name, "params": params}
 
 

@@ -31,7 +31,6 @@ from acp_protocol.values.capabilities import (
     Screening,
     ScreenInput,
     SecurityGate,
-    Verdict,
 )
 from acp_protocol.values.subagents import DEFAULT_AGENT, EXPLORER_AGENT
 from acp_runtime.base.errors import Failure
@@ -204,13 +203,9 @@ def _words(text: str) -> list[str]:
     return sorted(words, key=len, reverse=True)[:_QUERY_WORDS]
 
 
-def by_error_flag(success: bool) -> Verdict:
-    return "success" if success else "retryable"
-
-
 class ErrorFlagClassifier:
     async def classify(self, request: Classify) -> Classification:
-        return Classification(by_error_flag(request.success))
+        return Classification("success" if request.success else "retryable")
 
 
 class StricterOf:

@@ -38,9 +38,8 @@ def test_only_the_version_that_is_spoken_is_loaded(rig, connect):
     client = connect()
     client.run(client.new())
     assert f"wires.acp.v{client.version}" in client.stderr
-    for unused in (f"acp.v{3 - client.version}", "wires.sdk", "editor_workspace", "v1_digest", "difflib"):
+    for unused in (f"acp.v{3 - client.version}", "wires.sdk", "editor.workspace", "v1_digest", "difflib"):
         assert unused not in client.stderr
-    assert "tools.pipeline" not in client.stderr
     assert "workspace.local" not in client.stderr
 
 

@@ -47,7 +47,7 @@ class Folders:
 
     async def skill(self, **arguments):
         [tool] = await SkillTools(self.cwd, self.user).tools()
-        context = SimpleNamespace(turn=None, roots=(), bounds=Bounds())
+        context = SimpleNamespace(turn=None, roots=(), workspace=SimpleNamespace(is_restricted=Bounds().restricts))
         return (await tool.prepare(arguments, context).run()).text
 
 

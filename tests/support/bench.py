@@ -1,4 +1,5 @@
 import os
+from functools import partial
 
 import anyio
 import msgspec
@@ -25,7 +26,7 @@ class Bench:
         self.shown = []
         self.env = {"PATH": os.defpath, "HOME": str(root.parent), "RIPGREP_CONFIG_PATH": str(root.parent / "rgrc")}
         self.bounds = Bounds()
-        self.workspace = LocalWorkspace(str(root), self.env, [str(root / "store")], tasks)
+        self.workspace = LocalWorkspace(str(root), self.env, [str(root / "store")], tasks, lambda: self.bounds)
         self.screen = Screen(BuiltinGate(Grants(os.devnull), self.bounds, []), "session", "main")
         self.events, self.notes = [], []
         self.jobs = Jobs(tasks, self.events.append, anyio.lowlevel.checkpoint, self.note)
@@ -59,9 +60,8 @@ class Bench:
             self.workspace,
             self.show,
             self.jobs,
-            self.screen,
+            partial(self.screen.passes, origin="diff"),
             None,  # as for a host, whose calls may replace any file
-            self.bounds,
             self.note,
             self.notes.extend,
         )

@@ -72,7 +72,7 @@ def in_order(*replies: Reply) -> Script:
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-    server: "Model"
+    server: Model
 
     def log_message(self, *_: Any) -> None:
         pass

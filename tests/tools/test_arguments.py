@@ -29,7 +29,7 @@ def test_an_optional_argument_keeps_its_type_and_description():
 
 def test_starting_loads_nothing_that_is_needed_only_later():
     program = (
-        "import sys, acp_runtime.workspace.local, acp_runtime.security.gate, acp_runtime.tools.builtin as builtin;"
+        "import sys, acp_runtime.workspace.local, acp_runtime.permissions.gate, acp_runtime.tools.builtin as builtin;"
         "[tool.spec for tool in builtin.BUILTIN_TOOLS]; print(*sys.modules)"
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acp_runtime.base.errors import WorkspaceError
+from acp_runtime.permissions.bounds import Bounds
 from acp_runtime.workspace import files as reading
 from acp_runtime.workspace import locking
 from acp_runtime.workspace.files import update_file
@@ -63,7 +64,7 @@ def test_a_file_that_another_process_creates_meanwhile_is_not_replaced(tmp_path)
 async def test_the_wait_for_a_locked_folder_can_be_cancelled_and_has_an_end(tmp_path, monkeypatch):
     path = str(tmp_path / "a")
     async with locking.FolderLock(path), anyio.create_task_group() as tasks:
-        workspace = LocalWorkspace(str(tmp_path), {}, [], tasks)
+        workspace = LocalWorkspace(str(tmp_path), {}, [], tasks, Bounds)
         with anyio.move_on_after(0.01) as waiting:
             await workspace.update(path, lambda _: ("new", None))
         monkeypatch.setattr(locking, "LOCK_TIMEOUT_S", 0.01)
@@ -103,7 +104,7 @@ async def test_a_cancelled_update_finishes_and_reports_before_another_session_ha
             reports.append(await one.update(path, slowly))
 
     async with anyio.create_task_group() as tasks:
-        one, other = (LocalWorkspace(str(tmp_path), {}, [], tasks) for _ in range(2))
+        one, other = (LocalWorkspace(str(tmp_path), {}, [], tasks, Bounds) for _ in range(2))
         tasks.start_soon(first)
         await anyio.to_thread.run_sync(begun.wait, 10)
         scope.cancel()

@@ -1,7 +1,6 @@
 """What a project's own files add to a session. What restricts always applies, and the rest needs the user's trust."""
 
 import os
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -10,9 +9,8 @@ from acp_runtime.permissions.rules import NO_RULES, Rules
 from acp_server.settings.folders import Folders
 from acp_server.settings.project.trust_store import TrustStore
 from acp_server.settings.sources import ProjectLayer, is_present
-
-if TYPE_CHECKING:
-    from acp_server.hooks.schema import HookSource
+lazy from acp_server.hooks.schema import HookSource
+lazy from acp_server.settings.project.trusted import project_in_effect
 
 SETTINGS_FILE, MCP_FILE = ".acp-server.toml", ".mcp.json"
 CLAUDE_FILES = ".claude/settings.json", ".claude/settings.local.json"
@@ -33,7 +31,7 @@ class Project(Struct, frozen=True):
     layers: tuple[ProjectLayer, ...] = ()  # the nearest folder's last
     restrictions: tuple[Restrictions, ...] = ()
     rules: Rules = NO_RULES  # the restrictions, parsed
-    hooks: "tuple[HookSource, ...]" = ()
+    hooks: tuple[HookSource, ...] = ()
     notices: tuple[str, ...] = ()
 
     def __hash__(self) -> int:
@@ -47,8 +45,6 @@ def load_project(cwd: str, folders: Folders) -> Project:
     """Return what applies in a directory. Raises `SettingsError` for a restriction that cannot be read."""
     if not (found := find_files(cwd, store := TrustStore(folders))):
         return NO_PROJECT
-    from acp_server.settings.project.trusted import project_in_effect
-
     return project_in_effect(cwd, found, store)
 
 

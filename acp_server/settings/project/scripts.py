@@ -33,7 +33,7 @@ class Scripts(Struct, frozen=True):
     digests: Digests
 
     @classmethod
-    def named_in(cls, folder: str, documents: object) -> "Scripts":
+    def named_in(cls, folder: str, documents: object) -> Scripts:
         named = {path for path, before in _named(folder, documents) if _is_script(path, before)}
         named |= {path for path in _hook_files(folder) if _is_script(path, "")}
         return cls(folder, {shortened(path, folder): _digest(path) for path in sorted(named)})

@@ -57,5 +57,5 @@ def _read(path: str) -> TrustRecord | None:
     try:
         with open(path, "rb") as file:
             return msgspec.convert(json.load(file), TrustRecord)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None

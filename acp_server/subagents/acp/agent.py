@@ -72,7 +72,9 @@ class Agent:
         opened = await self._open_session()
         self._modes = AgentModes(self.connection, self._remote, salvage(messages.Modes, opened.modes))
         if (mode := self._context.options.mode) != "full" and mode not in self._modes.offered:
-            self._context.notice(f"{self._launch.provider} has no `{mode}` mode: it decides for itself when to ask.")
+            self._context.feed.notice(
+                f"{self._launch.provider} has no `{mode}` mode: it decides for itself when to ask."
+            )
 
     async def follow_mode(self) -> None:
         """An agent that will not be held to the mode is ended."""
@@ -149,7 +151,7 @@ class Agent:
         await context.journal.record(events.Attached(opened.session_id))
         return opened
 
-    async def _ask(self, content: tuple[Content, ...], outcome: "anyio.Future[str | Failure]") -> None:
+    async def _ask(self, content: tuple[Content, ...], outcome: anyio.Future[str | Failure]) -> None:
         try:
             given = await self.connection.ask("session/prompt", {"sessionId": self._remote, "prompt": content})
         except Failure as failure:
@@ -186,4 +188,4 @@ class Agent:
     async def _catch_up(self) -> None:
         if self._listeners:
             await self._listeners[0].catch_up()
-            await self._context.journal.drain()
+            await self._context.feed.drain()

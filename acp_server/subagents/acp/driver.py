@@ -8,8 +8,9 @@ from acp_runtime.core.metering import Permit, metered
 from acp_runtime.core.stop_conditions import StopConditions
 from acp_runtime.core.turn import Turn
 from acp_runtime.log import events
-from acp_runtime.log.history import BYTES_PER_TOKEN, estimate_tokens, note
+from acp_runtime.log.history import estimate_tokens, note
 from acp_runtime.log.journal import read_log
+from acp_runtime.ports.model import BYTES_PER_TOKEN
 from acp_server.subagents.acp.agent import Agent
 from acp_server.subagents.acp.launch import Launch
 from acp_server.subagents.acp.transcript import Transcript

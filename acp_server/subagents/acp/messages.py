@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from functools import cache
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -10,13 +10,12 @@ from msgspec import Meta
 from acp_protocol.values.base import Value
 from acp_protocol.values.messages import Usage
 
-V = TypeVar("V", bound=Value)
 Tokens = Annotated[int, Meta(ge=0, le=2**53)]
 
 _fields = cache(msgspec.structs.fields)
 
 
-def salvage(kind: type[V], given: object) -> V:
+def salvage[V: Value](kind: type[V], given: object) -> V:
     """As much of `given` as fits. Every field of `kind` has a default."""
     with suppress(msgspec.ValidationError):
         return msgspec.convert(given, kind)

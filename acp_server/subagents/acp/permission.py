@@ -44,7 +44,7 @@ class Permissions:
         await anyio.lowlevel.checkpoint_if_cancelled()
         call.denied = options.get("allow_once") is None
         if call.denied:
-            self._context.notice(f"Refused {opening.view.title}: {self._provider} cannot allow it just once.")
+            self._context.feed.notice(f"Refused {opening.view.title}: {self._provider} cannot allow it just once.")
         elif self._context.options.mode != "full":
             try:
                 why = Authorization("ask", f"The agent {self._provider} asks for this.")

@@ -6,13 +6,12 @@ from acp_runtime.core.runner import Driver
 from acp_runtime.core.subagents.provider import SubagentProvider
 from acp_server.settings.schema import AcpAgentSettings
 from acp_server.settings.settings import Settings
+lazy from acp_server.subagents.acp.driver import AcpDriver
+lazy from acp_server.subagents.acp.launch import Launch
 
 
 def acp_provider(name: str, agent: AcpAgentSettings, settings: Settings, tenant: str | None) -> SubagentProvider:
     def open_driver(context: Context) -> Driver:
-        from acp_server.subagents.acp.driver import AcpDriver
-        from acp_server.subagents.acp.launch import Launch
-
         return AcpDriver(context, Launch(name, agent, settings, tenant))
 
     capabilities = ProviderCapabilities(

@@ -133,7 +133,7 @@ class Transcript:
                     await self._plan([salvage(Step, entry) for entry in update.entries])
 
     def _start_message(self) -> None:
-        self._draft, self._characters = Draft(self._context.journal, self._turn), 0
+        self._draft, self._characters = Draft(self._context.feed, self._turn), 0
         secrets = self._launch.secrets
         self._text, self._thought = Stream(secrets, self._draft.text), Stream(secrets, self._draft.thought)
 

@@ -28,7 +28,7 @@ class Permissions(Value, frozen=True):
     ask: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, rules: Rules) -> "Permissions":
+    def of(cls, rules: Rules) -> Permissions:
         allow, deny, ask = (tuple(rule.text for rule in each) for each in (rules.allow, rules.deny, rules.ask))
         return cls(allow, deny, os.path.expanduser("~"), ask)
 
@@ -57,7 +57,7 @@ async def assign(workers: TemporalWorkers, child: Context, turn: str, ledger: Le
     model = await child.host.model.resolve(
         ResolveModel(*child.about, "subagent", definition.model, child.options.model)
     )
-    child.notice_once(*filter(None, [model.notice]))
+    child.feed.notice_once(*filter(None, [model.notice]))
     return Assignment(
         tenant=workers.tenant,
         session=child.id,

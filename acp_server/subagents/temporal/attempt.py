@@ -10,11 +10,13 @@ from msgspec.structs import replace
 
 from acp_protocol.values.capabilities import AboutDefinition, Definition, RecordUsage, ResolvedDefinition
 from acp_protocol.values.progress import Notice, ProgressEvent
+from acp_runtime import Client
 from acp_runtime.base.concurrency import together
 from acp_runtime.base.errors import Failure
 from acp_runtime.core.budget import Ledger
-from acp_runtime.core.session import Session
+from acp_runtime.core.open_session import OpenSession
 from acp_runtime.core.subagents.provider import BUILTIN_PROVIDERS
+from acp_runtime.core.subscribers import Subscribers
 from acp_runtime.core.turn import Turn
 from acp_runtime.defaults import BuiltinDefinitions, LimitedBudget
 from acp_runtime.log import events
@@ -58,12 +60,13 @@ class _WithAssignedAgent(BuiltinDefinitions):
 class Attempt:
     def __init__(self, assignment: Assignment, settings: Settings, provisioner: Provisioner, poller: Poller) -> None:
         self._assignment, self._settings, self._provisioner = assignment, settings, provisioner
+        self._subscribers = Subscribers()
         self._store, self._poller = poller.store, poller
 
     async def run(self, tasks: TaskGroup) -> None:
         """Cancelling it leaves the turn open, for another worker."""
         try:
-            journal = Journal(await self._store.open(self._assignment.session), NoticeLogger(), as_worker=True)
+            journal = Journal(await self._store.open(self._assignment.session), self._subscribers, as_worker=True)
         except UnknownSession:
             remedy = "give the worker and its parent the same `[store] url`"
             raise _here("store_not_shared", f"does not find this subagent in its store: {remedy}") from None
@@ -102,7 +105,7 @@ class Attempt:
         if turn.id not in journal.state.results:
             raise Failure("store_failed", "the turn's end could not be stored")
 
-    async def _open(self, journal: Journal, tasks: TaskGroup) -> tuple[Session, RemoteParent]:
+    async def _open(self, journal: Journal, tasks: TaskGroup) -> tuple[OpenSession, RemoteParent]:
         assignment, options = self._assignment, journal.state.options
         if missing := [path for path in (options.cwd, *options.directories) if not os.path.isdir(path)]:
             raise _here("workspace_missing", f"has no folder {missing[0]}: mount the workspace there at that path")
@@ -118,10 +121,11 @@ class Attempt:
         host = replace(services.host, definitions=definitions, security=parent, budget=lambda: parent, approval=parent)
         # Its own children stay here: workers that all waited for each other's free places would wait for ever.
         services = replace(services, host=host, limits=assignment.limits, providers=BUILTIN_PROVIDERS)
-        session: Session = Session(services, journal, tasks)
+        self._subscribers.attach(Client(NoticeLogger(), lambda _: lambda: services), options.cwd)
+        session: OpenSession = OpenSession(journal, self._subscribers, tasks)
         return session, parent
 
-    async def _turn(self, session: Session) -> Turn:
+    async def _turn(self, session: OpenSession) -> Turn:
         turn, ledger = self._assignment.turn, session.context.new_ledger()
         await end_other_turn(session.journal, turn)
         if session.state.turn:

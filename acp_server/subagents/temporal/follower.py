@@ -16,7 +16,7 @@ from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
 from acp_runtime.core.budget import Ledger
 from acp_runtime.core.context import Context
-from acp_runtime.core.session import Session
+from acp_runtime.core.subagents.provider import ChildSession
 from acp_runtime.core.turn import admit
 from acp_runtime.log import events
 from acp_runtime.log.inbox import Item
@@ -40,7 +40,7 @@ _RETRY_SECONDS = 2
 
 class Follower:
     def __init__(
-        self, workers: TemporalWorkers, poller: Poller, parent: Context, child: Session, turn: str, ledger: Ledger
+        self, workers: TemporalWorkers, poller: Poller, parent: Context, child: ChildSession, turn: str, ledger: Ledger
     ) -> None:
         self._workers, self._parent, self._child, self._slot = workers, parent, child.context, child.slot
         self._poller, self._turn, self._ledger = poller, turn, ledger
@@ -115,7 +115,9 @@ class Follower:
                         handed_out = True
                         tasks.start_soon(self._hand_out)
                 except Failure as failure:  # the worker may well go on, so this is no end
-                    self._parent.notice_once(f"Subagents on workers cannot be followed just now: {failure.message}")
+                    self._parent.feed.notice_once(
+                        f"Subagents on workers cannot be followed just now: {failure.message}"
+                    )
                 seen = {}
                 with self._pause:
                     seen = await self._poller.next_heads(self._tail.places())
@@ -141,7 +143,7 @@ class Follower:
 
     async def _pass_on_limits(self) -> None:
         if refusal := self._workers.refusal:  # the session was opened again, by a client that a worker cannot obey
-            self._parent.notice_once(f"Subagents on workers are stopped: {refusal.message}")
+            self._parent.feed.notice_once(f"Subagents on workers are stopped: {refusal.message}")
             self.cancel()
         if self._cancelled:
             await self._say_once(relay.Cancel(self._turn))
@@ -167,9 +169,7 @@ class Follower:
 
     async def _end(self, stop_reason: StopReason, fault: Fault | None = None) -> None:
         """Unless a worker is at it. A worker that comes later finds nothing to do."""
-        journal = Journal(
-            await self._parent.services.store.open(self._child.id), self._child.journal.sink, as_worker=True
-        )
+        journal = Journal(await self._parent.services.store.open(self._child.id), as_worker=True)
         try:
             await end_turn(journal, self._turn, stop_reason, self._ledger.usage, fault)
             self._pause.cancel()
@@ -183,12 +183,12 @@ class Follower:
                 try:
                     assignment = await assign(self._workers, self._child, self._turn, self._ledger)
                     service = await self._workers.service()
-                    self._fault = await service.run(assignment, self._parent.notice_once)
+                    self._fault = await service.run(assignment, self._parent.feed.notice_once)
                 except Failure as failure:
                     if failure.reason not in ("temporal_unreachable", "missing_extra"):
                         self._fault = Fault(failure.reason, failure.message)
                     else:
-                        self._parent.notice_once(f"Subagents on workers may be held up: {failure.message}")
+                        self._parent.feed.notice_once(f"Subagents on workers may be held up: {failure.message}")
                         await anyio.sleep(_RETRY_SECONDS)
             self._pause.cancel()
 
@@ -205,6 +205,7 @@ class Follower:
             return False
 
     async def _hear(self, tail: LogTail, event: events.Event) -> None:
+        self._child.subscribers.mark_published(tail.id, tail.state.seq)
         if self._missed is None:
             self._tell(tail, event)
         else:
@@ -218,11 +219,11 @@ class Follower:
                 await self._charge(tail, Charge(rest))
         if not self._cancelled:
             with anyio.CancelScope() as self._draining:
-                await self._child.journal.drain()
+                await self._child.feed.drain()
 
     def _tell(self, tail: LogTail, event: events.Event) -> None:
         for told in to_replayed_progress(event):
-            self._child.journal.sink.emit(tail.id, told)
+            self._child.subscribers.emit(tail.id, told)
 
     async def _charge(self, tail: LogTail, charge: Charge) -> None:
         self._ledger.add(charge)

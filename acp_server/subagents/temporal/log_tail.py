@@ -51,7 +51,7 @@ class LogTail:
         self.state.apply(event)
         await self._pass_on(self, event)
 
-    async def _pass_on(self, tail: "LogTail", event: events.Event) -> None:
+    async def _pass_on(self, tail: LogTail, event: events.Event) -> None:
         if self.turn:
             await self._hear(tail, event)
 
@@ -71,7 +71,7 @@ class LogTail:
                 await self._pass_on(self, event)
             self._expected = False
 
-    def _at_work(self) -> Iterator["LogTail"]:
+    def _at_work(self) -> Iterator[LogTail]:
         return (child for child in self._children.values() if child._expected)
 
 

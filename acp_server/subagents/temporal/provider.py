@@ -8,8 +8,7 @@ import anyio
 from acp_runtime.base.errors import Failure, MissingExtra
 from acp_runtime.core.budget import Ledger
 from acp_runtime.core.context import Context
-from acp_runtime.core.session import Session
-from acp_runtime.core.subagents.provider import RemoteRun
+from acp_runtime.core.subagents.provider import ChildSession, RemoteRun
 from acp_runtime.core.subagents.spec import unsupported
 from acp_runtime.core.subagents.tools import DELEGATE
 from acp_server.settings.schema import TemporalSettings
@@ -26,8 +25,8 @@ _NEVER_REPLACED = "security", "budget", "model", "definitions", "context"
 _SESSION_TOOLS = DELEGATE, "subagent_control", "read_artifact", "skill"
 
 
-async def connect(config: TemporalSettings) -> "Service":
-    def load() -> "type[Service]":
+async def connect(config: TemporalSettings) -> Service:
+    def load() -> type[Service]:
         from acp_server.subagents.temporal.service import Service
 
         return Service
@@ -54,7 +53,7 @@ class TemporalWorkers:
         relied_on = next((name for name in _NEVER_REPLACED if name in self._hosted), None)
         return unsupported(NAME, f"the host's {relied_on} capability, which no worker can ask") if relied_on else None
 
-    async def service(self) -> "Service":
+    async def service(self) -> Service:
         async with self._connecting:
             self._service = self._service or await connect(self.config)
             return self._service
@@ -68,7 +67,7 @@ class TemporalWorkers:
             raise unsupported(NAME, f"the tool {absent[0]}, which exists only in this process")
         await self.service()
 
-    async def open_run(self, parent: Context, child: Session, turn: str, ledger: Ledger) -> RemoteRun:
+    async def open_run(self, parent: Context, child: ChildSession, turn: str, ledger: Ledger) -> RemoteRun:
         from acp_server.subagents.temporal.follower import Follower
 
         self._poller = self._poller or Poller(parent.services.store, self.config.poll_s, parent.tasks)

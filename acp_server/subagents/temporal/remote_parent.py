@@ -21,7 +21,7 @@ from acp_protocol.values.capabilities import (
 )
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
-from acp_runtime.core.session import Session
+from acp_runtime.core.open_session import OpenSession
 from acp_runtime.core.subagents.tools import DELEGATE
 from acp_runtime.core.toolbox import FIND_TOOLS
 from acp_server.subagents.temporal import relay
@@ -38,7 +38,7 @@ class RemoteParent:
     """The child's gate, budget and approver. The first two are the worker's own, once the parent has been heard."""
 
     def __init__(
-        self, assignment: Assignment, gate: SecurityGate, budget: BudgetGate, session: Callable[[], Session]
+        self, assignment: Assignment, gate: SecurityGate, budget: BudgetGate, session: Callable[[], OpenSession]
     ) -> None:
         self._turn, self._timeout_s = assignment.turn, assignment.parent_timeout_s
         self._gate, self._budget, self._session = gate, budget, session

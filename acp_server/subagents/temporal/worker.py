@@ -14,10 +14,10 @@ from temporalio.worker import Worker
 
 from acp_runtime.base.errors import Failure
 from acp_runtime.store.sql import SqlStore
-from acp_server.app.client import Client
+from acp_server.app.client import ClientSetup
 from acp_server.app.provisioning import Provisioner
+from acp_server.settings.owner import SettingsOwner
 from acp_server.settings.schema import TemporalSettings
-from acp_server.settings.settings import Settings
 from acp_server.subagents.temporal.assignment import Assignment
 from acp_server.subagents.temporal.attempt import Attempt, NoticeLogger
 from acp_server.subagents.temporal.poller import Poller, despite_outage
@@ -33,9 +33,9 @@ _HEARTBEAT_SECONDS = 3  # at most; Temporal's answer to one is how a worker lear
 
 class TurnWorker:
     def __init__(
-        self, config: TemporalSettings, settings: Settings, store: SqlStore, tasks: TaskGroup, owned: AsyncExitStack
+        self, config: TemporalSettings, owner: SettingsOwner, store: SqlStore, tasks: TaskGroup, owned: AsyncExitStack
     ) -> None:
-        self._config, self._settings, self._engine = config, settings, store.engine
+        self._config, self._owner, self._engine = config, owner, store.engine
         self._tasks, self._owned = tasks, owned
         self._tenants: dict[str, tuple[Provisioner, Poller]] = {}
         self.stopped = anyio.Event()
@@ -102,11 +102,11 @@ class TurnWorker:
         except msgspec.ValidationError as error:
             remedy = "run the same release on workers and parents"
             raise Failure("worker_mismatch", f"a worker cannot read its assignment ({error}): {remedy}") from None
-        settings, tenant = self._settings, assignment.tenant
+        settings, tenant = self._owner.user, assignment.tenant
         if settings.flags.tenant not in (None, tenant):
             raise Failure("tenant_fixed", "the worker was started with another --tenant: give each its own task_queue")
         if tenant not in self._tenants:
             store = SqlStore(self._engine, tenant)
-            provisioner = Provisioner(settings, Client(NoticeLogger(), {}, tenant), store, self._owned)
+            provisioner = Provisioner(self._owner, ClientSetup(NoticeLogger(), {}, tenant), store, self._owned)
             self._tenants[tenant] = provisioner, Poller(store, self._config.poll_s, self._tasks)
         return Attempt(assignment, settings, *self._tenants[tenant])

@@ -12,22 +12,17 @@ from acp_protocol.acp import common
 from acp_protocol.acp.content import ContentBlock, McpServer
 from acp_protocol.methods import Route
 from acp_protocol.peer import Peer
-from acp_protocol.values import progress
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.capabilities import Done
 from acp_protocol.values.messages import Content, text_of
 from acp_protocol.values.sessions import ListSessions, SessionList
+from acp_runtime import Failure, Runtime, Session, require_directory
 from acp_runtime.base.concurrency import KeyedLock
-from acp_runtime.base.errors import Failure
-from acp_runtime.core.runtime import Runtime, require_directory
-from acp_runtime.core.session import Session
+from acp_runtime.ports.commands import CommandInfo
 from acp_runtime.ports.options import McpConfig
-from acp_runtime.ports.store import require_root
 from acp_server import __version__
 from acp_server.app.assembly import Assembly
-from acp_server.app.client import Client
-from acp_server.settings.settings import Settings
-from acp_server.wires import commands
+from acp_server.app.client import ClientSetup
 from acp_server.wires.acp import options
 from acp_server.wires.acp.auth import Auth
 from acp_server.wires.acp.extension import Extension
@@ -57,14 +52,14 @@ class Agent(ABC):
     config_option: Callable[..., common.Select]
     cancel_ends_background_work: bool
 
-    def __init__(self, peer: Peer, assembly: Assembly, client: Client, renderer: Renderer, offer: Offer) -> None:
+    def __init__(self, peer: Peer, assembly: Assembly, client: ClientSetup, renderer: Renderer, offer: Offer) -> None:
         self._assembly, self._renderer = assembly, renderer
         user = User(peer, renderer)
         can_fill_forms = offer.elicitation is not None and offer.elicitation.form is not None
         answers = {"approval": user, "questions": user} if can_fill_forms else {"approval": user}
         self._extension = Extension(peer, assembly, msgspec.structs.replace(client, answers=answers), offer.places)
         self._auth = Auth(assembly, offered=offer.terminal_auth, needed="model" not in self._extension.capabilities)
-        renderer.listeners[progress.Error] = self._auth.hear
+        renderer.on_error = self._auth.note_error
         self._in_order = KeyedLock()  # a session's prompts, some of which take a while to read
         self._arriving: dict[anyio.CancelScope, str] = {}
 
@@ -89,14 +84,6 @@ class Agent(ABC):
     def _opened(self, session_id: str) -> Session | None:
         return self._assembly.running.opened(session_id) if self._assembly.running else None
 
-    def _settings(self, session: Session) -> Settings:
-        return self._assembly.settings_for(session.options.cwd)
-
-    async def _root(self, session_id: str) -> Session:
-        session = await self._runtime.get(session_id)
-        require_root(session.journal.stored)
-        return session
-
     def _mcp_configs(self, servers: Sequence[McpServer]) -> list[McpConfig]:
         return mcp_configs(servers)
 
@@ -107,14 +94,13 @@ class Agent(ABC):
 
     async def _fork(self, params: common.ForkSession) -> Session:
         servers, chosen, cursor = self._mcp_configs(params.mcp_servers), _chosen(params), params.cursor_id
-        require_root(await self._runtime.store.open(params.session_id))
         unknown_cursor = Failure("invalid_input", f"this session has no cursor {(cursor or '')[:100]!r}")
         if cursor is not None and not cursor.startswith(CURSOR_PREFIX):
             raise unknown_cursor
         turn = None if cursor is None else cursor.removeprefix(CURSOR_PREFIX)
         try:
             return await self._runtime.fork(
-                params.session_id, turn, servers, cwd=require_directory(params.cwd), **chosen
+                params.session_id, turn, servers, root_only=True, cwd=require_directory(params.cwd), **chosen
             )
         except Failure as failure:
             raise unknown_cursor if failure.reason == "unknown_turn" else failure from None
@@ -125,17 +111,17 @@ class Agent(ABC):
         async with self._runtime.opening(params.session_id, params.cwd, servers, root_only=True) as session:
             if any(getattr(session.options, name) != value for name, value in chosen.items()):
                 await session.configure(**chosen)  # only then, since another process may be at work in it
-            await self._renderer.reopen(session, params.cwd, with_history=with_history)
+            await self._renderer.reopen(self._runtime, session, params.cwd, with_history=with_history)
             yield session
 
     def _config_options(self, session: Session) -> tuple[common.Select, ...]:
-        offered = options.selects(session.options, self._settings(session))
+        offered = options.selects(session)
         return tuple(self.config_option(*msgspec.structs.astuple(select), name) for name, select in offered.items())
 
-    def _commands(self, session: Session) -> list[commands.Listed]:
-        listed, notices = commands.available(session, self._assembly.settings)
+    def _commands(self, session: Session) -> list[CommandInfo]:
+        listed, notices = session.commands.available()
         if notices:
-            self._after_response(lambda: session.context.notice_once(*notices))
+            self._after_response(lambda: session.notice_once(*notices))
         return listed
 
     def _after_response(self, tell: Callable[[], None]) -> None:
@@ -163,8 +149,8 @@ class Agent(ABC):
 
     async def _read_prompt(self, session: Session, prompt: Sequence[ContentBlock]) -> tuple[Content, ...]:
         self._auth.refresh()
-        content = await to_content(prompt, session.context.notice)
-        return *content, *commands.expanded(prompt, session, self._assembly.settings)
+        content = await to_content(prompt, session.notice)
+        return *content, *session.commands.expansion(prompt)
 
     def _cancel(self, params: common.AboutSession) -> None:
         view = self._renderer.view(params.session_id)
@@ -192,8 +178,8 @@ class Agent(ABC):
         return common.TitleSet(await self._runtime.rename(params.session_id, params.title))
 
     async def _set_config_option(self, params: common.SetConfigOption) -> common.ConfigOptions:
-        session = await self._root(params.session_id)
-        offered = options.selects(session.options, self._settings(session))
+        session = await self._runtime.get(params.session_id)
+        offered = options.selects(session)
         await session.configure(**options.change(offered, params.config_id, params.value))
         return common.ConfigOptions(self._config_options(session))
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -11,14 +10,10 @@ from acp_protocol.acp.common import Extensible
 from acp_protocol.methods import Route
 from acp_protocol.peer import Peer
 from acp_protocol.values.capabilities import CAPABILITIES
-from acp_runtime.base.errors import Failure
+from acp_runtime import Failure
 from acp_server.app.assembly import Assembly
-from acp_server.app.client import Client
-
-if TYPE_CHECKING:
-    from acp_server.wires.sdk.table import SdkTable
-
-T = TypeVar("T")
+from acp_server.app.client import ClientSetup
+lazy from acp_server.wires.sdk.table import SdkTable
 
 ADVERTISEMENT = {"dev.acp-server/sdk": {"version": 1, "prefix": "_", "capabilities": list(CAPABILITIES)}}
 
@@ -26,7 +21,7 @@ ADVERTISEMENT = {"dev.acp-server/sdk": {"version": 1, "prefix": "_", "capabiliti
 class Extension:
     """`client` is the given one, with the tenant and the capabilities that are named in the `_meta` of `places`."""
 
-    def __init__(self, peer: Peer, assembly: Assembly, client: Client, places: Sequence[Extensible]) -> None:
+    def __init__(self, peer: Peer, assembly: Assembly, client: ClientSetup, places: Sequence[Extensible]) -> None:
         self._peer, self._assembly = peer, assembly
         self.capabilities = _named(places, "capabilities", list[str]) or []
         self.client = replace(client, tenant=assembly.tenant(_named(places, "tenant", str)))
@@ -37,13 +32,11 @@ class Extension:
         yield from self._table.routes()
 
     @cached_property
-    def _table(self) -> "SdkTable":
-        from acp_server.wires.sdk.table import SdkTable
-
+    def _table(self) -> SdkTable:
         return SdkTable(self._peer, self._assembly, self.client, self.capabilities, prefix="_")
 
 
-def _named(places: Sequence[Extensible], key: str, kind: type[T]) -> T | None:
+def _named[T](places: Sequence[Extensible], key: str, kind: type[T]) -> T | None:
     """A wrong type is refused, since to ignore it would drop a host's gate, or mix up tenants."""
     given = next((value for place in places if (value := place.extra(key)) is not None), None)
     try:

@@ -3,15 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Any
+
+import anyio
 
 from acp_protocol.acp import common, updates
 from acp_protocol.peer import Peer
 from acp_protocol.values import progress
 from acp_protocol.values.capabilities import RequestApproval
 from acp_protocol.values.messages import Text
-from acp_runtime.core.session import Session
-from acp_server.wires.acp.replay_buffer import MAX_HELD, ReplayBuffer
+from acp_runtime import Runtime, Session
 from acp_server.wires.acp.tool_content import respelled
 from acp_server.wires.acp.view import STOP_REASONS, Call, View
 from acp_server.wires.inputs import as_typed
@@ -33,23 +33,15 @@ class Renderer(ABC):
     ) -> None:
         self._peer, self._opened, self._options_of = peer, opened, options_of
         self._views: dict[str, View] = {}
-        self._holds: dict[str, ReplayBuffer] = {}
-        self.listeners: dict[type, Callable[[Any], None]] = {}  # for live events, by their type
+        self._replays: dict[str, anyio.Event] = {}  # by root session; each is set when its replay has ended
+        self.on_error: Callable[[progress.Error], None] = lambda _: None
+        self.drain = peer.drain
 
     def emit(self, session_id: str, event: progress.ProgressEvent) -> None:
-        if listener := self.listeners.get(type(event)):
-            listener(event)
-        if hold := self._holds.get(session_id):
-            hold.events.append((session_id, event))
-            if isinstance(event, progress.SubagentStarted):
-                self._holds[event.subagent] = hold
-        elif view := self.view(session_id):
+        if isinstance(event, progress.Error):
+            self.on_error(event)
+        if view := self.view(session_id):
             self._render(self._views, view, event)
-
-    async def drain(self) -> None:
-        while self._holds and (full := [hold for hold in self._holds.values() if len(hold.events) > MAX_HELD]):
-            await full[0].released.wait()
-        await self._peer.drain()
 
     def view(self, session_id: str) -> View | None:
         """None for a child that is not at work: the client may never have heard of it."""
@@ -60,36 +52,38 @@ class Renderer(ABC):
     def forget(self, session_id: str) -> None:
         self._views.pop(session_id, None)
 
-    async def reopen(self, session: Session, cwd: str, *, with_history: bool) -> None:
-        """Tell how the session stands, and first all that led there, while live updates wait.
+    async def reopen(self, runtime: Runtime, session: Session, cwd: str, *, with_history: bool) -> None:
+        """Send a session's history, if it is wanted, and then its present state. Live updates wait meanwhile.
 
         `cwd` is the session's directory as this client names it.
         """
-        root, hold = self._views.setdefault(session.id, _root_view(session)), ReplayBuffer()
-        root.works_elsewhere = session.state.run not in (None, *session.turns.pending)
+        root = self._views.setdefault(session.id, _root_view(session))
+        root.works_elsewhere = session.is_working_elsewhere
         for each in (root, *root.descendants()):
-            each.cwd, each.is_linked = cwd, cwd != session.context.cwd
-            self._holds[each.id] = hold
-        try:
-            past = await self._replay(session, root, hold) if with_history else {}
-            children = past | {view.id: view for view in root.descendants() if self.shows_children}
-            self._take_stock(root, list(children.values()), replayed=with_history)
-            if session.state.title:
-                self.send(session.id, updates.SessionInfoUpdate(session.state.title))
-            for used in session.context.context_used():
-                self._render(self._views, root, used)
-        finally:
-            self._holds = {session_id: other for session_id, other in self._holds.items() if other is not hold}
-            hold.released.set()
-            for session_id, event in hold.untold():
-                if view := self.view(session_id):
-                    self._render(self._views, view, event)
+            each.cwd, each.is_linked = cwd, cwd != session.resolved_cwd
+        if not with_history:
+            self._send_state(session, root, {}, replayed=False)
+            return
+        self._replays[root.id] = anyio.Event()
+        async with runtime.following(session.id, children=self.shows_children) as past:
+            try:
+                self._send_state(session, root, await self._replay(root, past), replayed=True)
+            finally:
+                self._replays.pop(root.id).set()
+
+    def _send_state(self, session: Session, root: View, past_children: dict[str, View], *, replayed: bool) -> None:
+        children = past_children | {view.id: view for view in root.descendants() if self.shows_children}
+        self._take_stock(root, list(children.values()), replayed=replayed)
+        if session.title:
+            self.send(session.id, updates.SessionInfoUpdate(session.title))
+        for used in session.context_used():
+            self._render(self._views, root, used)
 
     @asynccontextmanager
     async def asking(self, session_id: str) -> AsyncIterator[View]:
         """While a session waits for its user."""
-        while hold := self._holds.get(session_id):
-            await hold.released.wait()
+        while replay := self._replay_of(session_id):
+            await replay.wait()
         view = self.view(session_id) or View(session_id, "")
         self._count_question(view, 1)
         try:
@@ -116,21 +110,18 @@ class Renderer(ABC):
         Of a reply or a thought it gets only the first piece, before that is sent.
         """
 
-    async def _replay(self, session: Session, root: View, hold: ReplayBuffer) -> dict[str, View]:
-        """Returns the children that were announced, each after its parent."""
-        from acp_runtime.core.replay import replay
+    def _replay_of(self, session_id: str) -> anyio.Event | None:
+        """Return the end of a replay that may hold back a session's events. A child that is new has no view yet."""
+        view = self.view(session_id)
+        return self._replays.get(view.root.id) if view else next(iter(self._replays.values()), None)
 
+    async def _replay(self, root: View, past: AsyncIterator[tuple[str, progress.ProgressEvent]]) -> dict[str, View]:
+        """Render the history, and return the children that were announced, each after its parent."""
         views = {root.id: View(root.id, root.cwd, root.is_linked, live=False)}
-        store = session.context.services.store
-        session.journal.went_on_elsewhere()  # all of which is told now
-        async for session_id, event in replay(store, session.journal, children=self.shows_children):
-            if session_id in views and hold.leaves_to_replay(session_id, event):
+        async for session_id, event in past:
+            if session_id in views:
                 self._render(views, views[session_id], event)
                 await self._peer.drain()
-        for view in views.values():
-            for piece in self._views[view.id].speech if view.id in self._views else ():
-                if not hold.was_replayed(piece):
-                    self._render(views, view, piece)
         return {view.id: view for view in views.values() if view.parent and self.shows_children}
 
     def _take_stock(self, root: View, children: list[View], *, replayed: bool) -> None:
@@ -197,12 +188,9 @@ class Renderer(ABC):
         kind = updates.AgentMessageChunk if aloud else updates.AgentThoughtChunk
         if (message := message_id(event)) not in view.messages:
             view.messages.add(message)
-            if view.speech and view.speech[0].message != event.message:
-                view.speech = []
             self._render_own(view, event)
             if aloud:
                 view.anchor = {"type": "agent_message", "messageId": message, "position": "after"}
-        view.speech.append(event)
         self._stream(view, message, event.text, lambda text: kind(Text(text), message))
 
     def _stream(self, view: View, key: str, piece: str, update: Callable[[str], object]) -> None:
@@ -252,7 +240,7 @@ class Renderer(ABC):
 
     def _end_work(self, view: View, stop_reason: str) -> None:
         if view.working:
-            view.working, view.stop_reason, view.speech = False, STOP_REASONS[stop_reason], []
+            view.working, view.stop_reason = False, STOP_REASONS[stop_reason]
             self._state_changed(view)
 
     def _count_question(self, view: View, change: int) -> None:
@@ -262,7 +250,7 @@ class Renderer(ABC):
             self._state_changed(view)
 
     def _state_changed(self, view: View) -> None:
-        if view.live and view.id not in self._holds:  # a replay ends with the state as it is by then
+        if view.live and view.root.id not in self._replays:  # a replay ends with the state as it is by then
             self._report_state(view)
 
     def _report_state(self, view: View) -> None:
@@ -271,7 +259,7 @@ class Renderer(ABC):
 
 
 def _root_view(session: Session) -> View:
-    return View(session.id, session.options.cwd, session.options.cwd != session.context.cwd)
+    return View(session.id, session.options.cwd, session.options.cwd != session.resolved_cwd)
 
 
 def message_id(event: progress.Token | progress.Thought) -> str:

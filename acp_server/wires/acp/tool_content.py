@@ -1,7 +1,7 @@
 """What a tool call shows, in both versions of ACP."""
 
 import re
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,8 +12,6 @@ from acp_protocol.values.capabilities import RequestApproval
 from acp_protocol.values.messages import Text
 from acp_runtime.base.paths import as_spelled
 from acp_server.wires.acp.view import Call
-
-E = TypeVar("E", bound=Struct)
 
 
 def call_fields(event: progress.ToolCall | RequestApproval, content: tuple[object, ...] = ()) -> tuple[Any, ...]:
@@ -41,7 +39,7 @@ def fenced(text: str) -> str:
     return f"{fence}\n{text.rstrip()}\n{fence}"
 
 
-def respelled(event: E, cwd: str) -> E:
+def respelled[E: Struct](event: E, cwd: str) -> E:
     """With its paths as the editor knows them, which differs if it reaches the project through a link."""
     changes: dict[str, object] = {}
     if isinstance(event, progress.ToolCall | RequestApproval) and event.view.locations:

@@ -8,7 +8,7 @@ from acp_protocol.errors import RpcError
 from acp_protocol.peer import Peer
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.capabilities import Answer, Approval, Question, RequestApproval
-from acp_runtime.base.errors import Failure
+from acp_runtime import Failure
 from acp_server.wires.acp.renderer import Renderer
 from acp_server.wires.acp.tool_content import respelled
 from acp_server.wires.acp.view import View

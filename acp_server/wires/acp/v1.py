@@ -14,17 +14,15 @@ from acp_protocol.methods import Route
 from acp_protocol.peer import Peer
 from acp_protocol.values.base import JsonObject, traceparent_of
 from acp_protocol.values.capabilities import Done
-from acp_runtime.base.errors import Failure
+from acp_runtime import BuiltinCall, Failure, Session, Turn
 from acp_runtime.base.ids import new_id
-from acp_runtime.core.services import SessionEnvironment
-from acp_runtime.core.session import Session
-from acp_runtime.core.turn import Turn
+from acp_runtime.ports.commands import CommandInfo
+from acp_runtime.ports.tool import SessionEnvironment
 from acp_runtime.ports.workspace import Workspace
 from acp_server.app.assembly import Assembly
-from acp_server.app.client import Client
+from acp_server.app.client import ClientSetup
 from acp_server.editor.files import BufferState
 from acp_server.settings.settings import Settings
-from acp_server.wires import commands
 from acp_server.wires.acp import auth
 from acp_server.wires.acp.agent import INFO, SESSION_CAPABILITIES, Agent, Offer
 from acp_server.wires.acp.extension import ADVERTISEMENT
@@ -32,6 +30,7 @@ from acp_server.wires.acp.options import MODES
 from acp_server.wires.acp.v1_render import V1Renderer
 from acp_server.wires.acp.view import STOP_REASONS
 from acp_server.wires.dialect import Dialect
+lazy from acp_server.editor.workspace import EditorWorkspace, LocalWorkspace
 
 _CAPABILITIES = {
     "loadSession": True,
@@ -60,7 +59,7 @@ class AcpV1(Agent):
         wrap = partial(_editor_workspace, peer, renderer, can, BufferState()) if offers_workspace else None
         terminal_auth = bool((can.auth and can.auth.terminal) or can.extra(_OLD_TERMINAL_AUTH))
         offer = Offer(places=(hello, can), elicitation=can.elicitation, terminal_auth=terminal_auth)
-        super().__init__(peer, assembly, Client(renderer, {}, wrap_workspace=wrap), renderer, offer)
+        super().__init__(peer, assembly, ClientSetup(renderer, {}, wrap_workspace=wrap), renderer, offer)
 
     def greeting(self) -> v1.Initialized:
         method: JsonObject = {"id": auth.METHOD_ID, **auth.METHOD}
@@ -96,7 +95,7 @@ class AcpV1(Agent):
             self._list_commands(session.id, self._commands(session))
             return v1.SessionOpened(v1.Modes(session.options.mode, _MODES), self._config_options(session))
 
-    def _list_commands(self, session_id: str, listed: list[commands.Listed]) -> None:
+    def _list_commands(self, session_id: str, listed: list[CommandInfo]) -> None:
         shown = (
             v1_updates.Command(each.name, each.description, {"hint": each.hint} if each.hint else None)
             for each in listed
@@ -110,13 +109,14 @@ class AcpV1(Agent):
     async def _prompt(self, params: v1.Prompt) -> v1.Prompted:
         turn = None
         with self._withdrawable(params.session_id):
-            session = await self._root(params.session_id)
+            session = await self._runtime.get(params.session_id)
             async with self._in_order[session.id]:
-                if order := commands.order_in(params.prompt):
-                    await session.turns.settled()
-                    return v1.Prompted("end_turn" if await order.carry_out(session, new_id("input")) else "cancelled")
+                if command := BuiltinCall.parse(params.prompt):
+                    await session.settled()
+                    completed = await session.commands.run(command, new_id("input"))
+                    return v1.Prompted("end_turn" if completed else "cancelled")
                 content = await self._read_prompt(session, params.prompt)
-                turn = await session.turns.submit(content, traceparent=traceparent_of(params.meta))
+                turn = await session.prompt(content, traceparent=traceparent_of(params.meta))
         return await _outcome(turn) if turn else v1.Prompted("cancelled")
 
 
@@ -138,12 +138,10 @@ def _editor_workspace(
     renderer: V1Renderer,
     can: v1.ClientCapabilities,
     buffers: BufferState,
-    local: Workspace,
+    local: LocalWorkspace,
     site: SessionEnvironment,
     settings: Settings,
 ) -> Workspace:
-    from acp_server.editor.workspace import EditorWorkspace
-
     def roots() -> tuple[str, ...]:
         """The editor may have opened the session by another way to its directory."""
         view = renderer.view(site.root_id)

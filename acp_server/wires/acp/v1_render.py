@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -12,15 +11,13 @@ from acp_protocol.values import progress
 from acp_protocol.values.capabilities import RequestApproval
 from acp_protocol.values.messages import Text
 from acp_protocol.values.tools import OUTSIDE_SANDBOX, Diff
+from acp_runtime import Session
 from acp_runtime.base.ids import new_id
-from acp_runtime.core.session import Session
 from acp_server.wires.acp.renderer import Renderer
 from acp_server.wires.acp.tool_content import call_fields, result_content, verbatim
 from acp_server.wires.acp.view import Call, View
 from acp_server.wires.inputs import as_typed
-
-if TYPE_CHECKING:
-    from acp_server.wires.acp.v1_digest import Digests
+lazy from acp_server.wires.acp.v1_digest import Digests
 
 LIVE_OUTPUT_CHARACTERS = 8 * 1024
 
@@ -94,9 +91,7 @@ class V1Renderer(Renderer):
             self._digests.close(parent, child, event)
 
     @cached_property
-    def _digests(self) -> "Digests":
-        from acp_server.wires.acp.v1_digest import Digests
-
+    def _digests(self) -> Digests:
         return Digests(self.send)
 
     def _render_own(self, view: View, event: progress.ProgressEvent) -> None:

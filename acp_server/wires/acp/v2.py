@@ -1,10 +1,9 @@
 """ACP version 2, in which a prompt is answered as soon as it is part of the conversation."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from weakref import WeakKeyDictionary
 
 import anyio
 import msgspec
@@ -16,21 +15,17 @@ from acp_protocol.acp.content import McpServer
 from acp_protocol.errors import RpcError
 from acp_protocol.methods import Route
 from acp_protocol.peer import Peer
-from acp_protocol.values import progress
-from acp_protocol.values.base import JsonObject
+from acp_protocol.values.base import JsonObject, traceparent_of
 from acp_protocol.values.capabilities import Done
+from acp_runtime import BuiltinCall, Failure, Session
 from acp_runtime.base.concurrency import KeyedLock
-from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
-from acp_runtime.core.session import Session
 from acp_runtime.ports.options import McpConfig
 from acp_server.app.assembly import Assembly
-from acp_server.app.client import Client
-from acp_server.wires import commands
+from acp_server.app.client import ClientSetup
 from acp_server.wires.acp import auth
 from acp_server.wires.acp.agent import INFO, SESSION_CAPABILITIES, Agent, Offer
 from acp_server.wires.acp.extension import ADVERTISEMENT
-from acp_server.wires.acp.v2_insertion import Inserter
 from acp_server.wires.acp.v2_render import TERMINAL_PREFIX, V2Renderer
 from acp_server.wires.dialect import Dialect
 
@@ -66,10 +61,9 @@ class AcpV2(Agent):
         )
         terminal_auth = can.auth is not None and can.auth.terminal is not None
         offer = Offer(places=(hello, can), elicitation=can.elicitation, terminal_auth=terminal_auth)
-        super().__init__(peer, assembly, Client(renderer, {}), renderer, offer)
-        self._inserter, self._same_key = Inserter(), KeyedLock()
-        self._order_keys: WeakKeyDictionary[Session, dict[str, str]] = WeakKeyDictionary()  # orders are not stored
-        renderer.listeners[progress.Input] = self._inserter.hear
+        super().__init__(peer, assembly, ClientSetup(renderer, {}), renderer, offer)
+        self._same_key = KeyedLock()
+        self._command_keys: dict[str, dict[str, str]] = {}  # by session; built-in commands are not stored
 
     def greeting(self) -> v2.Initialized:
         method = {"methodId": auth.METHOD_ID, **auth.METHOD, **auth.IN_TERMINAL}
@@ -117,45 +111,48 @@ class AcpV2(Agent):
 
     async def _prompt(self, params: v2.Prompt) -> v2.Prompted:
         with self._withdrawable(params.session_id):
-            session, key = await self._root(params.session_id), params.idempotency_key
+            session, key = await self._runtime.get(params.session_id), params.idempotency_key
             if key is None:
                 return v2.Prompted(await self._insert(session, params))
             async with self._same_key[f"{session.id} {key}"]:
-                await session.journal.refresh()
-                known = session.state.keys.get(key) or self._order_keys.get(session, {}).get(key)
+                known = await session.message_with_key(key) or self._command_keys.get(session.id, {}).get(key)
                 return v2.Prompted(known or await self._insert(session, params))
         raise RpcError(errors.REQUEST_CANCELLED, "the prompt was cancelled before it joined the conversation")
 
     async def _insert(self, session: Session, params: v2.Prompt) -> str:
         key = params.idempotency_key
-        if (order := commands.order_in(params.prompt)) is None:
+        if (command := BuiltinCall.parse(params.prompt)) is None:
             read = partial(self._read_prompt, session, params.prompt)
-            return await self._inserter.insert(session, params, read, self._in_order[session.id])
+            return await session.insert(read, key, traceparent_of(params.meta), self._in_order[session.id])
         message = new_id("input")
-        await self._assembly.tasks.start(self._carry_out, session, order, message)
+        await self._assembly.tasks.start(self._run_command, session, command, message)
         if key is not None:
-            self._order_keys.setdefault(session, {})[key] = message
+            self._command_keys.setdefault(session.id, {})[key] = message
         return message
 
-    async def _carry_out(
-        self, session: Session, order: commands.Order, message: str, task_status: TaskStatus[None]
+    async def _run_command(
+        self, session: Session, command: BuiltinCall, message: str, task_status: TaskStatus[None]
     ) -> None:
         async with self._in_order[session.id]:
-            await session.turns.settled()
+            await session.settled()
             await anyio.lowlevel.checkpoint_if_cancelled()
             task_status.started()
             with suppress(Failure):  # the state update tells of it
-                await order.carry_out(session, message)
+                await session.commands.run(command, message)
+
+    async def _end(self, session_id: str, end: Callable[[str], Awaitable[None]]) -> Done:
+        self._command_keys.pop(session_id, None)
+        return await super()._end(session_id, end)
 
     async def _cancel_call(self, params: v2.CancelToolCall) -> Done:
         session = await self._runtime.get(params.session_id)
-        return _stopping(session.pipeline().cancel(params.tool_call_id), "tool call", params.tool_call_id)
+        return _stopping(session.cancel_call(params.tool_call_id), "tool call", params.tool_call_id)
 
     async def _cancel_terminal(self, params: v2.CancelTerminal) -> Done:
         session, terminal = await self._runtime.get(params.session_id), params.terminal_id
         if terminal.startswith(TERMINAL_PREFIX):
-            return _stopping(session.pipeline().cancel(terminal.removeprefix(TERMINAL_PREFIX)), "terminal", terminal)
-        return _stopping(session.pipeline().jobs.cancel(terminal), "terminal", terminal)
+            return _stopping(session.cancel_call(terminal.removeprefix(TERMINAL_PREFIX)), "terminal", terminal)
+        return _stopping(session.cancel_job(terminal), "terminal", terminal)
 
 
 def _stopping(was_running: bool, what: str, which: str) -> Done:

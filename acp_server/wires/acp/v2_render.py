@@ -9,12 +9,13 @@ from acp_protocol.values import progress
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.capabilities import RequestApproval
 from acp_protocol.values.messages import Text
+from acp_protocol.values.subagents import IN_PROCESS_PROVIDERS
 from acp_protocol.values.tools import Diff
-from acp_runtime.core.subagents.provider import BUILTIN_PROVIDERS
 from acp_server.wires.acp.renderer import Renderer, message_id
 from acp_server.wires.acp.tool_content import call_fields, fenced, result_content
 from acp_server.wires.acp.view import Call, View
 from acp_server.wires.inputs import as_typed
+lazy from acp_runtime.base.hunks import hunks
 
 TERMINAL_PREFIX = "terminal_"  # and then the id of the call that waits for it; a job's terminal has the job's id
 
@@ -150,7 +151,7 @@ def _terminal_of(call: Call) -> str | None:
 
 def _controls(view: View) -> JsonObject | UnsetType:
     """Only what runs here can be stopped by itself: another agent's calls are its own."""
-    is_ours = view.started is None or view.started.provider in BUILTIN_PROVIDERS
+    is_ours = view.started is None or view.started.provider in IN_PROCESS_PROVIDERS
     return {"cancel": {}} if view.live and is_ours else UNSET
 
 
@@ -163,8 +164,6 @@ def structured(diff: Diff) -> ToolDiff:
 
 
 def _patch(diff: Diff) -> str:
-    from acp_runtime.base.hunks import hunks
-
     path, is_new = diff.path, diff.old_text is None
     lines = [line for hunk in hunks(diff) for line in (f"{hunk.header}\n", *hunk.lines)]
     body = "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)

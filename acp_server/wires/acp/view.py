@@ -35,7 +35,7 @@ class View(Struct):
     cwd: str
     is_linked: bool = False  # `cwd` leads through a link
     live: bool = True  # a replay has views of its own
-    parent: "View | None" = None
+    parent: View | None = None
     started: progress.SubagentStarted | None = None  # of a child
     working: bool = False
     works_elsewhere: bool = False  # another process was in a turn when it was opened here
@@ -44,13 +44,12 @@ class View(Struct):
     error: progress.Error | None = None
     anchor: JsonObject | None = None  # the place after the turn's latest message or call
     messages: set[str] = set()  # the ids of the turn's replies and thoughts
-    speech: list[progress.Token | progress.Thought] = []  # the pieces of the latest, which the log may not have yet
     calls: dict[str, Call] = {}  # those that are open
     jobs: dict[str, progress.JobStarted] = {}
-    children: dict[str, "View"] = {}  # those at work
+    children: dict[str, View] = {}  # those at work
 
     @property
-    def root(self) -> "View":
+    def root(self) -> View:
         return self.parent.root if self.parent else self
 
     @property
@@ -73,6 +72,6 @@ class View(Struct):
         reason, message = self.error.reason, " ".join(self.error.message.split())
         return State("idle", "error", {"code": error_code(reason), "message": message, "data": {"reason": reason}})
 
-    def descendants(self) -> list["View"]:
+    def descendants(self) -> list[View]:
         """Each after its parent."""
         return [each for child in self.children.values() for each in (child, *child.descendants())]

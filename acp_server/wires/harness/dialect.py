@@ -12,15 +12,12 @@ from acp_protocol.sdk.methods import SHUTDOWN
 from acp_protocol.values import progress
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import Effort, Usage
+from acp_runtime import Failure, Runtime, Session, Turn, require_directory
 from acp_runtime.base.concurrency import KeyedLock
-from acp_runtime.base.errors import Failure
-from acp_runtime.core.runtime import Runtime, require_directory
-from acp_runtime.core.session import Session
-from acp_runtime.core.turn import Turn
 from acp_runtime.ports.store import UnknownSession
 from acp_server import __version__
 from acp_server.app.assembly import Assembly
-from acp_server.app.client import Client
+from acp_server.app.client import ClientSetup
 from acp_server.settings.settings import Settings
 from acp_server.wires.dialect import Dialect, shut_down
 from acp_server.wires.harness import methods
@@ -36,7 +33,8 @@ class _Harness:
         self._peer, self._assembly = peer, assembly
         self._cwd = require_directory(hello.cwd)
         self._model, self._effort = _model(hello, assembly.settings), _effort(hello.reasoning_effort)
-        self._client = Client(HarnessRenderer(peer), {}, assembly.tenant(None), max_output_tokens=hello.max_tokens)
+        self._renderer = HarnessRenderer(peer)
+        self._client = ClientSetup(self._renderer, {}, assembly.tenant(None), max_output_tokens=hello.max_tokens)
         self._in_order = KeyedLock()
 
     @property
@@ -58,8 +56,8 @@ class _Harness:
     async def _prompt(self, params: methods.Prompt) -> JsonObject:
         async with self._in_order[params.session_id]:
             session = await self._open_or_create(params.session_id, self._cwd)
-            turn = await session.turns.submit(await to_content(params.content_blocks), durable=True)
-        self._assembly.tasks.start_soon(_report_if_never_started, session, turn)
+            turn = await session.prompt(await to_content(params.content_blocks), durable=True)
+        self._assembly.tasks.start_soon(_report_if_never_started, self._renderer, session.id, turn)
         return {"messageId": turn.id}
 
     async def _resume(self, params: methods.AboutSession) -> JsonObject:
@@ -79,7 +77,7 @@ class _Harness:
         wanted = os.path.realpath(require_directory(os.path.join(current, params.path)))
         async with self._in_order[params.session_id]:
             session = await self._open_or_create(params.session_id, wanted)
-        if session.context.cwd != wanted:
+        if session.resolved_cwd != wanted:
             advice = "a directory can be chosen only for a new session"
             raise Failure("unsupported_capability", f"this session works in {session.options.cwd}: {advice}")
         return {"cwd": wanted}
@@ -92,22 +90,19 @@ class _Harness:
             return await self._runtime.create(cwd, session_id=session_id, model=self._model, effort=self._effort)
 
     async def _open(self, session_id: str, cwd: str) -> Session:
-        async with self._runtime.opening(session_id, fallback_cwd=cwd) as session:
-            if session.options.lineage:
-                raise Failure("invalid_input", f"{session_id} is a subagent, which only its parent can talk to")
+        async with self._runtime.opening(session_id, root_only=True, fallback_cwd=cwd) as session:
             await session.configure(model=self._model, effort=self._effort)
             return session
 
 
-async def _report_if_never_started(session: Session, turn: Turn) -> None:
+async def _report_if_never_started(renderer: HarnessRenderer, session_id: str, turn: Turn) -> None:
     """The client would wait for its events for ever."""
     try:
         await turn.result()
     except Failure as failure:
         said = progress.Input(turn.item.content, turn.id, run=turn.id)
-        session.journal.emit_all(
-            (said, progress.Error(failure.message, failure.reason), progress.Finished("error", Usage()))
-        )
+        for event in (said, progress.Error(failure.message, failure.reason), progress.Finished("error", Usage())):
+            renderer.emit(session_id, event)
 
 
 def _model(hello: methods.Initialize, settings: Settings) -> str | None:

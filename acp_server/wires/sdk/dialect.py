@@ -12,7 +12,7 @@ from acp_protocol.values import progress
 from acp_protocol.values.base import JsonObject
 from acp_server import __version__
 from acp_server.app.assembly import Assembly
-from acp_server.app.client import Client
+from acp_server.app.client import ClientSetup
 from acp_server.wires.dialect import Dialect
 from acp_server.wires.sdk.table import SdkTable
 
@@ -47,5 +47,5 @@ class _Sdk:
 
 def open_dialect(peer: Peer, assembly: Assembly, params: JsonObject) -> Dialect:
     hello = msgspec.convert(params, sdk.Initialize)
-    client = Client(_Progress(peer), {}, assembly.tenant(hello.tenant))
+    client = ClientSetup(_Progress(peer), {}, assembly.tenant(hello.tenant))
     return _Sdk(SdkTable(peer, assembly, client, hello.capabilities, prefix=""))

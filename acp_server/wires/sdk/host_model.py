@@ -8,11 +8,9 @@ from msgspec.structs import astuple, replace
 from acp_protocol.sdk.host import ModelDelta
 from acp_protocol.values.capabilities import Complete, Completion
 from acp_protocol.values.messages import AssistantMessage, Message, Reasoning, ToolUse, Usage, text_of
-from acp_runtime.base.errors import Failure
+from acp_runtime import Failure
 from acp_runtime.base.ids import new_id
-from acp_runtime.log.history import BYTES_PER_TOKEN
-from acp_runtime.models.errors import names_overflow
-from acp_runtime.ports.model import Listener, Model, ModelError, ModelRequest
+from acp_runtime.ports.model import BYTES_PER_TOKEN, Listener, Model, ModelError, ModelRequest, names_overflow
 
 
 class _Relay:

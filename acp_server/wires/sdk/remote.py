@@ -4,7 +4,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
 import anyio
 
@@ -12,20 +12,15 @@ from acp_protocol.errors import RpcError
 from acp_protocol.methods import Request
 from acp_protocol.peer import Peer
 from acp_protocol.sdk import host
-from acp_protocol.sdk.methods import HostTool
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.capabilities import CAPABILITIES, AcquireBudget, Allowance, RecordUsage
 from acp_protocol.values.messages import Usage
-from acp_protocol.values.tools import Access, ToolView
-from acp_runtime.base.errors import Failure
+from acp_protocol.values.tools import ToolSpec
+from acp_runtime import Failure
 from acp_runtime.base.redaction import redact, with_halves
-from acp_runtime.ports.tool import Tool, ToolContext, ToolResult
-from acp_runtime.toolkit.foreign import ForeignTool
+from acp_runtime.ports.tool import ToolContext, ToolResult
 from acp_server.app.assembly import Assembly
 from acp_server.wires.sdk.host_model import HostModels
-
-P = TypeVar("P")
-R = TypeVar("R")
 
 _ACQUIRE, _RECORD = "host/budget/acquire", "host/budget/record"
 _WAITS_FOR_A_PERSON = "host/approval/request", "host/questions/ask"
@@ -41,19 +36,16 @@ class RemoteHost:
         self.answers = {name: self._proxy(name) for name in capabilities}
         self.models = HostModels(partial(self.ask, host.MODEL_COMPLETE))
 
-    def tool(self, declared: HostTool, owner: str) -> Tool:
-        async def run(arguments: JsonObject, context: ToolContext) -> ToolResult:
-            call = host.CallHostTool(context.session_id, context.agent, context.call, declared.name, arguments, owner)
-            try:
-                outcome = await self.ask(host.TOOL_CALL, call)
-            except Failure as failure:
-                return ToolResult(failure.message, "timeout" if failure.reason == "host_timeout" else "failure")
-            return ToolResult(outcome.output, "success" if outcome.success else "failure")
+    async def call_tool(self, owner: str, tool: ToolSpec, arguments: JsonObject, context: ToolContext) -> ToolResult:
+        """Have the client run a tool that it registered on the session `owner`."""
+        call = host.CallHostTool(context.session_id, context.agent, context.call, tool.name, arguments, owner)
+        try:
+            outcome = await self.ask(host.TOOL_CALL, call)
+        except Failure as failure:
+            return ToolResult(failure.message, "timeout" if failure.reason == "host_timeout" else "failure")
+        return ToolResult(outcome.output, "success" if outcome.success else "failure")
 
-        access = Access("none" if declared.read_only else "host")
-        return ForeignTool(declared, ToolView(declared.name, "other"), access, run, parallel=declared.read_only)
-
-    async def ask(self, method: Request[P, R], params: P) -> R:
+    async def ask[P, R](self, method: Request[P, R], params: P) -> R:
         """Raises `host_timeout`, or `host_failed` for an error, nonsense or a client that has gone."""
         limits = self._assembly.settings.config.limits
         seconds = limits.host_work_timeout_s if method.name in _TAKES_LONG else limits.host_timeout_s

@@ -10,9 +10,7 @@ from acp_protocol.sdk import methods as sdk
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.capabilities import Done
 from acp_protocol.values.sessions import ListSessions, SessionList
-from acp_runtime.base.errors import Failure
-from acp_runtime.core.runtime import Runtime
-from acp_runtime.core.session import Session
+from acp_runtime import Runtime, Session
 from acp_server.wires.inputs import mcp_configs
 
 _PAGE_BYTES = 16 * 1024 * 1024
@@ -48,8 +46,6 @@ class SessionMethods:
     async def _configure(self, params: sdk.ConfigureSession) -> sdk.SessionState:
         changes = {name: value for name, value in asdict(params).items() if value is not msgspec.UNSET}
         session = await self._runtime().get(changes.pop("session_id"))
-        if session.options.lineage:
-            raise Failure("invalid_input", f"{session.id} is a subagent, whose options come from its parent")
         await session.configure(**changes)
         return await _state(session)
 
@@ -66,9 +62,7 @@ class SessionMethods:
 
     async def _compact(self, params: sdk.AboutSession) -> sdk.Compacted:
         session = await self._runtime().get(params.session_id)
-        before = session.state.history.tokens
-        await session.compact()
-        return sdk.Compacted(before, session.state.history.tokens)
+        return sdk.Compacted(*await session.compact())
 
     async def _undo(self, params: sdk.AboutSession) -> sdk.Undone:
         undoing = await (await self._runtime().get(params.session_id)).undo()
@@ -78,18 +72,16 @@ class SessionMethods:
         return await self._runtime().list(params.cwd, params.cursor)
 
     async def _events(self, params: sdk.ListEvents) -> sdk.EventList:
-        stored = await self._runtime().store.open(params.session_id)
         events: list[JsonObject] = []
         size = 0
-        while rows := await stored.read(params.after_seq + len(events)):
-            for row in rows:
-                size += len(row.body)
-                if len(events) == params.limit or (events and size > _PAGE_BYTES):
-                    return sdk.EventList(tuple(events))
-                events.append({"seq": row.seq, "at": row.at, **msgspec.json.decode(row.body)})
+        async for row in self._runtime().stored_events(params.session_id, params.after_seq):
+            size += len(row.body)
+            if len(events) == params.limit or (events and size > _PAGE_BYTES):
+                break
+            events.append({"seq": row.seq, "at": row.at, **msgspec.json.decode(row.body)})
         return sdk.EventList(tuple(events))
 
 
 async def _state(session: Session) -> sdk.SessionState:
-    options, queued = session.options, tuple(item.id for item in await session.turns.stored_prompts())
+    options, queued = session.options, await session.queued_turns()
     return sdk.SessionState(session.id, options.cwd, options.mode, options.agent, options.model, queued)

@@ -9,9 +9,9 @@ from acp_protocol.methods import Route
 from acp_protocol.peer import Peer
 from acp_protocol.sdk import host
 from acp_protocol.sdk import methods as sdk
-from acp_runtime.core.runtime import Runtime
+from acp_runtime import Runtime
 from acp_server.app.assembly import Assembly
-from acp_server.app.client import Client
+from acp_server.app.client import ClientSetup
 from acp_server.wires.dialect import shut_down
 from acp_server.wires.sdk.remote import RemoteHost
 from acp_server.wires.sdk.sessions import SessionMethods
@@ -24,7 +24,7 @@ class SdkTable:
     """`client` is the given one, with the named capabilities answered over reverse requests."""
 
     def __init__(
-        self, peer: Peer, assembly: Assembly, client: Client, capabilities: Collection[str], prefix: str
+        self, peer: Peer, assembly: Assembly, client: ClientSetup, capabilities: Collection[str], prefix: str
     ) -> None:
         self._peer, self._assembly, self._prefix = peer, assembly, prefix
         self._remote = RemoteHost(peer, assembly, capabilities, prefix)

@@ -1,12 +1,13 @@
 """The `tool/*` methods."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from acp_protocol.methods import Route
 from acp_protocol.sdk import methods as sdk
 from acp_protocol.values.capabilities import Done
 from acp_protocol.values.messages import text_of
-from acp_runtime.core.runtime import Runtime
+from acp_runtime import Runtime
 from acp_server.wires.sdk.remote import RemoteHost
 
 
@@ -27,11 +28,12 @@ class ToolMethods:
 
     async def _register(self, params: sdk.RegisterTools) -> Done:
         session = await self._runtime().get(params.session_id)
-        session.toolbox.register([self._remote.tool(tool, session.id) for tool in params.tools])
+        tools = [(tool, tool.read_only) for tool in params.tools]
+        session.register_tools(tools, partial(self._remote.call_tool, session.id))
         return Done()
 
     async def _unregister(self, params: sdk.UnregisterTools) -> Done:
-        (await self._runtime().get(params.session_id)).toolbox.unregister(params.names)
+        (await self._runtime().get(params.session_id)).unregister_tools(params.names)
         return Done()
 
     async def _call(self, params: sdk.CallTool) -> sdk.ToolOutcome:

@@ -2,11 +2,10 @@
 
 import re
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
-T = TypeVar("T")
 JsonObject = dict[str, Any]
 
 MAX_NESTING = 64
@@ -22,12 +21,12 @@ class Restricting(Value, frozen=True):
     """Params that set an agent up or to work. An unknown one is refused if its name speaks of a restriction."""
 
 
-def decoder_of(kind: type[T]) -> msgspec.json.Decoder[T]:
+def decoder_of[T](kind: type[T]) -> msgspec.json.Decoder[T]:
     """Built at first use, since one for a large union takes a millisecond."""
     return _decoders(kind)  # type: ignore[arg-type]
 
 
-def decode(decoder: msgspec.json.Decoder[T], data: bytes | str) -> T:
+def decode[T](decoder: msgspec.json.Decoder[T], data: bytes | str) -> T:
     """Decode foreign JSON, or raise `msgspec.DecodeError`. A lone surrogate escape becomes U+FFFD."""
     try:
         try:

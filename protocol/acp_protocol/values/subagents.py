@@ -11,3 +11,6 @@ class ProviderCapabilities(Value, frozen=True):
     tool_filter: bool
     send_message: bool
     resume: bool
+
+
+IN_PROCESS_PROVIDERS = "spawn", "fork"

@@ -61,7 +61,7 @@ class ToolFilter(Value, frozen=True, forbid_unknown_fields=True):
     def admits(self, name: str) -> bool:
         return not _names(self.deny, name) and (self.allow is None or _names(self.allow, name))
 
-    def __and__(self, other: "ToolFilter") -> "ToolFilter":
+    def __and__(self, other: ToolFilter) -> ToolFilter:
         deny = tuple(dict.fromkeys(self.deny + other.deny))
         if self.allow is None or other.allow is None:
             return ToolFilter(other.allow if self.allow is None else self.allow, deny)

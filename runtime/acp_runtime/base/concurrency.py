@@ -1,8 +1,7 @@
 """Running jobs together, one at a time, or as a group that can be cancelled."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
-from typing import Generic, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from weakref import WeakValueDictionary
 
 import anyio
@@ -10,7 +9,7 @@ from anyio.abc import TaskGroup
 
 from acp_runtime.base.errors import Failure
 
-T = TypeVar("T")
+_ITEMS_BETWEEN_CHECKS = 256
 
 
 class KeyedLock:
@@ -26,7 +25,7 @@ class KeyedLock:
         return (lock := self._locks.get(key)) is not None and lock.locked()
 
 
-class Later(Generic[T]):
+class Later[T]:
     """A job for `together`, which keeps its result."""
 
     value: T
@@ -67,7 +66,7 @@ async def _task_group() -> AsyncIterator[TaskGroup]:
     try:
         async with anyio.create_task_group() as tasks:
             yield tasks
-    except ExceptionGroup as group:  # not `except*`: before 3.11.4, that puts what it raises into a group again
+    except ExceptionGroup as group:
         if all(isinstance(error, Failure | OSError) for error in group.exceptions):
             raise group.exceptions[0] from None
         raise
@@ -101,3 +100,12 @@ class CancelGroup:
         self.cancel()
         for ended in list(self._open.values()):
             await ended.wait()
+
+
+def until_cancelled[T](items: Iterable[T]) -> Iterator[T]:
+    """Yield the items. In a worker thread, raise the cancellation of the task that waits for the thread."""
+    for count, item in enumerate(items, 1):
+        if count % _ITEMS_BETWEEN_CHECKS == 0:
+            with suppress(anyio.NoEventLoopError):  # not in a worker thread
+                anyio.from_thread.check_cancelled()
+        yield item

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 
 from acp_protocol.values.tools import Diff
+from acp_runtime.base.concurrency import until_cancelled
 from acp_runtime.base.text import BOM, well_formed
-from acp_runtime.system.threads import until_cancelled
 
 _LINE = r"[^\n]*\n|[^\n]+"
 _MIN_SPAN_CHARS = 64  # among many pieces, a shorter span costs more to store than its text

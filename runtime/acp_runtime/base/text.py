@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Iterable
 from itertools import chain
+lazy import hashlib
 
 from msgspec import Struct
 
@@ -54,8 +55,6 @@ def fingerprint_of_bytes(head: bytes, rest: Iterable[bytes] = ()) -> str | None:
 
 
 def _digest(pieces: Iterable[str]) -> str:
-    import hashlib
-
     digest = hashlib.sha256()
     for piece in pieces:
         digest.update(piece.encode(errors="surrogatepass"))

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -16,8 +15,6 @@ from acp_runtime.log import events
 from acp_runtime.ports.hooks import HookOutcome
 from acp_runtime.ports.tool import Action
 from acp_runtime.ports.workspace import ApprovalNeeded, approving
-
-T = TypeVar("T")
 
 
 class Denied(Failure):
@@ -45,7 +42,7 @@ def asking_when_needed(context: Context, call: events.CallOpened, action: Action
     """Return the action, made to ask the user and start again when its workspace raises `ApprovalNeeded`."""
     approved: set[str] = set()
 
-    async def attempt(step: Callable[[], Awaitable[T]]) -> T:
+    async def attempt[T](step: Callable[[], Awaitable[T]]) -> T:
         while True:
             try:
                 with approving(approved):
@@ -92,7 +89,7 @@ async def _authorize(context: Context, call: events.CallOpened, action: Action) 
 async def _preview(context: Context, action: Action) -> tuple[Diff, ...]:
     try:
         return await action.preview() if action.preview else ()
-    except (Failure, OSError):
+    except Failure, OSError:
         if any(is_within(action.access.target, root) for root in context.roots):
             raise  # no point in asking about an edit that cannot be made
         return ()  # the error would tell the model about a file that it may not read

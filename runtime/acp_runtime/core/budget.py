@@ -34,7 +34,7 @@ class Tree(Struct, frozen=True):
 class Ledger:
     """What one turn has spent, its subagents' turns included."""
 
-    def __init__(self, tree: Tree, parent: "Ledger | None" = None) -> None:
+    def __init__(self, tree: Tree, parent: Ledger | None = None) -> None:
         self.tree, self._parent = tree, parent
         self.spent = Charge()
 
@@ -43,11 +43,11 @@ class Ledger:
         return self.spent.usage
 
     @property
-    def root(self) -> "Ledger":
+    def root(self) -> Ledger:
         """That of the whole tree."""
         return self._parent.root if self._parent else self
 
-    def child(self) -> "Ledger":
+    def child(self) -> Ledger:
         return Ledger(self.tree, self)
 
     def add(self, charge: Charge) -> None:

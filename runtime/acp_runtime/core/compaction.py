@@ -73,14 +73,18 @@ class Compactor:
         if not self._is_outsized(largest := self._history.largest_message()):
             return False
         await self._context.journal.record(events.Shortened(largest // 4))
-        self._context.notice_once("A message is too long for the model, which now sees only its start and its end.")
+        self._context.feed.notice_once(
+            "A message is too long for the model, which now sees only its start and its end."
+        )
         return True
 
     async def give_up_on_prompt(self) -> None:
         """Cut a prompt that can never fit, as its turn fails, so that later turns do not fail for it too."""
         if self._is_outsized(estimate_tokens(self._history.latest_words)):
             await self._context.journal.record(events.Shortened(SHORT_MESSAGE_TOKENS // 2, latest_words=True))
-            self._context.notice("Your message is too long for the model. Later turns see only its start and its end.")
+            self._context.feed.notice(
+                "Your message is too long for the model. Later turns see only its start and its end."
+            )
 
     async def on_request(self) -> bool:
         return await self._compact(min(self._history.tokens, self._window() or 2**63), "manual")
@@ -92,7 +96,7 @@ class Compactor:
             raise
         except Failure as failure:
             self._gave_up = True
-            self._context.notice(f"The history could not be compacted, and is unchanged: {failure.message}")
+            self._context.feed.notice(f"The history could not be compacted, and is unchanged: {failure.message}")
             return False
 
     async def _compact(self, room: int, cause: Literal["auto", "manual"]) -> bool:
@@ -101,10 +105,10 @@ class Compactor:
         density = self._density()
         if not (end := self._tail_start(TAIL * (room - self._history.prefix) / density)):
             return False
-        if (hooks := await context.hook("PreCompact", cause=cause)).decision == "deny":
+        if (hooks := await context.hooks.fire("PreCompact", cause=cause)).decision == "deny":
             raise Failure("blocked", f"a hook blocked it: {hooks.reason}")
         run = context.state.run
-        context.journal.emit(Compaction(compaction, "in_progress", run=run))
+        context.feed.emit(Compaction(compaction, "in_progress", run=run))
         summarising = cause == "manual" or self._history.tokens - density * self._prunable(end) > self._roomy(room)
         try:
             if summarising:
@@ -113,11 +117,11 @@ class Compactor:
                 await context.journal.record(events.Pruned(compaction, end))
         except BaseException as error:
             status: Literal["failed", "cancelled"] = "failed" if isinstance(error, Exception) else "cancelled"
-            context.journal.emit(Compaction(compaction, status, run=run))
+            context.feed.emit(Compaction(compaction, status, run=run))
             raise
         if summarising and not context.options.lineage:
-            context.greeting = (await context.hook("SessionStart", cause="compact")).context
-            await context.note(context.greeting, "start")
+            context.hooks.start_context = (await context.hooks.fire("SessionStart", cause="compact")).context
+            await context.note(context.hooks.start_context, "start")
         return True
 
     def _is_outsized(self, tokens: int) -> bool:

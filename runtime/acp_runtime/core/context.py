@@ -1,44 +1,54 @@
-"""What all the parts of one open session share."""
+"""One open session's log, subscribers and services, which all its parts share."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 from anyio.abc import TaskGroup
-from msgspec.structs import replace
 
 from acp_protocol.values.capabilities import AboutDefinition, Definition
-from acp_protocol.values.progress import ContextUsed, Notice
+from acp_protocol.values.progress import ContextUsed
 from acp_protocol.values.tools import ToolFilter
 from acp_runtime.base.concurrency import CancelGroup
 from acp_runtime.base.errors import Failure
 from acp_runtime.core.budget import Ledger, Quota, Tree
+from acp_runtime.core.hooks import HookRunner
 from acp_runtime.core.screening import Screen
 from acp_runtime.core.services import Host, Services
+from acp_runtime.core.subscribers import Feed, Subscribers
 from acp_runtime.log import events
 from acp_runtime.log.inbox import Inbox
 from acp_runtime.log.journal import Journal
-from acp_runtime.ports.hooks import HookCall, HookOutcome, HookPoint
 from acp_runtime.ports.options import SessionOptions, process_environment
-
-_NO_HOOKS = HookOutcome()
+from acp_runtime.ports.tool import SessionEnvironment
 
 
 class Context:
-    def __init__(self, services: Services, journal: Journal, tasks: TaskGroup, parent: "Context | None") -> None:
-        self.services, self.journal, self.state = services, journal, journal.state
-        self.id, self.tasks, self._parent = journal.id, tasks, parent
+    def __init__(self, journal: Journal, subscribers: Subscribers, tasks: TaskGroup, parent: Context | None) -> None:
+        self.id, self.journal, self.state = journal.id, journal, journal.state
+        self.subscribers, self.tasks, self._parent = subscribers, tasks, parent
         self.root_id: str = parent.root_id if parent else self.id
+        self.cwd = os.path.realpath(self.options.cwd)
+        self.feed = Feed(subscribers, self.id, self.state)
+        self.inbox = Inbox(journal)
+        self.requests = CancelGroup()  # work that a client has asked for outside any turn
         self.interrupted: bool = bool(parent and parent.interrupted)  # by a shutdown, which is not the user's cancel
         self._ledger: Ledger | None = None
-        self.cwd = os.path.realpath(self.options.cwd)
-        self.inbox = Inbox(journal)
-        self.requests = CancelGroup()
-        self.halt: str | None = None  # why a hook wants the turn ended
-        self.greeting = ""  # what SessionStart hooks said last
-        self._greeted = False
-        self._noticed: set[str] = set()
+        self.where = SessionEnvironment(
+            session_id=self.id,
+            root_id=self.root_id,
+            cwd=self.cwd,
+            roots=lambda: (self.options.cwd, *self.options.directories),
+            environment=self.environment(self.new_ledger()),
+            tasks=tasks,
+            notify=self.feed.notice,
+        )
+        self.hooks = HookRunner(self.where, self.state, lambda: self.services, self.feed)
+
+    @property
+    def services(self) -> Services:
+        """Those of the current settings, and of the client that answers."""
+        return self.subscribers.services()
 
     @property
     def host(self) -> Host:
@@ -46,7 +56,7 @@ class Context:
 
     @property
     def screen(self) -> Screen:
-        return Screen(self.host.security, *self.about)
+        return Screen(self.host.security, self.id, self.options.agent)
 
     @property
     def options(self) -> SessionOptions:
@@ -54,17 +64,13 @@ class Context:
 
     @property
     def about(self) -> tuple[str, str]:
-        """The first fields of every request to the host."""
+        """The session's id and its agent, which are the first fields of every request to the host."""
         return self.id, self.options.agent
 
     @property
     def roots(self) -> tuple[str, ...]:
+        """The session's directories, resolved."""
         return self.cwd, *map(os.path.realpath, self.options.directories)
-
-    @property
-    def named_roots(self) -> tuple[str, ...]:
-        """As the client spells them, which may be through links."""
-        return self.options.cwd, *self.options.directories
 
     @property
     def depth(self) -> int:
@@ -129,41 +135,7 @@ class Context:
     def tool_filter(self, definition: Definition) -> ToolFilter:
         return self.options.tool_filter & ToolFilter(definition.tools, definition.denied_tools)
 
-    def notice(self, message: str) -> None:
-        self.journal.emit(Notice(message, run=self.state.run))
-
-    def notice_once(self, *messages: str) -> None:
-        for message in messages:
-            if message not in self._noticed:
-                self._noticed.add(message)
-                self.notice(message)
-
     async def note(self, text: str, topic: str | None = None) -> None:
         """Tell the model something, unless it is what it was last told on that topic."""
         if text and (topic is None or self.state.notes.get(topic) != text):
             await self.journal.record(events.Noted(text, topic))
-
-    async def greet(self) -> HookOutcome:
-        """Fire SessionStart, unless this process has."""
-        if self._greeted:
-            return _NO_HOOKS
-        outcome = await self.hook("SessionStart", cause="resume" if self.state.plan else "startup")
-        self._greeted, self.greeting = True, outcome.context
-        return outcome
-
-    async def hook(self, point: HookPoint, **details: Any) -> HookOutcome:
-        if self.services.hooks is None:
-            return _NO_HOOKS
-        options = self.options
-        call = HookCall(point, self.id, self.root_id, options.agent, self.cwd, options.mode, **details)
-        outcome = await self.services.hooks.fire(call)
-        for message in outcome.notices:
-            self.notice(await self.screen.text_or_excuse(message, "hook"))
-        self.notice_once(*[await self.screen.text_or_excuse(fault, "hook") for fault in outcome.faults])
-        reason, context, halt = [
-            await self.screen.text_or_excuse(text, "hook")
-            for text in (outcome.reason, outcome.context, outcome.halt or "")
-        ]
-        if outcome.halt is not None:
-            self.halt = halt or "it gave no reason"
-        return replace(outcome, reason=reason, context=context)

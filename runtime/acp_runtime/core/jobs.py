@@ -10,7 +10,7 @@ from acp_protocol.values.progress import JobFinished, JobOutput, JobStarted, Pro
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_call_id
 from acp_runtime.base.output import KEPT_BYTES, HeadAndTail, LiveOutput, one_line
-from acp_runtime.ports.workspace import Command, Launch
+from acp_runtime.ports.workspace import Command, Launch, Workspace
 
 MAX_RUNNING = 16
 MAX_KEPT = 64  # beyond this, the oldest job that has ended is forgotten
@@ -97,12 +97,11 @@ class Jobs:
     def running(self) -> Collection[str]:
         return [job.id for job in self._jobs.values() if not job.ended]
 
-    async def start(self, launch: Launch, start: Callable[[Callable[[bytes], None]], Awaitable[Command]]) -> Job:
-        """Run a job. `start` starts its command, given what takes the output."""
+    async def start(self, workspace: Workspace, launch: Launch) -> Job:
         if len(running := self.running) >= MAX_RUNNING:
             raise Failure("tool_failed", f"{MAX_RUNNING} jobs are running. Stop one first: {', '.join(running)}.")
         job = Job(launch, self._emit, self._drain)
-        command = await start(job.add_output)
+        command = await workspace.start(launch, job.add_output)
         if len(self._jobs) >= MAX_KEPT:
             del self._jobs[next(each.id for each in self._jobs.values() if each.ended)]
         self._jobs[job.id] = job

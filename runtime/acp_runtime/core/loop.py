@@ -1,7 +1,6 @@
 """The turn loop, with the reminders that it gives the model and its detector of loops that make no progress."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
 
 from msgspec.json import encode
 
@@ -9,16 +8,13 @@ from acp_protocol.values.messages import StopReason, text_of
 from acp_protocol.values.tools import Mode, ToolFilter
 from acp_runtime.base.errors import Failure
 from acp_runtime.core.context import Context
-from acp_runtime.core.pipeline import Call, CallScope
+from acp_runtime.core.pipeline import Call, CallScope, Pipeline
 from acp_runtime.core.planning import Planner
 from acp_runtime.core.step import Stepper
 from acp_runtime.core.stop_conditions import SCHEMA_TOPIC, StopConditions
 from acp_runtime.core.toolbox import Toolbox
 from acp_runtime.core.turn import Turn
 from acp_runtime.log.inbox import Item
-
-if TYPE_CHECKING:
-    from acp_runtime.core.pipeline import Pipeline
 
 _MODES: dict[Mode, str] = {
     "plan": "Mode: plan. You cannot edit files or run commands. Investigate, then propose a plan.",
@@ -42,7 +38,7 @@ _MAX_TIMES_NEW = 3
 class Loop:
     stays_open = False
 
-    def __init__(self, context: Context, toolbox: Toolbox, pipeline: Callable[[], "Pipeline"]) -> None:
+    def __init__(self, context: Context, toolbox: Toolbox, pipeline: Pipeline) -> None:
         self._context, self._toolbox, self._pipeline = context, toolbox, pipeline
         self._planner = Planner(context, toolbox)
         self._reminders = Reminders(context)
@@ -57,7 +53,7 @@ class Loop:
     def _obey_commands(self, items: list[Item]) -> None:
         for item in items:
             self._toolbox.withhold(
-                self._context.services.denied_by_command(self._context.cwd, text_of(item.content[:1]))
+                self._context.services.commands.denied_tools(self._context.cwd, text_of(item.content[:1]))
             )
 
     async def _drive(self, turn: Turn) -> StopReason:
@@ -75,18 +71,18 @@ class Loop:
         self._reminders.keep_standing(typed=turn.item.output_schema is not None)
 
         while progress.steps < plan.max_steps:
-            if context.halt:
-                raise Failure("halted", f"a hook ended the turn: {context.halt}")
+            if context.hooks.halt:
+                raise Failure("halted", f"a hook ended the turn: {context.hooks.halt}")
             if delivered := await context.inbox.deliver(turn.id):
                 self._obey_commands(delivered)
                 detector.reset()
             await self._reminders.before_step()
-            await context.journal.drain()
+            await context.feed.drain()
             if not await stepper.step():
                 continue
 
             if uses := context.state.history.unanswered:
-                calls = await self._pipeline().run_all(uses, scope)
+                calls = await self._pipeline.run_all(uses, scope)
                 await detector.review(calls)
                 await self._reminders.after_calls(calls)
                 await self._reminders.after_reply(progress.stop_reason)
@@ -120,12 +116,12 @@ class Reminders:
         context = self._context
         if context.options.lineage:
             await context.note(_SUBAGENT, self._role)
-            await context.note((await context.hook("SubagentStart")).context, "start")
+            await context.note((await context.hooks.fire("SubagentStart")).context, "start")
         else:
             if context.journal.went_on_elsewhere():
-                context.notice("This session went on in another process. Load it again to see those turns.")
-            await context.greet()  # a turn that an earlier process stored was not admitted by this one
-            await context.note(context.greeting, "start")
+                context.feed.notice("This session went on in another process. Load it again to see those turns.")
+            await context.hooks.start_session()  # a turn that an earlier process stored was not admitted by this one
+            await context.note(context.hooks.start_context, "start")
 
     def keep_standing(self, *, typed: bool) -> None:
         """What has been noted so far about the whole turn is said again after a summary."""

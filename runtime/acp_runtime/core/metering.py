@@ -109,14 +109,14 @@ async def metered(context: Context, ledger: Ledger, model: str, estimate: int) -
         unused = permit.unused
         total = permit.charge + unused
         if error or total.usage.total:  # or else the permit went unused
-            context.journal.emit(
+            context.feed.emit(
                 ModelCalled(model, anyio.current_time() - began, total.usage, error, run=context.state.run)
             )
         if unused.usage.total:
             with suppress(Failure):  # the budget must hear of it even if the store has failed
                 await context.journal.record(events.Charged(unused.usage, unused.cost_usd, unused.estimated))
             if unused.cost_usd:
-                context.journal.emit_all(context.context_used())
+                context.feed.emit_all(context.context_used())
         await budget.record(
             RecordUsage(*context.about, allowance.permit, model, total.usage, total.cost_usd, total.estimated)
         )

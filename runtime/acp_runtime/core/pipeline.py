@@ -66,11 +66,19 @@ _objects = msgspec.json.Decoder(JsonObject)
 class Pipeline:
     """It owns the workspace, and the jobs that calls leave running."""
 
-    def __init__(self, context: Context, toolbox: Toolbox, workspace: Workspace, slot: Slot) -> None:
+    def __init__(self, context: Context, toolbox: Toolbox, slot: Slot) -> None:
         self._slot = slot
-        self.context, self.toolbox, self.workspace = context, toolbox, workspace
-        self.jobs = Jobs(context.tasks, context.journal.emit, context.journal.drain, self._leave_note)
+        self.context, self.toolbox = context, toolbox
+        self._workspace: Workspace | None = None
+        self.jobs = Jobs(context.tasks, context.feed.emit, context.feed.drain, self._leave_note)
         self._running: dict[str, anyio.CancelScope] = {}
+
+    @property
+    def workspace(self) -> Workspace:
+        """The workspace, which is opened for the first call."""
+        if self._workspace is None:
+            self._workspace = self.context.services.open_workspace(self.context.where)
+        return self._workspace
 
     async def run_all(self, uses: Sequence[ToolUse], scope: CallScope) -> list[Call]:
         """In the model's order, except that neighbours that are safe to overlap run together."""
@@ -117,14 +125,15 @@ class Pipeline:
 
     async def aclose(self) -> None:
         await self.jobs.aclose()
-        await self.workspace.aclose()
+        if self._workspace:
+            await self._workspace.aclose()
 
     async def _leave_note(self, note: str) -> None:
         with suppress(Failure):  # the session was deleted, or its store has failed: there is nobody to tell
             await self.context.inbox.post_note(new_id("note"), await self.context.screen.text_or_excuse(note, "tool"))
 
     async def _report(self, message: str) -> None:
-        self.context.notice(message)
+        self.context.feed.notice(message)
         await self._leave_note(message)
 
     async def _prepare(self, call: Call, arguments: JsonObject, scope: CallScope) -> None:
@@ -143,9 +152,9 @@ class Pipeline:
         call.opened = replace(call.opened, view=action.view)
         require_folders(action.access, tool_context.roots)
         if context.options.mode != "plan" or action.access.kind in ("none", "read", "network"):
-            call.hooks = await context.hook("PreToolUse", call=tool_context.call, tool=name, arguments=arguments)
-        if call.hooks.decision == "deny" or context.halt:
-            raise Denied(f"a hook blocked the call: {call.hooks.reason or context.halt}")
+            call.hooks = await context.hooks.fire("PreToolUse", call=tool_context.call, tool=name, arguments=arguments)
+        if call.hooks.decision == "deny" or context.hooks.halt:
+            raise Denied(f"a hook blocked the call: {call.hooks.reason or context.hooks.halt}")
         if call.hooks.arguments is not None:
             action = tool.prepare(call.hooks.arguments, tool_context)
             call.opened = replace(call.opened, arguments=call.hooks.arguments, view=action.view)
@@ -155,8 +164,8 @@ class Pipeline:
         context = self.context
 
         async def show(text: str) -> None:
-            context.journal.emit(ToolOutput(call, text, run=scope.turn))
-            await context.journal.drain()
+            context.feed.emit(ToolOutput(call, text, run=scope.turn))
+            await context.feed.drain()
 
         return ToolContext(
             session_id=context.id,
@@ -170,9 +179,8 @@ class Pipeline:
             workspace=self.workspace,
             show=show,
             jobs=self.jobs,
-            screen=context.screen,
+            passes_gate=partial(context.screen.passes, origin="diff"),
             seen=context.state.seen if scope.turn else None,
-            bounds=context.services.bounds,
             report=self._report,
             withhold=self.toolbox.withhold,
         )
@@ -212,7 +220,7 @@ class Pipeline:
     async def _after_hooks(self, call: Call, result: ToolResult) -> events.CallClosed:
         """What hooks say has been screened."""
         opened, success = call.opened, call.closed.outcome == "success"
-        after = await self.context.hook(
+        after = await self.context.hooks.fire(
             "PostToolUse",
             call=opened.call,
             tool=opened.tool,

@@ -53,7 +53,7 @@ class Planner:
 
     async def plan(self, task: str) -> TurnConfig:
         context, logged = self._context, self._context.state.plan
-        context.notice_once(*context.services.notices)
+        context.feed.notice_once(*context.services.notices)
         if logged and context.options.lineage and context.options.lineage.keeps_plan:
             await self._toolbox.refresh()
             self._toolbox.offer(logged.tool_filter)
@@ -107,7 +107,7 @@ class Planner:
             *context.about, "subagent" if options.lineage else "main", definition.model, options.model
         )
         model = await context.host.model.resolve(request)
-        context.notice_once(*filter(None, [model.notice]))
+        context.feed.notice_once(*filter(None, [model.notice]))
         return definition, model
 
     async def _compose(self, task: str) -> Composition:
@@ -115,7 +115,7 @@ class Planner:
         composition = await context.host.context.compose(
             Compose(*context.about, options.cwd, task, options.system_prompt)
         )
-        context.notice_once(*composition.notices)
+        context.feed.notice_once(*composition.notices)
         return composition
 
     async def _list_delegates(self) -> None:
@@ -125,7 +125,7 @@ class Planner:
         everyone = Later(lambda: registry.list(InWorkspace(*where)))
         allowed = Later(lambda: registry.delegates_for(AboutDefinition(*where, context.options.agent)))
         await together([everyone, allowed], at_once=context.host.is_remote)
-        context.notice_once(*everyone.value.notices)
+        context.feed.notice_once(*everyone.value.notices)
         agents = [
             f"- {each.id}: {each.description}" for each in everyone.value.definitions if each.id in allowed.value.ids
         ]
@@ -146,8 +146,10 @@ class Planner:
         try:
             text = await self._context.screen.text(encode(spec).decode(), "context")
             return replace(decode(decoder_of(ToolSpec), text), name=spec.name)
-        except (Blocked, msgspec.DecodeError):
-            self._context.notice_once(f"{spec.name} is not offered: the security gate did not pass its description.")
+        except Blocked, msgspec.DecodeError:
+            self._context.feed.notice_once(
+                f"{spec.name} is not offered: the security gate did not pass its description."
+            )
             return None
 
     async def _screen_once(self, topic: str, text: str) -> str:
@@ -192,7 +194,7 @@ class Recaller:
         try:
             texts = _first_that_fit(await ask())
         except Failure as failure:
-            self._context.notice(f"Going on without {origin}: {failure.message}")
+            self._context.feed.notice(f"Going on without {origin}: {failure.message}")
             return
         passed = [""] * len(texts)
 

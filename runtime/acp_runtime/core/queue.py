@@ -198,13 +198,12 @@ class TurnQueue:
         outcome: TurnResult | Failure = Failure("shutdown", "the server is ending; the turn stays queued")
         with anyio.CancelScope(shield=True):  # a turn ends only through its own scope, so that it is always closed
             async with self._turn_lock:
-                self._journal.turn_scope = turn.scope
                 try:
                     if not (is_stored and self._leaving):
-                        outcome = await self._runner.run(turn)
+                        with self._journal.for_turn(turn.scope):
+                            outcome = await self._runner.run(turn)
                 except Failure as failure:
                     outcome = failure
-                self._journal.turn_scope = None
                 await self._journal.release()
                 self._drop(turn, outcome)
 

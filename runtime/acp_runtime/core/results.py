@@ -15,7 +15,6 @@ from acp_runtime.base.ids import new_call_id
 from acp_runtime.base.output import BODY_BYTES, MAX_OUTPUT_BYTES, head, tail
 from acp_runtime.core.context import Context
 from acp_runtime.core.screening import WITHHELD, Blocked
-from acp_runtime.defaults import by_error_flag
 from acp_runtime.log.events import CallClosed, CallOpened
 from acp_runtime.ports.tool import Action, Tool, ToolContext, ToolError, ToolResult
 from acp_runtime.ports.workspace import FileChange
@@ -67,7 +66,7 @@ async def classify(context: Context, tool: str, closed: CallClosed) -> Verdict:
         request = Classify(*context.about, tool, success, text_of(closed.content))
         return (await context.host.outcome.classify(request)).outcome
     except Failure:
-        return by_error_flag(success)
+        return "success" if success else "retryable"
 
 
 async def _storable(context: Context, change: FileChange) -> FileChange:

@@ -45,9 +45,11 @@ class Runner(Struct, frozen=True):
     context: Context
     driver: Driver
     slot: Slot
+    before_turn: Callable[[], Awaitable[None]]
 
     async def run(self, turn: Turn) -> TurnResult:
         """Run a turn to its end. Raises `Failure` only if its start cannot be stored."""
+        await self.before_turn()
         with self.context.charging(turn.ledger):
             return await self._run(turn)
 
@@ -61,7 +63,7 @@ class Runner(Struct, frozen=True):
                 consumed = [*items, cancel_mark(turn.id)] if turn.scope.cancel_called else items
                 logged = (event for item in items for event in item.logged(turn.id))
                 await context.journal.record(started, *logged, consumed=[item.id for item in consumed])
-        context.halt = None
+        context.hooks.halt = None
         stop_reason, fault = await self._drive(turn)
         turn.steerable = False
         await learn_from(context, turn, stop_reason, fault)
@@ -90,13 +92,13 @@ class Runner(Struct, frozen=True):
         context, state = self.context, self.context.state
         left = [child.started.title for child in state.children.values() if child.stop_reason is None]
         if left and finished.stop_reason != "cancelled" and not context.interrupted and not context.options.lineage:
-            context.notice(f"Subagents still working in the background: {'; '.join(left)}")
+            context.feed.notice(f"Subagents still working in the background: {'; '.join(left)}")
         unanswered = repair.close_calls(state, finished.turn, "interrupted" if context.interrupted else "cancelled")
         try:
             await context.journal.record(*turn.cut_short, *unanswered, finished)
         except Failure as failure:  # the client is told all the same; the log is mended when the store is back
             fault = Fault(failure.reason, failure.message)
-            context.journal.tell(events.TurnFinished(finished.turn, "error", finished.usage, fault))
+            context.feed.emit_unlogged(events.TurnFinished(finished.turn, "error", finished.usage, fault))
             return TurnResult("error", state.turn.text if state.turn else "", finished.usage, error=fault)
         return state.results[finished.turn]
 
@@ -115,7 +117,7 @@ async def learn_from(context: Context, turn: Turn, stop_reason: StopReason, faul
         try:
             await send()
         except Failure as failure:
-            context.notice(f"{what} was not recorded: {failure.message}")
+            context.feed.notice(f"{what} was not recorded: {failure.message}")
 
     jobs = []
     if host.experience and not stopped:

@@ -1,8 +1,9 @@
 """The runtime's front door: the sessions of one tenant."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -10,62 +11,86 @@ import anyio
 from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
-from acp_protocol.values.capabilities import ProgressSink
 from acp_protocol.values.sessions import SessionList
+from acp_protocol.values.subagents import ProviderCapabilities
 from acp_runtime.base.concurrency import KeyedLock, together
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
 from acp_runtime.core.idle_eviction import IdleEviction
+from acp_runtime.core.open_session import OpenSession
 from acp_runtime.core.screening import Screen
-from acp_runtime.core.services import Services
+from acp_runtime.core.services import Client
 from acp_runtime.core.session import Session
+from acp_runtime.core.subscribers import Subscribers
 from acp_runtime.core.toolbox import understood
 from acp_runtime.log import events
 from acp_runtime.log.inbox import waiting_in
 from acp_runtime.log.journal import Journal, read_log, relocate
+from acp_runtime.log.replay import Addressed
 from acp_runtime.log.state import State, title_from
 from acp_runtime.ports.options import McpConfig, SessionOptions
-from acp_runtime.ports.store import Store, StoredSession, UnknownSession, require_root
+from acp_runtime.ports.store import PAGE_SESSIONS, Row, Store, StoredSession, UnknownSession, require_root
 
-PAGE_SESSIONS = 100
+_NOT_OPEN = "is not open: create, load or resume it first"
 
 
 class Runtime:
-    """`services_for` takes a session's directory. Whoever makes a runtime awaits `aclose` before leaving `tasks`."""
+    """One tenant's sessions, as one client uses them. Whoever makes a runtime awaits `aclose` before leaving `tasks`.
 
-    def __init__(
-        self, store: Store, sink: ProgressSink, services_for: Callable[[str], Services], tasks: TaskGroup, idle_s: float
-    ) -> None:
-        self.store, self._sink, self.services_for, self._tasks = store, sink, services_for, tasks
-        self._sessions: dict[str, Session] = {}
+    A session that has been unused for `idle_s` seconds gives its memory back.
+    """
+
+    def __init__(self, store: Store, client: Client, tasks: TaskGroup, idle_s: float = 60) -> None:
+        self._store, self._client, self._tasks = store, client, tasks
+        self._sessions: dict[str, OpenSession] = {}
         self._in_order = KeyedLock()
         self._eviction = IdleEviction(tasks, idle_s)
+
+    def for_client(self, client: Client) -> Runtime:
+        """Return a runtime with the same open sessions, for another client."""
+        other = copy(self)
+        other._client = client
+        return other
+
+    def detach(self) -> None:
+        """Stop sending this client's sessions' events and requests to it. Their work goes on."""
+        for session in self._sessions.values():
+            session.context.subscribers.detach(self._client)
+            session.stock_tools()
+
+    def subagent_providers(self, cwd: str) -> dict[str, ProviderCapabilities]:
+        return {name: each.capabilities for name, each in self._client.services_for(cwd)().providers.items()}
 
     async def create(
         self, cwd: str, *, session_id: str | None = None, mcp_servers: Sequence[McpConfig] = (), **chosen: Any
     ) -> Session:
-        """`chosen` are fields of `SessionOptions`; None leaves one at its default."""
-        services = self.services_for(require_directory(cwd))
+        """Create and open a session. `chosen` are fields of `SessionOptions`; None leaves one at its default."""
+        subscribers = self._subscribers(require_directory(cwd))
+        services = subscribers.services()
         options = SessionOptions(cwd, services.mode, depth=services.limits.depth)
         options = replace(options, **{name: value for name, value in chosen.items() if value is not None})
         options = replace(options, tool_filter=understood(options.tool_filter))
         session_id = session_id or new_id("ses")
         options = await Screen(services.host.security, session_id, options.agent).options(options)
-        journal = await Journal.create(self.store, self._sink, session_id, options)
-        return self._activate(journal, mcp_servers)
+        journal = await Journal.create(self._store, session_id, options, None, subscribers, self._eviction.touch)
+        return Session(self._activate(journal, subscribers, mcp_servers))
 
     async def fork(
         self,
         source_id: str,
         after_turn: str | None = None,
         mcp_servers: Sequence[McpConfig] | None = None,
+        *,
+        root_only: bool = False,
         **chosen: Any,
     ) -> Session:
-        """A new session with the source's history, through its last complete step or the end of that turn.
+        """Open a new session with the source's history, through its last complete step or the end of that turn.
 
         It has the source's latest options, so that going back lifts no restriction, and by default its servers.
         """
-        stored = await self.store.open(source_id)
+        stored = await self._store.open(source_id)
+        if root_only:
+            require_root(stored)
         source = self._sessions.get(source_id)
         if after_turn is None and source and source.journal.stored.number == stored.number:
             await source.journal.refresh()
@@ -73,16 +98,21 @@ class Runtime:
         else:
             state, latest = await _fold(stored, after_turn)
         session_id, options = new_id("ses"), replace(latest, lineage=None, **chosen)
-        gate = self.services_for(options.cwd).host.security
+        subscribers = self._subscribers(options.cwd)
+        gate = subscribers.services().host.security
         options = await Screen(gate, session_id, options.agent).options(options, latest)
-        journal = await Journal.create(self.store, self._sink, session_id, options, (source_id, state))
-        fork = self._activate(journal, source.mcp_servers if source and mcp_servers is None else mcp_servers or ())
+        journal = await Journal.create(
+            self._store, session_id, options, (source_id, state), subscribers, self._eviction.touch
+        )
+        fork = self._activate(
+            journal, subscribers, source.mcp_servers if source and mcp_servers is None else mcp_servers or ()
+        )
         if source:
             fork.toolbox.inherit(source.toolbox)
         for item in await waiting_in(stored) if after_turn is None else ():
             if item.kind == "note":  # such as the report of a child that its history says is at work
                 await fork.context.inbox.post(item)
-        return fork
+        return Session(fork)
 
     @asynccontextmanager
     async def opening(
@@ -100,7 +130,7 @@ class Runtime:
         used only in that case.
         """
         async with self._in_order[session_id]:
-            stored = await self.store.open(session_id)
+            stored = await self._store.open(session_id)
             session = self._sessions.get(session_id)
             if session and session.journal.stored.number != stored.number:  # it was deleted, and imported again
                 await self._deactivate(session_id)
@@ -109,22 +139,48 @@ class Runtime:
                 require_root(stored)
             if stored.parent:
                 async with self.opening(stored.parent) as parent:
-                    session = await parent.subagents.children.open(session_id)
-            journal = session.journal if session else Journal(stored, self._sink)
-            journal.on_idle()
+                    session = await parent._open.children.open(session_id)
+            subscribers = session.context.subscribers if session else Subscribers()
+            journal = session.journal if session else self._journal(stored, subscribers)
+            if not stored.parent:
+                self._eviction.touch(journal)
             await journal.refresh()
             if not stored.parent:
                 await self._follow_move(journal, cwd or fallback_cwd)
                 if session and session_id not in self._sessions:  # it was closed, to be opened at its new place
                     mcp_servers, session = mcp_servers or session.mcp_servers, None
+                    subscribers.detach(self._client)
             own = journal.state.options.cwd
             if cwd is not None and os.path.realpath(_absolute(cwd)) != os.path.realpath(own):
                 raise Failure("invalid_input", f"this session works in {own}, not in {cwd}")
-            if session and mcp_servers and tuple(mcp_servers) != session.mcp_servers:
-                session.context.notice("This session is open with other MCP servers. Close it first, to change them.")
-            yield session or self._activate(journal, mcp_servers)
-            if journal.state.has_open_work:
-                await journal.refresh()  # now that there is a session, it follows its children on workers
+            subscribers.attach(self._client, own)
+            if session is None:
+                session = self._activate(journal, subscribers, mcp_servers)
+            elif mcp_servers and tuple(mcp_servers) != session.mcp_servers:
+                session.context.feed.notice(
+                    "This session is open with other MCP servers. Close it first, to change them."
+                )
+            session.stock_tools()
+            yield Session(session)
+            await session.subagents.rejoin()
+
+    @asynccontextmanager
+    async def following(
+        self, session_id: str, after_seq: int = 0, *, children: bool = True
+    ) -> AsyncIterator[AsyncIterator[Addressed]]:
+        """Subscribe this client to an open root session, and yield its events after a stored one, up to now.
+
+        They end with any reply that is being written. Live events wait for the block, and then follow.
+        """
+        if (session := self._sessions.get(session_id)) is None:
+            raise UnknownSession(session_id, _NOT_OPEN)
+        await session.journal.wake()
+        if not after_seq:
+            session.journal.went_on_elsewhere()  # the client is about to see all of it
+        async with session.context.subscribers.replaying(
+            self._client.progress, self._store, session.journal.stored, session.state, after_seq, children=children
+        ) as past:
+            yield past
 
     async def _follow_move(self, journal: Journal, cwd: str | None) -> None:
         """Move a session whose directory is gone to `cwd`, and close it if it is open at a place that it has left."""
@@ -138,42 +194,54 @@ class Runtime:
             await self._deactivate(journal.id)  # another process has moved it, or a link now leads to the new place
 
     async def get(self, session_id: str) -> Session:
-        """An open session, or a subagent of one."""
+        """Return an open session, or a subagent of one."""
+        return Session(await self._get(session_id))
+
+    async def _get(self, session_id: str) -> OpenSession:
         async with self._in_order[session_id]:
             if session := self._sessions.get(session_id):
                 self._eviction.touch(session.journal)
                 await session.journal.wake()
                 return session
-        if (await self.store.open(session_id)).parent is None:
-            raise UnknownSession(session_id, "is not open: create, load or resume it first")
-        return await (await self.parent_of(session_id)).subagents.children.open(session_id)
+        if (parent := (await self._store.open(session_id)).parent) is None:
+            raise UnknownSession(session_id, _NOT_OPEN)
+        return await (await self._get(parent)).children.open(session_id)
 
     def opened(self, session_id: str) -> Session | None:
-        """The root session with this id, if it is open here."""
-        return self._sessions.get(session_id)
+        """Return the root session with this id, if it is open here."""
+        return Session(session) if (session := self._sessions.get(session_id)) else None
 
     async def rename(self, session_id: str, title: str) -> str:
         """Set a session's title, without opening it, and return the title as it was stored."""
         async with self._in_order[session_id]:
             session = self._sessions.get(session_id)
-            journal = (
-                session.journal if session else Journal(require_root(await self.store.open(session_id)), self._sink)
-            )
+            journal = session.journal if session else Journal(require_root(await self._store.open(session_id)))
             async with journal.held():
                 options = journal.state.options
-                gate = (session.context.services if session else self.services_for(options.cwd)).host.security
+                services = session.context.services if session else self._client.services_for(options.cwd)()
                 # Screened before it is cut, since a cut through a secret would hide it from the gate.
-                screened = await Screen(gate, session_id, options.agent).text(title, "context")
+                screened = await Screen(services.host.security, session_id, options.agent).text(title, "context")
                 if (short := title_from(" ".join(screened.split()))) is None:
                     raise Failure("invalid_input", "the title is empty")
                 renamed = events.Configured(replace(journal.state.options, title=short))
-                await (journal.record if session else journal.commit)(renamed)
+                await journal.record(renamed)
             return short
 
-    async def parent_of(self, subagent: str) -> Session:
-        if (parent := (await self.store.open(subagent)).parent) is None:
+    async def parent_id(self, subagent: str) -> str:
+        if (parent := (await self._store.open(subagent)).parent) is None:
             raise UnknownSession(subagent, "is not a subagent")
-        return await self.get(parent)
+        return parent
+
+    async def parent_of(self, subagent: str) -> Session:
+        return await self.get(await self.parent_id(subagent))
+
+    async def stored_events(self, session_id: str, after_seq: int) -> AsyncIterator[Row]:
+        """Yield a session's stored events, without opening it."""
+        stored = await self._store.open(session_id)
+        while rows := await stored.read(after_seq):
+            for row in rows:
+                yield row
+            after_seq = rows[-1].seq
 
     def cancel(self, session_id: str, *, background: bool = True) -> None:
         """Cancel the turns that were asked for until now, also those that wait for the session to open."""
@@ -188,14 +256,14 @@ class Runtime:
                     session.cancel(background=background)
                     return
             with suppress(Failure):
-                await (await self.parent_of(session_id)).subagents.cancel(session_id)
+                await (await self.parent_of(session_id)).cancel_subagent(session_id)
 
         self._tasks.start_soon(cancel)
 
     async def list(self, cwd: str | None, cursor: str | None) -> SessionList:
         """A page of sessions, newest first, and the cursor of the next."""
         before = None if cursor is None else _read_cursor(cursor)
-        found = await self.store.list(None if cwd is None else _absolute(cwd), before, PAGE_SESSIONS + 1)
+        found = await self._store.list(None if cwd is None else _absolute(cwd), before, PAGE_SESSIONS + 1)
         page = found[:PAGE_SESSIONS]
         return SessionList(
             tuple(each.info for each in page),
@@ -206,7 +274,7 @@ class Runtime:
         async with self._in_order[session_id]:
             if session_id not in self._sessions:
                 with suppress(UnknownSession):
-                    require_root(await self.store.open(session_id))
+                    require_root(await self._store.open(session_id))
             await self._deactivate(session_id)
 
     async def delete(self, session_id: str) -> None:
@@ -214,12 +282,8 @@ class Runtime:
             if session := self._sessions.get(session_id):
                 await session.stop()
             with suppress(UnknownSession):
-                await require_root(await self.store.open(session_id)).delete()
+                await require_root(await self._store.open(session_id)).delete()
             await self._deactivate(session_id)
-
-    def reprovision(self) -> None:
-        for session in self._sessions.values():
-            session.reprovision(self.services_for(session.options.cwd))
 
     def halt(self) -> None:
         """Interrupt what runs, and start nothing that is stored: the process is about to end. Workers go on."""
@@ -234,12 +298,18 @@ class Runtime:
         with anyio.CancelScope(shield=True):
             await together([partial(self._deactivate, session_id) for session_id in self._sessions])
 
-    def _activate(self, journal: Journal, mcp_servers: Sequence[McpConfig]) -> Session:
-        services = self.services_for(journal.state.options.cwd)
-        session = self._sessions[journal.id] = Session(services, journal, self._tasks, mcp_servers=mcp_servers)
-        journal.on_idle = partial(self._eviction.touch, journal)
-        journal.on_idle()
-        services.warm_up(session.options.model)
+    def _subscribers(self, cwd: str) -> Subscribers:
+        subscribers = Subscribers()
+        subscribers.attach(self._client, cwd)
+        return subscribers
+
+    def _journal(self, stored: StoredSession, subscribers: Subscribers) -> Journal:
+        return Journal(stored, subscribers, on_idle=self._eviction.touch)
+
+    def _activate(self, journal: Journal, subscribers: Subscribers, mcp_servers: Sequence[McpConfig]) -> OpenSession:
+        session = self._sessions[journal.id] = OpenSession(journal, subscribers, self._tasks, mcp_servers=mcp_servers)
+        self._eviction.touch(journal)
+        session.context.services.warm_up(session.options.model)
         return session
 
     async def _deactivate(self, session_id: str) -> None:

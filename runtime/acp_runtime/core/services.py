@@ -1,25 +1,22 @@
 """Everything that the runtime is given from outside."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
-from anyio.abc import TaskGroup
 from msgspec import Struct
 
 from acp_protocol.values import capabilities
+from acp_protocol.values.subagents import ProviderCapabilities
 from acp_protocol.values.tools import Mode
 from acp_runtime.core.budget import Quota
-from acp_runtime.models.pricing import PriceList
-from acp_runtime.permissions.bounds import Bounds
+from acp_runtime.ports.commands import CommandCatalog
 from acp_runtime.ports.hooks import Hooks
 from acp_runtime.ports.model import Models
 from acp_runtime.ports.options import Limits, McpConfig
+from acp_runtime.ports.prices import Prices
 from acp_runtime.ports.store import Store
-from acp_runtime.ports.tool import Tool, ToolSource
+from acp_runtime.ports.tool import SessionEnvironment, Tool, ToolSource
 from acp_runtime.ports.workspace import Workspace
-
-if TYPE_CHECKING:
-    from acp_runtime.core.subagents.provider import SubagentProvider
 
 
 class Host(Struct, frozen=True, kw_only=True):
@@ -31,7 +28,6 @@ class Host(Struct, frozen=True, kw_only=True):
     security: capabilities.SecurityGate
     budget: Callable[[], capabilities.BudgetGate]  # opened once for a turn and all that it delegates
     outcome: capabilities.ToolOutcomeClassifier
-    progress: capabilities.ProgressSink
     memory: capabilities.AgentMemory | None = None
     experience: capabilities.ExperienceStore | None = None
     learning: capabilities.LearningSink | None = None
@@ -45,34 +41,45 @@ class GrantKeeper(Protocol):
     def add(self, workspace: str, rules: Iterable[str]) -> None: ...
 
 
-class SessionEnvironment(Struct, frozen=True):
-    """Where a session works, for those who open things on its behalf."""
+class ProviderTraits(Struct, frozen=True, kw_only=True):
+    """What a subagent provider can do. `subagents.provider.SubagentProvider` adds how it does it."""
 
-    session_id: str
-    root_id: str  # the session that the client opened: this one, or its topmost ancestor
-    cwd: str
-    roots: Callable[[], tuple[str, ...]]  # its directories as the client spells them, which can change
-    environment: Mapping[str, str]  # to add to that of every process
-    tasks: TaskGroup
-    notify: Callable[[str], None]
+    capabilities: ProviderCapabilities = ProviderCapabilities(
+        depth_limit=True, output_schema=True, tool_filter=True, send_message=True, resume=True
+    )
+    forks: bool = False  # the child starts from its parent's history
+    confined: bool = True  # our modes, gates, models and agent definitions apply to the child
 
 
 class Services(Struct, frozen=True, kw_only=True):
+    """The adapters and limits that a session runs with, for one version of the settings and one client."""
+
     host: Host
     store: Store
     models: Models
+    default_model: str | None
+    usable_models: tuple[str, ...]  # those that a user can pick
     warm_up: Callable[[str | None], None]  # begins to connect to a session's model, or to the default one
-    prices: PriceList
+    prices: Prices
     tools: tuple[Tool, ...]
     open_tool_sources: Callable[[SessionEnvironment, Sequence[McpConfig]], Sequence[ToolSource]]
     open_workspace: Callable[[SessionEnvironment], Workspace]
     guides_near: Callable[[str, str], Iterable[tuple[str, str]]]
-    denied_by_command: Callable[[str, str], Iterable[str]]  # from a directory and a prompt
-    providers: Mapping[str, "SubagentProvider"]
+    commands: CommandCatalog
+    providers: Mapping[str, ProviderTraits]
     grants: GrantKeeper
-    bounds: Bounds
     hooks: Hooks | None
     limits: Limits
     quota: Quota | None  # shared by all trees, if the process that started this one has set one
     mode: Mode  # of a new session
     notices: tuple[str, ...]  # shown once in each session
+
+
+class Client(Struct, frozen=True, eq=False):
+    """A program that opens sessions, receives their progress and answers their requests.
+
+    `services_for` takes a session's directory, and returns what gives that session its current services.
+    """
+
+    progress: capabilities.ProgressSink
+    services_for: Callable[[str], Callable[[], Services]]

@@ -1,168 +1,208 @@
-"""A session that is open in this process: its parts, put together."""
+"""The front door of one session: what a client may do with it, and the rules that hold on every wire."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from functools import partial
 
-from anyio.abc import TaskGroup
-from msgspec.json import encode
-from msgspec.structs import replace
+import anyio
 
 from acp_protocol.values.base import JsonObject
-from acp_protocol.values.messages import ToolUse
-from acp_protocol.values.tools import ToolSpec
-from acp_runtime.base.ids import new_call_id
-from acp_runtime.core.budget import Ledger
-from acp_runtime.core.compaction import Compactor
-from acp_runtime.core.context import Context
-from acp_runtime.core.loop import Loop
-from acp_runtime.core.pipeline import CallScope
-from acp_runtime.core.queue import TurnQueue
-from acp_runtime.core.results import read_artifact
-from acp_runtime.core.runner import Runner
-from acp_runtime.core.services import Services, SessionEnvironment
-from acp_runtime.core.slots import FamilyLimits, Slot
-from acp_runtime.core.subagents.children import Children
-from acp_runtime.core.subagents.service import Subagents
-from acp_runtime.core.subagents.tools import SubagentTools
-from acp_runtime.core.toolbox import Toolbox, asking_tools, understood
-from acp_runtime.core.undo import UndoResult, undo_last_turn
+from acp_protocol.values.messages import Content
+from acp_protocol.values.progress import ContextUsed, TurnResult
+from acp_protocol.values.tools import Access, ToolSpec, ToolView
+from acp_runtime.core.commands import SlashCommands
+from acp_runtime.core.open_session import OpenSession
+from acp_runtime.core.subagents.run import Caller
+from acp_runtime.core.subagents.spec import SubagentSpec, provider_called, unsupported
+from acp_runtime.core.turn import Turn
+from acp_runtime.core.undo import UndoResult
 from acp_runtime.log import events
-from acp_runtime.log.journal import Journal
-from acp_runtime.ports.options import McpConfig, SessionOptions
+from acp_runtime.ports.options import SessionOptions
+from acp_runtime.ports.store import require_root
+from acp_runtime.ports.tool import ToolContext, ToolResult
+from acp_runtime.toolkit.foreign import ForeignTool
 
-if TYPE_CHECKING:
-    from acp_runtime.core.pipeline import Pipeline
+RunTool = Callable[[ToolSpec, JsonObject, ToolContext], Awaitable[ToolResult]]
 
 
 class Session:
-    def __init__(
-        self,
-        services: Services,
-        journal: Journal,
-        tasks: TaskGroup,
-        parent: "Session | None" = None,
-        mcp_servers: Sequence[McpConfig] = (),
-    ) -> None:
-        self.id, self.journal, self.state = journal.id, journal, journal.state
-        self.context: Context = Context(services, journal, tasks, parent.context if parent else None)
-        context = self.context
-        environment = context.environment(context.new_ledger())
-        self._site = site = SessionEnvironment(
-            self.id, context.root_id, context.cwd, lambda: context.named_roots, environment, tasks, context.notice
-        )
-        self.mcp_servers = tuple(mcp_servers)  # those that the client named
-        self._pipeline: Pipeline | None = None
-        sources = () if parent else services.open_tool_sources(site, mcp_servers)
-        self.toolbox: Toolbox = Toolbox(sources, parent.toolbox if parent else None)
-        children = Children(context, lambda child: Session(context.services, child, tasks, self))
-        family = parent.slot.family if parent else FamilyLimits(services.limits.max_active)
-        self.slot: Slot = Slot(family, needed=parent is not None)
-        self.subagents = Subagents(context, self.toolbox, children, family)
-        delegation = SubagentTools(self.subagents, self.slot, self._ledger_of).tools()
-        self.toolbox.stock((*services.tools, read_artifact(context), *delegation, *asking_tools(services.host)))
-        provider = services.providers.get(self.options.lineage.provider) if self.options.lineage else None
-        other = provider.open_driver(context) if provider and provider.open_driver else None
-        self._driver = other or Loop(context, self.toolbox, self.pipeline)
-        self.turns = TurnQueue(Runner(context, self._driver, self.slot))
+    """A session or a subagent that is open in this process. A subagent works only as its parent allows and sees."""
+
+    def __init__(self, session: OpenSession) -> None:
+        self.id = session.id
+        self._open, self._context, self._state = session, session.context, session.state
+        self.commands = SlashCommands(session)
+        self.notice = session.context.feed.notice
+        self.notice_once = session.context.feed.notice_once
 
     @property
     def options(self) -> SessionOptions:
-        return self.state.options
+        return self._state.options
 
     @property
-    def must_stay_open(self) -> bool:
-        return self._driver.stays_open
+    def title(self) -> str | None:
+        return self._state.title
 
-    def pipeline(self) -> "Pipeline":
-        """It is loaded, and its workspace opened, for the first call."""
-        if self._pipeline is None:
-            from acp_runtime.core.pipeline import Pipeline
+    @property
+    def resolved_cwd(self) -> str:
+        return self._context.cwd
 
-            self._pipeline = Pipeline(
-                self.context, self.toolbox, self.context.services.open_workspace(self._site), self.slot
-            )
-        return self._pipeline
+    @property
+    def model(self) -> str | None:
+        """The model that was chosen for the session, or else the default of the settings that it runs with."""
+        return self.options.model or self._context.services.default_model
+
+    @property
+    def usable_models(self) -> tuple[str, ...]:
+        return self._context.services.usable_models
+
+    @property
+    def is_working_elsewhere(self) -> bool:
+        """Whether another process was in a turn when the log was last read."""
+        return self._state.run not in (None, *self._open.turns.pending)
+
+    def context_used(self) -> Iterable[ContextUsed]:
+        return self._context.context_used()
 
     async def configure(self, **changes: object) -> None:
-        """A new mode or tool filter binds the next call, in subagents too. Everything else binds the next turn."""
-        async with self.journal.held():
-            before = self.options
-            wanted = replace(before, **changes)
-            wanted = replace(wanted, tool_filter=understood(wanted.tool_filter))
-            screened = await self.context.screen.options(wanted, before)
-            before = self.options  # another change may have overtaken this one
-            if (options := replace(before, **{name: getattr(screened, name) for name in changes})) == before:
-                return
-            await self.journal.record(events.Configured(options))
-            self.journal.tell_of_options(before)
-            await self._driver.reconfigured()
-            await self.subagents.rebind()
+        """Change fields of `SessionOptions`. The mode and tool filter bind the next call, the rest the next turn."""
+        await self._root().configure(**changes)
 
-    def reprovision(self, services: Services) -> None:
-        self.context.services = services
-        for child in self.subagents.children:
-            child.reprovision(services)
+    # Turns
 
-    async def tools(self) -> tuple[ToolSpec, ...]:
-        await self.toolbox.refresh()
-        return self.toolbox.specs(self.context.tool_filter(await self.context.definition()))
+    async def prompt(
+        self,
+        content: tuple[Content, ...],
+        *,
+        output_schema: JsonObject | None = None,
+        key: str | None = None,
+        traceparent: str | None = None,
+        durable: bool = False,
+        interrupt: bool = False,
+    ) -> Turn:
+        """Queue a turn, or return the one that has this idempotency key. A durable one is stored when this returns."""
+        return await self._root().turns.submit(
+            content, output_schema=output_schema, key=key, traceparent=traceparent, durable=durable, interrupt=interrupt
+        )
 
-    async def call_tool(self, name: str, arguments: JsonObject) -> events.CallClosed:
-        """Through the same pipeline as the model's calls, but outside any turn and unknown to the model."""
-        async with self.context.requests.run(), self.journal.held():
-            await self.toolbox.require_known([name])
-            if not self.options.lineage:
-                await self.toolbox.require_understood(self.options.tool_filter)
-            scope = CallScope(
-                None, self.context.tool_filter(await self.context.definition()), self.context.current_ledger()
-            )
-            use = ToolUse(new_call_id(), name, encode(arguments).decode())
-            return (await self.pipeline().run(use, scope)).closed
+    async def insert(
+        self,
+        read: Callable[[], Awaitable[tuple[Content, ...]]],
+        key: str | None,
+        traceparent: str | None,
+        in_order: anyio.Lock,
+    ) -> str:
+        """Get a message into the conversation, whether or not a turn is running, and return its id.
 
-    async def compact(self) -> bool:
-        """False if the history is too short for it."""
-        async with self.turns.exclusive():
-            plan = self.state.plan
-            compacted = (
-                plan is not None and await Compactor(self.context, plan, self.context.current_ledger()).on_request()
-            )
-            self.journal.emit_all(self.context.context_used())
-        return compacted
+        The message is read and sent while `in_order` is held, so that the client's messages keep their order.
+        """
+        return await self._root().inserter.insert(read, key, traceparent, in_order)
+
+    async def message_with_key(self, key: str) -> str | None:
+        """Return the id of the stored message that has an idempotency key, whichever process stored it."""
+        await self._open.refresh()
+        return self._state.keys.get(key)
+
+    async def steer(self, content: tuple[Content, ...], output_schema: JsonObject | None = None) -> str | None:
+        """Add to the running turn or start one, and return its id, or None if another process runs it."""
+        if parent := self._open.parent:
+            return (await parent.subagents.send(self.id, content, _caller(parent), output_schema)).turn
+        turn = await self._open.turns.steer(content)
+        return turn.id if turn else None
+
+    async def inject(self, content: tuple[Content, ...]) -> None:
+        """Add to the next step, whenever that comes."""
+        await self._open.turns.inject(content)
+
+    async def wait(self, turn_id: str) -> TurnResult:
+        """Return a turn's result. One that was stored and never run starts now."""
+        return await (await self._open.turns.find(turn_id)).result()
+
+    async def settled(self) -> None:
+        """Wait for the turns that are running or queued now."""
+        await self._open.turns.settled()
+
+    async def queued_turns(self) -> tuple[str, ...]:
+        return tuple(item.id for item in await self._open.turns.stored_prompts())
+
+    def cancel(self) -> None:
+        """Begin to cancel its turns, and the subagents that they left working."""
+        self._open.cancel()
+
+    async def cancel_turns(self, turn_id: str | None = None) -> None:
+        """Cancel one turn or all, so that no later process runs them either."""
+        turns = self._open.turns
+        if turn_id is None:
+            self.cancel()
+        await turns.cancel_for_good(None if turn_id is None else [await turns.find(turn_id)])
+
+    async def compact(self) -> tuple[int, int]:
+        """Summarise the older history, and return its size in tokens before and after."""
+        before = self._state.history.tokens
+        await self._open.compact()
+        return before, self._state.history.tokens
 
     async def undo(self) -> UndoResult:
+        return await self._open.undo()
 
-        async with self.turns.exclusive():
-            return await undo_last_turn(self.context, self.pipeline().workspace)
+    # Tools
 
-    def cancel(self, *, background: bool = True) -> None:
-        """Cancel its turns and, unless told to spare them, the subagents that they left working."""
-        self.turns.cancel()
-        for run in self.subagents.runs.values():
-            if run.caller.call and (background or not run.caller.background):
-                run.cancel()
+    async def tools(self) -> tuple[ToolSpec, ...]:
+        return await self._open.tools()
 
-    def interrupt(self) -> None:
-        """Stop its work and its subagents' because the process is ending. A cancel that came first stays a cancel."""
-        if not self.turns.is_being_cancelled:
-            self.context.interrupted = True
-        for child in self.subagents.children:
-            child.interrupt()
-        self.turns.cancel()
+    def register_tools(self, tools: Sequence[tuple[ToolSpec, bool]], run: RunTool) -> None:
+        """Offer a host's tools, all or none. Each comes with whether it only reads."""
 
-    async def stop(self) -> None:
-        """End all the work that holds its lease."""
-        self.cancel()
-        await self.context.requests.stop()
-        await self.subagents.stop()
-        await self.turns.settled()
+        def hosted(spec: ToolSpec, read_only: bool) -> ForeignTool:
+            access = Access("none" if read_only else "host")
+            return ForeignTool(spec, ToolView(spec.name, "other"), access, partial(run, spec), parallel=read_only)
 
-    async def close(self) -> None:
-        self.context.requests.closed = self.turns.arrivals.closed = True
-        await self.stop()
-        await self.subagents.children.aclose()
-        for part in (self._driver, self._pipeline, *self.toolbox.sources):
-            if part:
-                await part.aclose()
+        self._open.toolbox.register([hosted(spec, read_only) for spec, read_only in tools])
 
-    def _ledger_of(self, turn: str | None) -> Ledger:
-        return self.turns.pending[turn].ledger if turn else self.context.current_ledger()
+    def unregister_tools(self, names: Collection[str]) -> None:
+        self._open.toolbox.unregister(names)
+
+    async def call_tool(self, name: str, arguments: JsonObject) -> events.CallClosed:
+        return await self._open.call_tool(name, arguments)
+
+    def cancel_call(self, call: str) -> bool:
+        """Begin to stop a running call, and return whether there was one. Its turn goes on."""
+        return self._open.pipeline.cancel(call)
+
+    def cancel_job(self, job: str) -> bool:
+        """Begin to stop a background job, and return whether it was running."""
+        return self._open.pipeline.jobs.cancel(job)
+
+    # Subagents
+
+    async def start_subagent(self, spec: SubagentSpec) -> str:
+        return (await self._open.subagents.start(spec, _caller(self._open))).child.id
+
+    async def send_to_subagent(
+        self, subagent: str, content: tuple[Content, ...], output_schema: JsonObject | None
+    ) -> None:
+        await self._open.subagents.send(subagent, content, _caller(self._open), output_schema)
+
+    async def wait_for_subagent(self, subagent: str) -> TurnResult:
+        return await self._open.subagents.wait(subagent)
+
+    async def cancel_subagent(self, subagent: str) -> None:
+        await self._open.subagents.cancel(subagent)
+
+    async def subagents(self) -> list[events.Child]:
+        await self._open.refresh()
+        return list(self._state.children.values())
+
+    def resumable_subagent(self, subagent: str) -> events.Child:
+        """Return what the log says of a subagent. Raises `Failure` unless its provider can take it up again."""
+        child = self._open.children.record(subagent)
+        if not provider_called(self._context, child.started.provider).capabilities.resume:
+            raise unsupported(child.started.provider, "resume")
+        return child
+
+    def _root(self) -> OpenSession:
+        require_root(self._open.journal.stored)
+        return self._open
+
+
+def _caller(session: OpenSession) -> Caller:
+    return Caller(session.context.current_ledger())

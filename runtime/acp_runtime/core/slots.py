@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import TypeVar
 
 import anyio
 
@@ -10,8 +9,6 @@ from acp_runtime.base.concurrency import background
 
 MAX_LOOKUPS = 16
 SLOW_HOST_S = 1
-
-T = TypeVar("T")
 
 
 class FamilyLimits:
@@ -60,7 +57,7 @@ class Slot:
             self._waits -= 1
         await self._settle()
 
-    async def while_host_works(self, call: Callable[[], Awaitable[T]]) -> T:
+    async def while_host_works[T](self, call: Callable[[], Awaitable[T]]) -> T:
         """Run a host's tool. If it is slow, it may be waiting for a subagent that has no place, so give up this one."""
         if not self._needed:
             return await call()

@@ -1,6 +1,7 @@
 """One step: streaming the next reply into the log, and repairing a history that the model cannot take."""
 
 import re
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -11,11 +12,11 @@ from acp_runtime.base.ids import new_call_id, new_id
 from acp_runtime.core.compaction import Compactor
 from acp_runtime.core.context import Context
 from acp_runtime.core.metering import Permit, SilentListener, metered
+from acp_runtime.core.subscribers import Feed
 from acp_runtime.core.turn import Turn
 from acp_runtime.log import events
-from acp_runtime.log.history import BYTES_PER_TOKEN, image_bytes, size_of
-from acp_runtime.log.journal import Journal
-from acp_runtime.ports.model import TOO_LONG, Entry, ModelError, ModelRequest
+from acp_runtime.log.history import image_bytes, size_of
+from acp_runtime.ports.model import BYTES_PER_TOKEN, TOO_LONG, Entry, ModelError, ModelRequest
 from acp_runtime.ports.options import TurnConfig
 
 # A failure that names no cause may be an overflow if the request is at least this long, in tokens.
@@ -24,21 +25,27 @@ _SUSPECT_GROWTH = 16_000  # for an outage, which is likelier to be just that: wh
 
 
 class Draft:
-    def __init__(self, journal: Journal, turn: str) -> None:
-        self._journal, self._turn = journal, turn
-        self.drain = journal.drain
+    """A reply while it is being written: sent to the subscribers, and kept in case it is cut short."""
+
+    def __init__(self, feed: Feed, turn: str) -> None:
+        self._feed, self._turn = feed, turn
+        self.drain = feed.drain
         self._start()
 
     def text(self, piece: str) -> None:
+        if not self._text:
+            self._feed.start_reply(self._progress_so_far)
         self._text.append(piece)
-        self._journal.emit(progress.Token(piece, self.id, run=self._turn))
+        self._feed.emit(progress.Token(piece, self.id, run=self._turn))
 
     def thought(self, piece: str) -> None:
+        if not self._thought:
+            self._feed.start_reply(self._progress_so_far)
         self._thought.append(piece)
-        self._journal.emit(progress.Thought(piece, self.id, run=self._turn))
+        self._feed.emit(progress.Thought(piece, self.id, run=self._turn))
 
     def notice(self, message: str) -> None:
-        self._journal.emit(progress.Notice(message, run=self._turn))
+        self._feed.emit(progress.Notice(message, run=self._turn))
 
     def retrying(self, why: str) -> None:
         self.notice(why)
@@ -48,6 +55,12 @@ class Draft:
         """It has no origin, so its unsigned reasoning is replayed to no provider."""
         parts = Reasoning("".join(self._thought)), Text("".join(self._text))
         return AssistantMessage(tuple(part for part in parts if part.text))
+
+    def _progress_so_far(self) -> Iterator[progress.ProgressEvent]:
+        if self._thought:
+            yield progress.Thought("".join(self._thought), self.id, run=self._turn)
+        if self._text:
+            yield progress.Token("".join(self._text), self.id, run=self._turn)
 
     def _start(self) -> None:
         self.id = new_id("msg")
@@ -82,11 +95,11 @@ class Stepper:
             return False
         self._compactor.replied()
         self._length_is_suspect = False
-        self._context.journal.emit_all(self._context.context_used())
+        self._context.feed.emit_all(self._context.context_used())
         return True
 
     async def _reply(self) -> bool:
-        context, draft = self._context, Draft(self._context.journal, self._turn.id)
+        context, draft = self._context, Draft(self._context.feed, self._turn.id)
         async with metered(context, self._turn.ledger, self._plan.model, self._history.tokens) as permit:
             self._advised = permit.compact and not self._advised  # heeded once for each step
             if self._advised:
@@ -174,5 +187,5 @@ class Stepper:
 
     async def _drop_images(self, start: int, end: int | None, error: ModelError) -> bool:
         await self._context.journal.record(events.ImagesDropped(start, end))
-        self._context.notice(f"Going on without {'the earlier ' if end else ''}images: {error.message}")
+        self._context.feed.notice(f"Going on without {'the earlier ' if end else ''}images: {error.message}")
         return True

@@ -70,7 +70,7 @@ class StopConditions:
         assert context.state.turn
         details = {"text": context.state.turn.text, "again": self._objections > 0}
         point: HookPoint = "SubagentStop" if context.options.lineage else "Stop"
-        hooks = await context.hook(point, **details)
+        hooks = await context.hooks.fire(point, **details)
         if hooks.decision != "deny" or hooks.halt is not None:
             return ""
         self._objections += 1

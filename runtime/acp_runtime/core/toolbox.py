@@ -83,7 +83,7 @@ def understood(tool_filter: ToolFilter) -> ToolFilter:
 class Toolbox:
     """A subagent's has no sources, and sees what its `parent` was given."""
 
-    def __init__(self, sources: Sequence[ToolSource], parent: "Toolbox | None") -> None:
+    def __init__(self, sources: Sequence[ToolSource], parent: Toolbox | None) -> None:
         self.sources, self._parent = sources, parent
         self._own: dict[str, Tool] = {}
         self._registered: dict[str, Tool] = {}
@@ -96,7 +96,7 @@ class Toolbox:
     def stock(self, tools: Iterable[Tool]) -> None:
         self._own = {tool.spec.name: tool for tool in tools}
 
-    def inherit(self, source: "Toolbox") -> None:
+    def inherit(self, source: Toolbox) -> None:
         """Take a forked session's registered tools, so that the request's prefix holds. Each may be registered anew."""
         self._registered, self._inherited = dict(source._registered), set(source._registered)
 

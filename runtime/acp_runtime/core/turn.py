@@ -66,9 +66,9 @@ async def admit(context: Context, item: Item) -> Item:
     content = await screen_task(context, item.content, item.output_schema)
     if context.options.lineage:
         return replace(item, content=content)
-    if (hooks := await context.greet()).halt is None:
-        hooks = await context.hook("UserPromptSubmit", text=text_of(content))
+    if (hooks := await context.hooks.start_session()).halt is None:
+        hooks = await context.hooks.fire("UserPromptSubmit", text=text_of(content))
     if hooks.decision == "deny" or hooks.halt is not None:
-        why, context.halt = hooks.reason or context.halt, None
+        why, context.hooks.halt = hooks.reason or context.hooks.halt, None
         raise Blocked(why, by="a hook")
     return replace(item, content=content, context=hooks.context)

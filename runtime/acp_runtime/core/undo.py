@@ -51,7 +51,7 @@ async def undo_last_turn(context: Context, workspace: Workspace) -> UndoResult:
     try:
         files = await undo(workspace, [change for closed in edits for change in closed.changes])
     except anyio.get_cancelled_exc_class():
-        context.notice("The undo was cancelled, perhaps with some files restored. Undo again to finish it.")
+        context.feed.notice("The undo was cancelled, perhaps with some files restored. Undo again to finish it.")
         raise
     with anyio.CancelScope(shield=True):
         await context.journal.record(events.Undone(checkpoint.turn, tuple(closed.call for closed in edits)))

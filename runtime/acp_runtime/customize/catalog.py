@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from msgspec import Struct
 
@@ -12,8 +12,6 @@ from acp_runtime.base.files import StatCache
 from acp_runtime.base.text import well_formed
 from acp_runtime.customize.document import BrokenFile, Document
 from acp_runtime.customize.reading import project_folders, read_document, resolve_within, unreadable
-
-T = TypeVar("T")
 
 MAX_FILES = 300  # of one kind
 MAX_DESCRIPTION_CHARS = 1024
@@ -27,14 +25,14 @@ class Source(Struct, frozen=True):
     document: Document
 
 
-class Kind(Struct, Generic[T], frozen=True):
+class Kind[T](Struct, frozen=True):
     folder: str
     build: Callable[[Source], T]  # may raise `BrokenFile`
     name: Callable[[list[str], Document], str]  # from the steps of the path below `folder`, without `.md`
     main_file: str | None = None  # if each item is a folder, the file that makes it one, in any case
 
 
-class Catalog(Generic[T]):
+class Catalog[T]:
     """Of files with one name the one in the last of `folders` counts, even a broken one; the user's own come last."""
 
     def __init__(self, kind: Kind[T], folders: tuple[str, ...], user_folder: str) -> None:
@@ -108,7 +106,7 @@ class Catalog(Generic[T]):
         self.notices.append(well_formed(f"{path} {problem}"))
 
 
-def catalog_of(kind: Kind[T], cwd: str, user_folder: str) -> Catalog[T]:
+def catalog_of[T](kind: Kind[T], cwd: str, user_folder: str) -> Catalog[T]:
     """It is read again only when something in it has changed, and so is shared: do not change it."""
     place = tuple(project_folders(cwd)), user_folder
     known = _catalogs(*place)

@@ -2,19 +2,16 @@
 
 import re
 
-from msgspec import Struct
-
 from acp_runtime.customize.catalog import Catalog, Kind, Source, catalog_of, describe
 from acp_runtime.customize.document import BrokenFile
 from acp_runtime.customize.skills import SKILLS, denied_tools
+from acp_runtime.customize.template import fill
+from acp_runtime.ports.commands import CommandInfo
 
 _CALL = r"(?s)\s*/(\S+)(.*)"
 
 
-class Command(Struct, frozen=True):
-    name: str
-    description: str
-    hint: str | None
+class Command(CommandInfo, frozen=True):
     template: str
     argument_names: tuple[str, ...]
     denied_tools: tuple[str, ...]
@@ -45,8 +42,6 @@ class Commands:
         """The prompt that `/name arguments` stands for, or None if the text is no such call."""
         if not (call := re.match(_CALL, text)) or not (command := self._find(cwd)[0].get(call[1])):
             return None
-        from acp_runtime.customize.template import fill
-
         return fill(command.template, call[2].strip(), command.argument_names)
 
     def denied_tools(self, cwd: str, text: str) -> tuple[str, ...]:

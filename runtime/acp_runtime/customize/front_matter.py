@@ -5,6 +5,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
+lazy import yaml
+
 from acp_runtime.base.claude_code import bare
 from acp_runtime.customize.document import BrokenFile, Document
 
@@ -68,8 +70,6 @@ def _fields(header: str) -> dict[str, Any]:
 
 
 def _yaml_fields(header: str) -> dict[str, Any]:
-    import yaml
-
     # Both build only text, lists and mappings. The one in C is ten times as fast, and PyYAML's wheels have it.
     loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
     try:
@@ -82,7 +82,7 @@ def _yaml_fields(header: str) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         where = f" near line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise BrokenFile(f"has invalid YAML{where}: {error.problem}") from None
-    except (yaml.YAMLError, ValueError, OverflowError):
+    except yaml.YAMLError, ValueError, OverflowError:
         raise BrokenFile("has a character in its front matter that YAML does not allow") from None
     if not isinstance(fields, dict):
         raise BrokenFile("needs `key: value` lines as its front matter")

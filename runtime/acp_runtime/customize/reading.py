@@ -11,6 +11,7 @@ from acp_runtime.base.files import version_of
 from acp_runtime.base.paths import is_within
 from acp_runtime.base.text import BOM, encoding_of, is_binary
 from acp_runtime.customize.document import BrokenFile, Document
+from acp_runtime.customize.front_matter import parse
 from acp_runtime.permissions.secret_files import secret_around
 
 MAX_DOCUMENT_BYTES = 256 * 1024
@@ -64,8 +65,6 @@ def unreadable(error: OSError) -> BrokenFile:
 
 @lru_cache(maxsize=1024)
 def _parse_once(path: str, _version: Hashable) -> Document:
-    from acp_runtime.customize.front_matter import parse
-
     text, more = read_text(path, MAX_DOCUMENT_BYTES)
     if more:
         raise BrokenFile(f"is larger than {MAX_DOCUMENT_BYTES // 1024} KB")

@@ -112,7 +112,7 @@ class SkillTools:
         """A skill's own folder is free to read wherever it is, but for its secrets and what a rule covers."""
         if arguments.file and (skill := self._offered().get(arguments.name)):
             path = os.path.realpath(os.path.join(skill.folder, arguments.file))
-            if context.bounds.restricts(path, context.roots) or is_env_file(path):
+            if context.workspace.is_restricted(path, context.roots) or is_env_file(path):
                 return Access("read", path)
         return Access("none")
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import field
+from msgspec import Struct, field
 
 from acp_protocol.values.base import JsonObject, Value
 from acp_protocol.values.capabilities import Verdict
@@ -215,3 +215,15 @@ Event = (
     | TurnFinished
     | Undone
 )
+
+
+class Child(Struct, frozen=True):
+    """What a parent's log says of one subagent."""
+
+    started: SubagentStarted
+    stop_reason: StopReason | None = None  # None while it works
+
+    @property
+    def is_away(self) -> bool:
+        """At work on a worker, whatever has become of the process that started it."""
+        return self.stop_reason is None and self.started.remote

@@ -23,9 +23,8 @@ from acp_protocol.values.messages import (
     UserMessage,
     text_of,
 )
-from acp_runtime.ports.model import Entry
+from acp_runtime.ports.model import BYTES_PER_TOKEN, Entry
 
-BYTES_PER_TOKEN = 4  # of UTF-8, since other scripts take more tokens for a character
 _TOKENS_PER_IMAGE = 1500
 _SHORT_OUTPUT_TOKENS = 100
 
@@ -185,7 +184,7 @@ class History:
                 self.entries.append(Entry(ToolMessage(tuple(self._answers[call] for call in self._calls))))
                 self._calls, self._answers = {}, {}
 
-    def fork(self) -> "History":
+    def fork(self) -> History:
         """Through the last complete step, sharing its messages and their encodings."""
         fork = copy(self)
         fork.entries = self.entries[:-1] if self._calls else self.entries[:]

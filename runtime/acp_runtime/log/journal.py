@@ -1,9 +1,9 @@
-"""A session's stored log, its fold and its live progress, kept in step."""
+"""Writing a session's log: its lease, its commits, and the state that is folded from it."""
 
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager, suppress
-from typing import cast
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Protocol, cast
 
 import anyio
 import anyio.lowlevel
@@ -11,15 +11,11 @@ import msgspec
 from msgspec.json import encode
 from msgspec.structs import replace
 
-from acp_protocol.values import progress
 from acp_protocol.values.base import decoder_of
-from acp_protocol.values.capabilities import ProgressSink
-from acp_protocol.values.progress import ProgressEvent, Titled
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.paths import is_within
 from acp_runtime.log import events, repair
 from acp_runtime.log.events import CallRunning, Configured, Event, Forked, SubagentStarted, TurnStarted, Undone
-from acp_runtime.log.progress import to_progress
 from acp_runtime.log.state import State
 from acp_runtime.ports.options import SessionOptions
 from acp_runtime.ports.store import NewSession, Row, Store, StoredSession
@@ -42,17 +38,26 @@ async def read_log(stored: StoredSession, after: int = 0) -> AsyncIterator[tuple
         after = rows[-1].seq
 
 
-class _Batch:
-    """Events that are committed as one. Those who join share the fate of the block that it guards."""
+class Listener(Protocol):
+    """Is told of a journal's events at the moment that they are applied to its state."""
 
-    def __init__(self, events: Sequence[Event], consumed: Sequence[str]) -> None:
-        self.events, self.consumed = [*events], [*consumed]
+    def logged(self, session_id: str, state: State, shown: Sequence[Event], *, retitled: bool) -> None: ...
+
+    def reconfigured(self, session_id: str, before: SessionOptions, now: SessionOptions) -> None: ...
+
+
+class _Batch:
+    """Events that are committed as one. Those who join it share its outcome."""
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+        self.consumed: list[str] = []  # inbox items
+        self.shown: list[Event] = []  # to the listener
+        self.endings: list[Event] = []  # shown even if the store fails
         self._ended: anyio.Event | None = None
         self._error: BaseException | None = None
 
-    async def join(self, events: Sequence[Event], consumed: Sequence[str]) -> None:
-        self.events += events
-        self.consumed += consumed
+    async def wait(self) -> None:
         self._ended = self._ended or anyio.Event()
         await self._ended.wait()
         if self._error:
@@ -68,22 +73,30 @@ class _Batch:
 
 
 class Journal:
+    """Holds a session's lease, commits its events and keeps its state in step with the stored log.
+
+    `on_idle` is called each time that the lease is let go. A journal `as_worker` may write a remote child's log.
+    """
+
     def __init__(
-        self, stored: StoredSession, sink: ProgressSink, state: State | None = None, *, as_worker: bool = False
+        self,
+        stored: StoredSession,
+        listener: Listener | None = None,
+        state: State | None = None,
+        *,
+        on_idle: Callable[[Journal], None] | None = None,
+        as_worker: bool = False,
     ) -> None:
         self.id = stored.id
         self.stored = stored
         self.state = state or State()
-        self.sink = sink
+        self._listener, self._on_idle, self._as_worker = listener, on_idle, as_worker
         self._lock = anyio.Lock(fast_acquire=True)
         self._holds = 0
         self._leased = False
         self._batch: _Batch | None = None
         self._asleep = self._turns_elsewhere = False
-        self._as_worker = as_worker
-        self.turn_scope: anyio.CancelScope | None = None  # of the turn that is running
-        self.on_idle: Callable[[], None] = lambda: None
-        self.on_work_found: Callable[[], Awaitable[None]] | None = None  # with the lease, what repair has left open
+        self._turn_scope: anyio.CancelScope | None = None
 
     @property
     def is_elsewhere(self) -> bool:
@@ -94,11 +107,12 @@ class Journal:
     async def create(
         cls,
         store: Store,
-        sink: ProgressSink,
         session_id: str,
         options: SessionOptions,
-        source: tuple[str, State] | None = None,
-    ) -> "Journal":
+        source: tuple[str, State] | None,
+        listener: Listener,
+        on_idle: Callable[[Journal], None] | None = None,
+    ) -> Journal:
         """A new session, or a fork of `source`, whose log is neither read nor copied."""
         state = source[1].copy_for_fork() if source else State()
         base = (source[0], state.seq) if source else None
@@ -107,7 +121,7 @@ class Journal:
             state.apply(event)
         parent = options.lineage.parent if options.lineage else None
         new = NewSession(session_id, os.path.normpath(options.cwd), state.title, parent, base)
-        return cls(await store.create(new, [encode(event) for event in first]), sink, state)
+        return cls(await store.create(new, [encode(event) for event in first]), listener, state, on_idle=on_idle)
 
     async def refresh(self) -> None:
         """Catch up with what other processes wrote and, unless one is still at work, mend what it left open."""
@@ -139,14 +153,11 @@ class Journal:
         if self.is_elsewhere:
             raise Failure("session_busy", f"subagent {self.id} runs on a worker: send it a message through its parent")
         async with self._lock:
-            if taken := not self._leased:
+            if not self._leased:
                 with anyio.CancelScope(shield=True):
                     await self._take_over()
                 self._leased = True
             self._holds += 1
-        if taken and self.on_work_found and self.state.has_open_work:
-            with anyio.CancelScope(shield=True):
-                await self.on_work_found()
 
     async def release(self) -> None:
         self._holds -= 1
@@ -157,7 +168,17 @@ class Journal:
                         self._leased = False
                         with suppress(Failure):  # a store that cannot be reached lets the lease lapse
                             await self.stored.release()
-            self.on_idle()
+            if self._on_idle:
+                self._on_idle(self)
+
+    @contextmanager
+    def for_turn(self, scope: anyio.CancelScope) -> Iterator[None]:
+        """Let the block's commits stop waiting for a locked store once `scope` is cancelled."""
+        self._turn_scope = scope
+        try:
+            yield
+        finally:
+            self._turn_scope = None
 
     def sleep(self) -> None:
         """Forget the bulk of the state, unless it is in use. `wake`, `refresh` and `hold` read it back."""
@@ -170,57 +191,42 @@ class Journal:
             await self.refresh()
 
     async def record(self, *events: Event, consumed: Sequence[str] = ()) -> None:
-        """Commit, then tell. Only a holder may, and cancellation does not interrupt it."""
-        title = self.state.title
-        await self.commit(*events, consumed=consumed)
-        self.tell(*events)
-        if self.state.title and self.state.title != title:
-            self.emit(Titled(self.state.title))
-
-    async def close(self, event: Event, shown: Event | None = None) -> None:
-        """Record the end of something whose start the client was told. It is told even if the store fails."""
-        try:
-            await self.commit(event)
-        finally:
-            self.tell(shown or event)
+        """Commit events and publish them. Only a holder may, and cancellation does not interrupt it."""
+        await self._commit(events, consumed, shown=events)
 
     async def commit(self, *events: Event, consumed: Sequence[str] = ()) -> None:
-        """What is committed while another commit waits for its turn goes to the store with that one."""
-        with anyio.CancelScope(shield=True):
-            if batch := self._batch:
-                await batch.join(events, consumed)
-                return
-            batch = self._batch = _Batch(events, consumed)
-            if len(self.state.calls) > 1:  # calls that run together tend to end together
-                await anyio.lowlevel.cancel_shielded_checkpoint()
-            async with self._lock:
-                self._batch = None
-                with batch:
-                    await self._append(batch.events, batch.consumed)
+        """Commit events without publishing them."""
+        await self._commit(events, consumed)
 
-    def tell(self, *events: Event) -> None:
-        for event in events:
-            self.emit_all(to_progress(event, self.state.run))
-
-    def tell_of_options(self, before: SessionOptions) -> None:
-        now = self.state.options
-        if (now.mode, now.model, now.effort) != (before.mode, before.model, before.effort):
-            self.emit(progress.Configured(now.mode, now.model, now.effort))
+    async def close(self, event: Event, shown: Event | None = None) -> None:
+        """Record the end of something whose start was published. It is published even if the store fails."""
+        await self._commit([event], (), shown=[shown or event], is_ending=True)
 
     def went_on_elsewhere(self) -> bool:
         """Whether, since this was last asked, it has caught up with a turn or an undo that its client has not seen."""
         found, self._turns_elsewhere = self._turns_elsewhere, False
         return found
 
-    def emit(self, event: ProgressEvent) -> None:
-        self.sink.emit(self.id, event)
-
-    def emit_all(self, events: Iterable[ProgressEvent]) -> None:
-        for event in events:
-            self.sink.emit(self.id, event)
-
-    async def drain(self) -> None:
-        await self.sink.drain()
+    async def _commit(
+        self, events: Sequence[Event], consumed: Sequence[str], shown: Sequence[Event] = (), *, is_ending: bool = False
+    ) -> None:
+        """What is committed while another commit waits for its turn goes to the store with that one."""
+        is_first = self._batch is None
+        batch = self._batch = self._batch or _Batch()
+        batch.events += events
+        batch.consumed += consumed
+        batch.shown += shown
+        batch.endings += shown if is_ending else ()
+        with anyio.CancelScope(shield=True):
+            if not is_first:
+                await batch.wait()
+                return
+            if len(self.state.calls) > 1:  # calls that run together tend to end together
+                await anyio.lowlevel.cancel_shielded_checkpoint()
+            async with self._lock:
+                self._batch = None
+                with batch:
+                    await self._append(batch.events, batch.consumed, batch.shown, batch.endings)
 
     async def _take_over(self) -> None:
         await self.stored.acquire()
@@ -241,20 +247,33 @@ class Journal:
         if self._asleep:
             self.state.become(state)
             self._asleep = False
-        if options.cwd and not options.lineage:
-            self.tell_of_options(options)
+        if self._listener and options.cwd and not options.lineage:
+            self._listener.reconfigured(self.id, options, self.state.options)
 
-    async def _append(self, events: Sequence[Event], consumed: Sequence[str]) -> None:
+    async def _append(
+        self,
+        events: Sequence[Event],
+        consumed: Sequence[str],
+        shown: Sequence[Event] = (),
+        endings: Sequence[Event] = (),
+    ) -> None:
         def may_defer() -> bool:
             """A cancelled turn does not wait for a locked store, except to start work or to confirm a change."""
-            if self._as_worker or not (self.turn_scope and self.turn_scope.cancel_called):
+            if self._as_worker or not (self._turn_scope and self._turn_scope.cancel_called):
                 return False
             return not any(isinstance(event, CallRunning | SubagentStarted | Configured) for event in events)
 
-        await self.stored.append(self.state.seq, [encode(event) for event in events], consumed, may_defer)
+        try:
+            await self.stored.append(self.state.seq, [encode(event) for event in events], consumed, may_defer)
+        except Exception:
+            if self._listener:
+                self._listener.logged(self.id, self.state, endings, retitled=False)
+            raise
         title, cwd = self.state.title, self.state.options.cwd
         for event in events:
             self.state.apply(event)
+        if self._listener:  # with no pause since they were applied, so that a replay ends exactly where these begin
+            self._listener.logged(self.id, self.state, shown, retitled=bool(shown) and self.state.title != title)
         if self.state.title != title:
             await self.stored.set_title(self.state.title)
         if self.state.options.cwd != cwd:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from acp_protocol.values.messages import StopReason, Text, ToolAnswer, Usage, text_of
 from acp_protocol.values.progress import TurnResult
 from acp_runtime.log import events
+from acp_runtime.log.events import Child
 from acp_runtime.log.history import History, Mark, is_empty, without_images, without_long_output
 from acp_runtime.ports.options import SessionOptions, TurnConfig
 
@@ -30,16 +31,6 @@ class OpenTurn(Struct):
 class OpenCall(Struct, frozen=True):
     turn: str | None
     running: bool = False
-
-
-class Child(Struct, frozen=True):
-    started: events.SubagentStarted
-    stop_reason: StopReason | None = None  # None while it works
-
-    @property
-    def is_away(self) -> bool:
-        """At work on a worker, whatever has become of the process that started it."""
-        return self.stop_reason is None and self.started.remote
 
 
 class UndoPoint(Struct, frozen=True):
@@ -96,7 +87,7 @@ class State:
     def has_open_work(self) -> bool:
         return bool(self.turn or self.calls) or any(child.stop_reason is None for child in self.children.values())
 
-    def copy_for_fork(self) -> "State":
+    def copy_for_fork(self) -> State:
         """It shares all that it holds with this one, until `Forked` is applied to it."""
         return copy(self)
 
@@ -105,7 +96,7 @@ class State:
         self.history, self.results, self.undo_points = History(), {}, deque()
         self.seen = {}
 
-    def become(self, other: "State") -> None:
+    def become(self, other: State) -> None:
         vars(self).update(vars(other))
 
     def apply(self, event: events.Event) -> None:

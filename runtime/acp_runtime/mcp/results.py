@@ -60,5 +60,5 @@ def _is_repeated(structured: object, texts: list[str]) -> bool:
 def _as_json(text: str) -> object:
     try:
         return msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         return text

@@ -55,7 +55,7 @@ async def _read(process: ServerProcess, deliver: ObjectSendStream[SessionMessage
         try:
             value = decode(_JSON, line.decode("utf-8-sig", "replace"))
             message = jsonrpc_message_adapter.validate_python(value, by_name=False)
-        except (msgspec.DecodeError, ValueError):
+        except msgspec.DecodeError, ValueError:
             strays += 1
             process.stray_output.add(line + b"\n")
         else:

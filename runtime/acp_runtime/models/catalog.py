@@ -36,7 +36,7 @@ class ModelCatalog:
         self._providers, self._keys, self._network, self._terminal = providers, keys, network, terminal
         self._pool = _Pool()
 
-    def revised(self, providers: Mapping[str, Provider], keys: Mapping[str, str]) -> "ModelCatalog":
+    def revised(self, providers: Mapping[str, Provider], keys: Mapping[str, str]) -> ModelCatalog:
         """It shares the connections, and each model whose provider and key are the same. Close only the first."""
         catalog = copy(self)
         catalog._providers, catalog._keys = providers, keys
@@ -55,7 +55,7 @@ class ModelCatalog:
         if provider and provider.base_url.startswith("https:"):
             self.http().warm(provider.base_url)
 
-    def http(self) -> "HttpClient":
+    def http(self) -> HttpClient:
         from acp_runtime.models.http import HttpClient
 
         self._pool.http = self._pool.http or HttpClient(self._network)
@@ -111,7 +111,7 @@ class ModelCatalog:
         return key
 
 
-def _api(provider: Provider, model: str) -> "Api":
+def _api(provider: Provider, model: str) -> Api:
     if provider.api == "anthropic":
         from acp_runtime.models.anthropic.request import Messages
 

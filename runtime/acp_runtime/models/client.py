@@ -5,6 +5,7 @@ import re
 import time
 from contextlib import suppress
 from functools import partial
+lazy from email.utils import parsedate_to_datetime
 
 import anyio
 
@@ -124,8 +125,6 @@ def _retry_after(headers: dict[str, str]) -> float:
         return max(0.0, float(headers["retry-after"]))
     with suppress(KeyError, ValueError, OverflowError):
         date = headers["retry-after"]
-        from email.utils import parsedate_to_datetime
-
         return max(0.0, parsedate_to_datetime(date).timestamp() - time.time())
     return 0.0
 

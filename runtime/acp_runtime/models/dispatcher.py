@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from acp_protocol.values.capabilities import Completion
 from acp_runtime.ports.model import Listener, Model, ModelError, ModelRequest
+lazy from acp_runtime.models.text_calls.model import TextCalls
 
 _DIALECTS = "xml", "pformat"
 _CHOICES = "auto", "native", *_DIALECTS
@@ -61,6 +62,4 @@ class Dispatcher:
             listener.notice(f"{self._name} has no native tool calls, so it writes them as text.")
 
     def _use_text(self, dialect: str) -> None:
-        from acp_runtime.models.text_calls.model import TextCalls
-
         self._model, self._takes_tools = TextCalls(self._native, dialect), None

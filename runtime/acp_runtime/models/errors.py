@@ -6,23 +6,13 @@ from typing import Any
 import msgspec
 
 from acp_protocol.values.base import JsonObject, decode
-from acp_runtime.ports.model import Reason
+from acp_runtime.ports.model import Reason, names_overflow
 
 _ANY = msgspec.json.Decoder()
 
 # Vendors share no codes for these, so their wording is all there is to go by.
 _NO_QUOTA = r"insufficient_quota|billing_error|credit balance|insufficient balance|api usage limits|requestsperday"
 _BAD_KEY = r"authentication_error|permission_error|invalid_api_key|api key not valid|valid api key|api key expired"
-# An overflow is nearly always put as a measure of the input and a word for too much. The turn loop tests for the rest.
-_INPUT_SIZE = (
-    r"context[_ ](window|length|size|limit)|(prompt|input)s?\W{1,2}(tokens?|length)|model (length|token limit)"
-)
-_TOO_MUCH = r"exceed|overflow|too (long|large|many)|(longer|greater|larger|more) than|maximum|of only|(must|should) be"
-_OVERFLOW = (
-    r"(prompt|input|conversation) (is |was )?(too (long|large)|exceeds)|too many (input )?tokens"
-    r"|reduce the length of the messages"
-)
-_RATE_LIMIT = r"rate.?limit|throttl|per.min"
 _CONTENT_REFUSED = r"moderation|flagged|content.{0,12}(policy|filter)|usage polic|safety"
 _OVER_A_MINUTES_TOKENS = r"request too large for .{0,200}tokens per min"  # OpenAI, Groq: no wait would help
 _STALE_REASONING = (
@@ -94,15 +84,6 @@ def reported(body: str, status: int | None = None) -> Fault:
     if refused or says(_REFUSED_WITH_500):
         return Fault(detail, "model_rejected", retries=0, may_be_overflow=not says(_CONTENT_REFUSED))
     return Fault(detail)
-
-
-def names_overflow(wording: str) -> bool:
-    """Return whether an error says that the request is longer than the model's window."""
-
-    def says(pattern: str) -> bool:
-        return re.search(pattern, wording, re.IGNORECASE) is not None
-
-    return (says(_OVERFLOW) or (says(_INPUT_SIZE) and says(_TOO_MUCH))) and not says(_RATE_LIMIT)
 
 
 def _unwrap(body: str) -> JsonObject:

@@ -1,7 +1,6 @@
 """What a server says about itself. One that is absent, slow or of another kind says nothing, which is `None`."""
 
 from contextlib import suppress
-from typing import TypeVar
 
 import anyio
 import msgspec
@@ -11,8 +10,6 @@ from acp_runtime.models.errors import Fault
 from acp_runtime.models.http import HttpClient
 from acp_runtime.models.providers import Provider
 from acp_runtime.models.reply import Shape
-
-T = TypeVar("T")
 
 _PATIENCE_S = 3
 _MAX_BYTES = 8 << 20
@@ -78,7 +75,7 @@ class Lookups:
     async def _properties(self) -> _Properties | None:
         return await self._get(f"{self._base_url.removesuffix('/v1')}/props", _Properties)
 
-    async def _get(self, url: str, shape: type[T]) -> T | None:
+    async def _get[T](self, url: str, shape: type[T]) -> T | None:
         with (
             anyio.move_on_after(_PATIENCE_S),
             suppress(Fault, msgspec.DecodeError),

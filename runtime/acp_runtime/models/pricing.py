@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+lazy from importlib.util import find_spec
 
 import anyio
 import anyio.to_thread
@@ -17,6 +18,7 @@ from msgspec import Struct
 from acp_protocol.values.messages import Usage
 from acp_runtime.models.providers import Price
 from acp_runtime.ports.prices import Charge
+lazy from acp_runtime.models.price_lookup import tariff_of
 
 # For a model whose price nobody has given. It is that of a flagship model, so that a limit is reached early, not late.
 CAUTIOUS_PRICE = Price(input=5, output=25, cache_read=0.5, cache_write=6.25)
@@ -118,8 +120,6 @@ class PriceList:
 
 
 def _edition() -> int:
-    from importlib.util import find_spec
-
     spec = find_spec("genai_prices")
     assert spec
     assert spec.origin
@@ -127,6 +127,4 @@ def _edition() -> int:
 
 
 def _look_up(model: str) -> Tariff:
-    from acp_runtime.models.price_lookup import tariff_of
-
     return tariff_of(model, time.time())

@@ -69,7 +69,7 @@ def _fixed_words(command: SimpleCommand) -> int:
     words = [_program(command), *command.words[1:]]
     if any(map(_ESCAPES.match, words)):
         return 0
-    return next((len(job) for job in _JOBS if len(job) <= len(words) and all(map(_fits, words, job))), 0)
+    return next((len(job) for job in _JOBS if len(job) <= len(words) and all(map(_fits, words, job, strict=False))), 0)
 
 
 def _fits(word: str, expected: str) -> bool:

@@ -12,6 +12,8 @@ from acp_runtime.permissions.bounds import Bounds
 from acp_runtime.permissions.grants import Grants
 from acp_runtime.permissions.guarded import is_guarded
 from acp_runtime.permissions.rules import EDIT_WORKSPACE, Rule, Rules
+lazy from acp_runtime.permissions.command_rules import command_rules
+lazy from acp_runtime.permissions.readers import Unclear, files_read
 
 MAX_REMEMBERED_RULES = 12  # for one request: more would not be read
 _MAX_QUICK_CHARS = 1000  # a longer command line is analysed in a thread, so that other sessions go on
@@ -106,8 +108,6 @@ class BuiltinGate:
         line, sandboxed = request.access.target, request.access.sandboxed
         if request.mode == "auto" and sandboxed:
             return _ALLOW
-        from acp_runtime.permissions.command_rules import command_rules  # loads tree-sitter
-
         action = "This runs a command" + (" outside the sandbox" if request.mode == "auto" else "")
         if (rules := command_rules(line, self._rules.allows_command)) is None:
             return self._ask(request, f"{action}, and is too complex to remember.")
@@ -118,8 +118,6 @@ class BuiltinGate:
         roots, is_free = _roots(request), request.mode == "full"
         if is_free and not (self._rules.deny or self._rules.ask):
             return []
-        from acp_runtime.permissions.readers import Unclear, files_read  # loads tree-sitter
-
         try:
             named, reached = await files_read(request.access.target, roots, self._bounds, only_readers=is_free)
         except Unclear as unclear:

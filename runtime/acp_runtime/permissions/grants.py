@@ -7,6 +7,7 @@ and a revocation binds the next call in all of them.
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+lazy import hashlib
 
 import msgspec
 
@@ -47,6 +48,4 @@ class Grants:
                     yield msgspec.json.decode(file.read(), type=Grant)
 
     def _path(self, grant: Grant) -> str:
-        import hashlib
-
         return os.path.join(self._folder, f"{hashlib.sha256(msgspec.json.encode(grant)).hexdigest()}.json")

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
+from acp_runtime.base.concurrency import until_cancelled
 from acp_runtime.base.errors import Failure
 from acp_runtime.permissions.bash import MAX_CPU_S, TooComplex, parse, unquoted
-from acp_runtime.system.threads import until_cancelled
 
 _MAX_DEPTH = 8
 _MAX_WRAPPED_WORDS = 256  # the program is looked for at each of a wrapper's arguments

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+lazy import glob
 
 from acp_runtime.base.errors import WorkspaceError
 from acp_runtime.base.globs import Glob, expand_braces
@@ -33,7 +34,7 @@ class PathPattern:
         self._glob = ("**/" if self._any_depth else "") + self._text.removeprefix(self._folder)
         _below("/", self._glob)  # so that a faulty glob is reported now
 
-    def exclude(self, exception: "PathPattern") -> None:
+    def exclude(self, exception: PathPattern) -> None:
         """Carve paths out of what a relative pattern denies. As in gitignore, a denied folder stays denied whole."""
         if not os.path.isabs(self._folder):
             self._exceptions.append(exception)
@@ -86,8 +87,6 @@ class PathPattern:
         return list(dict.fromkeys([*roots, *self._project]))
 
     def _expanded(self, roots: Sequence[str]) -> Iterator[str]:
-        import glob
-
         for root in roots:
             folder = os.path.join(root, self._folder)
             if not self._glob:

@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
+lazy import shlex
 
 from msgspec import Struct
 
@@ -12,10 +13,10 @@ from acp_protocol.values.base import JsonObject
 from acp_protocol.values.subagents import DEFAULT_AGENT
 from acp_runtime.base import claude_code
 from acp_runtime.base.errors import Failure
-
-if TYPE_CHECKING:
-    from acp_runtime.permissions.claude_rules import CommandPattern
-    from acp_runtime.permissions.path_patterns import PathPattern
+lazy from acp_runtime.permissions import claude_rules
+lazy from acp_runtime.permissions.claude_rules import CommandPattern, split_rule
+lazy from acp_runtime.permissions.invocations import invocations
+lazy from acp_runtime.permissions.path_patterns import PathPattern
 
 EDIT_WORKSPACE = "edit files in the workspace"
 _FORMS = "use: TOOL, run: WORDS ..., run exactly: COMMAND, read: PATH, edit: PATH or fetch: HOST"
@@ -61,7 +62,7 @@ class ArgumentRule(Struct, frozen=True):
 class PathRule(Struct, frozen=True):
     text: str
     verb: str
-    pattern: "PathPattern"
+    pattern: PathPattern
 
 
 class CommandRule(Struct, frozen=True):
@@ -88,7 +89,7 @@ class WildcardRule(Struct, frozen=True):
     """A `Bash(...)` rule."""
 
     text: str
-    pattern: "CommandPattern"
+    pattern: CommandPattern
 
     def denies(self, words: list[str]) -> bool:
         return self.pattern.matches(words)
@@ -107,16 +108,16 @@ class Rules(Struct, frozen=True):
     ask: tuple[Rule, ...] = ()
 
     @classmethod
-    def parse(cls, allow: Iterable[str], deny: Iterable[str], home: str, ask: Iterable[str] = ()) -> "Rules":
+    def parse(cls, allow: Iterable[str], deny: Iterable[str], home: str, ask: Iterable[str] = ()) -> Rules:
         """`home` is what `~` stands for. Raises a `Failure` that names the first rule that cannot be read."""
         allowed = tuple(_parse(text, home) for text in allow)
         return cls(allowed, restrictions(deny, home), restrictions(ask, home))
 
-    def asking(self) -> "Rules":
+    def asking(self) -> Rules:
         """Return the ask rules in place of the deny rules, since both match in the same broad way."""
         return Rules(deny=self.ask)
 
-    def restricting(self) -> "Rules":
+    def restricting(self) -> Rules:
         """Return the deny and ask rules as deny rules, for searches and the sandbox, which cannot ask."""
         return Rules(deny=self.deny + self.ask)
 
@@ -149,8 +150,6 @@ class Rules(Struct, frozen=True):
         """Raises `Failure` if there are such rules and it cannot be told which programs the line runs."""
         if not (rules := [rule for rule in self.deny if isinstance(rule, CommandRule | WildcardRule)]):
             return None
-        from acp_runtime.permissions.invocations import invocations  # loads tree-sitter
-
         for rule in rules:
             if isinstance(rule, WildcardRule) and rule.pattern.matches_line(line):
                 return rule
@@ -194,8 +193,6 @@ def restrictions(
     """
     rules: list[Rule] = []
     for text in map(str.strip, texts):
-        from acp_runtime.permissions.claude_rules import split_rule
-
         tool, specifier = split_rule(text) or ("", "")
         is_known = tool in claude_code.OUR_TOOLS or tool.startswith("mcp__")
         if tool and (any_tool or is_known):
@@ -214,8 +211,6 @@ def _translate(
     text: str, name: str, specifier: str, home: str, project: str | None, earlier: Sequence[Rule]
 ) -> list[Rule]:
     """Return our rules for one of Claude Code's. A negated path gives none, and narrows the `earlier` ones."""
-    from acp_runtime.permissions import claude_rules
-
     tool = claude_code.our_tool("Edit" if name == "NotebookEdit" and specifier != "*" else name)
     if name not in claude_code.OUR_TOOLS and not name.startswith("mcp__"):  # so that `Rules.parse` can read it back
         text = f"{claude_code.tool_names(tool)[0]}({specifier})" if tool and specifier != "*" else f"use: {name}"
@@ -281,8 +276,6 @@ def _parse(text: str, home: str, project: str | None = None) -> Rule:
             case "run" | "run exactly":
                 return _command_rule(text, subject, exact=verb != "run")
             case "read" | "edit":
-                from acp_runtime.permissions.path_patterns import PathPattern
-
                 return PathRule(text, verb, PathPattern(_one_path(subject), home, project))
         raise ValueError(f"write it as {_FORMS}")
     except (ValueError, Failure) as error:
@@ -308,8 +301,6 @@ def _name_rule(text: str, verb: str, name: str) -> NameRule:
 
 
 def _command_rule(text: str, command: str, *, exact: bool) -> CommandRule:
-    import shlex
-
     words = shlex.split(command)
     if not exact and (words.pop() != "..." or not words):
         raise ValueError("end it with ` ...` for any arguments, or write `run exactly:`")

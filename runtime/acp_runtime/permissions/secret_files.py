@@ -92,5 +92,5 @@ def small_file_content(path: str, max_bytes: int) -> bytes:
             return b""
         with open(system.open_without_waiting(path), "rb") as file:
             return file.read(max_bytes)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return b""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
 
 from anyio import to_thread
+lazy from dotenv.parser import parse_stream
 
 from acp_runtime.base.files import version_of
 from acp_runtime.base.redaction import REDACTED
@@ -84,8 +85,6 @@ def _in_environment(variables: frozenset[tuple[str, str]]) -> Replacements:
 
 @lru_cache(maxsize=256)
 def _in_file(path: str, _version: Hashable) -> Replacements:
-    from dotenv.parser import parse_stream
-
     content = secret_files.small_file_content(path, _MAX_ENV_FILE_BYTES)
     replacements = {
         line: REDACTED.encode()

@@ -1,8 +1,9 @@
 """What the turn loop needs from a model."""
 
+import re
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Generic, Literal, Protocol, TypeVar
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
@@ -11,9 +12,31 @@ from acp_protocol.values.messages import Effort, Message, Usage
 from acp_protocol.values.tools import ToolSpec
 from acp_runtime.base.errors import Failure
 
-T = TypeVar("T")
 Reason = Literal["model_auth", "context_overflow", "request_too_large", "model_rejected", "model_unavailable"]
 TOO_LONG: tuple[Reason, ...] = "context_overflow", "request_too_large"
+
+
+BYTES_PER_TOKEN = 4  # of UTF-8, since other scripts take more tokens for a character
+
+# An overflow is nearly always put as a measure of the input and a word for too much. The turn loop tests for the rest.
+_INPUT_SIZE = (
+    r"context[_ ](window|length|size|limit)|(prompt|input)s?\W{1,2}(tokens?|length)|model (length|token limit)"
+)
+_TOO_MUCH = r"exceed|overflow|too (long|large|many)|(longer|greater|larger|more) than|maximum|of only|(must|should) be"
+_OVERFLOW = (
+    r"(prompt|input|conversation) (is |was )?(too (long|large)|exceeds)|too many (input )?tokens"
+    r"|reduce the length of the messages"
+)
+_RATE_LIMIT = r"rate.?limit|throttl|per.min"
+
+
+def names_overflow(wording: str) -> bool:
+    """Return whether an error says that the request is longer than the model's window."""
+
+    def says(pattern: str) -> bool:
+        return re.search(pattern, wording, re.IGNORECASE) is not None
+
+    return (says(_OVERFLOW) or (says(_INPUT_SIZE) and says(_TOO_MUCH))) and not says(_RATE_LIMIT)
 
 
 class Entry:
@@ -32,14 +55,14 @@ class Entry:
             self._encoded, self._encoder = encoder(self.message), encoder
         return self._encoded
 
-    def recast(self, form: object, translate: Callable[[Message], Message]) -> "Entry":
+    def recast(self, form: object, translate: Callable[[Message], Message]) -> Entry:
         """The message in another form, as an entry that is kept, and so keeps its own wire form."""
         if self._recast is None or self._recast[0] is not form:
             self._recast = form, Entry(translate(self.message))
         return self._recast[1]
 
 
-class ByToolSet(Generic[T]):
+class ByToolSet[T]:
     """What is worked out once for a set of tools. Schemas are not hashable, but identical ones compare at once."""
 
     def __init__(self, work_out: Callable[[tuple[ToolSpec, ...]], T]) -> None:

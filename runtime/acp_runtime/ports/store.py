@@ -9,6 +9,8 @@ from msgspec import Struct
 from acp_protocol.values.sessions import SessionInfo
 from acp_runtime.base.errors import Failure
 
+PAGE_SESSIONS = 100  # in one answer to a request for the list
+
 
 class Row(NamedTuple):
     seq: int  # from 1, without gaps

@@ -1,20 +1,16 @@
 """What the pipeline needs from a tool."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import Literal, Protocol
 
+from anyio.abc import TaskGroup
 from msgspec import Struct
 
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import Image
 from acp_protocol.values.tools import Access, Diff, Mode, PlanStep, ToolSpec, ToolView
 from acp_runtime.base.errors import Failure
-from acp_runtime.core.screening import Screen
-from acp_runtime.permissions.bounds import Bounds
-from acp_runtime.ports.workspace import FileChange, Workspace
-
-if TYPE_CHECKING:
-    from acp_runtime.core.jobs import Jobs
+from acp_runtime.ports.workspace import FileChange, Launch, Workspace
 
 
 class ToolError(Failure):
@@ -38,6 +34,33 @@ class ToolResult(Struct, frozen=True):
     polling: bool = False  # it looked at work that is still going on, so repeating the call is no loop
 
 
+class Job(Protocol):
+    """A command that goes on after its call has ended."""
+
+    id: str
+    launch: Launch
+    ended: bool
+    exit_code: int | None  # stays None if it is stopped
+
+    def take_output(self) -> str:
+        """Return what it has printed since this was last called."""
+
+    def stop(self) -> None: ...
+
+    async def wait(self) -> None: ...
+
+    async def stop_leftovers(self) -> None:
+        """End what a command such as `server &` has left running."""
+
+
+class Jobs(Protocol):
+    """A session's jobs. Both methods raise a `Failure` that the model can act on."""
+
+    async def start(self, workspace: Workspace, launch: Launch) -> Job: ...
+
+    def get(self, job: str) -> Job: ...
+
+
 class ToolContext(Struct, frozen=True):
     session_id: str
     agent: str
@@ -49,10 +72,9 @@ class ToolContext(Struct, frozen=True):
     environment: Mapping[str, str]  # to add to that of any process that the call starts
     workspace: Workspace
     show: Callable[[str], Awaitable[None]]  # live output, for the user only
-    jobs: "Jobs"
-    screen: Screen
+    jobs: Jobs
+    passes_gate: Callable[[str], Awaitable[bool]]  # whether a file's text may be shown whole and unchanged
     seen: Mapping[str, str] | None  # `State.seen`, or None for a host's own call, which may replace any file
-    bounds: Bounds
     report: Callable[[str], Awaitable[None]]  # tells both the user and the model, also after the call has ended
     withhold: Callable[[Iterable[str]], None]  # denies tools for the rest of the turn
 
@@ -91,3 +113,15 @@ class ToolSource(Protocol):
         """Those that there are now, in a stable order. Asked at each planning; it may wait briefly, and never fails."""
 
     async def aclose(self) -> None: ...
+
+
+class SessionEnvironment(Struct, frozen=True):
+    """Where a session works, for the adapters that open a workspace or a tool source for it."""
+
+    session_id: str
+    root_id: str  # the session that the client opened: this one, or its topmost ancestor
+    cwd: str
+    roots: Callable[[], tuple[str, ...]]  # its directories as the client spells them, which can change
+    environment: Mapping[str, str]  # to add to that of every process
+    tasks: TaskGroup
+    notify: Callable[[str], None]

@@ -7,7 +7,7 @@ Every path that a method takes has come from `resolve`. Any method may raise `Wo
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,14 +17,8 @@ from acp_runtime.base.diff import Piece, apply, delta
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.text import fingerprint, well_formed
 
-if TYPE_CHECKING:
-    from acp_runtime.permissions.bounds import Bounds
-
-T = TypeVar("T")
-
-
 # From a file's text to its new text and a report. None stands for no file.
-Revise = Callable[[str | None], tuple[str | None, T]]
+type Revise[T] = Callable[[str | None], tuple[str | None, T]]
 
 
 class ApprovalNeeded(Failure):
@@ -64,7 +58,7 @@ class Search(Struct, frozen=True):
     regex: str | None  # None lists files rather than lines
     max_bytes: int
     roots: tuple[str, ...]  # the session's
-    hidden: Callable[[str], bool]  # whether to leave a file out
+    with_secrets: bool = False  # whether to search secret files too
 
 
 class Hits(Struct, frozen=True):
@@ -77,7 +71,6 @@ class Launch(Struct, frozen=True):
     call: str
     environment: Mapping[str, str]  # on top of the workspace's own
     roots: tuple[str, ...]
-    bounds: "Bounds"
     report: Callable[[str], Awaitable[None]]  # tells the user and the model what the sandbox took back
     sandboxed: bool = False
     background: bool = False
@@ -109,6 +102,9 @@ class Workspace(Protocol):
     def resolve(self, path: str) -> str:
         """The absolute path, with links resolved. The file need not exist."""
 
+    def is_restricted(self, path: str, roots: Sequence[str]) -> bool:
+        """Return whether a rule or a secret keeps the path from being read unasked, wherever it is."""
+
     def missing_folders(self, path: str) -> list[str]:
         """Those that writing the file would create."""
 
@@ -118,7 +114,7 @@ class Workspace(Protocol):
     async def read(self, path: str, first_line: int, max_bytes: int) -> Excerpt:
         """A file's text from the start of that line, cut after about `max_bytes`."""
 
-    async def update(self, path: str, revise: Revise[T], *, dry_run: bool = False) -> T:
+    async def update[T](self, path: str, revise: Revise[T], *, dry_run: bool = False) -> T:
         """Replace a file's text with what `revise` makes of it, and return its report.
 
         Updates of one file take turns, and each happens whole or not at all. `revise` may run in another thread. Its
@@ -135,7 +131,7 @@ class Workspace(Protocol):
         """Whether a sandboxed launch can be had. If not, it is refused."""
 
     async def start(self, launch: Launch, on_output: Callable[[bytes], None]) -> Command:
-        """Start a shell command. `on_output` takes its stdout and stderr until `wait` ends."""
+        """Start a shell command. `on_output` takes its stdout and stderr until `wait` ends, with secrets redacted."""
 
     async def aclose(self) -> None:
         """End every process that the session started."""
@@ -151,7 +147,7 @@ class FileChange(Value, frozen=True):
     created_folders: tuple[str, ...] = ()
 
     @classmethod
-    def between(cls, path: str, old: str | None, new: str, created_folders: Sequence[str] = ()) -> "FileChange":
+    def between(cls, path: str, old: str | None, new: str, created_folders: Sequence[str] = ()) -> FileChange:
         if old is None:
             return cls(path, None, fingerprint(new), (), tuple(created_folders))
         return cls(path, fingerprint(old), fingerprint(new), delta(new, old))
@@ -160,5 +156,5 @@ class FileChange(Value, frozen=True):
     def removed_text(self) -> str:
         return well_formed(apply("", self.reverse or ()))
 
-    def without_text(self) -> "FileChange":
+    def without_text(self) -> FileChange:
         return replace(self, reverse=None)

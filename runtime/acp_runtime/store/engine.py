@@ -4,13 +4,11 @@ Shared statements are written as PostgreSQL takes them, with `$1` for an argumen
 """
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from msgspec import Struct
 
 from acp_runtime.base.errors import Failure
-
-T = TypeVar("T")
 
 INSERT_EVENT = "INSERT INTO events (tenant, session, seq, at, body) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING"
 ADVANCE_LOG = """UPDATE sessions SET last_seq = $3, updated_at = $4
@@ -29,7 +27,7 @@ class Sql(Protocol):
     async def for_each(self, statement: str, rows: Sequence[Sequence[object]]) -> None: ...
 
 
-Work = Callable[[Sql], Awaitable[T]]
+type Work[T] = Callable[[Sql], Awaitable[T]]
 
 
 class Append(Struct, frozen=True):
@@ -61,7 +59,7 @@ class Engine(Protocol):
     def name(self) -> str:
         """The store's file or address, for messages."""
 
-    def current(self) -> "Engine":
+    def current(self) -> Engine:
         """Return this engine or, if its database was removed or replaced, one for the database that is there now."""
 
     async def query(self, statement: str, *arguments: object) -> list[Any]: ...
@@ -69,10 +67,10 @@ class Engine(Protocol):
     async def insert(self, statement: str, *arguments: object) -> bool:
         """Whether it added a row."""
 
-    async def transaction(self, work: Work[T]) -> T:
+    async def transaction[T](self, work: Work[T]) -> T:
         """`work` awaits nothing but its argument."""
 
-    async def background(self, work: Work[T]) -> T:
+    async def background[T](self, work: Work[T]) -> T:
         """Run a transaction that may be long, or one of many, without holding up others. It may run in a thread."""
 
     async def acquire(self, lease: int) -> bool:

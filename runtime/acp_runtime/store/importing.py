@@ -282,7 +282,7 @@ class _Reader:
             raise _Damaged("a fork's own events begin with `Forked`")
         try:
             self._state.apply(event)
-        except (AssertionError, LookupError):
+        except AssertionError, LookupError:
             raise _Damaged("the event does not follow from those before it") from None
 
     async def _close_session(self) -> None:

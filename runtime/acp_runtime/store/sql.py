@@ -4,11 +4,13 @@ import os
 import re
 import time
 from collections.abc import Callable, Sequence
+lazy import hashlib
 
 from acp_runtime.base.errors import Failure
 from acp_runtime.ports.store import Listing, NewSession, Row, SessionHead, UnknownSession
 from acp_runtime.store.engine import INSERT_EVENT, Append, Engine, Sql
 from acp_runtime.store.segments import END, Segment, Segments, read_page, through, trace
+lazy from acp_runtime.store import delete
 
 MAX_NAME = 256
 _INDEXED_CHARACTERS = 100_000
@@ -45,7 +47,7 @@ class SqlStore:
     def __init__(self, engine: Engine, tenant: str) -> None:
         self.engine, self.tenant = engine, require_name(tenant, "a tenant's name")
 
-    async def create(self, session: NewSession, bodies: Sequence[bytes]) -> "SqlSession":
+    async def create(self, session: NewSession, bodies: Sequence[bytes]) -> SqlSession:
         require_name(session.id, "a session's id")
         now = _now()
 
@@ -71,10 +73,10 @@ class SqlStore:
 
         return await self._current().transaction(insert)
 
-    async def open(self, session_id: str) -> "SqlSession":
+    async def open(self, session_id: str) -> SqlSession:
         return await self._find(self._current(), session_id)
 
-    async def pin(self, sql: Sql, session_id: str) -> "SqlSession":
+    async def pin(self, sql: Sql, session_id: str) -> SqlSession:
         """Open it, and keep it from being deleted until the transaction ends."""
         return await self._find(sql, session_id, " FOR UPDATE")
 
@@ -102,8 +104,6 @@ class SqlStore:
         return [Listing(*row) for row in rows]
 
     async def put(self, shelf: str, text: str, body: bytes) -> None:
-        import hashlib
-
         digest = hashlib.sha256(b"%b\0%b" % (shelf.encode(), body)).digest()
         await self._current().insert(
             "INSERT INTO archive (tenant, digest, shelf, words, body) VALUES ($1, $2, $3, $4, $5) "
@@ -120,7 +120,7 @@ class SqlStore:
         self.engine = self.engine.current()
         return self.engine
 
-    async def _find(self, sql: Engine | Sql, session_id: str, lock: str = "") -> "SqlSession":
+    async def _find(self, sql: Engine | Sql, session_id: str, lock: str = "") -> SqlSession:
         statement = f"SELECT parent, number, base, base_seq FROM sessions WHERE tenant = $1 AND id = $2{lock}"
         if not (is_name(session_id) and (rows := await sql.query(statement, self.tenant, session_id))):
             raise UnknownSession(session_id)
@@ -198,8 +198,6 @@ class SqlSession:
         return None
 
     async def delete(self) -> bool:
-        from acp_runtime.store import delete
-
         await self.acquire()
         try:
             await delete.unlist(self._engine, self.number)

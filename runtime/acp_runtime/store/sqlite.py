@@ -18,7 +18,7 @@ from anyio.abc import TaskGroup
 
 from acp_runtime.base.errors import Failure
 from acp_runtime.store.database import Database, Locked, explain, is_locked
-from acp_runtime.store.engine import ADVANCE_LOG, INSERT_EVENT, SET_TITLE, Append, T, Work
+from acp_runtime.store.engine import ADVANCE_LOG, INSERT_EVENT, SET_TITLE, Append, Work
 
 _LOCK_WAIT_S = 10
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.001, 0.02
@@ -59,7 +59,7 @@ class SqliteEngine:
         self._upkeep = anyio.CancelScope()
         self._upkeep_needed = anyio.Event()
 
-    def current(self) -> "SqliteEngine":
+    def current(self) -> SqliteEngine:
         self._check_file()
         return self._successor.current() if self._successor else self
 
@@ -74,14 +74,14 @@ class SqliteEngine:
 
         return await self._run(attempt)
 
-    async def transaction(self, work: Work[T]) -> T:
+    async def transaction[T](self, work: Work[T]) -> T:
         async def attempt(database: Database) -> T:
             await self._prepare_to_write(database)
             return await _transact(database.connection, work)
 
         return await self._run(attempt)
 
-    async def background(self, work: Work[T]) -> T:
+    async def background[T](self, work: Work[T]) -> T:
         async def attempt(database: Database) -> T:
             await self._prepare_to_write(database)
             began = time.monotonic()
@@ -178,7 +178,7 @@ class SqliteEngine:
             if self._successor:
                 await self._successor.aclose()
 
-    async def _run(self, attempt: Callable[[Database], Awaitable[T]], wait_s: float = _LOCK_WAIT_S) -> T:
+    async def _run[T](self, attempt: Callable[[Database], Awaitable[T]], wait_s: float = _LOCK_WAIT_S) -> T:
         """Try again while the file is locked. It can be cancelled between attempts, and never during one."""
         deadline, pause = time.monotonic() + wait_s, _FIRST_PAUSE_S
         while True:
@@ -263,13 +263,13 @@ def _append(connection: sqlite3.Connection, append: Append) -> bool:
     return True
 
 
-async def _transact(connection: sqlite3.Connection, work: Work[T]) -> T:
+async def _transact[T](connection: sqlite3.Connection, work: Work[T]) -> T:
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         return await work(_Statements(connection))
 
 
-def _transact_in_thread(database: Database, work: Work[T]) -> T:
+def _transact_in_thread[T](database: Database, work: Work[T]) -> T:
     """Run a transaction without an event loop. It needs none, since `work` awaits only statements."""
     with closing(database.connect()) as connection:
         try:

@@ -42,7 +42,7 @@ async def run_isolated(function: str, *arguments: object, timeout_s: float) -> s
             with anyio.fail_after(timeout_s):
                 await process.send(request)
                 reply = msgspec.json.decode(b"".join([data async for data in process]), type=_Reply)
-        except (BrokenPipeError, msgspec.DecodeError):
+        except BrokenPipeError, msgspec.DecodeError:
             raise Failure("tool_failed", "A worker process ended with no result.") from None
         finally:
             await process.terminate()

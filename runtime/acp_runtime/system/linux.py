@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+lazy import ctypes
 
 assert sys.platform == "linux"
 
@@ -14,8 +15,6 @@ waitid = os.waitid
 
 def return_free_memory() -> None:
     """glibc keeps what was freed in the middle of its heap until it is asked."""
-    import ctypes
-
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 
@@ -24,7 +23,7 @@ def watch_exit(pid: int) -> int | None:
     """A descriptor that is readable once the process has exited. It saves a thread, and half a millisecond."""
     try:
         return os.pidfd_open(pid)
-    except (AttributeError, OSError):  # not in this build of Python, or in this kernel
+    except AttributeError, OSError:  # not in this build of Python, or in this kernel
         return None
 
 
@@ -47,8 +46,6 @@ def signal_other_groups(leader: int, number: int) -> None:
 
 def _send_signal(handle: int, number: int) -> None:
     """`signal.pidfd_send_signal` is missing from Pythons that are built to run on old systems too, such as conda's."""
-    import ctypes
-
     ctypes.CDLL(None).syscall(*map(ctypes.c_long, (_PIDFD_SEND_SIGNAL, handle, number, 0, 0)))
 
 

@@ -43,7 +43,7 @@ def watch_exit(pid: int) -> int | None:
 def has_followers(leader: int) -> bool:
     try:
         os.killpg(leader, 0)
-    except (ProcessLookupError, PermissionError):  # it refuses a group that holds only zombies
+    except ProcessLookupError, PermissionError:  # it refuses a group that holds only zombies
         return False
     return True
 

@@ -15,6 +15,8 @@ from acp_runtime.system.threads import wait_in_thread
 
 assert sys.platform != "win32"
 
+from acp_runtime.system.watchdog import watchdog  # noqa: E402 (it does not exist on Windows)
+
 if sys.platform == "darwin":
     from acp_runtime.system import macos as _kernel
 else:
@@ -74,7 +76,7 @@ def try_lock_byte(descriptor: int, offset: int) -> bool:
     """Lock one byte of a file for this process, unless another process has."""
     try:
         fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, offset)
-    except (BlockingIOError, PermissionError):
+    except BlockingIOError, PermissionError:
         return False
     return True
 
@@ -162,8 +164,6 @@ class ProcessTree:
         stdio: tuple[int, int, int],
         inherited: Sequence[int],
     ) -> None:
-        from acp_runtime.system.watchdog import watchdog
-
         stdin, stdout, stderr = stdio
         self._watchdog = watchdog
         watchdog.start()

@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar, TypeVarTuple
+from typing import TypeVarTuple
 
 import anyio
 import anyio.lowlevel
@@ -27,7 +27,6 @@ from acp_runtime.system.threads import wait_in_thread
 assert sys.platform == "win32"
 
 _CTRL_C_EVENT = 0
-T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 HOME_VARIABLE = "USERPROFILE"
@@ -39,7 +38,7 @@ _PROGRAM_SUFFIXES = ".exe", ".com", ".cmd", ".bat"
 _ALIAS = re.compile(r"(?is).*:.*|.*[. ]|(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\..*)?")
 
 
-def run(main: Callable[[*Arguments], Awaitable[T]], *arguments: *Arguments) -> T:
+def run[*Arguments, T](main: Callable[[*Arguments], Awaitable[T]], *arguments: *Arguments) -> T:
     """pycurl cannot work on the default event loop."""
     return anyio.run(main, *arguments, backend_options={"loop_factory": asyncio.SelectorEventLoop})
 
@@ -225,7 +224,7 @@ class ProcessTree:
         return self._leader.poll()
 
 
-def _new_job() -> "pywintypes.HANDLE":
+def _new_job() -> pywintypes.HANDLE:
     job = win32job.CreateJobObject(None, "")
     limits = win32job.QueryInformationJobObject(job, win32job.JobObjectExtendedLimitInformation)
     limits["BasicLimitInformation"]["LimitFlags"] = win32job.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE

@@ -4,8 +4,11 @@ import re
 from itertools import islice
 from typing import Any, NoReturn
 
+lazy import jsonschema_rs
+
 from acp_protocol.values.base import JsonObject, too_deep
 from acp_runtime.base.errors import Failure
+lazy from acp_runtime.system.isolated import run_isolated
 
 MAX_CHECK_S = 10
 
@@ -19,8 +22,6 @@ class Schema:
     """Raises `invalid_schema`, with `what` in its message, for anything that is not a self-contained JSON Schema."""
 
     def __init__(self, schema: JsonObject, what: str) -> None:
-        import jsonschema_rs
-
         if too_deep(schema):
             raise Failure("invalid_schema", f"{what} is nested too deeply")
         try:
@@ -35,8 +36,6 @@ class Schema:
         """Return `problems`, from a process of its own if the schema could hold up the server."""
         if not self.may_be_slow:
             return self.problems(value)
-        from acp_runtime.system.isolated import run_isolated
-
         try:
             return await run_isolated(f"{__name__}:_problems", self._schema, value, timeout_s=MAX_CHECK_S)
         except TimeoutError:

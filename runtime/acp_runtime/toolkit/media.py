@@ -6,6 +6,7 @@ import re
 from acp_protocol.values.messages import Image
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.output import BODY_BYTES
+lazy from acp_runtime.system.isolated import run_isolated
 
 MAX_IMAGE_BYTES = 20 * 2**20
 MAX_PDF_BYTES = 50 * 2**20
@@ -56,8 +57,6 @@ def _image_type(start: bytes, size: int, name: str) -> str:
 
 async def pdf_text(data: bytes, name: str, first_page: int = 1, max_pages: int | None = None) -> str:
     """As many pages as fit in a tool's output, and a note on where the rest begins."""
-    from acp_runtime.system.isolated import run_isolated
-
     _require_at_most(MAX_PDF_BYTES, len(data), name)
     try:
         return await run_isolated(

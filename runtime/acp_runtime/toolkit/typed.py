@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cache, cached_property
-from typing import Generic, TypeVar
 
 import msgspec
 
@@ -11,12 +10,10 @@ from acp_protocol.values.tools import ToolSpec
 from acp_runtime.base.output import head
 from acp_runtime.ports.tool import Action, ToolContext, ToolError
 
-A = TypeVar("A", bound=msgspec.Struct)
-
 _PORTABLE_KEYWORDS = ("type", "description", "enum", "required")
 
 
-class TypedTool(Generic[A]):
+class TypedTool[A: msgspec.Struct]:
     """Describe an argument with `Annotated[..., Meta(description=...)]`. Its constraints are checked, but not sent."""
 
     def __init__(

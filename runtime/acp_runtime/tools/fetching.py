@@ -4,7 +4,6 @@ import re
 import zlib
 from contextlib import suppress
 from email.message import Message
-from typing import TYPE_CHECKING
 from urllib.parse import quote, urljoin, urlsplit
 
 import anyio
@@ -16,9 +15,7 @@ from acp_runtime.ports.tool import ToolError, ToolResult
 from acp_runtime.system.isolated import run_isolated
 from acp_runtime.toolkit import media
 from acp_runtime.tools.web import MAX_URL_CHARS
-
-if TYPE_CHECKING:
-    from acp_runtime.models.http import HttpClient
+lazy from acp_runtime.models.http import HttpClient
 
 MAX_BODY_BYTES = 5 * 2**20
 MAX_REDIRECTS = 10
@@ -40,7 +37,7 @@ class Address(Struct, frozen=True):
     url: str
 
     @classmethod
-    def parse(cls, url: str, base: str = "") -> "Address":
+    def parse(cls, url: str, base: str = "") -> Address:
         try:
             parts = urlsplit(urljoin(base, url.strip()))
             if parts.scheme not in _PORTS:
@@ -56,7 +53,7 @@ class Address(Struct, frozen=True):
         rest = quote(parts.path + (f"?{parts.query}" if parts.query else ""), "%/?:@!$&'()*+,;=[]")
         return cls(parts.scheme, host, port or _PORTS[parts.scheme], f"{parts.scheme}://{authority}{rest}")
 
-    def may_lead_to(self, other: "Address") -> bool:
+    def may_lead_to(self, other: Address) -> bool:
         upgrade = ("http", 80), ("https", 443)
         move = (self.scheme, self.port), (other.scheme, other.port)
         return other.host == self.host and (move[0] == move[1] or move == upgrade)
@@ -68,13 +65,13 @@ class _Answer(Struct, frozen=True):
     body: bytes  # longer than `MAX_BODY_BYTES` if it was cut
 
 
-async def fetch(http: "HttpClient", address: Address, first_page: int) -> ToolResult:
+async def fetch(http: HttpClient, address: Address, first_page: int) -> ToolResult:
     with anyio.move_on_after(TIMEOUT_S):
         return await _follow(http, address, first_page)
     return ToolResult(f"{address.url} took more than {TIMEOUT_S} s.", "timeout")
 
 
-async def _follow(http: "HttpClient", start: Address, first_page: int) -> ToolResult:
+async def _follow(http: HttpClient, start: Address, first_page: int) -> ToolResult:
     address = start
     for _ in range(MAX_REDIRECTS + 1):
         answer = await _get(http, address.url)
@@ -88,7 +85,7 @@ async def _follow(http: "HttpClient", start: Address, first_page: int) -> ToolRe
     raise ToolError(f"{start.url} redirects more than {MAX_REDIRECTS} times.")
 
 
-async def _get(http: "HttpClient", url: str) -> _Answer:
+async def _get(http: HttpClient, url: str) -> _Answer:
     body = bytearray()
     try:
         with http.get(url, _HEADERS) as response:

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import islice
 
+from acp_runtime.base.concurrency import until_cancelled
 from acp_runtime.base.redaction import REDACTED
 from acp_runtime.base.text import BOM
 from acp_runtime.ports.tool import ToolError
-from acp_runtime.system.threads import until_cancelled
 from acp_runtime.workspace.files import MAX_EDIT_BYTES
 
 EDIT_AROUND_SECRETS = f"{REDACTED} stands for text that you are not shown: use edit_file on the text around it."

@@ -39,9 +39,8 @@ def _action(title: str, path: str, glob: str | None, regex: str | None, context:
     target = Target(path, context)
 
     async def run() -> ToolResult:
-        start, shows_text = target.confirmed(), regex is not None
-        hidden = context.bounds.hidden_from_search(start, context.roots, secrets=shows_text and context.mode != "full")
-        hits = await context.workspace.search(Search(start, glob, regex, BODY_BYTES, context.roots, hidden))
+        search = Search(target.confirmed(), glob, regex, BODY_BYTES, context.roots, with_secrets=context.mode == "full")
+        hits = await context.workspace.search(search)
         notes = [] if hits.complete else ["[There are more. Narrow the pattern or the path to see the rest.]"]
         return ToolResult("\n".join(hits.lines + notes) or "No matches.")
 

@@ -1,8 +1,6 @@
 """shell runs a command line, and job follows one that runs in the background."""
 
-from collections.abc import Callable
 from contextlib import nullcontext
-from functools import partial
 from typing import Annotated
 
 import anyio
@@ -11,7 +9,7 @@ from msgspec import Meta, Struct
 from acp_protocol.values.tools import OUTSIDE_SANDBOX, Access, ToolView
 from acp_runtime.base.output import KEPT_BYTES, HeadAndTail, LiveOutput, one_line
 from acp_runtime.ports.tool import Action, ToolContext, ToolResult
-from acp_runtime.ports.workspace import Command, Launch, ObservedCommand, Workspace
+from acp_runtime.ports.workspace import Launch
 from acp_runtime.toolkit.typed import TypedTool
 from acp_runtime.tools.target import require_plain
 from acp_runtime.workspace.sandbox.watch import approved_changes
@@ -50,7 +48,6 @@ def _prepare_shell(arguments: ShellArguments, context: ToolContext) -> Action:
         context.call,
         context.environment,
         context.roots,
-        context.bounds,
         context.report,
         sandboxed=sandboxed,
         background=arguments.background,
@@ -58,7 +55,7 @@ def _prepare_shell(arguments: ShellArguments, context: ToolContext) -> Action:
 
     async def run() -> ToolResult:
         if launch.background:
-            job = await context.jobs.start(launch, partial(_start, context.workspace, launch))
+            job = await context.jobs.start(context.workspace, launch)
             return ToolResult(f"Started {job.id}. You will be told when it ends.")
         async with nullcontext() if sandboxed else approved_changes():
             return await _run_to_end(launch, arguments.timeout_s, context)
@@ -66,14 +63,6 @@ def _prepare_shell(arguments: ShellArguments, context: ToolContext) -> Action:
     leaves_sandbox = arguments.unsandboxed or (context.mode == "auto" and not sandboxed)
     view, access = ToolView(one_line(line), "execute"), Access("execute", line, sandboxed)
     return Action(view, access, run, full_title=OUTSIDE_SANDBOX + line if leaves_sandbox else line)
-
-
-async def _start(workspace: Workspace, launch: Launch, on_output: Callable[[bytes], None]) -> Command:
-    """Start a command, with secrets redacted from its output wherever it runs."""
-    from acp_runtime.permissions.secret_values import OutputRedactor, find_secrets
-
-    redactor = OutputRedactor(await find_secrets(launch.bounds, launch.roots), on_output)
-    return ObservedCommand(await workspace.start(launch, redactor.add), redactor.flush)
 
 
 async def _run_to_end(launch: Launch, timeout_s: float, context: ToolContext) -> ToolResult:
@@ -84,7 +73,7 @@ async def _run_to_end(launch: Launch, timeout_s: float, context: ToolContext) ->
         live.add(data)
 
     code = None
-    command = await _start(context.workspace, launch, on_output)
+    command = await context.workspace.start(launch, on_output)
     async with live.relaying():
         with anyio.move_on_after(timeout_s):
             code = await command.wait()

@@ -1,7 +1,7 @@
 """web_fetch: a page, a PDF or an image from the web."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from msgspec import Meta, Struct
 
@@ -9,9 +9,8 @@ from acp_protocol.values.tools import Access, ToolView
 from acp_runtime.base.output import one_line
 from acp_runtime.ports.tool import Action, Tool, ToolContext
 from acp_runtime.toolkit.typed import TypedTool
-
-if TYPE_CHECKING:
-    from acp_runtime.models.http import HttpClient
+lazy from acp_runtime.models.http import HttpClient
+lazy from acp_runtime.tools.fetching import Address, fetch
 
 MAX_URL_CHARS = 8192
 
@@ -21,12 +20,10 @@ class FetchArguments(Struct):
     offset: Annotated[int, Meta(ge=1, description="First page of a PDF")] = 1
 
 
-def web_fetch(open_http: Callable[[], "HttpClient"]) -> Tool:
+def web_fetch(open_http: Callable[[], HttpClient]) -> Tool:
     """`open_http` is called at each fetch, so that libcurl need not be loaded earlier. Its client is left open."""
 
     def prepare(arguments: FetchArguments, _: ToolContext) -> Action:
-        from acp_runtime.tools.fetching import Address, fetch
-
         address = Address.parse(arguments.url)
         view = ToolView(f"Fetch {one_line(address.url)}", "fetch")
         return Action(

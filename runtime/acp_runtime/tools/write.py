@@ -110,7 +110,7 @@ def _action(
 
     async def preview() -> tuple[Diff, ...]:
         result = await context.workspace.update(target.confirmed(), revise, dry_run=True)
-        if may_cover_a_secret and not await context.screen.passes(result.changes[0].removed_text, "diff"):
+        if may_cover_a_secret and not await context.passes_gate(result.changes[0].removed_text):
             raise ToolError(f"That would destroy a secret in {target.name}. {EDIT_AROUND_SECRETS}")
         return result.diffs
 

@@ -1,20 +1,17 @@
 """A session's shell commands, and what they leave running."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import anyio
 from anyio.abc import TaskGroup
 
 from acp_runtime import system
 from acp_runtime.base.concurrency import together
-from acp_runtime.permissions.bounds import Scan
+from acp_runtime.permissions.bounds import Bounds, Scan
 from acp_runtime.ports.workspace import Launch
 from acp_runtime.system.processes import Child, exit_code
 from acp_runtime.workspace.sandbox.watch import Watch
-
-if TYPE_CHECKING:
-    from acp_runtime.workspace.sandbox.session import Sandbox
+lazy from acp_runtime.workspace.sandbox.session import Sandbox
 
 # An outer shell runs the command. So the command leads no session, which some programs cannot cope with, and its
 # parent is not this process.
@@ -27,7 +24,7 @@ class LocalCommand:
     """A sandboxed one has a `watch`, which lasts for as long as anything that it started is running."""
 
     def __init__(
-        self, child: Child, on_output: Callable[[bytes], None], live: set["LocalCommand"], watch: Watch | None
+        self, child: Child, on_output: Callable[[bytes], None], live: set[LocalCommand], watch: Watch | None
     ) -> None:
         self._child = child
         self._watch = watch
@@ -86,14 +83,14 @@ class Commands:
         self._live: set[LocalCommand] = set()
         self._sandbox: Sandbox | None = None
 
-    async def start(self, launch: Launch, on_output: Callable[[bytes], None]) -> LocalCommand:
+    async def start(self, launch: Launch, bounds: Bounds, on_output: Callable[[bytes], None]) -> LocalCommand:
         shell, env = system.find_shell(self._env), {**_UNBUFFERED, **self._env, **launch.environment}
         argv = [shell, *system.shell_arguments(launch.line)]
         watch = None
         if launch.sandboxed:
-            scan = await launch.bounds.scan_for_sandbox(launch.roots)
-            watch = Watch(launch.bounds, launch.roots, scan, launch.report)
-            child = self._confined(argv, env, launch, scan)
+            scan = await bounds.scan_for_sandbox(launch.roots)
+            watch = Watch(bounds, launch.roots, scan, launch.report)
+            child = self._confined(argv, env, bounds, launch.roots, scan)
             self._tasks.start_soon(watch.keep_checking)
         else:
             child = Child([shell, *_SUPERVISE, *argv], self._cwd, env)
@@ -107,11 +104,11 @@ class Commands:
             if self._sandbox:
                 await self._sandbox.aclose()
 
-    def _confined(self, argv: Sequence[str], env: Mapping[str, str], launch: Launch, scan: Scan) -> Child:
-        from acp_runtime.workspace.sandbox.session import Sandbox
-
+    def _confined(
+        self, argv: Sequence[str], env: Mapping[str, str], bounds: Bounds, roots: Sequence[str], scan: Scan
+    ) -> Child:
         self._sandbox = self._sandbox or Sandbox(env)
-        with self._sandbox.confine(launch.bounds, launch.roots, scan) as wrapper:
+        with self._sandbox.confine(bounds, roots, scan) as wrapper:
             # The outer shell is not confined, so it must not come from a PATH that commands may write to.
             supervised = ["/bin/sh", *_SUPERVISE, *wrapper.argv, *argv]
             return Child(supervised, self._cwd, {**env, **self._sandbox.environment}, inherited=wrapper.descriptors)

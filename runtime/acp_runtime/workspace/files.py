@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
 from contextlib import closing, suppress
 from functools import lru_cache
 from itertools import chain, islice
-from typing import TypeVar
+lazy import shutil
 
 from acp_runtime import system
 from acp_runtime.base.errors import WorkspaceError
@@ -17,8 +17,6 @@ from acp_runtime.ports.workspace import Excerpt, Revise
 
 CHUNK_BYTES = 256 * 1024
 MAX_EDIT_BYTES = 64 * 2**20
-
-T = TypeVar("T")
 
 
 def require_regular(path: str, status: os.stat_result) -> None:
@@ -34,7 +32,7 @@ def read_start(path: str, max_bytes: int) -> bytes:
         return file.read(max_bytes)
 
 
-def read_chunks(path: str) -> Generator[bytes, None, None]:
+def read_chunks(path: str) -> Generator[bytes]:
     """The bytes of a text file. There is always a first chunk, if only an empty one."""
     descriptor = system.open_without_waiting(path)
     try:
@@ -103,7 +101,7 @@ def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
     return whole if encoding is UTF8 else map(str.encode, codecs.iterdecode(whole, encoding.name, "replace"))
 
 
-def update_file(path: str, revise: Revise[T], dry_run: bool) -> T:
+def update_file[T](path: str, revise: Revise[T], dry_run: bool) -> T:
     status = status_of(path)
     old = _read_writable(path, status) if status else b""
     encoding = encoding_of(old)
@@ -190,8 +188,6 @@ def _write(descriptor: int, data: bytes) -> None:
 
 
 def _copy_metadata(path: str, status: os.stat_result, draft: str) -> None:
-    import shutil
-
     system.copy_owner(status, draft)
     shutil.copystat(path, draft)
 

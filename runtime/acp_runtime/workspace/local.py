@@ -4,7 +4,6 @@ import os
 import stat
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, TypeVar
 
 import anyio
 from anyio import from_thread, to_thread
@@ -14,14 +13,14 @@ from acp_runtime import system
 from acp_runtime.base.concurrency import KeyedLock
 from acp_runtime.base.errors import WorkspaceError
 from acp_runtime.base.paths import may_be_within
-from acp_runtime.ports.workspace import Command, Excerpt, Hits, Launch, Revise, Search
+from acp_runtime.permissions.bounds import Bounds
+from acp_runtime.permissions.secret_values import OutputRedactor, find_secrets
+from acp_runtime.ports.workspace import Command, Excerpt, Hits, Launch, ObservedCommand, Revise, Search
+from acp_runtime.workspace.commands import Commands
 from acp_runtime.workspace.files import CHUNK_BYTES, read_excerpt, read_start, require_regular, status_of, update_file
 from acp_runtime.workspace.locking import FolderLock
-
-if TYPE_CHECKING:
-    from acp_runtime.workspace.commands import Commands
-
-T = TypeVar("T")
+lazy from acp_runtime.workspace.sandbox.probe import obstacle
+lazy from acp_runtime.workspace.search import Ripgrep
 
 _file_locks = KeyedLock()  # shared by every session in the process
 MAX_SEARCHES = 32  # at once in the process: each is a child with two pipes, and macOS gives us 256 descriptors
@@ -29,22 +28,29 @@ _searches = anyio.Semaphore(MAX_SEARCHES, fast_acquire=True)
 
 
 class LocalWorkspace:
-    """`env` is the whole environment of commands.
+    """Files, searches and commands on this machine.
+
+    `env` is the whole environment of commands, and `bounds` returns those of the current settings.
 
     Files in the `private` folders are never opened: closing one would drop the POSIX locks that this process has on it.
     """
 
-    def __init__(self, cwd: str, env: Mapping[str, str], private: Sequence[str], tasks: TaskGroup) -> None:
+    def __init__(
+        self, cwd: str, env: Mapping[str, str], private: Sequence[str], tasks: TaskGroup, bounds: Callable[[], Bounds]
+    ) -> None:
+        self._bounds = bounds
         self._cwd = cwd
         self._env = env
         self._private = private
-        self._tasks = tasks
-        self._commands: Commands | None = None
+        self._commands = Commands(cwd, env, tasks)
 
     def resolve(self, path: str) -> str:
         if path.partition("/")[0] == "~" and (home := self._env.get(system.HOME_VARIABLE)):
             path = home + path[1:]
         return system.resolve(self._cwd, path)
+
+    def is_restricted(self, path: str, roots: Sequence[str]) -> bool:
+        return self._bounds().restricts(path, roots)
 
     def missing_folders(self, path: str) -> list[str]:
         folders = []
@@ -67,7 +73,7 @@ class LocalWorkspace:
             return read_excerpt(path, first_line, max_bytes, lambda: None)
         return await to_thread.run_sync(read_excerpt, path, first_line, max_bytes, from_thread.check_cancelled)
 
-    async def update(self, path: str, revise: Revise[T], *, dry_run: bool = False) -> T:
+    async def update[T](self, path: str, revise: Revise[T], *, dry_run: bool = False) -> T:
         async with _file_locks[path.casefold()], nullcontext() if dry_run else FolderLock(path):
             self._require_public(path)
             return await to_thread.run_sync(update_file, path, revise, dry_run)  # a cancellation waits for this
@@ -76,28 +82,27 @@ class LocalWorkspace:
         os.rmdir(path)
 
     async def search(self, search: Search) -> Hits:
-        from acp_runtime.workspace.search import Ripgrep
-
         if not stat.S_ISDIR(self._require_existing(search.root).st_mode):
             await self.read(search.root, 1, 1)  # refuses what is not a text file
+        hides_secrets = search.regex is not None and not search.with_secrets
+        hidden = self._bounds().hidden_from_search(search.root, search.roots, secrets=hides_secrets)
         async with _searches:
-            return await Ripgrep(search, self._cwd, self._env, self._private).run()
+            return await Ripgrep(search, self._cwd, self._env, self._private, hidden).run()
 
     def has_sandbox(self) -> bool:
-        from acp_runtime.workspace.sandbox.probe import obstacle
-
         return obstacle() is None
 
     async def start(self, launch: Launch, on_output: Callable[[bytes], None]) -> Command:
-        from acp_runtime.workspace.commands import Commands
-
+        redactor = await self.redactor(launch, on_output)
         await anyio.lowlevel.checkpoint_if_cancelled()
-        self._commands = self._commands or Commands(self._cwd, self._env, self._tasks)
-        return await self._commands.start(launch, on_output)
+        return ObservedCommand(await self._commands.start(launch, self._bounds(), redactor.add), redactor.flush)
+
+    async def redactor(self, launch: Launch, on_output: Callable[[bytes], None]) -> OutputRedactor:
+        """Return the filter that takes the secrets out of a command's output, wherever that command runs."""
+        return OutputRedactor(await find_secrets(self._bounds(), launch.roots), on_output)
 
     async def aclose(self) -> None:
-        if self._commands:
-            await self._commands.aclose()
+        await self._commands.aclose()
 
     def _require_existing(self, path: str) -> os.stat_result:
         if (status := self._require_public(path)) is None:

@@ -22,7 +22,7 @@ class FolderLock:
         self._path = path
         self._descriptor: int | None = None
 
-    async def __aenter__(self) -> "FolderLock":
+    async def __aenter__(self) -> FolderLock:
         folder, deadline = os.path.dirname(self._path), anyio.current_time() + LOCK_TIMEOUT_S
         while anyio.current_time() < deadline:
             try:

@@ -1,29 +1,26 @@
 """The child sessions of one session: made, opened, held to what binds their parent, and closed."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 from acp_runtime.base.concurrency import KeyedLock
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
 from acp_runtime.core.context import Context
+from acp_runtime.core.subagents.provider import ChildSession
 from acp_runtime.core.subagents.spec import inherited_filter
+from acp_runtime.log.events import Child
 from acp_runtime.log.journal import Journal, relocate
-from acp_runtime.log.state import Child
 from acp_runtime.ports.options import SessionOptions
 from acp_runtime.ports.store import UnknownSession
 
-if TYPE_CHECKING:
-    from acp_runtime.core.session import Session
 
-
-class Children:
-    def __init__(self, parent: Context, adopt: Callable[[Journal], "Session"]) -> None:
+class Children[S: ChildSession]:
+    def __init__(self, parent: Context, adopt: Callable[[Journal], S]) -> None:
         self._parent, self._adopt = parent, adopt
-        self._open: dict[str, Session] = {}
+        self._open: dict[str, S] = {}
         self._in_order = KeyedLock()
 
-    def __iter__(self) -> Iterator["Session"]:
+    def __iter__(self) -> Iterator[S]:
         """Those that are open."""
         return iter(list(self._open.values()))
 
@@ -35,13 +32,13 @@ class Children:
             raise UnknownSession(subagent, "is not a subagent of this session")
         return self._parent.state.children[subagent]
 
-    async def create(self, options: SessionOptions, *, forks: bool) -> "Session":
+    async def create(self, options: SessionOptions, *, forks: bool) -> S:
         services, source = self._parent.services, (self._parent.id, self._parent.state) if forks else None
-        journal = await Journal.create(services.store, services.host.progress, new_id("sub"), options, source)
+        journal = await Journal.create(services.store, new_id("sub"), options, source, self._parent.subscribers)
         child = self._open[journal.id] = self._adopt(journal)
         return child
 
-    async def open(self, subagent: str) -> "Session":
+    async def open(self, subagent: str) -> S:
         async with self._in_order[subagent]:
             if subagent not in self._open:
                 journal, cwd = await self.journal(subagent), self._parent.options.cwd
@@ -56,11 +53,11 @@ class Children:
         """Up to date, without opening the child."""
         self.record(subagent)
         services, child = self._parent.services, self._open.get(subagent)
-        journal = child.journal if child else Journal(await services.store.open(subagent), services.host.progress)
+        journal = child.journal if child else Journal(await services.store.open(subagent), self._parent.subscribers)
         await journal.refresh()
         return journal
 
-    async def bind(self, child: "Session") -> None:
+    async def bind(self, child: ChildSession) -> None:
         """Hold it to its parent's mode, directories, tools and depth limit. Raises `Failure` if it cannot be held."""
         assert child.options.lineage
         parent, options = self._parent, child.options
@@ -74,7 +71,7 @@ class Children:
         if not child.state.is_remote and any(getattr(options, name) != value for name, value in wanted.items()):
             await child.configure(**wanted)
 
-    async def retire(self, child: "Session") -> None:
+    async def retire(self, child: ChildSession) -> None:
         """After a run. Nobody would hear of what it leaves running."""
         async with self._in_order[child.id]:
             await (child.stop() if child.must_stay_open else self._open.pop(child.id, child).close())

@@ -1,24 +1,45 @@
 """What the subagent service needs from a provider."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Protocol
-
-from msgspec import Struct
+from typing import Protocol
 
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import Content
 from acp_protocol.values.progress import TurnResult
-from acp_protocol.values.subagents import ProviderCapabilities
+from acp_runtime.core.budget import Ledger
+from acp_runtime.core.context import Context
+from acp_runtime.core.queue import TurnQueue
+from acp_runtime.core.runner import Driver
+from acp_runtime.core.services import ProviderTraits
+from acp_runtime.core.slots import Slot
+from acp_runtime.log.journal import Journal
+from acp_runtime.log.state import State
+from acp_runtime.ports.options import SessionOptions
 
-if TYPE_CHECKING:
-    from acp_runtime.core.budget import Ledger
-    from acp_runtime.core.context import Context
-    from acp_runtime.core.runner import Driver
-    from acp_runtime.core.session import Session
 
-EVERYTHING = ProviderCapabilities(
-    depth_limit=True, output_schema=True, tool_filter=True, send_message=True, resume=True
-)
+class ChildSession(Protocol):
+    """A subagent's open session, as its parent uses it."""
+
+    id: str
+    journal: Journal
+    state: State
+    context: Context
+    turns: TurnQueue
+    slot: Slot
+
+    @property
+    def options(self) -> SessionOptions: ...
+
+    @property
+    def must_stay_open(self) -> bool: ...
+
+    async def configure(self, **changes: object) -> None: ...
+
+    def cancel(self) -> None: ...
+
+    async def stop(self) -> None: ...
+
+    async def close(self) -> None: ...
 
 
 class RemoteRun(Protocol):
@@ -45,18 +66,15 @@ class RemoteRun(Protocol):
 class Workers(Protocol):
     """Other processes, which hold the children's leases and do their turns."""
 
-    async def check(self, parent: "Context", tools: Sequence[str]) -> None:
+    async def check(self, parent: Context, tools: Sequence[str]) -> None:
         """Raises `Failure` unless they can take a child of this session that has these tools."""
 
-    async def open_run(self, parent: "Context", child: "Session", turn: str, ledger: "Ledger") -> RemoteRun: ...
+    async def open_run(self, parent: Context, child: ChildSession, turn: str, ledger: Ledger) -> RemoteRun: ...
 
 
-class SubagentProvider(Struct, frozen=True, kw_only=True):
-    capabilities: ProviderCapabilities = EVERYTHING
-    forks: bool = False  # the child starts from its parent's history
-    open_driver: Callable[["Context"], "Driver"] | None = None  # who does the child's turns, if not our own loop
+class SubagentProvider(ProviderTraits, frozen=True, kw_only=True):
+    open_driver: Callable[[Context], Driver] | None = None  # who does the child's turns, if not our own loop
     workers: Workers | None = None  # where they are done, if not in this process
-    confined: bool = True  # our modes, gates, models and agent definitions apply to the child
 
 
 BUILTIN_PROVIDERS = {"spawn": SubagentProvider(), "fork": SubagentProvider(forks=True)}

@@ -1,7 +1,6 @@
 """One run of a subagent, from the prompt that starts it to the report for its parent."""
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
 
 import anyio
 import msgspec
@@ -10,10 +9,7 @@ from msgspec import Struct
 from acp_protocol.values.messages import Content
 from acp_protocol.values.progress import TurnResult
 from acp_runtime.core.budget import Ledger
-from acp_runtime.core.subagents.provider import RemoteRun
-
-if TYPE_CHECKING:
-    from acp_runtime.core.session import Session
+from acp_runtime.core.subagents.provider import ChildSession, RemoteRun
 
 
 class Caller(Struct, frozen=True):
@@ -26,7 +22,7 @@ class Caller(Struct, frozen=True):
 
 
 class Run(Struct):
-    child: "Session"
+    child: ChildSession
     caller: Caller
     turn: str  # the child's
     ledger: Ledger

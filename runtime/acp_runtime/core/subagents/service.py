@@ -1,7 +1,7 @@
 """Setting a session's children to work. The model's tools and the client's requests both come here."""
 
 from contextlib import nullcontext, suppress
-from typing import TYPE_CHECKING
+from typing import Any
 
 import anyio
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from acp_runtime.core.context import Context
 from acp_runtime.core.results import offload
 from acp_runtime.core.slots import FamilyLimits
 from acp_runtime.core.subagents.children import Children
+from acp_runtime.core.subagents.provider import ChildSession
 from acp_runtime.core.subagents.run import Caller, Run, report, report_id
 from acp_runtime.core.subagents.spec import SubagentSpec, options_for, provider_called, unsupported
 from acp_runtime.core.toolbox import Toolbox
@@ -24,21 +25,19 @@ from acp_runtime.log import events, repair
 from acp_runtime.log.inbox import Item
 from acp_runtime.log.state import title_from
 
-if TYPE_CHECKING:
-    from acp_runtime.core.session import Session
-
 
 def _failed(reason: str, message: str) -> TurnResult:
     return TurnResult("error", "", Usage(), error=Fault(reason, message))
 
 
 class Subagents:
-    def __init__(self, parent: Context, toolbox: Toolbox, children: Children, family: FamilyLimits) -> None:
+    def __init__(self, parent: Context, toolbox: Toolbox, children: Children[Any], family: FamilyLimits) -> None:
         self._family = family
-        self._parent, self._journal, self._toolbox, self.children = parent, parent.journal, toolbox, children
+        self._parent, self._journal, self._toolbox = parent, parent.journal, toolbox
+        self.children: Children[ChildSession] = children
         self._in_order = KeyedLock()
         self.runs: dict[str, Run] = {}
-        self._journal.on_work_found = self._rejoin
+        self._leaving = False
 
     async def start(self, spec: SubagentSpec, caller: Caller) -> Run:
         async with self._parent.requests.run():
@@ -102,6 +101,17 @@ class Subagents:
             if child.id == subagent and subagent not in self.runs:
                 await child.stop()
 
+    async def rejoin(self) -> None:
+        """Follow the children that an earlier process left with workers, unless another process is doing so."""
+        children = self._parent.state.children
+        for subagent in [each for each in children if children[each].is_away and each not in self.runs]:
+            try:
+                if not self._leaving:
+                    await self._run_of(subagent)
+            except Failure as failure:
+                if failure.reason != "session_busy":
+                    self._parent.feed.notice_once(f"Subagent {subagent} cannot be followed: {failure.message}")
+
     async def rebind(self) -> None:
         """Pass on a change of the parent's options. A child that cannot be held to it is stopped."""
         for child in self.children:
@@ -115,7 +125,7 @@ class Subagents:
 
     def leave_remote_runs(self) -> None:
         """They go on without this process, and whoever opens the session next follows them."""
-        self._journal.on_work_found = None
+        self._leaving = True
         for run in self.runs.values():
             if run.remote:
                 run.remote.leave()
@@ -139,14 +149,6 @@ class Subagents:
                     await self._follow_again(child.started)
         return self.runs.get(subagent)
 
-    async def _rejoin(self) -> None:
-        """Follow the children that an earlier process left with workers."""
-        for subagent in list(self._parent.state.children):
-            try:
-                await self._run_of(subagent)
-            except Failure as failure:
-                self._parent.notice_once(f"Subagent {subagent} cannot be followed: {failure.message}")
-
     async def _follow_again(self, started: events.SubagentStarted) -> None:
         workers = provider_called(self._parent, started.provider).workers
         assert workers
@@ -156,16 +158,18 @@ class Subagents:
         remote = await workers.open_run(self._parent, child, started.child_turn, ledger)
         await self._parent.inbox.withdraw(self._note_id(child.id))  # if that process got so far
         await self._journal.hold()
-        self._journal.tell(replace(started, turn=None, call=None, background=True))
+        self._parent.subscribers.mark_published(child.id, child.state.seq)
+        self._parent.feed.emit_unlogged(replace(started, turn=None, call=None, background=True))
         self._launch(Run(child, caller, started.child_turn, ledger, remote.result, anyio.Future(), remote))
 
     async def _set_to_work(
-        self, child: "Session", content: tuple[Content, ...], output_schema: JsonObject | None, caller: Caller
+        self, child: ChildSession, content: tuple[Content, ...], output_schema: JsonObject | None, caller: Caller
     ) -> Run:
         options, turn_id, ledger = child.options, new_id("turn"), caller.ledger.child()
         assert options.lineage
         about = child.id, turn_id, options.lineage.provider, options.depth, options.title or ""
         started = events.SubagentStarted(caller.turn, *about, caller.call, caller.background, options.lineage.remote)
+        self._parent.subscribers.mark_published(child.id, child.state.seq)
         if workers := provider_called(self._parent, started.provider).workers:
             remote = await workers.open_run(self._parent, child, turn_id, ledger)
             async with self._journal.held(), self._in_order[f"follow {child.id}"]:

@@ -31,7 +31,9 @@ class SubagentSpec(Struct, frozen=True):
 def provider_called(parent: Context, name: str) -> SubagentProvider:
     if name not in (providers := parent.services.providers):
         raise Failure("unknown_provider", f"there is no subagent provider {name!r}; there are: {', '.join(providers)}")
-    return providers[name]
+    provider = providers[name]
+    assert isinstance(provider, SubagentProvider)
+    return provider
 
 
 def unsupported(provider: str, what: str) -> Failure:

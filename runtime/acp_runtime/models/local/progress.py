@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+lazy from rich import console, progress
+
 from acp_runtime.models.local.reports import Downloading
 
 Show = Callable[[Downloading], None]
@@ -23,8 +25,6 @@ def notices(notice: Callable[[str], None]) -> Iterator[Show]:
 
 @contextmanager
 def bar() -> Iterator[Show]:
-    from rich import console, progress
-
     name = progress.TextColumn("{task.description!r}", markup=False)
     figures = progress.DownloadColumn(), progress.TransferSpeedColumn(), progress.TimeRemainingColumn()
     bars = progress.Progress(name, progress.BarColumn(), *figures, console=console.Console(stderr=True), transient=True)

@@ -33,7 +33,7 @@ def locate(source: str, report: Callable[[Downloading], None]) -> str:
         return _cached(repository, quant) or _download(repository, quant, report)
     except errors.GatedRepoError:
         raise Unavailable(f"{repository} is gated. Accept its terms on Hugging Face, and set HF_TOKEN") from None
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+    except errors.RepositoryNotFoundError, errors.HFValidationError:
         problem = f"there is no file {path}, and no repository {repository} on Hugging Face"
         raise Unavailable(f"{problem}. Check the name, or set HF_TOKEN if it is private") from None
     except (OSError, httpx2.HTTPError) as error:

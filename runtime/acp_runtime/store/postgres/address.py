@@ -15,7 +15,7 @@ class Address:
     def __init__(self, url: str) -> None:
         try:
             self.parameters = {name: str(value) for name, value in conninfo_to_dict(url).items()}
-        except (psycopg.Error, UnicodeError):
+        except psycopg.Error, UnicodeError:
             raise Failure("invalid_input", _MALFORMED) from None  # libpq's own words quote the URL
         host, port, database = (self.parameters.get(part, "") for part in ("host", "port", "dbname"))
         if "@" in host + port + database:  # the rest of a password that holds a bare @ or /

@@ -6,7 +6,7 @@ from typing import Any
 
 import psycopg
 
-from acp_runtime.store.engine import ADVANCE_LOG, SET_TITLE, Append, Sql, T, Work
+from acp_runtime.store.engine import ADVANCE_LOG, SET_TITLE, Append, Sql, Work
 from acp_runtime.store.postgres.link import Link
 
 _APPEND = f"""WITH advanced AS ({ADVANCE_LOG} RETURNING tenant),
@@ -23,7 +23,7 @@ class PostgresEngine:
     def __init__(self, link: Link) -> None:
         self._link, self.name = link, link.name
 
-    def current(self) -> "PostgresEngine":
+    def current(self) -> PostgresEngine:
         return self
 
     async def query(self, statement: str, *arguments: object) -> list[Any]:
@@ -32,7 +32,7 @@ class PostgresEngine:
     async def insert(self, statement: str, *arguments: object) -> bool:
         return bool(await self.query(f"{statement} RETURNING 1", *arguments))
 
-    async def transaction(self, work: Work[T]) -> T:
+    async def transaction[T](self, work: Work[T]) -> T:
         async def atomically(sql: Sql) -> T:
             await sql.query("BEGIN")
             try:

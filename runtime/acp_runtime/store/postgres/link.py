@@ -14,7 +14,7 @@ from psycopg import errors
 from psycopg.types.array import ListBinaryDumper
 
 from acp_runtime.base.errors import Failure
-from acp_runtime.store.engine import Sql, T, Work
+from acp_runtime.store.engine import Sql, Work
 from acp_runtime.store.postgres import setup
 from acp_runtime.store.postgres.address import Address
 
@@ -54,7 +54,7 @@ class Link:
         self._claimed: set[int] = set()  # acquired and not released, though perhaps lost
         self.held: set[int] = set()
 
-    async def run(self, work: Work[T]) -> T:
+    async def run[T](self, work: Work[T]) -> T:
         """Again and again while the database is away. It can be cancelled before an attempt, and never during one."""
         deadline = self._now() + self.timeouts.outage_s
         async with self._turn:
@@ -93,7 +93,7 @@ class Link:
                 if locked and self._connection:
                     try:
                         await self._attempt(lambda sql: sql.query("SELECT pg_advisory_unlock($1)", setup.LOCKS + lease))
-                    except (psycopg.Error, TimeoutError):
+                    except psycopg.Error, TimeoutError:
                         await self._drop()
 
     async def keep_alive(self) -> None:
@@ -112,7 +112,7 @@ class Link:
             async with self._turn:
                 await self._drop()
 
-    async def _attempt(self, work: Work[T]) -> T:
+    async def _attempt[T](self, work: Work[T]) -> T:
         if self._now() > self._failed_at + self.timeouts.outage_s / 6:
             self._down_since = math.inf  # nobody has looked for a while, so that outage may long be over
         # Shielded, because psycopg closes a connection whose statement is cancelled, and all the leases would go.

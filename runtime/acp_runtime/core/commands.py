@@ -1,0 +1,115 @@
+"""Slash commands: the built-in ones, which act on the session, and the user's own, which stand for prompts."""
+
+import re
+from collections.abc import Awaitable, Callable, Sequence
+
+from msgspec import Struct
+
+from acp_protocol.values import progress
+from acp_protocol.values.messages import StopReason, Text, Usage
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.ids import new_id
+from acp_runtime.core.open_session import OpenSession
+from acp_runtime.ports.commands import EXPANSION_START, CommandInfo
+from acp_runtime.ports.store import require_root
+
+
+async def _compact(session: OpenSession, _: str) -> str:
+    before = session.state.history.tokens
+    if not await session.compact():
+        return "The conversation is too short to compact."
+    return f"The conversation is compacted, from about {before:,} tokens to {session.state.history.tokens:,}."
+
+
+async def _undo(session: OpenSession, _: str) -> str:
+    return (await session.undo()).message if session.state.undo_points else "There is no turn to undo."
+
+
+async def _switch_model(session: OpenSession, model: str) -> str:
+    session.context.services.models.open(model)
+    await session.configure(model=model)
+    return f"This session now uses {model}."
+
+
+class _Builtin(Struct, frozen=True):
+    info: CommandInfo
+    run: Callable[[OpenSession, str], Awaitable[str]]
+
+
+_BUILTINS = {
+    each.info.name: each
+    for each in (
+        _Builtin(CommandInfo("compact", "Summarise the conversation, to make room", None), _compact),
+        _Builtin(CommandInfo("undo", "Take back the last turn and its edits", None), _undo),
+        _Builtin(CommandInfo("model", "Use any model of a provider that is set up", "provider/model"), _switch_model),
+    )
+}
+
+
+class BuiltinCall(Struct, frozen=True):
+    """A built-in command, as the user typed it. Neither it nor its answer is stored."""
+
+    typed: Text
+    name: str
+    argument: str
+
+    @classmethod
+    def parse(cls, prompt: Sequence[object]) -> BuiltinCall | None:
+        """Return the call that a prompt's first block makes, if it makes one."""
+        if (typed := _slashed(prompt)) and (name := typed.text.split(None, 1)[0][1:]) in _BUILTINS:
+            return cls(typed, name, typed.text.strip()[len(name) + 1 :].strip())
+        return None
+
+
+class SlashCommands:
+    """The slash commands of one session."""
+
+    def __init__(self, session: OpenSession) -> None:
+        self._session, self._context = session, session.context
+
+    def available(self) -> tuple[list[CommandInfo], list[str]]:
+        """Return the commands, and notices about the files that are broken."""
+        users, notices = self._context.services.commands.list(self._session.options.cwd)
+        builtins = (each.info for each in _BUILTINS.values())
+        return [*builtins, *(each for each in users if each.name not in _BUILTINS)], notices
+
+    def expansion(self, prompt: Sequence[object]) -> tuple[Text, ...]:
+        """Return what follows a prompt that calls one of the user's commands. Only the model is shown it."""
+        if not (typed := _slashed(prompt)):
+            return ()
+        commands, cwd = self._context.services.commands, self._session.options.cwd
+        if (expanded := commands.expand(cwd, typed.text)) is None:
+            self._context.feed.notice_once(*commands.list(cwd)[1])  # its file may be among the broken ones
+            return ()
+        return (Text(f"{EXPANSION_START}{expanded}\n</command>"),)
+
+    async def answer(self, call: BuiltinCall) -> str:
+        """Run a built-in command, and return what the user is told."""
+        require_root(self._session.journal.stored)
+        builtin = _BUILTINS[call.name]
+        hint = builtin.info.hint
+        if bool(call.argument) != bool(hint):
+            return f"Write `/{call.name} {hint}`." if hint else f"Write `/{call.name}` by itself."
+        return await builtin.run(self._session, call.argument)
+
+    async def run(self, call: BuiltinCall, message: str) -> bool:
+        """Run a built-in command with a turn's progress but no `run`, and return False if it was cancelled."""
+        emit = self._context.feed.emit
+        stop_reason: StopReason = "cancelled"
+        emit(progress.Started(self._session.options.agent))
+        emit(progress.Input((call.typed,), message))
+        try:
+            emit(progress.Token(await self.answer(call), new_id("msg")))
+            stop_reason = "completed"
+        except Failure as failure:
+            if failure.reason != "cancelled":
+                emit(progress.Error(failure.message, failure.reason))
+                stop_reason = "error"
+                raise
+        finally:
+            emit(progress.Finished(stop_reason, Usage()))
+        return stop_reason == "completed"
+
+
+def _slashed(prompt: Sequence[object]) -> Text | None:
+    return prompt[0] if prompt and isinstance(prompt[0], Text) and re.match(r"\s*/", prompt[0].text) else None

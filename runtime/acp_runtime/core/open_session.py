@@ -1,0 +1,168 @@
+"""A session that is open in this process: its parts, put together."""
+
+from collections.abc import Sequence
+
+from anyio.abc import TaskGroup
+from msgspec.json import encode
+from msgspec.structs import replace
+
+from acp_protocol.values.base import JsonObject
+from acp_protocol.values.messages import ToolUse
+from acp_protocol.values.tools import ToolSpec
+from acp_runtime.base.ids import new_call_id
+from acp_runtime.core.budget import Ledger
+from acp_runtime.core.compaction import Compactor
+from acp_runtime.core.context import Context
+from acp_runtime.core.insertion import Inserter
+from acp_runtime.core.loop import Loop
+from acp_runtime.core.pipeline import CallScope, Pipeline
+from acp_runtime.core.queue import TurnQueue
+from acp_runtime.core.results import read_artifact
+from acp_runtime.core.runner import Runner
+from acp_runtime.core.slots import FamilyLimits, Slot
+from acp_runtime.core.subagents.children import Children
+from acp_runtime.core.subagents.provider import SubagentProvider
+from acp_runtime.core.subagents.service import Subagents
+from acp_runtime.core.subagents.tools import SubagentTools
+from acp_runtime.core.subscribers import Subscribers
+from acp_runtime.core.toolbox import Toolbox, asking_tools, understood
+from acp_runtime.core.undo import UndoResult, undo_last_turn
+from acp_runtime.log import events
+from acp_runtime.log.journal import Journal
+from acp_runtime.ports.options import McpConfig, SessionOptions
+
+
+class OpenSession:
+    """Puts together the parts of a session that is open in this process. Clients reach it through `Session`."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        subscribers: Subscribers,
+        tasks: TaskGroup,
+        parent: OpenSession | None = None,
+        mcp_servers: Sequence[McpConfig] = (),
+    ) -> None:
+        self.id, self.journal, self.state, self.parent = journal.id, journal, journal.state, parent
+        self.mcp_servers = tuple(mcp_servers)  # those that the client named
+        context = Context(journal, subscribers, tasks, parent.context if parent else None)
+        self.context: Context = context
+        services = context.services
+
+        family = parent.slot.family if parent else FamilyLimits(services.limits.max_active)
+        self.slot: Slot = Slot(family, needed=parent is not None)
+        sources = () if parent else services.open_tool_sources(context.where, mcp_servers)
+        self.toolbox: Toolbox = Toolbox(sources, parent.toolbox if parent else None)
+        self.pipeline = Pipeline(context, self.toolbox, self.slot)
+        self.children: Children[OpenSession] = Children(
+            context, lambda each: OpenSession(each, subscribers, tasks, self)
+        )
+        self.subagents: Subagents = Subagents(context, self.toolbox, self.children, family)
+        self._delegation = SubagentTools(self.subagents, self.slot, self._ledger_of).tools()
+        self.stock_tools()
+
+        provider = services.providers.get(self.options.lineage.provider) if self.options.lineage else None
+        open_driver = provider.open_driver if isinstance(provider, SubagentProvider) else None
+        self._driver = open_driver(context) if open_driver else Loop(context, self.toolbox, self.pipeline)
+        self.turns: TurnQueue = TurnQueue(Runner(context, self._driver, self.slot, self.subagents.rejoin))
+        self.inserter = Inserter(context, self.turns)
+
+    @property
+    def options(self) -> SessionOptions:
+        return self.state.options
+
+    @property
+    def must_stay_open(self) -> bool:
+        return self._driver.stays_open
+
+    def stock_tools(self) -> None:
+        """Give the session its own tools, some of which depend on what the client that answers can do."""
+        services = self.context.services
+        self.toolbox.stock(
+            (*services.tools, read_artifact(self.context), *self._delegation, *asking_tools(services.host))
+        )
+
+    async def refresh(self) -> None:
+        """Catch up with other processes, and follow the children that one of them left with workers."""
+        await self.journal.refresh()
+        await self.subagents.rejoin()
+
+    async def configure(self, **changes: object) -> None:
+        """A new mode or tool filter binds the next call, in subagents too. Everything else binds the next turn."""
+        async with self.journal.held():
+            before = self.options
+            wanted = replace(before, **changes)
+            wanted = replace(wanted, tool_filter=understood(wanted.tool_filter))
+            screened = await self.context.screen.options(wanted, before)
+            before = self.options  # another change may have overtaken this one
+            if (options := replace(before, **{name: getattr(screened, name) for name in changes})) == before:
+                return
+            await self.journal.record(events.Configured(options))
+            self.context.subscribers.reconfigured(self.id, before, options)
+            await self.subagents.rejoin()
+            await self._driver.reconfigured()
+            await self.subagents.rebind()
+
+    async def tools(self) -> tuple[ToolSpec, ...]:
+        await self.toolbox.refresh()
+        return self.toolbox.specs(self.context.tool_filter(await self.context.definition()))
+
+    async def call_tool(self, name: str, arguments: JsonObject) -> events.CallClosed:
+        """Through the same pipeline as the model's calls, but outside any turn and unknown to the model."""
+        async with self.context.requests.run(), self.journal.held():
+            await self.toolbox.require_known([name])
+            if not self.options.lineage:
+                await self.toolbox.require_understood(self.options.tool_filter)
+            scope = CallScope(
+                None, self.context.tool_filter(await self.context.definition()), self.context.current_ledger()
+            )
+            use = ToolUse(new_call_id(), name, encode(arguments).decode())
+            return (await self.pipeline.run(use, scope)).closed
+
+    async def compact(self) -> bool:
+        """False if the history is too short for it."""
+        async with self.turns.exclusive():
+            plan = self.state.plan
+            compacted = (
+                plan is not None and await Compactor(self.context, plan, self.context.current_ledger()).on_request()
+            )
+            self.context.feed.emit_all(self.context.context_used())
+        return compacted
+
+    async def undo(self) -> UndoResult:
+        async with self.turns.exclusive():
+            return await undo_last_turn(self.context, self.pipeline.workspace)
+
+    def cancel(self, *, background: bool = True) -> None:
+        """Cancel its turns and, unless told to spare them, the subagents that they left working."""
+        self.turns.cancel()
+        for run in self.subagents.runs.values():
+            if run.caller.call and (background or not run.caller.background):
+                run.cancel()
+
+    def interrupt(self) -> None:
+        """Stop its work and its subagents' because the process is ending. A cancel that came first stays a cancel."""
+        if not self.turns.is_being_cancelled:
+            self.context.interrupted = True
+        for child in self.children:
+            child.interrupt()
+        self.turns.cancel()
+
+    async def stop(self) -> None:
+        """End all the work that holds its lease."""
+        self.cancel()
+        await self.context.requests.stop()
+        await self.subagents.stop()
+        await self.turns.settled()
+
+    async def close(self) -> None:
+        self.context.requests.closed = self.turns.arrivals.closed = True
+        await self.stop()
+        await self.children.aclose()
+        await self._driver.aclose()
+        await self.pipeline.aclose()
+        for source in self.toolbox.sources:
+            await source.aclose()
+
+    def _ledger_of(self, turn: str | None) -> Ledger:
+        return self.turns.pending[turn].ledger if turn else self.context.current_ledger()

@@ -1,0 +1,177 @@
+"""The clients that follow a session and its subagents.
+
+Each subscriber gets the stored events from a cursor and then the live ones, each once. Of the attached clients, the
+latest answers the session's requests.
+"""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+
+import anyio
+
+from acp_protocol.values import progress
+from acp_protocol.values.capabilities import ProgressSink
+from acp_protocol.values.progress import ProgressEvent
+from acp_runtime.core.services import Client, Services
+from acp_runtime.log import events
+from acp_runtime.log.progress import to_progress
+from acp_runtime.log.replay import Addressed, replay
+from acp_runtime.log.state import State
+from acp_runtime.ports.options import SessionOptions
+from acp_runtime.ports.store import Store, StoredSession
+
+MAX_BUFFERED = 1000  # live events that wait for a replay to end; beyond this, the work waits
+
+ReplySoFar = Callable[[], Iterable[ProgressEvent]]
+
+
+class _ReplayBuffer:
+    """Keeps a subscriber's live events back while it is told the past."""
+
+    def __init__(self, ends: dict[str, int]) -> None:
+        self.ends = ends  # by session, the last event that the replay covers
+        self.events: list[Addressed] = []
+        self.released = anyio.Event()
+
+
+class Subscribers:
+    """Sends the events of one root session and of all its subagents to each subscriber."""
+
+    def __init__(self) -> None:
+        self._sinks: dict[ProgressSink, _ReplayBuffer | None] = {}
+        self._clients: dict[Client, Callable[[], Services]] = {}
+        self._published: dict[str, int] = {}  # by session, the last stored event that is no longer news
+        self._replies: dict[str, ReplySoFar] = {}  # by session, the reply that is not yet in the log
+        self.services: Callable[[], Services]  # those of the client that answers, once one is attached
+
+    def attach(self, client: Client, cwd: str) -> None:
+        """Subscribe a client to the live events, and make it the one that answers."""
+        self.services = self._clients.pop(client) if client in self._clients else client.services_for(cwd)
+        self._clients[client] = self.services
+        self.subscribe(client.progress)
+
+    def detach(self, client: Client) -> None:
+        """Unsubscribe a client. The one that was attached before it, if there is one, answers again."""
+        self.unsubscribe(client.progress)
+        self._clients.pop(client, None)
+        self.services = next(reversed(self._clients.values()), self.services)
+
+    def subscribe(self, sink: ProgressSink) -> None:
+        self._sinks = {sink: None} | self._sinks  # a new dict, since another task may be going through the old one
+
+    def unsubscribe(self, sink: ProgressSink) -> None:
+        self._sinks = {each: buffer for each, buffer in self._sinks.items() if each is not sink}
+
+    @contextmanager
+    def subscribed(self, sink: ProgressSink) -> Iterator[None]:
+        self.subscribe(sink)
+        try:
+            yield
+        finally:
+            self.unsubscribe(sink)
+
+    @asynccontextmanager
+    async def replaying(
+        self, sink: ProgressSink, store: Store, stored: StoredSession, state: State, after: int, *, children: bool
+    ) -> AsyncIterator[AsyncIterator[Addressed]]:
+        """Subscribe, and yield what happened after the event `after`. Live events follow when the block ends."""
+        while busy := self._sinks.get(sink):
+            await busy.released.wait()
+        buffer = _ReplayBuffer(self._published | {stored.id: state.seq})
+        unlogged = [(session_id, event) for session_id, so_far in self._replies.items() for event in so_far()]
+        self._sinks = self._sinks | {sink: buffer}
+
+        async def past() -> AsyncIterator[Addressed]:
+            async for each in replay(store, stored, state, after, buffer.ends, children=children):
+                yield each
+            for session_id, event in unlogged:
+                if children or session_id == stored.id:
+                    yield session_id, event
+
+        try:
+            yield past()
+        finally:
+            buffer.released.set()
+            if sink in self._sinks:
+                self._sinks[sink] = None
+                for session_id, event in buffer.events:
+                    sink.emit(session_id, event)
+
+    def emit(self, session_id: str, event: ProgressEvent) -> None:
+        """Send an event to every subscriber, without waiting."""
+        for sink, buffer in self._sinks.items():
+            if buffer:
+                buffer.events.append((session_id, event))
+            else:
+                sink.emit(session_id, event)
+
+    async def drain(self) -> None:
+        """Wait until every subscriber has room for more."""
+        for sink, buffer in self._sinks.items():
+            if buffer and len(buffer.events) > MAX_BUFFERED:
+                await buffer.released.wait()
+            await sink.drain()
+
+    def start_reply(self, session_id: str, so_far: ReplySoFar) -> None:
+        """Note a reply that is being written, so that a subscriber who joins meanwhile gets its beginning."""
+        self._replies[session_id] = so_far
+
+    def mark_published(self, session_id: str, seq: int) -> None:
+        """Note that a session's events after this one are sent live, so that no replay sends them too."""
+        self._published[session_id] = seq
+        for buffer in self._sinks.values():
+            if buffer:
+                buffer.ends.setdefault(session_id, seq)
+
+    def logged(self, session_id: str, state: State, shown: Sequence[events.Event], *, retitled: bool) -> None:
+        """Publish events that the journal has just applied."""
+        if session_id in self._published:
+            self._published[session_id] = state.seq
+        for event in shown:
+            if isinstance(event, events.Replied | events.TurnFinished):
+                self._replies.pop(session_id, None)
+            elif isinstance(event, events.SubagentFinished):
+                self._published.pop(event.subagent, None)
+            for each in to_progress(event, state.run):
+                self.emit(session_id, each)
+        if retitled and state.title:
+            self.emit(session_id, progress.Titled(state.title))
+
+    def reconfigured(self, session_id: str, before: SessionOptions, now: SessionOptions) -> None:
+        """Publish a change of the options that a user picks."""
+        if (now.mode, now.model, now.effort) != (before.mode, before.model, before.effort):
+            self.emit(session_id, progress.Configured(now.mode, now.model, now.effort))
+
+
+class Feed:
+    """Sends one session's live events and notices to its subscribers."""
+
+    def __init__(self, subscribers: Subscribers, session_id: str, state: State) -> None:
+        self._subscribers, self._id, self._state = subscribers, session_id, state
+        self._noticed: set[str] = set()
+        self.drain = subscribers.drain
+
+    def emit(self, event: ProgressEvent) -> None:
+        self._subscribers.emit(self._id, event)
+
+    def emit_all(self, all_events: Iterable[ProgressEvent]) -> None:
+        for event in all_events:
+            self._subscribers.emit(self._id, event)
+
+    def emit_unlogged(self, event: events.Event) -> None:
+        """Send the progress of an event that is not being stored."""
+        self._subscribers.logged(self._id, self._state, [event], retitled=False)
+
+    def start_reply(self, so_far: ReplySoFar) -> None:
+        self._subscribers.start_reply(self._id, so_far)
+
+    def notice(self, message: str) -> None:
+        """Tell the user something that is no part of the conversation."""
+        self.emit(progress.Notice(message, run=self._state.run))
+
+    def notice_once(self, *messages: str) -> None:
+        """Give the notices that this session has not given yet."""
+        for message in messages:
+            if message not in self._noticed:
+                self._noticed.add(message)
+                self.notice(message)

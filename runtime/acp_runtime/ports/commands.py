@@ -1,0 +1,25 @@
+"""What the core needs from the user's own slash commands."""
+
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+EXPANSION_START = "<command>\n"  # of the block that follows a command in the user's message
+
+
+class CommandInfo(Struct, frozen=True):
+    name: str
+    description: str
+    hint: str | None  # what its argument looks like
+
+
+class CommandCatalog(Protocol):
+    def expand(self, cwd: str, text: str) -> str | None:
+        """Return the prompt that `/name arguments` stands for, or None if the text is no such call."""
+
+    def denied_tools(self, cwd: str, text: str) -> Iterable[str]:
+        """Return the tools that the command which the text calls does without."""
+
+    def list(self, cwd: str) -> tuple[Sequence[CommandInfo], list[str]]:
+        """Return the commands, and notices about broken command files."""
