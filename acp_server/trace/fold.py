@@ -60,9 +60,9 @@ class Fold:
         self._id, self._own_only = session_id, own_only
         self.options = SessionOptions(cwd="")
         self._now = self._before = self._ready = 0
-        self._start_afresh()
+        self._reset_own()
 
-    def _start_afresh(self) -> None:
+    def _reset_own(self) -> None:
         self.root = Span("session", self._id, "", self._now, self._now, [])
         self.delegations: list[Delegation] = []
         self._turns: dict[str, Span] = {}
@@ -130,7 +130,7 @@ class Fold:
             case events.Undone() if event.turn in self._turns:
                 self._turns[event.turn].status = "undone"
             case events.Forked() if self._own_only:
-                self._start_afresh()
+                self._reset_own()
             case events.Forked():
                 self._turn = self._step = self.root
                 self.delegations.clear()  # they stay with the source, and may have gone on since

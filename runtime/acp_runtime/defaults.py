@@ -60,6 +60,8 @@ _KEPT_CHARACTERS = 2000
 
 
 class ProjectContext:
+    """Composes the system prompt from our instructions, the project's guides and its skills."""
+
     def __init__(self, user_folder: str) -> None:
         self._user_folder = user_folder
 
@@ -94,6 +96,8 @@ _BUILT_IN = {definition.id: definition for definition in (GENERAL, EXPLORER)}
 
 
 class BuiltinDefinitions:
+    """The built-in agents, and those of the user's and the project's agent files."""
+
     def __init__(self, user_folder: str) -> None:
         self._user_folder = user_folder
 
@@ -122,6 +126,8 @@ class BuiltinDefinitions:
 
 
 class ConfiguredModel:
+    """Picks the session's model, or else the agent's, or else the default."""
+
     def __init__(self, models: Models, default: str | None, how_to_set: str) -> None:
         self._models, self._default, self._how_to_set = models, default, how_to_set
 
@@ -141,7 +147,7 @@ class ConfiguredModel:
 
 
 class LimitedBudget:
-    """A limit stops the next call once it is reached, so calls that are under way can pass it."""
+    """Refuses the next call once a limit is reached. Calls that are under way can exceed it."""
 
     def __init__(self, max_tokens: int | None, max_cost_usd: float) -> None:
         self._max_tokens, self._max_cost_usd = max_tokens, max_cost_usd
@@ -209,6 +215,8 @@ class ErrorFlagClassifier:
 
 
 class StricterOf:
+    """Combines our gate with a host's, so that the stricter answer wins."""
+
     def __init__(self, ours: SecurityGate, theirs: SecurityGate) -> None:
         self._ours, self._theirs = ours, theirs
 

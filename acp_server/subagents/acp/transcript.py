@@ -205,7 +205,7 @@ class Transcript:
         await self._context.journal.record(opened, events.CallClosed(self._turn, opened.call, "success", (), plan=plan))
 
     async def _screened(self, text: str) -> str:
-        return await self._context.screen.text_or_excuse(self._launch.secrets.redacted(text), "tool")
+        return await self._context.screen.text_or_placeholder(self._launch.secrets.redacted(text), "tool")
 
     async def _screened_json(self, value: Any) -> Any:
         if isinstance(value, dict):

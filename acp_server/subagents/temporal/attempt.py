@@ -95,7 +95,7 @@ class Attempt:
             turn = await self._turn(session)
             if parent.has_cancelled:
                 turn.cancel()
-            await session.turns.take_up(turn)
+            await session.turns.adopt(turn)
             await self._attend(turn, parent)
         finally:
             with anyio.CancelScope(shield=True):
@@ -160,7 +160,7 @@ class Attempt:
             while True:
                 if (seen := (await self._poller.next_heads([session])).get(session)) is None:
                     await self._store.open(session)
-                elif seen.has_mail:
+                elif seen.has_inbox_items:
                     await parent.listen()
 
         async def wait() -> None:

@@ -131,7 +131,9 @@ class Follower:
         """All that may be new. What was not `seen` may be."""
         own, started = seen.get(self._child.id), self._tail.state.run == self._turn
         # The inbox comes first, so that a call has been told of by the time that the user is asked about it.
-        waiting = relay.messages(await self._child.inbox.items()) if started and (not own or own.has_mail) else {}
+        waiting = (
+            relay.messages(await self._child.inbox.items()) if started and (not own or own.has_inbox_items) else {}
+        )
         if waiting or any(k not in seen or seen[k].last_seq > seq for k, seq in self._tail.places().items()):
             await self._tail.read()
         missed, self._missed = self._missed, None
@@ -227,7 +229,7 @@ class Follower:
 
     async def _charge(self, tail: LogTail, charge: Charge) -> None:
         self._ledger.add(charge)
-        model = tail.state.plan.model if tail.state.plan else ""
+        model = tail.state.config.model if tail.state.config else ""
         with suppress(Failure):
             about = tail.id, tail.state.options.agent
             record = RecordUsage(*about, None, model, charge.usage, charge.cost_usd, charge.estimated)

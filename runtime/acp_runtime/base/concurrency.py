@@ -26,7 +26,7 @@ class KeyedLock:
 
 
 class Later[T]:
-    """A job for `together`, which keeps its result."""
+    """A job for `together` that keeps its result."""
 
     value: T
 
@@ -55,7 +55,7 @@ async def together(jobs: Sequence[Callable[[], Awaitable[object]]], *, at_once: 
 
 @asynccontextmanager
 async def background() -> AsyncIterator[TaskGroup]:
-    """For tasks that last as long as the block. A `Failure` or `OSError`, theirs or its own, is raised as it is."""
+    """Yield a task group that is cancelled when the block ends. A `Failure` or `OSError` is raised unwrapped."""
     async with _task_group() as tasks:
         yield tasks
         tasks.cancel_scope.cancel()
@@ -73,13 +73,15 @@ async def _task_group() -> AsyncIterator[TaskGroup]:
 
 
 class CancelGroup:
+    """Blocks of work that can be cancelled together, from another task."""
+
     def __init__(self) -> None:
         self._open: dict[anyio.CancelScope, anyio.Event] = {}
         self.closed = False
 
     @asynccontextmanager
     async def run(self) -> AsyncIterator[None]:
-        """Raises `cancelled` if it is ended, or if the session has closed."""
+        """Run the block in the group. Raises `cancelled` if the group is cancelled or closed."""
         if self.closed:
             raise Failure("cancelled", "the session was closed")
         scope = anyio.CancelScope()

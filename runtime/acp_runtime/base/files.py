@@ -14,7 +14,7 @@ def create_private(path: str, *, overwrite: bool = False) -> BinaryIO:
 
 
 def write_private(path: str, data: bytes) -> None:
-    """After a crash or a power cut, the file holds all of what it held or all of `data`."""
+    """Write a file that only its owner can read, atomically: after a crash it holds the old data or the new."""
     os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
     draft = f"{path}.{os.urandom(6).hex()}.tmp"
     try:
@@ -40,22 +40,28 @@ def stat_of(path: str) -> Stat:
 
 
 def version_of(path: str) -> Hashable:
-    """Its stamp or, if it is so fresh that it could change again without a new time, what equals no other version."""
+    """Return a value that changes whenever the file does.
+
+    A very recent file could change again within the same clock tick, so its version equals no other.
+    """
     stamp = stat_of(path)
     return object() if stamp and max(stamp[2:]) >= time.time_ns() - _COARSEST_CLOCK_NS else stamp
 
 
 class StatCache:
+    """Remembers the files that something was computed from, to tell later whether any has changed."""
+
     def __init__(self) -> None:
         self._seen: dict[str, Hashable] = {}
         self._leads_to: dict[str, str] = {}
 
     def take(self, path: str, *, top: bool = False) -> None:
-        """Before it is read. Nothing above a `top` is stamped, so it is noted where that leads, as for a link."""
+        """Record a file's version, before it is read. For a link or a `top` folder, record where it leads too."""
         version = self._seen[path] = version_of(path)
         if version and (top or os.path.islink(path)):
             self._leads_to[path] = os.path.realpath(path)
 
     def hold(self) -> bool:
+        """Return whether every recorded file is unchanged."""
         unchanged = all(stat_of(path) == version for path, version in self._seen.items())
         return unchanged and all(os.path.realpath(path) == place for path, place in self._leads_to.items())

@@ -1,4 +1,4 @@
-"""Identifiers that we mint."""
+"""Making random identifiers."""
 
 import os
 
@@ -11,5 +11,5 @@ def new_id(prefix: str) -> str:
 
 
 def new_call_id() -> str:
-    """Nine letters and digits, the one form that every model API takes."""
+    """Return nine letters and digits, the one form of id that every model API accepts."""
     return os.urandom(9).translate(_SPELLING).decode()

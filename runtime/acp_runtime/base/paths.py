@@ -9,12 +9,12 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def may_be_within(path: str, folder: str) -> bool:
-    """`is_within` as a file system that ignores case would see it: the test for what must be kept out."""
+    """Return `is_within` for a file system that ignores case. Use it to decide what to keep out."""
     return is_within(path.casefold(), folder.casefold())
 
 
 def as_spelled(path: str, roots: Iterable[str]) -> str:
-    """A resolved path by way of the root that holds it, which may be named through a link."""
+    """Return a resolved path under its root as the client spells that, which may be through a link."""
     for root in roots:
         if is_within(path, resolved := os.path.realpath(root)):
             return os.path.normpath(os.path.join(root, os.path.relpath(path, resolved)))
@@ -22,10 +22,10 @@ def as_spelled(path: str, roots: Iterable[str]) -> str:
 
 
 def shortened(path: str, cwd: str) -> str:
-    """Relative inside `cwd`, and absolute outside it."""
+    """Return the path relative to `cwd` if it is inside, or else unchanged."""
     return "." if path == cwd else path.removeprefix(os.path.join(cwd, ""))
 
 
 def slashed(path: str) -> str:
-    """With the separator that globs use, on Windows too."""
+    """Return the path with forward slashes, as globs have them on Windows too."""
     return path.replace(os.sep, "/")

@@ -34,7 +34,7 @@ def is_binary(head: bytes) -> bool:
 
 
 def well_formed(text: str) -> str:
-    """The text with U+FFFD for each lone surrogate, which JSON encoders refuse."""
+    """Return the text with U+FFFD for each lone surrogate, which JSON encoders refuse."""
     return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
 
 

@@ -1,4 +1,4 @@
-"""Whether a call may run: the gate's answer and, where it asks, the user's. Anything short of a yes is a denial."""
+"""Deciding whether a call may run: the gate answers, and may ask the user. Anything but a yes is a denial."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -23,7 +23,7 @@ class Denied(Failure):
 
 
 async def obtain_permission(context: Context, call: events.CallOpened, action: Action, hooks: HookOutcome) -> None:
-    """Raises `Denied`. A change of mode binds a call that is still waiting."""
+    """Ask the gate, and the user if need be, or raise `Denied`. If the mode changes meanwhile, ask again."""
     mode, approved = None, False
     hook_allows = hooks.decision == "allow" and not context.host.has_own_gate
     while mode != context.options.mode:
@@ -57,7 +57,7 @@ def asking_when_needed(context: Context, call: events.CallOpened, action: Action
 
 
 async def ask_user(context: Context, call: events.CallOpened, why: Authorization, diffs: tuple[Diff, ...]) -> None:
-    """Raises `Denied`."""
+    """Ask the user to approve a call, and store the rule if they chose always. Raises `Denied` on a no."""
     if context.host.approval is None:
         raise Denied(f"the call needs approval, and there is nobody to ask. {why.reason or ''}".strip())
     request = RequestApproval(

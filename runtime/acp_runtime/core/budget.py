@@ -9,7 +9,7 @@ from acp_runtime.ports.prices import Charge
 
 
 class Quota:
-    """How many more subagents may be started."""
+    """Counts how many more subagents may be started."""
 
     def __init__(self, limit: int) -> None:
         self.limit = self.left = limit
@@ -20,7 +20,7 @@ class Quota:
         self.left -= 1
 
     def share(self) -> int:
-        """What another process may have of it: a quarter, rounded up."""
+        """Return how many of them a child process may start: a quarter, rounded up."""
         return (self.left + 3) // 4
 
 
@@ -44,7 +44,7 @@ class Ledger:
 
     @property
     def root(self) -> Ledger:
-        """That of the whole tree."""
+        """The ledger of the whole tree."""
         return self._parent.root if self._parent else self
 
     def child(self) -> Ledger:

@@ -24,6 +24,8 @@ from acp_runtime.ports.tool import SessionEnvironment
 
 
 class Context:
+    """Gives a session's parts its log, its current services and the values that follow from its options."""
+
     def __init__(self, journal: Journal, subscribers: Subscribers, tasks: TaskGroup, parent: Context | None) -> None:
         self.id, self.journal, self.state = journal.id, journal, journal.state
         self.subscribers, self.tasks, self._parent = subscribers, tasks, parent
@@ -47,7 +49,7 @@ class Context:
 
     @property
     def services(self) -> Services:
-        """Those of the current settings, and of the client that answers."""
+        """The services of the current settings, and of the client that answers requests."""
         return self.subscribers.services()
 
     @property
@@ -83,16 +85,16 @@ class Context:
         return asked if limits.depth_ceiling is None else min(asked, limits.depth_ceiling)
 
     def context_window(self) -> int | None:
-        """Asked for each time, since a local server says it only with a reply, and may be started with another."""
-        if (plan := self.state.plan) is None:
+        """Return the model's window in tokens, if it is known. It is not cached: a local server's can change."""
+        if (config := self.state.config) is None:
             return None
-        window = plan.context_window
+        window = config.context_window
         with suppress(Failure):  # a stored session's model may no longer be set up
-            window = window or self.services.models.open(plan.model).context_window
-        return window or self.services.prices.context_window(plan.model)
+            window = window or self.services.models.open(config.model).context_window
+        return window or self.services.prices.context_window(config.model)
 
     def context_used(self) -> Iterator[ContextUsed]:
-        """Nothing, where the model's window is not known."""
+        """Yield an event that says how full the context is, unless the model's window is unknown."""
         if size := self.context_window():
             state = self.state
             yield ContextUsed(state.history.tokens, size, state.cost_usd, state.cost_estimated, run=state.run)
@@ -122,7 +124,7 @@ class Context:
             self._ledger = None
 
     def environment(self, ledger: Ledger) -> dict[str, str]:
-        """For a process that this session starts, which is one level deeper."""
+        """Return the variables that pass the depth and subagent limits on to a child process."""
         return process_environment(self.depth + 1, self.max_depth, ledger.tree.quota.share())
 
     async def definition(self, agent: str | None = None) -> Definition:
@@ -136,6 +138,6 @@ class Context:
         return self.options.tool_filter & ToolFilter(definition.tools, definition.denied_tools)
 
     async def note(self, text: str, topic: str | None = None) -> None:
-        """Tell the model something, unless it is what it was last told on that topic."""
+        """Log a note for the model, unless it repeats the last note on that topic."""
         if text and (topic is None or self.state.notes.get(topic) != text):
             await self.journal.record(events.Noted(text, topic))

@@ -16,6 +16,8 @@ _NO_HOOKS = HookOutcome()
 
 
 class HookRunner:
+    """Fires one session's hooks, and screens their output."""
+
     def __init__(self, where: SessionEnvironment, state: State, services: Callable[[], Services], feed: Feed) -> None:
         self._where, self._state, self._services, self._feed = where, state, services, feed
         self.halt: str | None = None  # why a hook wants the turn ended
@@ -26,7 +28,7 @@ class HookRunner:
         """Fire SessionStart, unless this process already has."""
         if self._started:
             return _NO_HOOKS
-        outcome = await self.fire("SessionStart", cause="resume" if self._state.plan else "startup")
+        outcome = await self.fire("SessionStart", cause="resume" if self._state.config else "startup")
         self._started, self.start_context = True, outcome.context
         return outcome
 
@@ -40,7 +42,7 @@ class HookRunner:
         screen = Screen(services.host.security, where.session_id, options.agent)
 
         async def screened(text: str) -> str:
-            return await screen.text_or_excuse(text, "hook")
+            return await screen.text_or_placeholder(text, "hook")
 
         for message in outcome.notices:
             self._feed.notice(await screened(message))

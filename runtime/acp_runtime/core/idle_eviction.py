@@ -1,4 +1,4 @@
-"""Sessions that nobody has used for a while give their memory back. With none waiting to, nothing runs."""
+"""Freeing the memory of sessions that nobody has used for a while."""
 
 import anyio
 from anyio.abc import TaskGroup
@@ -8,6 +8,8 @@ from acp_runtime.log.journal import Journal
 
 
 class IdleEviction:
+    """Unloads each journal `idle_s` seconds after its last use. No task runs while none is due."""
+
     def __init__(self, tasks: TaskGroup, idle_s: float) -> None:
         self._tasks, self._idle_s = tasks, idle_s
         self._due: dict[Journal, float] = {}  # soonest first

@@ -30,6 +30,8 @@ class _InputWatch:
 
 
 class Inserter:
+    """Sends a message as a steer or as a new turn, and waits until it is in the log."""
+
     def __init__(self, context: Context, turns: TurnQueue) -> None:
         self._context, self._turns = context, turns
         self._expected: set[str] = set()

@@ -1,4 +1,4 @@
-"""The turn loop, with the reminders that it gives the model and its detector of loops that make no progress."""
+"""The turn loop: ask the model, run its calls, and repeat until it is done."""
 
 from collections.abc import Iterable, Sequence
 
@@ -9,11 +9,11 @@ from acp_protocol.values.tools import Mode, ToolFilter
 from acp_runtime.base.errors import Failure
 from acp_runtime.core.context import Context
 from acp_runtime.core.pipeline import Call, CallScope, Pipeline
-from acp_runtime.core.planning import Planner
 from acp_runtime.core.step import Stepper
 from acp_runtime.core.stop_conditions import SCHEMA_TOPIC, StopConditions
 from acp_runtime.core.toolbox import Toolbox
 from acp_runtime.core.turn import Turn
+from acp_runtime.core.turn_config import ConfigResolver
 from acp_runtime.log.inbox import Item
 
 _MODES: dict[Mode, str] = {
@@ -36,11 +36,13 @@ _MAX_TIMES_NEW = 3
 
 
 class Loop:
+    """Drives a turn with our own model client and tools. It is the default `Driver`."""
+
     stays_open = False
 
     def __init__(self, context: Context, toolbox: Toolbox, pipeline: Pipeline) -> None:
         self._context, self._toolbox, self._pipeline = context, toolbox, pipeline
-        self._planner = Planner(context, toolbox)
+        self._resolver = ConfigResolver(context, toolbox)
         self._reminders = Reminders(context)
 
     async def drive(self, turn: Turn) -> StopReason:
@@ -60,17 +62,17 @@ class Loop:
         context, progress = self._context, self._context.state.turn
         assert progress
         await self._reminders.before_turn()
-        plan = await self._planner.plan(text_of(turn.item.content))
+        config = await self._resolver.resolve(text_of(turn.item.content))
         stepper, detector, conditions = (
-            Stepper(context, turn, plan),
+            Stepper(context, turn, config),
             LoopDetector(context),
             StopConditions(context, turn),
         )
-        scope = CallScope(turn.id, plan.tool_filter, turn.ledger)
+        scope = CallScope(turn.id, config.tool_filter, turn.ledger)
         await conditions.announce()
-        self._reminders.keep_standing(typed=turn.item.output_schema is not None)
+        self._reminders.keep_for_turn(typed=turn.item.output_schema is not None)
 
-        while progress.steps < plan.max_steps:
+        while progress.steps < config.max_steps:
             if context.hooks.halt:
                 raise Failure("halted", f"a hook ended the turn: {context.hooks.halt}")
             if delivered := await context.inbox.deliver(turn.id):
@@ -92,7 +94,7 @@ class Loop:
                     return progress.stop_reason
             elif progress.empty_replies == progress.steps or (progress.empty_replies and context.options.lineage):
                 if progress.empty_replies > 1:
-                    raise Failure("empty_reply", f"{plan.model} answered twice with nothing")
+                    raise Failure("empty_reply", f"{config.model} answered twice with nothing")
                 if context.options.lineage:
                     await self._reminders.ask_for_report()
             elif await conditions.reached():
@@ -100,13 +102,15 @@ class Loop:
         return "max_steps"
 
     async def reconfigured(self) -> None:
-        """Each call reads the options anew."""
+        """Do nothing, since each call reads the current options."""
 
     async def aclose(self) -> None:
-        """It holds nothing."""
+        """Do nothing, since the loop keeps nothing open."""
 
 
 class Reminders:
+    """Writes the notes that tell the model about its role, its mode and what just happened."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._role = f"subagent {context.id}"
@@ -118,13 +122,13 @@ class Reminders:
             await context.note(_SUBAGENT, self._role)
             await context.note((await context.hooks.fire("SubagentStart")).context, "start")
         else:
-            if context.journal.went_on_elsewhere():
+            if context.journal.continued_elsewhere():
                 context.feed.notice("This session went on in another process. Load it again to see those turns.")
             await context.hooks.start_session()  # a turn that an earlier process stored was not admitted by this one
             await context.note(context.hooks.start_context, "start")
 
-    def keep_standing(self, *, typed: bool) -> None:
-        """What has been noted so far about the whole turn is said again after a summary."""
+    def keep_for_turn(self, *, typed: bool) -> None:
+        """Keep the notes that hold for the whole turn, so that they are repeated after a summary."""
         topics = (self._role, "preamble", SCHEMA_TOPIC) if typed else (self._role, "preamble")
         self._standing = {topic: self._context.state.notes.get(topic, "") for topic in topics}
 
@@ -140,16 +144,18 @@ class Reminders:
         await self._context.note(_NO_REPORT)
 
     async def after_calls(self, calls: Iterable[Call]) -> None:
-        """Bring in the guides of the folders that were touched."""
+        """Add the guides of the folders that the calls touched."""
         context = self._context
         accesses = (call.action.access for call in calls if call.action and call.ran)
         for path in sorted({access.target for access in accesses if access.kind in ("read", "write")}):
             for file, text in context.services.guides_near(context.cwd, path):
                 if f"guide {file}" not in context.state.notes:
-                    await context.note(await context.screen.text_or_excuse(text, "context"), f"guide {file}")
+                    await context.note(await context.screen.text_or_placeholder(text, "context"), f"guide {file}")
 
 
 class LoopDetector:
+    """Warns a model that repeats calls with the same results, and then ends its turn."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self.reset()
@@ -175,7 +181,11 @@ class LoopDetector:
             )
 
     def _is_new(self, signature: int) -> bool:
-        """A compaction may have removed the earlier result. But a loop's own output causes compactions too."""
+        """Return whether a call's result is new to the model.
+
+        A repeat after a compaction counts as new, since the first result may be gone. That holds only a few times,
+        because a loop's own output causes compactions.
+        """
         times, now = self._seen.setdefault(signature, set()), self._context.state.history.rewrites
         is_new = now not in times and len(times) < _MAX_TIMES_NEW
         times.add(now)
@@ -183,7 +193,10 @@ class LoopDetector:
 
 
 def _signature(call: Call) -> int:
-    """The same error is the same failure, whatever was asked; but many commands fail without a word."""
+    """Return a hash that is equal for calls that repeat each other.
+
+    Refusals with one message are equal whatever their arguments. Failed commands are not, since many print nothing.
+    """
     refused = call.closed.outcome != "success" and call.closed.exit_code is None and call.closed.outcome != "timeout"
     arguments = b"" if refused else encode(sorted(call.opened.arguments.items(), key=lambda item: item[0]))
     shown = (call.result.text, call.result.images) if call.result else call.closed.content

@@ -1,4 +1,4 @@
-"""Every model call is granted by the budget beforehand and settled with it afterwards, however it ends."""
+"""Metering model calls: the budget grants each one beforehand and is told its cost afterwards, however it ends."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -97,6 +97,7 @@ class Permit:
 
 @asynccontextmanager
 async def metered(context: Context, ledger: Ledger, model: str, estimate: int) -> AsyncIterator[Permit]:
+    """Get a permit for one model call, or raise `OverBudget`, and record its usage when the block ends."""
     budget = ledger.tree.budget
     allowance = await budget.acquire(AcquireBudget(*context.about, model, estimate))
     if not allowance.granted:
@@ -113,7 +114,7 @@ async def metered(context: Context, ledger: Ledger, model: str, estimate: int) -
                 ModelCalled(model, anyio.current_time() - began, total.usage, error, run=context.state.run)
             )
         if unused.usage.total:
-            with suppress(Failure):  # the budget must hear of it even if the store has failed
+            with suppress(Failure):  # the budget must be told even if the store has failed
                 await context.journal.record(events.Charged(unused.usage, unused.cost_usd, unused.estimated))
             if unused.cost_usd:
                 context.feed.emit_all(context.context_used())

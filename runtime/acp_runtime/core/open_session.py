@@ -25,7 +25,7 @@ from acp_runtime.core.subagents.provider import SubagentProvider
 from acp_runtime.core.subagents.service import Subagents
 from acp_runtime.core.subagents.tools import SubagentTools
 from acp_runtime.core.subscribers import Subscribers
-from acp_runtime.core.toolbox import Toolbox, asking_tools, understood
+from acp_runtime.core.toolbox import Toolbox, asking_tools, with_our_names
 from acp_runtime.core.undo import UndoResult, undo_last_turn
 from acp_runtime.log import events
 from acp_runtime.log.journal import Journal
@@ -59,7 +59,7 @@ class OpenSession:
         )
         self.subagents: Subagents = Subagents(context, self.toolbox, self.children, family)
         self._delegation = SubagentTools(self.subagents, self.slot, self._ledger_of).tools()
-        self.stock_tools()
+        self.set_builtin_tools()
 
         provider = services.providers.get(self.options.lineage.provider) if self.options.lineage else None
         open_driver = provider.open_driver if isinstance(provider, SubagentProvider) else None
@@ -75,24 +75,24 @@ class OpenSession:
     def must_stay_open(self) -> bool:
         return self._driver.stays_open
 
-    def stock_tools(self) -> None:
-        """Give the session its own tools, some of which depend on what the client that answers can do."""
+    def set_builtin_tools(self) -> None:
+        """Set the session's built-in tools, some of which depend on what the answering client can do."""
         services = self.context.services
-        self.toolbox.stock(
+        self.toolbox.set_builtin(
             (*services.tools, read_artifact(self.context), *self._delegation, *asking_tools(services.host))
         )
 
     async def refresh(self) -> None:
-        """Catch up with other processes, and follow the children that one of them left with workers."""
+        """Read what other processes logged, and follow any children that they left running on workers."""
         await self.journal.refresh()
         await self.subagents.rejoin()
 
     async def configure(self, **changes: object) -> None:
-        """A new mode or tool filter binds the next call, in subagents too. Everything else binds the next turn."""
+        """Change options. A new mode or tool filter binds the next call, in subagents too; the rest, the next turn."""
         async with self.journal.held():
             before = self.options
             wanted = replace(before, **changes)
-            wanted = replace(wanted, tool_filter=understood(wanted.tool_filter))
+            wanted = replace(wanted, tool_filter=with_our_names(wanted.tool_filter))
             screened = await self.context.screen.options(wanted, before)
             before = self.options  # another change may have overtaken this one
             if (options := replace(before, **{name: getattr(screened, name) for name in changes})) == before:
@@ -108,11 +108,11 @@ class OpenSession:
         return self.toolbox.specs(self.context.tool_filter(await self.context.definition()))
 
     async def call_tool(self, name: str, arguments: JsonObject) -> events.CallClosed:
-        """Through the same pipeline as the model's calls, but outside any turn and unknown to the model."""
+        """Run a host's call through the pipeline, outside any turn. The model does not see it."""
         async with self.context.requests.run(), self.journal.held():
             await self.toolbox.require_known([name])
             if not self.options.lineage:
-                await self.toolbox.require_understood(self.options.tool_filter)
+                await self.toolbox.require_valid_filter(self.options.tool_filter)
             scope = CallScope(
                 None, self.context.tool_filter(await self.context.definition()), self.context.current_ledger()
             )
@@ -120,11 +120,11 @@ class OpenSession:
             return (await self.pipeline.run(use, scope)).closed
 
     async def compact(self) -> bool:
-        """False if the history is too short for it."""
+        """Summarise the older history, and return False if it is too short for that."""
         async with self.turns.exclusive():
-            plan = self.state.plan
+            config = self.state.config
             compacted = (
-                plan is not None and await Compactor(self.context, plan, self.context.current_ledger()).on_request()
+                config is not None and await Compactor(self.context, config, self.context.current_ledger()).on_request()
             )
             self.context.feed.emit_all(self.context.context_used())
         return compacted

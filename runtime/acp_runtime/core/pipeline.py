@@ -39,7 +39,7 @@ from acp_runtime.ports.workspace import Workspace
 
 
 class CallScope(Struct, frozen=True):
-    """On whose behalf calls are made."""
+    """The turn that makes some calls, with the tools that it may use and the ledger that it charges."""
 
     turn: str | None
     tool_filter: ToolFilter
@@ -47,7 +47,7 @@ class CallScope(Struct, frozen=True):
 
 
 class Call:
-    """Without an `action`, `error` says why."""
+    """One call on its way through the pipeline. If it could not be prepared, it has an `error` and no `action`."""
 
     def __init__(self, use: ToolUse, turn: str | None) -> None:
         self.opened = events.CallOpened(turn, use.id, use.name, {}, ToolView(use.name or "unnamed tool", "other"))
@@ -64,7 +64,7 @@ _objects = msgspec.json.Decoder(JsonObject)
 
 
 class Pipeline:
-    """It owns the workspace, and the jobs that calls leave running."""
+    """Runs a session's tool calls. It owns the workspace, and the jobs that calls leave running."""
 
     def __init__(self, context: Context, toolbox: Toolbox, slot: Slot) -> None:
         self._slot = slot
@@ -81,7 +81,7 @@ class Pipeline:
         return self._workspace
 
     async def run_all(self, uses: Sequence[ToolUse], scope: CallScope) -> list[Call]:
-        """In the model's order, except that neighbours that are safe to overlap run together."""
+        """Run calls in the model's order. Consecutive calls that may overlap run together."""
         done: list[Call] = []
 
         async def run(use: ToolUse) -> None:
@@ -95,6 +95,7 @@ class Pipeline:
         return done
 
     async def run(self, use: ToolUse, scope: CallScope) -> Call:
+        """Run one call and log it. A tool's failure is the call's outcome, and is not raised."""
         context, call = self.context, Call(use, scope.turn)
         try:
             await self._prepare(call, _parse(use.arguments), scope)
@@ -130,13 +131,16 @@ class Pipeline:
 
     async def _leave_note(self, note: str) -> None:
         with suppress(Failure):  # the session was deleted, or its store has failed: there is nobody to tell
-            await self.context.inbox.post_note(new_id("note"), await self.context.screen.text_or_excuse(note, "tool"))
+            await self.context.inbox.post_note(
+                new_id("note"), await self.context.screen.text_or_placeholder(note, "tool")
+            )
 
     async def _report(self, message: str) -> None:
         self.context.feed.notice(message)
         await self._leave_note(message)
 
     async def _prepare(self, call: Call, arguments: JsonObject, scope: CallScope) -> None:
+        """Find the tool, check its arguments and run PreToolUse hooks. Nothing is changed yet."""
         context, name = self.context, call.opened.tool
         if name == USE_TOOL.name:
             name, arguments = unwrap(arguments)
@@ -186,6 +190,7 @@ class Pipeline:
         )
 
     async def _attempt(self, call: Call) -> tuple[CallOutcome, ToolResult]:
+        """Get permission and run the call, turning any error into an outcome."""
         turn, call_id = call.opened.turn, call.opened.call
         try:
             if call.action is None:
@@ -218,7 +223,7 @@ class Pipeline:
         return await action.run()
 
     async def _after_hooks(self, call: Call, result: ToolResult) -> events.CallClosed:
-        """What hooks say has been screened."""
+        """Run PostToolUse hooks, and return the result with what the call's hooks said."""
         opened, success = call.opened, call.closed.outcome == "success"
         after = await self.context.hooks.fire(
             "PostToolUse",

@@ -19,6 +19,8 @@ from acp_runtime.log.inbox import MAX_ITEMS, Item, cancel_mark
 
 
 class TurnQueue:
+    """Admits prompts and steers, stores those that must survive a restart, and runs the turns in order."""
+
     def __init__(self, runner: Runner) -> None:
         self._runner, self._context = runner, runner.context
         self._journal, self._inbox = runner.context.journal, runner.context.inbox
@@ -57,13 +59,13 @@ class TurnQueue:
         self.pending[turn.id] = turn
         try:
             async with self.arrivals.run(), self._inbox.arrival_lock, self._journal.held():
-                turn.behind = await self._revive()
+                turn.behind = await self._queue_stored()
                 if earlier := self._with_key(turn):
                     self._drop(turn, Failure("duplicate", "a turn with this key exists"))
                     return earlier
                 turn.item = await admit(self._context, turn.item)
                 if interrupt:
-                    await self.cancel_for_good(self._ahead_of(turn))
+                    await self.cancel_durably(self._ahead_of(turn))
                 await self._launch(turn, store=durable)
         except BaseException as error:
             if turn.id not in self._admitted:
@@ -73,14 +75,14 @@ class TurnQueue:
             raise
         return turn
 
-    async def take_up(self, turn: Turn) -> None:
-        """Run a turn that another process admitted, or go on with it if it is open."""
+    async def adopt(self, turn: Turn) -> None:
+        """Run a turn that another process admitted, or continue it if it has begun."""
         await self._launch(turn, store=False)
 
     async def steer(
         self, content: tuple[Content, ...], *, or_start: bool = True, item_id: str = "", key: str | None = None
     ) -> Turn | None:
-        """Add to the next step of the turn that is returned, and keep that turn going. With none, start one."""
+        """Add a message to the running turn's next step, and return that turn. With none running, start one."""
         async with self.arrivals.run(), self._inbox.arrival_lock:
             if not or_start and not self._steerable():
                 return None
@@ -104,16 +106,16 @@ class TurnQueue:
             await self._inbox.post(await admit(self._context, Item(new_id("input"), "inject", content)))
 
     async def find(self, turn_id: str) -> Turn:
-        """A turn that is pending or finished. One that was stored and never run starts now, behind those before it."""
+        """Return a pending or finished turn. A stored one that never ran is queued now, behind earlier ones."""
         if turn_id not in self.pending and turn_id not in self._context.state.results:
             async with self._inbox.arrival_lock, self._journal.held():
-                await self._revive()
+                await self._queue_stored()
         if turn := self.pending.get(turn_id) or self._finished(turn_id):
             return turn
         raise Failure("unknown_turn", f"this session has no turn {turn_id[:100]!r}")
 
     async def stored_prompts(self) -> list[Item]:
-        """Those that are still to run."""
+        """Return the stored prompts that have yet to run."""
         items = {item.id: item for item in await self._inbox.items()}
         return [item for item in items.values() if item.kind == "prompt" and cancel_mark(item.id).id not in items]
 
@@ -131,7 +133,7 @@ class TurnQueue:
         for turn in self.pending.values():
             turn.cancel()
 
-    async def cancel_for_good(self, turns: Sequence[Turn] | None = None) -> None:
+    async def cancel_durably(self, turns: Sequence[Turn] | None = None) -> None:
         """Cancel these turns, or all, and mark those that are stored, so that no later process runs them."""
         ids = None if turns is None else {turn.id for turn in turns}
         for turn in turns or ():
@@ -169,8 +171,8 @@ class TurnQueue:
         turn.settle(result)
         return turn
 
-    async def _revive(self) -> set[str]:
-        """Launch the turns that an earlier process stored. Returns the other items that wait for a turn."""
+    async def _queue_stored(self) -> set[str]:
+        """Queue the turns that an earlier process stored, and return the ids of the other waiting items."""
         items = {item.id: item for item in await self._inbox.items()}
         joining: set[str] = set()
         for item in items.values():

@@ -85,7 +85,7 @@ async def offload(context: Context, text: str) -> str:
     name, start = new_call_id(), head(text, _HEAD_BYTES)
     await context.journal.stored.put_artifact(name, data)
     how = f'The rest is at {READ_ARTIFACT}(id="{name}", offset={len(start.encode())}).'
-    if not (context.state.plan or context.options).tool_filter.admits(READ_ARTIFACT):
+    if not (context.state.config or context.options).tool_filter.admits(READ_ARTIFACT):
         how = "To see the rest, ask for less at a time."
     return f"{start}\n[Cut from {len(data)} bytes. {how}]\n{tail(text, _TAIL_BYTES)}"
 

@@ -1,4 +1,4 @@
-"""Starting and finishing a turn, whoever does the work in between, and telling the host how it went."""
+"""Starting and finishing a turn around its driver, and telling the host how it went."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -28,6 +28,8 @@ _STOP_REASONS: dict[type[Failure], StopReason] = {OverBudget: "budget", GoalUnme
 
 
 class Driver(Protocol):
+    """Does the work of a turn: our own loop, another agent over ACP, or a worker."""
+
     @property
     def stays_open(self) -> bool:
         """Whether it holds something between turns that the log could not bring back."""
@@ -36,12 +38,14 @@ class Driver(Protocol):
         """Take the open turn from its logged input to its end, or raise `Failure`. It may be cancelled."""
 
     async def reconfigured(self) -> None:
-        """The session's options have changed. Raises `Failure` if the work under way cannot be held to them."""
+        """Apply changed options. Raises `Failure` if the work under way cannot be made to obey them."""
 
     async def aclose(self) -> None: ...
 
 
 class Runner(Struct, frozen=True):
+    """Logs a turn's start, lets the driver work, and logs its end, whatever happens."""
+
     context: Context
     driver: Driver
     slot: Slot
@@ -96,7 +100,7 @@ class Runner(Struct, frozen=True):
         unanswered = repair.close_calls(state, finished.turn, "interrupted" if context.interrupted else "cancelled")
         try:
             await context.journal.record(*turn.cut_short, *unanswered, finished)
-        except Failure as failure:  # the client is told all the same; the log is mended when the store is back
+        except Failure as failure:  # the client is told all the same; the log is repaired when the store is back
             fault = Fault(failure.reason, failure.message)
             context.feed.emit_unlogged(events.TurnFinished(finished.turn, "error", finished.usage, fault))
             return TurnResult("error", state.turn.text if state.turn else "", finished.usage, error=fault)
@@ -104,6 +108,7 @@ class Runner(Struct, frozen=True):
 
 
 async def learn_from(context: Context, turn: Turn, stop_reason: StopReason, fault: Fault | None) -> None:
+    """Report a finished turn to the host's experience store and learning sink."""
     host, progress = context.host, context.state.turn
     if not (host.experience or host.learning):
         return

@@ -22,7 +22,7 @@ from acp_runtime.core.screening import Screen
 from acp_runtime.core.services import Client
 from acp_runtime.core.session import Session
 from acp_runtime.core.subscribers import Subscribers
-from acp_runtime.core.toolbox import understood
+from acp_runtime.core.toolbox import with_our_names
 from acp_runtime.log import events
 from acp_runtime.log.inbox import waiting_in
 from acp_runtime.log.journal import Journal, read_log, relocate
@@ -56,7 +56,7 @@ class Runtime:
         """Stop sending this client's sessions' events and requests to it. Their work goes on."""
         for session in self._sessions.values():
             session.context.subscribers.detach(self._client)
-            session.stock_tools()
+            session.set_builtin_tools()
 
     def subagent_providers(self, cwd: str) -> dict[str, ProviderCapabilities]:
         return {name: each.capabilities for name, each in self._client.services_for(cwd)().providers.items()}
@@ -69,7 +69,7 @@ class Runtime:
         services = subscribers.services()
         options = SessionOptions(cwd, services.mode, depth=services.limits.depth)
         options = replace(options, **{name: value for name, value in chosen.items() if value is not None})
-        options = replace(options, tool_filter=understood(options.tool_filter))
+        options = replace(options, tool_filter=with_our_names(options.tool_filter))
         session_id = session_id or new_id("ses")
         options = await Screen(services.host.security, session_id, options.agent).options(options)
         journal = await Journal.create(self._store, session_id, options, None, subscribers, self._eviction.touch)
@@ -160,7 +160,7 @@ class Runtime:
                 session.context.feed.notice(
                     "This session is open with other MCP servers. Close it first, to change them."
                 )
-            session.stock_tools()
+            session.set_builtin_tools()
             yield Session(session)
             await session.subagents.rejoin()
 
@@ -176,7 +176,7 @@ class Runtime:
             raise UnknownSession(session_id, _NOT_OPEN)
         await session.journal.wake()
         if not after_seq:
-            session.journal.went_on_elsewhere()  # the client is about to see all of it
+            session.journal.continued_elsewhere()  # the client is about to see all of it
         async with session.context.subscribers.replaying(
             self._client.progress, self._store, session.journal.stored, session.state, after_seq, children=children
         ) as past:
@@ -261,7 +261,7 @@ class Runtime:
         self._tasks.start_soon(cancel)
 
     async def list(self, cwd: str | None, cursor: str | None) -> SessionList:
-        """A page of sessions, newest first, and the cursor of the next."""
+        """Return a page of sessions, newest first, and the cursor of the next page."""
         before = None if cursor is None else _read_cursor(cursor)
         found = await self._store.list(None if cwd is None else _absolute(cwd), before, PAGE_SESSIONS + 1)
         page = found[:PAGE_SESSIONS]
@@ -286,7 +286,7 @@ class Runtime:
             await self._deactivate(session_id)
 
     def halt(self) -> None:
-        """Interrupt what runs, and start nothing that is stored: the process is about to end. Workers go on."""
+        """Interrupt the running turns and start no stored one, because the process is ending. Workers go on."""
         for session in self._sessions.values():
             session.turns.leave_stored_turns()
             session.subagents.leave_remote_runs()
@@ -332,7 +332,7 @@ def _absolute(path: str) -> str:
 
 
 async def _fold(stored: StoredSession, through_turn: str | None) -> tuple[State, SessionOptions]:
-    """The state at the end of that turn, and the options at the end of the log."""
+    """Return the state at the end of a turn, and the options at the end of the log."""
     state, reached = State(), False
     options = state.options
     async for _, event in read_log(stored):

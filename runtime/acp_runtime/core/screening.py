@@ -1,4 +1,4 @@
-"""Text on its way to the model or the log passes the gate here. Whatever the gate does not clearly pass is blocked."""
+"""Passing text through the security gate before it is stored or sent. What it does not clearly pass is blocked."""
 
 from typing import Any
 
@@ -25,6 +25,7 @@ class Screen:
         self._about = session_id, agent
 
     async def text(self, text: str, origin: Origin) -> str:
+        """Return the text, perhaps redacted, or raise `Blocked`."""
         if not text:
             return text
         text = well_formed(text)
@@ -39,16 +40,16 @@ class Screen:
             return screening.text
         raise Blocked(screening.reason)
 
-    async def text_or_excuse(self, text: str, origin: Origin) -> str:
-        """For text that the model expects. The gate's reason is left out, since it may quote what it blocked."""
+    async def text_or_placeholder(self, text: str, origin: Origin) -> str:
+        """Return the screened text, or a placeholder if it is blocked. The gate's reason might quote it."""
         try:
             return await self.text(text, origin)
         except Blocked:
             return WITHHELD
 
     async def passes(self, text: str, origin: Origin) -> bool:
-        """Whole and unchanged."""
-        return await self.text_or_excuse(text, origin) == text
+        """Return whether the gate passes the text unchanged."""
+        return await self.text_or_placeholder(text, origin) == text
 
     async def content(self, content: tuple[Content, ...], origin: Origin) -> tuple[Content, ...]:
         return tuple([Text(await self.text(part.text, origin)) if isinstance(part, Text) else part for part in content])
@@ -58,7 +59,7 @@ class Screen:
         return replace(diff, old_text=old, new_text=await self.text(diff.new_text, "diff"))
 
     async def options(self, new: SessionOptions, old: SessionOptions | None = None) -> SessionOptions:
-        """With the free text that has changed screened, since options are stored."""
+        """Return the options with each changed text screened, since options are stored."""
         texts = {name: getattr(new, name) for name in ("system_prompt", "extra_prompt", "title")}
         fresh = {name: text for name, text in texts.items() if text and text != getattr(old, name, None)}
         screened: dict[str, Any] = {name: await self.text(text, "context") for name, text in fresh.items()}

@@ -20,7 +20,7 @@ from acp_runtime.ports.workspace import Workspace
 
 
 class Host(Struct, frozen=True, kw_only=True):
-    """Who answers each capability. One that cannot answer raises `Failure`."""
+    """The implementation of each capability. One that cannot answer raises `Failure`."""
 
     definitions: capabilities.DefinitionRegistry
     model: capabilities.ModelResolver

@@ -133,7 +133,7 @@ class Session:
         turns = self._open.turns
         if turn_id is None:
             self.cancel()
-        await turns.cancel_for_good(None if turn_id is None else [await turns.find(turn_id)])
+        await turns.cancel_durably(None if turn_id is None else [await turns.find(turn_id)])
 
     async def compact(self) -> tuple[int, int]:
         """Summarise the older history, and return its size in tokens before and after."""

@@ -1,4 +1,4 @@
-"""How many subagents of one family work at once."""
+"""Limiting how many subagents of one root session work at once."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -29,7 +29,7 @@ class FamilyLimits:
 
 
 class Slot:
-    """A session's claim on the places that its family shares. A root needs none."""
+    """A subagent's claim on one of its family's concurrency slots. A root session needs none."""
 
     def __init__(self, family: FamilyLimits, *, needed: bool) -> None:
         self.family, self._needed = family, needed
@@ -38,6 +38,7 @@ class Slot:
 
     @asynccontextmanager
     async def taken(self) -> AsyncIterator[None]:
+        """Wait for a slot, and hold it for the block."""
         self._wanted = self._needed
         try:
             await self._settle()
@@ -48,7 +49,7 @@ class Slot:
 
     @asynccontextmanager
     async def vacated(self) -> AsyncIterator[None]:
-        """While it waits for its own children, who could otherwise never start."""
+        """Give the slot up for the block, as while waiting for children that could otherwise never start."""
         self._waits += 1
         self._leave()
         try:
@@ -58,7 +59,7 @@ class Slot:
         await self._settle()
 
     async def while_host_works[T](self, call: Callable[[], Awaitable[T]]) -> T:
-        """Run a host's tool. If it is slow, it may be waiting for a subagent that has no place, so give up this one."""
+        """Run a host's tool. If it is slow, it may be waiting for a subagent that needs a slot, so give this one up."""
         if not self._needed:
             return await call()
 
@@ -76,6 +77,7 @@ class Slot:
         return result
 
     async def _settle(self) -> None:
+        """Acquire a slot, if one is wanted now."""
         if self._wanted and not self._waits and not self._held:
             await self.family.slots.acquire()
             if self._wanted and not self._waits and not self._held:

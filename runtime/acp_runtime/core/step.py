@@ -52,7 +52,7 @@ class Draft:
         self._start()
 
     def so_far(self) -> AssistantMessage:
-        """It has no origin, so its unsigned reasoning is replayed to no provider."""
+        """Return what has arrived. It has no origin, so its unsigned reasoning is never sent back to a provider."""
         parts = Reasoning("".join(self._thought)), Text("".join(self._text))
         return AssistantMessage(tuple(part for part in parts if part.text))
 
@@ -72,16 +72,18 @@ _SHORT_REQUEST = UserMessage((Text("Reply with the word OK."),))
 
 
 class Stepper:
-    def __init__(self, context: Context, turn: Turn, plan: TurnConfig) -> None:
-        self._context, self._turn, self._plan = context, turn, plan
+    """Gets the model's replies for one turn, shrinking or repairing the history where the provider refuses it."""
+
+    def __init__(self, context: Context, turn: Turn, config: TurnConfig) -> None:
+        self._context, self._turn, self._config = context, turn, config
         self._history = context.state.history
-        context.services.models.open(plan.model)  # a model that is not set up fails before any budget is asked
-        self._compactor = Compactor(context, plan, turn.ledger)
+        context.services.models.open(config.model)  # a model that is not set up fails before any budget is asked
+        self._compactor = Compactor(context, config, turn.ledger)
         self._advised = False
         self._length_is_suspect = False  # since the last reply, a short request has worked where the real one failed
 
     async def step(self) -> bool:
-        """False means that there is no reply yet, because the history had to be mended first."""
+        """Log the model's next reply. Return False if the history had to be repaired first."""
         if await self._compactor.when_nearly_full():
             return False
         try:
@@ -89,7 +91,7 @@ class Stepper:
                 await self._compactor.as_advised()
                 return False
         except ModelError as error:
-            if not await self._mend(error):
+            if not await self._repair(error):
                 raise await self._give_up(error) from None
             self._turn.cut_short = []
             return False
@@ -100,7 +102,7 @@ class Stepper:
 
     async def _reply(self) -> bool:
         context, draft = self._context, Draft(self._context.feed, self._turn.id)
-        async with metered(context, self._turn.ledger, self._plan.model, self._history.tokens) as permit:
+        async with metered(context, self._turn.ledger, self._config.model, self._history.tokens) as permit:
             self._advised = permit.compact and not self._advised  # heeded once for each step
             if self._advised:
                 return False
@@ -115,25 +117,26 @@ class Stepper:
         return True
 
     def _request(self, history: list[Entry]) -> ModelRequest:
-        plan = self._plan
-        return ModelRequest(*self._context.about, plan.system_prompt, plan.tools, history, plan.effort)
+        config = self._config
+        return ModelRequest(*self._context.about, config.system_prompt, config.tools, history, config.effort)
 
     async def _ask(self, permit: Permit, draft: Draft) -> Completion:
         try:
             return await permit.complete(self._request(self._history.entries), draft)
         except BaseException as error:
-            if (heard := draft.so_far()).content:
+            if (received := draft.so_far()).content:
                 failed = isinstance(error, Exception) or self._context.interrupted
                 why: StopReason = "error" if failed else "cancelled"
-                self._turn.cut_short = [events.Replied(self._turn.id, draft.id, heard, why)]
+                self._turn.cut_short = [events.Replied(self._turn.id, draft.id, received, why)]
             raise
 
-    async def _mend(self, error: ModelError) -> bool:
+    async def _repair(self, error: ModelError) -> bool:
+        """Change the history so that the error may not recur, and return whether to try again."""
         match error.reason:
             case "context_overflow":
                 return await self._compactor.after_overflow()
             case "request_too_large":
-                return await self._shed_bytes(error)
+                return await self._shrink_request(error)
             case "model_rejected":
                 # Old images are to blame only if the provider says so, as after a change of model.
                 start = 0 if re.search("image|multi-?modal", error.said, re.IGNORECASE) else self._history.accepted
@@ -158,7 +161,7 @@ class Stepper:
     async def _short_request_works(self) -> bool:
         """Return whether the model answers a request that differs from the real one only in its history."""
         try:
-            async with metered(self._context, self._turn.ledger, self._plan.model, self._history.prefix) as permit:
+            async with metered(self._context, self._turn.ledger, self._config.model, self._history.prefix) as permit:
                 await permit.complete(self._request([Entry(_SHORT_REQUEST)]), SilentListener())
                 permit.discard()
         except ModelError:
@@ -173,7 +176,8 @@ class Stepper:
             await self._compactor.give_up_on_prompt()
         return error
 
-    async def _shed_bytes(self, error: ModelError) -> bool:
+    async def _shrink_request(self, error: ModelError) -> bool:
+        """Make a request that has too many bytes smaller, by whichever of text and images weighs more."""
         accepted, text = self._history.accepted, self._history.tokens * BYTES_PER_TOKEN
         old, new = self._image_bytes(0, accepted), self._image_bytes(accepted, None)
         if old + new <= text and await self._compactor.after_overflow():

@@ -1,4 +1,4 @@
-"""Whether a turn may end, now that the model has stopped calling tools."""
+"""Deciding whether a turn may end, once the model has stopped calling tools."""
 
 from typing import Any
 
@@ -29,6 +29,8 @@ class GoalUnmet(Failure):
 
 
 class StopConditions:
+    """Checks a final answer against waiting steers, the output schema and Stop hooks."""
+
     def __init__(self, context: Context, turn: Turn) -> None:
         self._context, self._turn = context, turn
         self._corrections = self._objections = 0
@@ -42,14 +44,15 @@ class StopConditions:
     async def reached(self) -> bool:
         """Return whether the turn is done. If not, the model has something new to read. Raises `GoalUnmet`."""
         inbox, turn = self._context.inbox, self._turn
-        if not await inbox.has_steer() and (objection := await self._misfit() or await self._ask_hooks()):
+        if not await inbox.has_steer() and (objection := await self._check_schema() or await self._ask_hooks()):
             await self._context.note(objection)
             return False
         async with inbox.arrival_lock:  # a steer that comes later finds this turn closed to it
             turn.steerable = await inbox.has_steer()
         return not turn.steerable
 
-    async def _misfit(self) -> str:
+    async def _check_schema(self) -> str:
+        """Return what the model must correct for its answer to fit the output schema, or an empty string."""
         if (schema := self._turn.item.output_schema) is None:
             return ""
         assert self._context.state.turn
@@ -66,6 +69,7 @@ class StopConditions:
         return problems and f"That does not fit the schema: {problems}\nAnswer again, with nothing but the JSON."
 
     async def _ask_hooks(self) -> str:
+        """Return a Stop hook's objection, or an empty string."""
         context = self._context
         assert context.state.turn
         details = {"text": context.state.turn.text, "again": self._objections > 0}

@@ -41,7 +41,7 @@ class Find(Struct):
 
 
 def unwrap(arguments: JsonObject) -> tuple[str, JsonObject]:
-    """The call that a `use_tool` call stands for, so that filters, gates and the user see the real one."""
+    """Return the name and arguments inside a `use_tool` call, so that filters, gates and the user see the real call."""
     name, inner = arguments.get("name"), arguments.get("arguments") or {}
     if not isinstance(name, str) or not isinstance(inner, dict):
         raise ToolError("`name` must be a tool's name, and `arguments` an object.")
@@ -75,13 +75,13 @@ def is_external(spec: ToolSpec) -> bool:
     return spec.name.startswith("mcp__")
 
 
-def understood(tool_filter: ToolFilter) -> ToolFilter:
+def with_our_names(tool_filter: ToolFilter) -> ToolFilter:
     """Return the filter, denying also our tools that it denies by Claude Code's names, in part or in another case."""
     return tool_filter & ToolFilter(deny=tuple(ours for name in tool_filter.deny for ours in denied_by(name)))
 
 
 class Toolbox:
-    """A subagent's has no sources, and sees what its `parent` was given."""
+    """Finds a session's tools by name. A subagent's toolbox shares its parent's MCP and host tools."""
 
     def __init__(self, sources: Sequence[ToolSource], parent: Toolbox | None) -> None:
         self.sources, self._parent = sources, parent
@@ -93,7 +93,7 @@ class Toolbox:
         self._sourced: dict[str, Tool] = {}
         self._deferred: tuple[ToolSpec, ...] = ()
 
-    def stock(self, tools: Iterable[Tool]) -> None:
+    def set_builtin(self, tools: Iterable[Tool]) -> None:
         self._own = {tool.spec.name: tool for tool in tools}
 
     def inherit(self, source: Toolbox) -> None:
@@ -102,7 +102,7 @@ class Toolbox:
 
     def withhold(self, names: Iterable[str]) -> None:
         """Deny tools until the turn ends. They stay in the request, so that its prefix does not change."""
-        self.withheld &= understood(ToolFilter(deny=tuple(names)))
+        self.withheld &= with_our_names(ToolFilter(deny=tuple(names)))
 
     def get(self, name: str) -> Tool | None:
         if name == FIND_TOOLS and self._deferred:
@@ -119,7 +119,7 @@ class Toolbox:
         return tuple(tool.spec for name, tool in tools.items() if tool_filter.admits(name))
 
     def offer(self, tool_filter: ToolFilter) -> tuple[ToolSpec, ...]:
-        """What goes into the model's request."""
+        """Return the tools for the model's request. Too many MCP tools are replaced by `find_tools` and `use_tool`."""
         specs = self.specs(tool_filter)
         external = tuple(filter(is_external, specs))
         self._deferred = external if len(external) > MAX_OFFERED_FROM_SOURCES else ()
@@ -134,7 +134,7 @@ class Toolbox:
             known = ", ".join(spec.name for spec in self.specs(ToolFilter())[:MAX_REGISTERED])
             raise Failure("unknown_tool", f"there is no tool called {unknown[0]!r}; there are: {known}")
 
-    async def require_understood(self, tool_filter: ToolFilter) -> None:
+    async def require_valid_filter(self, tool_filter: ToolFilter) -> None:
         """Refuse a filter with a name that stands for no tool, since the tool that was meant would be left free."""
         if self._unknown_in(tool_filter):
             await self.refresh()
@@ -165,7 +165,7 @@ class Toolbox:
         return [name for name in (*(tool_filter.allow or ()), *denied) if not stands_for_a_tool(name)]
 
     def register(self, tools: Sequence[Tool]) -> None:
-        """All of them, or none."""
+        """Add a host's tools: all of them, or none."""
         added: dict[str, Tool] = {}
         for tool in tools:
             name = tool.spec.name

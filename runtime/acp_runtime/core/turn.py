@@ -1,4 +1,4 @@
-"""A turn as its caller holds it, and the checks that its input passes before it is stored."""
+"""A turn's handle, and the checks that its input passes before it is stored."""
 
 from typing import Any
 
@@ -19,6 +19,8 @@ from acp_runtime.toolkit.json_schema import Schema
 
 
 class Turn:
+    """A queued or running turn, which its caller can cancel or wait for."""
+
     def __init__(self, item: Item, ledger: Ledger) -> None:
         self.id = item.id
         self.item = item
@@ -26,7 +28,7 @@ class Turn:
         self.scope = anyio.CancelScope()
         self.behind: set[str] = set()  # inbox items that were sent before its prompt, and go before it
         self.steerable = True  # until it has taken its last look at the inbox
-        self.cut_short: list[Event] = []  # what was heard of a reply that failed, to be logged with the turn's end
+        self.cut_short: list[Event] = []  # what was received of a reply that failed, to be logged with the turn's end
         self.structured: Any = None
         self._outcome = anyio.Future[TurnResult | Failure]()
 
@@ -41,7 +43,7 @@ class Turn:
         await self._outcome.wait()
 
     async def result(self) -> TurnResult:
-        """Raises `Failure` only for a turn that never started."""
+        """Wait for the turn's result. Raises `Failure` only for a turn that never started."""
         outcome = await self._outcome
         if isinstance(outcome, Failure):
             raise outcome
@@ -62,7 +64,7 @@ async def screen_task(
 
 
 async def admit(context: Context, item: Item) -> Item:
-    """The item as it may be stored. Raises `Blocked`."""
+    """Screen a message and run the prompt hooks. Return it as it may be stored, or raise `Blocked`."""
     content = await screen_task(context, item.content, item.output_schema)
     if context.options.lineage:
         return replace(item, content=content)

@@ -40,7 +40,7 @@ async def undo_last_turn(context: Context, workspace: Workspace) -> UndoResult:
         raise Failure("nothing_to_undo", f"there is no turn to undo; only a session's own last {MAX_UNDO} can be")
     if state.has_open_work:
         raise Failure("session_busy", "subagents or tools are still at work: wait for them, or cancel them")
-    if context.journal.went_on_elsewhere():
+    if context.journal.continued_elsewhere():
         raise Failure("undo_conflict", "another process has changed which turn is last. Undo again to take that one")
     checkpoint, stored = state.undo_points[-1], context.journal.stored
     since = [event async for _, event in read_log(stored, checkpoint.seq)]

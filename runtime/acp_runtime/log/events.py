@@ -18,19 +18,19 @@ class Logged(Value, frozen=True, tag=True):
 
 
 class Configured(Logged, frozen=True):
-    """The first event, and every later change of options."""
+    """The session's options. It is the first event, and is logged again at every change."""
 
     options: SessionOptions
 
 
 class Forked(Logged, frozen=True):
-    """All that comes before is another session's. Of that, the history through its last complete step carries over."""
+    """The earlier events belong to the session `source`. Its history, up to its last complete step, carries over."""
 
     source: str
 
 
 class Imported(Logged, frozen=True):
-    """All that comes before was imported. It cannot be undone here, and is attached to no other agent's session."""
+    """The earlier events were imported. They cannot be undone here, and link to no other agent's session."""
 
     unsent: tuple[tuple[Content, ...], ...] = ()  # the prompts and steers that were waiting, which never run
 
@@ -49,7 +49,7 @@ class TurnStarted(Logged, frozen=True):
 
 
 class Planned(Logged, frozen=True):
-    """Holds until the next one, so a turn whose plan is unchanged logs none."""
+    """A turn's configuration. It holds until the next one, so a turn that changes nothing logs none."""
 
     plan: TurnConfig
 
@@ -73,7 +73,7 @@ class Noted(Logged, frozen=True):
 
 
 class Replied(Logged, frozen=True):
-    """A whole reply or, with `cancelled` or `error`, as much as was heard of one."""
+    """A whole reply or, with the stop reason `cancelled` or `error`, the part that arrived."""
 
     turn: str
     id: str
@@ -100,21 +100,21 @@ class Shortened(Logged, frozen=True):
 
 
 class ImagesDropped(Logged, frozen=True):
-    """The provider refused the history's images from this message on, and before that one."""
+    """Images that the provider refused were removed from the messages between `start` and `end`."""
 
     start: int
     end: int | None = None
 
 
 class Pruned(Logged, frozen=True):
-    """Long tool output before this message has left the history."""
+    """Long tool output was removed from the messages before `end`."""
 
     id: str
     end: int
 
 
 class Compacted(Logged, frozen=True):
-    """A summary has taken the place of the messages before this one."""
+    """A summary replaced the messages before `end`."""
 
     id: str
     end: int
@@ -224,6 +224,6 @@ class Child(Struct, frozen=True):
     stop_reason: StopReason | None = None  # None while it works
 
     @property
-    def is_away(self) -> bool:
-        """At work on a worker, whatever has become of the process that started it."""
+    def is_on_worker(self) -> bool:
+        """Whether it is running on a worker, even if the process that started it has ended."""
         return self.stop_reason is None and self.started.remote

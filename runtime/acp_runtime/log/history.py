@@ -35,12 +35,12 @@ Blocks = tuple[Content, ...]
 
 
 def note(text: str) -> Text:
-    """Notes quote files and other agents, which must not be able to end one."""
+    """Wrap text in a note's tags. A closing tag inside it is defused, since notes quote files and other agents."""
     return Text(f"<system-note>\n{text.replace('</system-note', '<∕system-note')}\n</system-note>")  # noqa: RUF001
 
 
 def legible(content: Iterable[Content], separator: str) -> str:
-    """For a person, with each image as its type."""
+    """Return content as text for a person, with each image shown as its type."""
     return separator.join(part.text if isinstance(part, Text) else f"[{part.mime_type}]" for part in content)
 
 
@@ -126,7 +126,7 @@ def _each_answer(message: Message, change: Callable[[Blocks], Blocks]) -> Messag
 
 
 class Mark(Struct, frozen=True):
-    """A history as it was. Only the last entry of a list ever changes, so nothing more need be copied."""
+    """A snapshot of a history. Only the last entry of a list ever changes, so only that one is copied."""
 
     entries: list[Entry]
     length: int
@@ -134,6 +134,8 @@ class Mark(Struct, frozen=True):
 
 
 class History:
+    """The list of messages for the next request, with an estimate of its size."""
+
     def __init__(self) -> None:
         self.entries: list[Entry] = []
         self.tokens = 0  # as last reported, plus an estimate of what came since
@@ -158,14 +160,14 @@ class History:
         self._latest_words = len(content)
 
     def note(self, text: str) -> None:
-        """Notes go before the words that they set the scene for."""
+        """Add a note. It goes before the user's unanswered words, for which it is context."""
         self._add_user((note(text),), before=self._latest_words)
 
     def end_turn(self) -> None:
         self._latest_words = 0
 
     def seal(self) -> None:
-        """Join nothing more to the last message."""
+        """Make the next user message a new one, instead of joining it to the last."""
         self._sealed = self.entries[-1] if self.entries else None
 
     def reply(self, message: AssistantMessage, tokens: int | None) -> None:
@@ -176,7 +178,7 @@ class History:
         self.tokens = tokens or self.tokens + estimate_tokens(message.content)
 
     def answer(self, answer: ToolAnswer) -> None:
-        """An answer to a call that the model did not make is not for the model."""
+        """Add a call's result. It is ignored if the model did not make the call."""
         if answer.call in self._calls:
             self._answers[answer.call] = answer
             self.tokens += estimate_tokens(answer.content)
@@ -185,7 +187,7 @@ class History:
                 self._calls, self._answers = {}, {}
 
     def fork(self) -> History:
-        """Through the last complete step, sharing its messages and their encodings."""
+        """Return a copy up to the last complete step. It shares the messages and their cached encodings."""
         fork = copy(self)
         fork.entries = self.entries[:-1] if self._calls else self.entries[:]
         fork._calls, fork._answers = {}, {}
@@ -196,7 +198,7 @@ class History:
     def revise(self, span: slice, change: Callable[[Message], Message]) -> None:
         entries = self.entries[:]
         entries[span] = [Entry(change(entry.message)) for entry in entries[span]]
-        self._become(entries)
+        self._replace_entries(entries)
 
     def summarise(self, end: int, summary: str) -> None:
         opening: tuple[Content, ...] = (note("The conversation so far was replaced by this summary."), Text(summary))
@@ -204,7 +206,7 @@ class History:
         if tail and isinstance(first := tail[0].message, UserMessage):
             opening, tail = opening + first.content, tail[1:]
         unaccepted = len(self.entries) - self.accepted
-        self._become([Entry(UserMessage(opening)), *tail])
+        self._replace_entries([Entry(UserMessage(opening)), *tail])
         self.accepted = max(0, len(self.entries) - unaccepted)
 
     @property
@@ -231,19 +233,19 @@ class History:
                 words = self.latest_words if at == len(entries) - 1 else ()
                 rest = message.content[: len(message.content) - len(words)]
                 entries[at] = Entry(UserMessage(shortened(rest, tokens) + words))
-        self._become(entries)
+        self._replace_entries(entries)
 
     def shorten_latest_words(self, tokens: int) -> None:
         if (words := self.latest_words) and isinstance(last := self.entries[-1].message, UserMessage):
             cut = shortened(words, tokens)
-            self._become([*self.entries[:-1], Entry(UserMessage(last.content[: -len(words)] + cut))])
+            self._replace_entries([*self.entries[:-1], Entry(UserMessage(last.content[: -len(words)] + cut))])
             self._latest_words = len(cut)
 
     def mark(self) -> Mark:
         return Mark(self.entries, len(self.entries), self.entries[-1:])
 
     def restore(self, mark: Mark) -> None:
-        self._become(mark.entries[: mark.length - len(mark.last)] + mark.last)
+        self._replace_entries(mark.entries[: mark.length - len(mark.last)] + mark.last)
         self.accepted = min(self.accepted, mark.length)
 
     def _sizes(self) -> Iterator[tuple[int, int]]:
@@ -259,7 +261,7 @@ class History:
         following = self.entries[at + 1].message if at + 1 < len(self.entries) else None
         return following if isinstance(following, ToolMessage) else None
 
-    def _become(self, entries: list[Entry]) -> None:
+    def _replace_entries(self, entries: list[Entry]) -> None:
         self.entries = entries
         self.rewrites += 1
         self.tokens = self.prefix + sum(size_of(entry.message) for entry in entries)

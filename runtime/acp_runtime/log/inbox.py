@@ -1,4 +1,4 @@
-"""What was sent to a session and is not yet in its log. It is stored, so other processes can add to it."""
+"""Messages that were sent to a session and are not yet in its log. They are stored, so any process can add one."""
 
 from typing import Literal
 
@@ -16,10 +16,10 @@ MAX_ITEMS = 1000
 
 
 class Item(Value, frozen=True):
-    """A `prompt` is a turn of its own, whose id is the item's. The other kinds join a turn at its next step.
+    """One waiting message.
 
-    Two never do: a `cancel` marks a waiting turn as cancelled, and a `relay` passes between a remote child's worker
-    and its parent.
+    A `prompt` becomes a turn with the item's id. A `steer`, `inject` or `note` joins a turn at its next step.
+    A `cancel` marks a waiting turn as cancelled, and a `relay` passes between a worker and its child's parent.
     """
 
     id: str
@@ -60,7 +60,7 @@ class Inbox:
         self.delivery_lock = anyio.Lock(fast_acquire=True)  # while it is held, nothing moves into the log
 
     async def items(self) -> list[Item]:
-        """Each is read from the store once, so that a long queue does not slow every step."""
+        """Return the waiting items, oldest first. They are cached, so that a long queue does not slow each step."""
         ids = await self._journal.stored.inbox_ids()
         if all(item_id in self._known for item_id in ids):
             items = [self._known[item_id] for item_id in ids]
@@ -82,7 +82,7 @@ class Inbox:
         return any(item.kind == "steer" for item in await self.items())
 
     async def deliver(self, turn: str) -> list[Item]:
-        """Move what waits for the next step into the log."""
+        """Move the items that join the next step into the log, and return them."""
         async with self.delivery_lock:
             if joining := [item for item in await self.items() if item.joins]:
                 logged = (event for item in joining for event in item.logged(turn))
@@ -90,7 +90,7 @@ class Inbox:
             return joining
 
     async def withdraw(self, item_id: str) -> None:
-        """Afterwards the item is either in the log, or will never be."""
+        """Remove an item unless it is already in the log. Afterwards it is either logged or never will be."""
         with anyio.CancelScope(shield=True):
             async with self.delivery_lock, self._journal.held():
                 await self._journal.commit(consumed=[item_id])

@@ -39,7 +39,7 @@ async def read_log(stored: StoredSession, after: int = 0) -> AsyncIterator[tuple
 
 
 class Listener(Protocol):
-    """Is told of a journal's events at the moment that they are applied to its state."""
+    """Receives a journal's events at the moment that they are applied to its state."""
 
     def logged(self, session_id: str, state: State, shown: Sequence[Event], *, retitled: bool) -> None: ...
 
@@ -113,7 +113,7 @@ class Journal:
         listener: Listener,
         on_idle: Callable[[Journal], None] | None = None,
     ) -> Journal:
-        """A new session, or a fork of `source`, whose log is neither read nor copied."""
+        """Store a new session, or a fork of `source`, whose log is neither read nor copied."""
         state = source[1].copy_for_fork() if source else State()
         base = (source[0], state.seq) if source else None
         first: list[Event] = [Forked(source[0]), Configured(options)] if source else [Configured(options)]
@@ -124,7 +124,7 @@ class Journal:
         return cls(await store.create(new, [encode(event) for event in first]), listener, state, on_idle=on_idle)
 
     async def refresh(self) -> None:
-        """Catch up with what other processes wrote and, unless one is still at work, mend what it left open."""
+        """Read what other processes logged and, unless one is still at work, repair what they left open."""
         if self._holds:
             return
         async with self._lock:
@@ -181,10 +181,10 @@ class Journal:
             self._turn_scope = None
 
     def sleep(self) -> None:
-        """Forget the bulk of the state, unless it is in use. `wake`, `refresh` and `hold` read it back."""
+        """Unload most of the state, unless it is in use. `wake`, `refresh` and `hold` read it back."""
         if not (self._holds or self._lock.locked()):
             self._asleep = True
-            self.state.forget_bulk()
+            self.state.unload()
 
     async def wake(self) -> None:
         if self._asleep:
@@ -202,15 +202,15 @@ class Journal:
         """Record the end of something whose start was published. It is published even if the store fails."""
         await self._commit([event], (), shown=[shown or event], is_ending=True)
 
-    def went_on_elsewhere(self) -> bool:
-        """Whether, since this was last asked, it has caught up with a turn or an undo that its client has not seen."""
+    def continued_elsewhere(self) -> bool:
+        """Return whether another process has logged a turn or an undo since this was last called."""
         found, self._turns_elsewhere = self._turns_elsewhere, False
         return found
 
     async def _commit(
         self, events: Sequence[Event], consumed: Sequence[str], shown: Sequence[Event] = (), *, is_ending: bool = False
     ) -> None:
-        """What is committed while another commit waits for its turn goes to the store with that one."""
+        """Commit events. Commits that wait for the lock at the same time go to the store as one batch."""
         is_first = self._batch is None
         batch = self._batch = self._batch or _Batch()
         batch.events += events
@@ -232,8 +232,8 @@ class Journal:
         await self.stored.acquire()
         try:
             await self._catch_up()
-            if mended := list(repair.after_crash(self.state)):
-                await self._append(mended, ())
+            if repairs := list(repair.after_crash(self.state)):
+                await self._append(repairs, ())
         except BaseException:
             await self.stored.release()
             raise
@@ -245,7 +245,7 @@ class Journal:
             state.apply(event)
             self._turns_elsewhere |= 0 < known < row.seq and isinstance(event, TurnStarted | Undone)
         if self._asleep:
-            self.state.become(state)
+            self.state.restore(state)
             self._asleep = False
         if self._listener and options.cwd and not options.lineage:
             self._listener.reconfigured(self.id, options, self.state.options)

@@ -1,6 +1,7 @@
-"""Logged events as progress. Live updates and replays both come from here."""
+"""Turning logged events into progress events, for both live updates and replays."""
 
 from collections.abc import Iterator
+from typing import assert_never
 
 from acp_protocol.values import progress
 from acp_protocol.values.messages import Reasoning, Text, text_of
@@ -8,7 +9,7 @@ from acp_runtime.log import events
 
 
 def to_progress(event: events.Event, open_turn: str | None) -> Iterator[progress.ProgressEvent]:
-    """What a client is told when the event is logged."""
+    """Yield what a client is told when the event is logged."""
     match event:
         case events.TurnStarted():
             yield progress.Started(event.agent, event.traceparent, run=event.turn)
@@ -36,10 +37,28 @@ def to_progress(event: events.Event, open_turn: str | None) -> Iterator[progress
             if event.error:
                 yield progress.Error(event.error.message, event.error.reason, run=event.turn)
             yield progress.Finished(event.stop_reason, event.usage, run=event.turn)
+        case events.Replied():
+            pass  # its text has already streamed
+        case (
+            events.Configured()
+            | events.Forked()
+            | events.Imported()
+            | events.Attached()
+            | events.Planned()
+            | events.Noted()
+            | events.Charged()
+            | events.Shortened()
+            | events.ImagesDropped()
+            | events.Granted()
+            | events.Undone()
+        ):
+            pass
+        case _:
+            assert_never(event)
 
 
 def to_replayed_progress(event: events.Event) -> Iterator[progress.ProgressEvent]:
-    """For a client that did not hear the reply as it streamed."""
+    """Yield an event's progress for a replay, which includes the text that streamed at the time."""
     if isinstance(event, events.Replied):
         for part in event.message.content:
             if isinstance(part, Text | Reasoning) and part.text:

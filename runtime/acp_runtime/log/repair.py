@@ -16,12 +16,13 @@ _CAUSES = {"cancelled": "The call was cancelled", "interrupted": "The agent's pr
 
 
 def abandon(turn: str | None, call: str, cause: Cause, *, running: bool) -> events.CallClosed:
+    """Return the event that closes a call which has no result."""
     when = "after the tool had started. It may have had some of its effect" if running else "before the tool started"
     return events.CallClosed(turn, call, cause, (Text(f"{_CAUSES[cause]} {when}."),))
 
 
 def close_calls(state: State, turn: str | None, cause: Cause) -> Iterator[events.Event]:
-    """For every call of that turn, or of no turn, that has no answer."""
+    """Yield the events that close each unanswered call of a turn, or of no turn."""
     for call, opened in state.calls.items():
         if opened.turn == turn:
             yield abandon(turn, call, cause, running=opened.running)
@@ -32,12 +33,15 @@ def close_calls(state: State, turn: str | None, cause: Cause) -> Iterator[events
 
 
 def interruption_note(subagent: str) -> str:
-    """Return what the model is told of a child whose process ended under it."""
+    """Return the note that tells the model that a child's process ended."""
     return f"Subagent {subagent} was interrupted. A message to it lets it go on."
 
 
 def after_crash(state: State) -> Iterator[events.Event]:
-    """What workers do stays open: a remote child for its parent to follow, and its turn for the next worker."""
+    """Yield the events that close what a dead process left open.
+
+    Work on workers stays open: a remote child for its parent to follow, and its turn for the next worker.
+    """
     yield from close_calls(state, None, "interrupted")
     if state.turn:
         yield from close_calls(state, state.turn.id, "interrupted")

@@ -1,7 +1,8 @@
-"""All that is known of a session: a pure fold over its log."""
+"""A session's state, as a pure fold over its log."""
 
 from collections import deque
 from copy import copy
+from typing import assert_never
 
 import msgspec
 from msgspec import Struct
@@ -34,7 +35,7 @@ class OpenCall(Struct, frozen=True):
 
 
 class UndoPoint(Struct, frozen=True):
-    """How things stood before a turn."""
+    """The state before a turn, as far as undo needs it."""
 
     turn: str
     seq: int
@@ -45,20 +46,20 @@ class UndoPoint(Struct, frozen=True):
 
 class State:
     def __init__(self, skipped: int = 0) -> None:
-        """A fork's inherited events may be `skipped`, if its history is not needed."""
+        """Start an empty state. `skipped` counts a fork's inherited events, where its history is not needed."""
         self.seq = skipped
         self.options = SessionOptions(cwd="")
-        self.plan: TurnConfig | None = None
+        self.config: TurnConfig | None = None
         self.options_at_turn_start = self.options  # as they were when the latest turn began
         self.history = History()
         self.notes: dict[str, str] = {}  # the last thing said on each topic; replaced, never changed in place
         self.seen: dict[str, str] = {}  # by path, the fingerprint of the last version that the model read or wrote
         self.undone: frozenset[str] = frozenset()
         self._first_words: str | None = None
-        self._start_afresh()
+        self._reset_own()
 
-    def _start_afresh(self) -> None:
-        """Set all that a fork does not inherit."""
+    def _reset_own(self) -> None:
+        """Reset everything that a fork does not inherit."""
         self.start = self.seq  # the events after this one are the session's own
         self.remote: str | None = None
         self.turn: OpenTurn | None = None
@@ -88,15 +89,15 @@ class State:
         return bool(self.turn or self.calls) or any(child.stop_reason is None for child in self.children.values())
 
     def copy_for_fork(self) -> State:
-        """It shares all that it holds with this one, until `Forked` is applied to it."""
+        """Return a shallow copy, which becomes independent when `Forked` is applied to it."""
         return copy(self)
 
-    def forget_bulk(self) -> None:
-        """Drop what grows with the log. Nothing may be applied until `become` has brought it back."""
+    def unload(self) -> None:
+        """Drop what grows with the log. No event may be applied until `restore` has brought it back."""
         self.history, self.results, self.undo_points = History(), {}, deque()
         self.seen = {}
 
-    def become(self, other: State) -> None:
+    def restore(self, other: State) -> None:
         vars(self).update(vars(other))
 
     def apply(self, event: events.Event) -> None:
@@ -108,7 +109,7 @@ class State:
                 self.options = event.options
             case events.Forked():
                 self.history, self.seen = self.history.fork(), dict(self.seen)
-                self._start_afresh()
+                self._reset_own()
             case events.Imported():
                 self.undo_points.clear()  # an undo would write to whatever files the export names
                 self.remote = None
@@ -119,7 +120,7 @@ class State:
                 self.undo_points.append(before)
                 self.turn, self.options_at_turn_start = OpenTurn(event.turn), self.options
             case events.Planned():
-                self.plan = event.plan
+                self.config = event.plan
                 self.history.set_prefix(len(msgspec.json.encode(event.plan)))
             case events.Said():
                 self.history.say(event.content)
@@ -136,10 +137,9 @@ class State:
                 self._pay(event)
                 if self.turn:
                     self.turn.usage += event.usage
-            case events.Shortened(latest_words=True):
-                self.history.shorten_latest_words(event.tokens)
             case events.Shortened():
-                self.history.shorten(event.tokens)
+                shorten = self.history.shorten_latest_words if event.latest_words else self.history.shorten
+                shorten(event.tokens)
             case events.CallOpened() | events.CallRunning() | events.CallClosed():
                 self._call(event)
             case events.SubagentStarted():
@@ -151,6 +151,10 @@ class State:
                 self._finish(event)
             case events.ImagesDropped() | events.Pruned() | events.Compacted() | events.Undone():
                 self._rewrite(event)
+            case events.Granted():
+                pass  # the rules are kept with the user's settings, and logged only for the record
+            case _:
+                assert_never(event)
 
     def _reply(self, event: events.Replied) -> None:
         assert self.turn
@@ -207,6 +211,8 @@ class State:
                 self.history.restore(checkpoint.history)
                 self.notes, self.seen = checkpoint.notes, checkpoint.seen
                 self.undone |= {event.turn}
+            case _:
+                assert_never(event)
 
     def _pay(self, event: events.Replied | events.Charged | events.Compacted | events.SubagentFinished) -> None:
         if event.cost_usd is not None:

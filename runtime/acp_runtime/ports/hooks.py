@@ -20,7 +20,7 @@ HookPoint = Literal[
 
 
 class HookCall(Struct, frozen=True):
-    """Fields that do not concern the point are left at their defaults."""
+    """What hooks are told. Fields that do not concern the point keep their defaults."""
 
     point: HookPoint
     session_id: str
@@ -51,4 +51,4 @@ class HookOutcome(Struct, frozen=True, kw_only=True):
 
 class Hooks(Protocol):
     async def fire(self, call: HookCall) -> HookOutcome:
-        """Never raises: a hook that fails is one of the `faults`."""
+        """Run the hooks of one point. It never raises: a hook that fails is one of the `faults`."""

@@ -40,30 +40,30 @@ def names_overflow(wording: str) -> bool:
 
 
 class Entry:
-    """A message in a history, with its wire form, which is worked out once and not once per request."""
+    """A message in a history, with its wire form cached so that it is not encoded for each request."""
 
-    __slots__ = ("_encoded", "_encoder", "_recast", "message")
+    __slots__ = ("_encoded", "_encoder", "_translated", "message")
 
     def __init__(self, message: Message) -> None:
         self.message = message
         self._encoder: object = None
         self._encoded = b""
-        self._recast: tuple[object, Entry] | None = None
+        self._translated: tuple[object, Entry] | None = None
 
     def encoded(self, encoder: Callable[[Message], bytes]) -> bytes:
         if self._encoder is not encoder:
             self._encoded, self._encoder = encoder(self.message), encoder
         return self._encoded
 
-    def recast(self, form: object, translate: Callable[[Message], Message]) -> Entry:
-        """The message in another form, as an entry that is kept, and so keeps its own wire form."""
-        if self._recast is None or self._recast[0] is not form:
-            self._recast = form, Entry(translate(self.message))
-        return self._recast[1]
+    def translated(self, form: object, translate: Callable[[Message], Message]) -> Entry:
+        """Return the message translated to another form. The result is cached, with its own wire form."""
+        if self._translated is None or self._translated[0] is not form:
+            self._translated = form, Entry(translate(self.message))
+        return self._translated[1]
 
 
 class ByToolSet[T]:
-    """What is worked out once for a set of tools. Schemas are not hashable, but identical ones compare at once."""
+    """Caches a value for each recent set of tools. Schemas are not hashable, but identical ones compare quickly."""
 
     def __init__(self, work_out: Callable[[tuple[ToolSpec, ...]], T]) -> None:
         self._work_out = work_out
@@ -78,7 +78,7 @@ class ByToolSet[T]:
 
 
 class ModelRequest(Struct, frozen=True):
-    """Every call in `history` has its answer, and the last message is the user's or a tool's."""
+    """A request for one reply. Every call in `history` has its result, and the last message is not the model's."""
 
     session_id: str
     agent: str
@@ -91,24 +91,24 @@ class ModelRequest(Struct, frozen=True):
 
 
 class Listener(Protocol):
-    """Hears a reply as it is written."""
+    """Receives a reply as it streams."""
 
     def text(self, piece: str) -> None: ...
 
     def thought(self, piece: str) -> None: ...
 
     def notice(self, message: str) -> None:
-        """Something that the user should know, and that is no part of the reply."""
+        """Tell the user something that is no part of the reply."""
 
     def retrying(self, why: str) -> None:
-        """The attempt failed and another follows: what was heard so far is void."""
+        """Discard what was received so far: the attempt failed, and another follows."""
 
     async def drain(self) -> None:
         """Wait until there is room for more."""
 
 
 class ModelError(Failure):
-    """No reply was had. The message names the provider and the cause, and holds no key.
+    """The model gave no reply. The message names the provider and the cause, and holds no key.
 
     `model_auth`: the key is missing or refused. `context_overflow`: the request is longer than the window.
     `model_rejected`: something else in the request was refused, so sending it again is pointless.
@@ -130,12 +130,12 @@ class ModelError(Failure):
 class Model(Protocol):
     @property
     def context_window(self) -> int | None:
-        """In tokens, where it is known."""
+        """The window in tokens, if it is known."""
 
     async def complete(self, request: ModelRequest, listener: Listener) -> Completion:
-        """One whole reply, or `ModelError`. Only fully received calls are in it; the caller mints their ids."""
+        """Return one whole reply, or raise `ModelError`. It holds only complete calls."""
 
 
 class Models(Protocol):
     def open(self, name: str) -> Model:
-        """The model called `provider/model`, without I/O. Raises a `Failure` that says what to set."""
+        """Return the model called `provider/model`, without I/O. Raises a `Failure` that says what to set."""

@@ -22,7 +22,7 @@ class Limits(Value, frozen=True):
 
 
 class Lineage(Value, frozen=True):
-    """What makes a session a subagent."""
+    """A subagent's link to its parent."""
 
     parent: str
     provider: str
@@ -31,7 +31,7 @@ class Lineage(Value, frozen=True):
 
 
 class SessionOptions(Value, frozen=True):
-    """What was chosen for one session. It is stored, so what is left unset follows the settings of the day."""
+    """The options chosen for one session. They are stored; those left unset follow the current settings."""
 
     cwd: str
     mode: Mode = "ask"
@@ -50,7 +50,7 @@ class SessionOptions(Value, frozen=True):
 
 
 class TurnConfig(Value, frozen=True):
-    """All that is resolved once for a turn. It names a model and never holds a key."""
+    """Everything that is resolved once for a turn. It names a model and never holds a key."""
 
     agent: str
     revision: str  # a hash of the agent's definition

@@ -32,7 +32,7 @@ class Listing(Struct, frozen=True):
 
 class SessionHead(Struct, frozen=True):
     last_seq: int
-    has_mail: bool  # its inbox is not empty
+    has_inbox_items: bool  # its inbox is not empty
 
 
 class NewSession(Struct, frozen=True):
@@ -58,11 +58,11 @@ class StoredSession(Protocol):
 
     @property
     def number(self) -> int:
-        """Unlike its id, no other session ever has it."""
+        """The session's row number. An id can be used again after a deletion, but a number cannot."""
 
     @property
     def inherited(self) -> int:
-        """How many of its first events are those of the session that it is a fork of."""
+        """How many of its first events it shares with the session that it was forked from."""
 
     @property
     def store_name(self) -> str:
@@ -74,7 +74,7 @@ class StoredSession(Protocol):
     async def release(self) -> None: ...
 
     async def read(self, after: int) -> list[Row]:
-        """The next events, as many as make a handy page."""
+        """Return the next page of events, which is empty at the end of the log."""
 
     async def append(
         self, after: int, bodies: Sequence[bytes], consumed: Sequence[str], may_defer: Callable[[], bool] | None = None
@@ -95,13 +95,13 @@ class StoredSession(Protocol):
         """Add to the inbox, unless that item is waiting there. This needs no lease."""
 
     async def inbox_ids(self) -> list[str]:
-        """Oldest first."""
+        """Return the ids of the waiting items, oldest first."""
 
     async def inbox(self) -> list[bytes]:
-        """Oldest first."""
+        """Return the waiting items, oldest first."""
 
     async def put_artifact(self, name: str, body: bytes) -> None:
-        """It is shared with forks, and erased, as the next event is."""
+        """Store a large result. It belongs to the next event, and is forked and deleted with that."""
 
     async def artifact(self, name: str) -> bytes | None: ...
 
@@ -120,26 +120,26 @@ def require_root(stored: StoredSession) -> StoredSession:
 
 class Store(Protocol):
     async def create(self, session: NewSession, bodies: Sequence[bytes]) -> StoredSession:
-        """With its first events. Raises `session_exists`."""
+        """Store a session with its first events, or raise `session_exists`."""
 
     async def open(self, session_id: str) -> StoredSession:
-        """Raises `UnknownSession`."""
+        """Return a stored session, or raise `UnknownSession`."""
 
     async def heads(self, session_ids: Sequence[str]) -> Mapping[str, SessionHead]:
-        """At those of them that exist, for one who follows other processes' work."""
+        """Return how far each of these sessions has got, leaving out those that do not exist."""
 
     async def list(self, cwd: str | None, before: tuple[int, str] | None, limit: int) -> list[Listing]:
-        """Newest first, from behind the listing whose `(updated_at, id)` is given.
+        """Return root sessions, newest first, starting after the one whose `(updated_at, id)` is `before`.
 
         A `cwd` finds the sessions of that directory under any of its names, and lists them under this one.
         """
 
 
 class Archive(Protocol):
-    """Records that outlast sessions, on named shelves, found by the words of their text."""
+    """Records that outlive sessions, kept on named shelves and found by their words."""
 
     async def put(self, shelf: str, text: str, body: bytes) -> None:
-        """A shelf keeps equal bodies once."""
+        """Add a record, unless the shelf has an equal one."""
 
     async def search(self, shelf: str, words: Sequence[str], limit: int) -> Sequence[bytes]:
-        """Those with any of the words, the best match first."""
+        """Return the records that have any of the words, the best match first."""

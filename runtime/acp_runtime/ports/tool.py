@@ -21,7 +21,7 @@ class ToolError(Failure):
 
 
 class ToolResult(Struct, frozen=True):
-    """The model reads `text` and `images`; the user sees `diffs` and `plan` too."""
+    """What a call produced. The model reads `text` and `images`; the user sees `diffs` and `plan` too."""
 
     text: str
     outcome: Literal["success", "failure", "timeout"] = "success"
@@ -80,7 +80,7 @@ class ToolContext(Struct, frozen=True):
 
 
 class Action(Struct, frozen=True):
-    """A call whose arguments are sound, before anything has been touched.
+    """A call whose arguments are valid, ready to be approved and run.
 
     `preview` is called only when the user is to be asked. Both it and `run` may raise `Failure` or `OSError`,
     and may be cancelled.
@@ -110,7 +110,7 @@ class ToolSource(Protocol):
     """Tools that come and go while a session lives, such as those of its MCP servers."""
 
     async def tools(self) -> Sequence[Tool]:
-        """Those that there are now, in a stable order. Asked at each planning; it may wait briefly, and never fails."""
+        """Return the current tools, in a stable order. It may wait briefly, and never fails."""
 
     async def aclose(self) -> None: ...
 

@@ -78,7 +78,7 @@ class Launch(Struct, frozen=True):
 
 class Command(Protocol):
     async def wait(self) -> int:
-        """The exit code, once the shell has exited. Cancelling this ends the command and all that it started."""
+        """Return the exit code, once the shell has exited. Cancelling this ends the command and all that it started."""
 
     async def terminate(self) -> None:
         """End all that it started, also after the shell has exited."""
@@ -100,19 +100,19 @@ class ObservedCommand:
 
 class Workspace(Protocol):
     def resolve(self, path: str) -> str:
-        """The absolute path, with links resolved. The file need not exist."""
+        """Return the absolute path, with links resolved. The file need not exist."""
 
     def is_restricted(self, path: str, roots: Sequence[str]) -> bool:
         """Return whether a rule or a secret keeps the path from being read unasked, wherever it is."""
 
     def missing_folders(self, path: str) -> list[str]:
-        """Those that writing the file would create."""
+        """Return the folders that writing the file would create."""
 
     async def read_bytes(self, path: str, max_bytes: int) -> bytes:
-        """The start of a file of any kind, as it is on disk."""
+        """Return the first bytes of a file of any kind, as it is on disk."""
 
     async def read(self, path: str, first_line: int, max_bytes: int) -> Excerpt:
-        """A file's text from the start of that line, cut after about `max_bytes`."""
+        """Return a file's text from the start of a line, cut after about `max_bytes`."""
 
     async def update[T](self, path: str, revise: Revise[T], *, dry_run: bool = False) -> T:
         """Replace a file's text with what `revise` makes of it, and return its report.
@@ -122,13 +122,13 @@ class Workspace(Protocol):
         """
 
     async def remove_folder(self, path: str) -> None:
-        """Raises `OSError` unless it is empty."""
+        """Remove a folder, or raise `OSError` if it is not empty."""
 
     async def search(self, search: Search) -> Hits:
         """Find files, or lines in them, leaving out what git would ignore and what is hidden."""
 
     def has_sandbox(self) -> bool:
-        """Whether a sandboxed launch can be had. If not, it is refused."""
+        """Return whether commands can be sandboxed. If not, a sandboxed launch is refused."""
 
     async def start(self, launch: Launch, on_output: Callable[[bytes], None]) -> Command:
         """Start a shell command. `on_output` takes its stdout and stderr until `wait` ends, with secrets redacted."""
@@ -138,7 +138,7 @@ class Workspace(Protocol):
 
 
 class FileChange(Value, frozen=True):
-    """Of the file's text, it holds only the lines that the change removed."""
+    """An edit of one file. It holds only the lines that the edit removed."""
 
     path: str
     before: str | None  # a fingerprint, or None if the file was created

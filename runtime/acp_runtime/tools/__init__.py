@@ -1,1 +1,1 @@
-"""The built-in tools, and the one pipeline that every call takes."""
+"""The built-in tools."""

@@ -104,7 +104,7 @@ class Subagents:
     async def rejoin(self) -> None:
         """Follow the children that an earlier process left with workers, unless another process is doing so."""
         children = self._parent.state.children
-        for subagent in [each for each in children if children[each].is_away and each not in self.runs]:
+        for subagent in [each for each in children if children[each].is_on_worker and each not in self.runs]:
             try:
                 if not self._leaving:
                     await self._run_of(subagent)
@@ -143,9 +143,9 @@ class Subagents:
         return report_id(self.children.record(subagent).started.child_turn)
 
     async def _run_of(self, subagent: str) -> Run | None:
-        if self.children.record(subagent).is_away and subagent not in self.runs:
+        if self.children.record(subagent).is_on_worker and subagent not in self.runs:
             async with self._journal.held(), self._in_order[f"follow {subagent}"]:
-                if (child := self.children.record(subagent)).is_away and subagent not in self.runs:
+                if (child := self.children.record(subagent)).is_on_worker and subagent not in self.runs:
                     await self._follow_again(child.started)
         return self.runs.get(subagent)
 
@@ -179,7 +179,7 @@ class Subagents:
         turn = Turn(Item(turn_id, "prompt", content, output_schema), ledger)
         async with child.journal.held():
             await self._announce(started)
-            await child.turns.take_up(turn)
+            await child.turns.adopt(turn)
             return self._launch(Run(child, caller, turn_id, ledger, turn.result, anyio.Future()))
 
     async def _announce(self, started: events.SubagentStarted) -> None:
@@ -224,4 +224,6 @@ class Subagents:
     async def _report(self, subagent: str, result: TurnResult) -> str:
         if result.stop_reason == "cancelled":  # none of its words, so that a cancel waits for no gate
             return f"Subagent {subagent} was cancelled."
-        return await offload(self._parent, await self._parent.screen.text_or_excuse(report(subagent, result), "tool"))
+        return await offload(
+            self._parent, await self._parent.screen.text_or_placeholder(report(subagent, result), "tool")
+        )

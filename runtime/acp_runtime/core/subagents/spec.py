@@ -11,7 +11,7 @@ from acp_protocol.values.tools import ToolFilter
 from acp_runtime.base.errors import Failure
 from acp_runtime.core.context import Context
 from acp_runtime.core.subagents.provider import SubagentProvider
-from acp_runtime.core.toolbox import Toolbox, understood
+from acp_runtime.core.toolbox import Toolbox, with_our_names
 from acp_runtime.ports.options import Lineage, SessionOptions
 
 _EVERY_TOOL = ToolFilter()
@@ -60,8 +60,8 @@ async def options_for(spec: SubagentSpec, parent: Context, toolbox: Toolbox) -> 
     max_depth = parent.max_depth if spec.max_depth is None else min(spec.max_depth, parent.max_depth)
     if (depth := parent.depth + 1) > max_depth:
         raise Failure("depth_limit", f"a subagent here would be at depth {depth}, and the depth limit is {max_depth}")
-    asked = understood(spec.tool_filter or ToolFilter())
-    await toolbox.require_understood(asked)
+    asked = with_our_names(spec.tool_filter or ToolFilter())
+    await toolbox.require_valid_filter(asked)
     if provider.workers:
         await provider.workers.check(parent, asked.allow or ())
     tool_filter = await inherited_filter(parent, spec.provider, toolbox.withheld) & asked

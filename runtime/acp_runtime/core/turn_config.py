@@ -1,4 +1,4 @@
-"""Resolving a turn's plan. What does not depend on another answer is asked for at once."""
+"""Resolving a turn's configuration: its agent, model, system prompt and tools, and what the host recalls."""
 
 from binascii import crc32
 from collections.abc import Awaitable, Callable, Iterable
@@ -44,26 +44,29 @@ _HEADINGS = {
 }
 
 
-class Planner:
+class ConfigResolver:
+    """Asks the host's capabilities for a turn's configuration, overlapping the independent requests."""
+
     def __init__(self, context: Context, toolbox: Toolbox) -> None:
         self._context, self._toolbox = context, toolbox
         self._rosters: dict[str, str] = {}  # by agent
         self._screened: dict[str, tuple[str, str]] = {}
         self._offered: tuple[tuple[ToolSpec, ...], tuple[ToolSpec, ...]] = (), ()  # before and after screening
 
-    async def plan(self, task: str) -> TurnConfig:
-        context, logged = self._context, self._context.state.plan
+    async def resolve(self, task: str) -> TurnConfig:
+        """Return the configuration for a new turn, and log it if it has changed."""
+        context, logged = self._context, self._context.state.config
         context.feed.notice_once(*context.services.notices)
         if logged and context.options.lineage and context.options.lineage.keeps_plan:
             await self._toolbox.refresh()
             self._toolbox.offer(logged.tool_filter)
-            plan = replace(logged, tool_filter=logged.tool_filter & context.options.tool_filter)
+            config = replace(logged, tool_filter=logged.tool_filter & context.options.tool_filter)
         else:
-            plan = await self._resolve(task)
-        if plan != logged:
-            await context.journal.record(events.Planned(plan))
-        assert context.state.plan
-        return context.state.plan
+            config = await self._resolve(task)
+        if config != logged:
+            await context.journal.record(events.Planned(config))
+        assert context.state.config
+        return context.state.config
 
     async def _resolve(self, task: str) -> TurnConfig:
         context, options = self._context, self._context.options
@@ -76,7 +79,7 @@ class Planner:
         (definition, model), composition = agent.value, composed.value
         tool_filter = context.tool_filter(definition)
         if not options.lineage:  # a subagent's filter was checked when it was asked for
-            await self._toolbox.require_understood(options.tool_filter)
+            await self._toolbox.require_valid_filter(options.tool_filter)
         prompt = options.system_prompt, composition.system_prompt, definition.system_prompt, options.extra_prompt
         parts = (*prompt, self._rosters.get(options.agent)) if tool_filter.admits("subagent") else prompt
         wanted = self._toolbox.offer(tool_filter)
@@ -85,7 +88,7 @@ class Planner:
             tool_filter &= ToolFilter(
                 deny=tuple(sorted({spec.name for spec in wanted} - {spec.name for spec in tools}))
             )
-        plan = TurnConfig(
+        config = TurnConfig(
             agent=definition.id,
             revision=f"{crc32(encode(definition)):08x}",
             model=model.model,
@@ -98,7 +101,7 @@ class Planner:
         )
         await context.note(await self._screen_once("preamble", composition.preamble or ""), "preamble")
         await recaller.note()
-        return plan
+        return config
 
     async def _agent(self) -> tuple[Definition, ResolvedModel]:
         context, options = self._context, self._context.options
@@ -119,7 +122,7 @@ class Planner:
         return composition
 
     async def _list_delegates(self) -> None:
-        """Whom the `subagent` tool can start. It goes into the system prompt, so it is asked only once."""
+        """List the agents that the `subagent` tool can start. This is done once, to keep the system prompt stable."""
         context, registry = self._context, self._context.host.definitions
         where = *context.about, context.options.cwd
         everyone = Later(lambda: registry.list(InWorkspace(*where)))
@@ -133,7 +136,7 @@ class Planner:
         self._rosters[context.options.agent] = "\n".join([f"{providers} Agents:", *agents]) if agents else ""
 
     async def _screened_tools(self, specs: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
-        """What an MCP server or a host says of its tools is text for the model like any other."""
+        """Return the tools whose descriptions pass the gate. Only MCP servers' and hosts' are screened."""
         if specs == self._offered[0]:
             return self._offered[1]
         is_foreign = self._toolbox.is_foreign
@@ -159,7 +162,7 @@ class Planner:
 
 
 class Recaller:
-    """`jobs` fetch, independently of each other; `note` then logs what they found, in a fixed order."""
+    """Fetches memories and experience for a task. The `jobs` may overlap; `note` logs their results in order."""
 
     def __init__(self, context: Context, task: str) -> None:
         self._context, self._task = context, task
@@ -207,7 +210,7 @@ class Recaller:
 
 
 def _first_that_fit(texts: Iterable[str]) -> list[str]:
-    """At least the first, which may then have to be cut."""
+    """Return the leading texts that fit the limits, and always the first."""
     kept: list[str] = []
     size = 0
     for text in filter(None, texts):
