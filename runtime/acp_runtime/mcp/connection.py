@@ -1,4 +1,4 @@
-"""Speaking MCP to one server, and offering its tools as ours."""
+"""The MCP client for one server, which wraps the server's tools as ours."""
 
 import logging
 from collections.abc import Callable
@@ -38,8 +38,9 @@ for _logger in ("mcp", "client"):
 
 
 class Connection:
-    """`offer` gets each list of tools, with what was set aside. `explain` turns a cause into a message.
+    """Connects to a server, keeps its list of tools current, and calls them.
 
+    `on_tools` gets each new list, and the tools that were skipped. `explain` turns a cause into a message.
     With `probe`, the server is asked for the newest version of the protocol before the older handshake is tried.
     """
 
@@ -48,14 +49,14 @@ class Connection:
         config: McpConfig,
         process: ServerProcess | None,
         secrets: Secrets,
-        offer: Callable[[list[Tool], list[str]], None],
+        on_tools: Callable[[list[Tool], list[str]], None],
         explain: Callable[[str], str],
         *,
         probe: bool,
     ) -> None:
         self._mode = "auto" if probe else "legacy"
         self._config, self._process, self._secrets = config, process, secrets
-        self._offer, self._explain = offer, explain
+        self._on_tools, self._explain = on_tools, explain
         self._lister = Lister()
         self._client: Client | None = None
         self._serving = anyio.CancelScope()
@@ -64,11 +65,11 @@ class Connection:
         self._http_status = 0
 
     async def run(self) -> None:
-        """Until `stop`, or a `Failure`."""
+        """Stay connected until `stop` is called. Raises `Failure` if the connection cannot be kept."""
         try:
             while not self._stopped:  # again whenever an HTTP server has forgotten our session
                 await self._serve()
-        except Exception as error:  # whatever a server provokes must end only its own task
+        except Exception as error:  # no error that a server causes may end other tasks
             raise Failure("mcp_failed", self._cause(error)) from None
         finally:
             self._client = None
@@ -83,13 +84,13 @@ class Connection:
             self._transport(),
             client_info=types.Implementation(name="acp-server", version="1"),
             message_handler=self._on_message,
-            middleware=[self._lister.sift],
+            middleware=[self._lister.drop_malformed],
             validate_tool_results=False,
             cache=None,
             mode=self._mode,
         )
         self._serving = anyio.CancelScope()
-        # Only the inner scope is cancelled, so that the client can still take its leave of the server.
+        # Only the inner scope is cancelled, so that the client can still close its session with the server.
         async with client:
             with self._serving:
                 async with anyio.create_task_group() as tasks:
@@ -110,7 +111,7 @@ class Connection:
             self._changed.set()
 
     async def _subscribe(self, client: Client) -> None:
-        """From protocol version 2026-07-28 on, a server tells of changes only when asked to."""
+        """Subscribe to changes of the list, which servers of protocol 2026-07-28 or later send only on request."""
         capability = client.server_capabilities.tools
         with suppress(ListenNotSupportedError):
             while capability and capability.list_changed:
@@ -125,7 +126,7 @@ class Connection:
         while True:
             await self._changed.wait()
             self._changed = anyio.Event()
-            with suppress(MCPError, ValidationError), anyio.move_on_after(_RELIST_TIMEOUT_S):  # the old list stands
+            with suppress(MCPError, ValidationError), anyio.move_on_after(_RELIST_TIMEOUT_S):  # or keep the old list
                 await self._list(client)
             await anyio.sleep(_RELIST_PAUSE_S)
 
@@ -133,12 +134,12 @@ class Connection:
         tools: list[Tool] = []
         for listed in await self._lister.list(client):
             try:
-                tools.append(self._adopt(listed))
+                tools.append(self._to_tool(listed))
             except Failure as failure:
-                self._lister.set_aside.append(f"{listed.name} ({failure.message})")
-        self._offer(tools, self._lister.set_aside)
+                self._lister.skipped.append(f"{listed.name} ({failure.message})")
+        self._on_tools(tools, self._lister.skipped)
 
-    def _adopt(self, tool: types.Tool) -> Tool:
+    def _to_tool(self, tool: types.Tool) -> Tool:
         if tool.execution and tool.execution.task_support == "required":
             raise Failure("mcp_failed", "it runs only as an MCP task, which is not supported")
         name = tool_name(self._config.name, tool.name)

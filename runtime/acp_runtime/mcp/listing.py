@@ -1,4 +1,4 @@
-"""Asking a server for its tools."""
+"""Lists a server's tools, and skips the malformed ones."""
 
 from typing import Any
 
@@ -16,10 +16,10 @@ MAX_TOOLS = 1000
 
 class Lister:
     def __init__(self) -> None:
-        self.set_aside: list[str] = []  # what the last listing left out, and why
+        self.skipped: list[str] = []  # what the last listing left out, and why
 
     async def list(self, client: Client) -> list[Tool]:
-        self.set_aside = []
+        self.skipped = []
         if client.server_capabilities.tools is None:
             return []
         tools: dict[str, Tool] = {}
@@ -31,36 +31,36 @@ class Lister:
                 break
         kept = [*tools.values()][:MAX_TOOLS]
         if cursor or len(kept) < len(tools):
-            self.set_aside.append(f"all after the first {len(kept)} (the list is too long)")
+            self.skipped.append(f"all after the first {len(kept)} (the list is too long)")
         return sorted(kept, key=lambda tool: tool.name)
 
-    async def sift(self, message: MCPMessage[ClientSession], call_next: SendNext) -> JsonObject:
-        """Middleware, without which the package refuses a whole page for one malformed tool."""
+    async def drop_malformed(self, message: MCPMessage[ClientSession], call_next: SendNext) -> JsonObject:
+        """Remove malformed tools from a page. Without this middleware, the package refuses the whole page."""
         page = await call_next(message)
         if message.method != "tools/list" or not isinstance(page.get("tools"), list):
             return page
         version = message.context.protocol_version
         assert version
         validate_server_result(message.method, version, page | {"tools": []})
-        sound = []
-        for tool in map(_mended, page["tools"]):
+        valid = []
+        for tool in map(_normalized, page["tools"]):
             try:
                 validate_server_result(message.method, version, page | {"tools": [tool]})
-                sound.append(tool)
+                valid.append(tool)
             except ValidationError as error:
                 name = tool.get("name") if isinstance(tool, dict) else None
-                self.set_aside.append(f"{name or 'one without a name'} ({first_problem(error, skip=2)})")
-        return page | {"tools": sound}
+                self.skipped.append(f"{name or 'one without a name'} ({first_problem(error, skip=2)})")
+        return page | {"tools": valid}
 
 
-def _mended(tool: Any) -> Any:
-    """Many servers write `{}` for no arguments. An output schema is of no use to us, and so no reason to refuse."""
+def _normalized(tool: Any) -> Any:
+    """Return the tool with `{}` read as "no arguments", and without its output schema, which we do not use."""
     if not isinstance(tool, dict) or not isinstance(schema := tool.get("inputSchema"), dict):
         return tool
     return tool | {"inputSchema": {"type": "object"} | schema, "outputSchema": None}
 
 
 def first_problem(error: ValidationError, skip: int = 0) -> str:
-    """Without the input, of which pydantic quotes just enough to get half a secret past redaction."""
+    """Describe the first error without its input: pydantic may quote part of a secret, which redaction would miss."""
     problem = error.errors()[0]
     return f"{'.'.join(map(str, problem['loc'][skip:]))}: {problem['msg']}"

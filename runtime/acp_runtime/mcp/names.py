@@ -1,4 +1,4 @@
-"""What the model calls an MCP tool."""
+"""The names under which the model sees MCP tools."""
 
 import hashlib
 import re
@@ -10,9 +10,9 @@ EXITED = "it exited"
 
 
 def tool_name(server: str, tool: str) -> str:
-    """`mcp__server__tool`, with a digest at its end if it had to be altered.
+    """Return `mcp__server__tool`, with a digest at its end if it had to be altered.
 
-    It depends on no other tool, so a permission that was given to a name never passes to a newcomer.
+    It depends on no other tool, so a permission that was given to a name never passes to another tool.
     """
     name = f"mcp__{server}__{tool}"
     ambiguous = "__" in f"{server}_"

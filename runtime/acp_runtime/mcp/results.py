@@ -1,4 +1,4 @@
-"""What an MCP tool returned, as a model can take it."""
+"""Converts what an MCP server returns to text and images for the model."""
 
 import msgspec
 from mcp import types
@@ -40,7 +40,7 @@ def to_result(result: types.CallToolResult, secrets: Secrets) -> ToolResult:
 
 
 def _add_image(images: list[Image], data: str, mime_type: str, name: str) -> str:
-    """Nothing, or why it was not added."""
+    """Add an image to the list, and return "", or else return why it was left out."""
     if len(images) == MAX_IMAGES:
         return f"[{name} was left out: a result may have {MAX_IMAGES}.]"
     try:
@@ -51,7 +51,7 @@ def _add_image(images: list[Image], data: str, mime_type: str, name: str) -> str
 
 
 def _is_repeated(structured: object, texts: list[str]) -> bool:
-    """Servers are asked to send structured content as text too; some wrap a plain value as `{"result": value}`."""
+    """Return whether a text repeats the structured content, which may wrap it as `{"result": value}`."""
     values = [_as_json(text) for text in texts]
     candidates = (*values, *texts, values, texts)
     return any(structured in (each, {"result": each}) for each in candidates)

@@ -1,4 +1,4 @@
-"""The life of one server: its start, its tools, what the user should hear of it, and its end."""
+"""Starts and stops one MCP server, and collects the notices about it."""
 
 import importlib
 import math
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from acp_runtime.mcp.connection import Connection
 
 START_TIMEOUT_S = 120  # `npx` and `uvx` may have to download the server first
-_FAREWELL_S = 1
+_CLOSE_TIMEOUT_S = 1
 _MAX_NAMED = 5  # of the tools set aside
 
 
@@ -27,7 +27,7 @@ class Server:
     def __init__(self, config: McpConfig, cwd: str, env: Mapping[str, str]) -> None:
         self.tools: list[Tool] = []
         self.failure: str | None = None
-        self.is_lost = False  # it had been working, and is still wanted
+        self.has_crashed = False  # it had been working, and is still wanted
         self.settled = anyio.Event()  # it has listed its tools, or never will
         self.ended = anyio.Event()
         self._config, self._cwd, self._env = config, cwd, env
@@ -37,17 +37,17 @@ class Server:
         self._connection: Connection | None = None
         self._stopping = False
         self._notices: dict[str, str] = {}  # by topic, each of which is told once
-        self._told: set[str] = set()
+        self._reported: set[str] = set()
 
     async def run(self) -> None:
-        """Raises nothing: see `failure`."""
+        """Run the server until it is stopped or fails. An error is kept in `failure`, not raised."""
         try:
             with self._scope:
                 await self._run()
             if not self._stopping:
                 self._fail("start", f"did not start within {START_TIMEOUT_S} s")
         except Failure as failure:
-            self.is_lost = self.settled.is_set() and not self._stopping
+            self.has_crashed = self.settled.is_set() and not self._stopping
             self._fail("failure", f"{'stopped' if self.settled.is_set() else 'did not start'}: {failure.message}")
         finally:
             self.tools = []
@@ -55,19 +55,19 @@ class Server:
             self.ended.set()
 
     def stop(self) -> None:
-        self._stopping, self.is_lost = True, False
+        self._stopping, self.has_crashed = True, False
         if self._connection and self.settled.is_set():
             self._connection.stop()
-            self._scope.deadline = anyio.current_time() + _FAREWELL_S
+            self._scope.deadline = anyio.current_time() + _CLOSE_TIMEOUT_S
         else:
             self._scope.cancel()
 
     def take_notices(self) -> list[str]:
-        """What the user has not been told yet."""
+        """Return the notices that have not been returned before."""
         if not self.settled.is_set():
             self._notices["start"] = self._explain("is slow to start: its tools will join when it is ready")
-        fresh = [notice for topic, notice in self._notices.items() if topic not in self._told]
-        self._told |= self._notices.keys()
+        fresh = [notice for topic, notice in self._notices.items() if topic not in self._reported]
+        self._reported |= self._notices.keys()
         return fresh
 
     async def _run(self) -> None:
@@ -103,15 +103,15 @@ class Server:
         from acp_runtime.mcp.connection import Connection
 
         self._connection = Connection(
-            self._config, self._process, self._secrets, self._offer, self._explain, probe=probe
+            self._config, self._process, self._secrets, self._on_tools, self._explain, probe=probe
         )
         await self._connection.run()
 
-    def _offer(self, tools: list[Tool], set_aside: list[str]) -> None:
+    def _on_tools(self, tools: list[Tool], skipped: list[str]) -> None:
         self.tools = tools
-        if set_aside:
-            named = "; ".join(map(self._secrets.excerpt, set_aside[:_MAX_NAMED]))
-            more = f"; and {len(set_aside) - _MAX_NAMED} more" if len(set_aside) > _MAX_NAMED else ""
+        if skipped:
+            named = "; ".join(map(self._secrets.excerpt, skipped[:_MAX_NAMED]))
+            more = f"; and {len(skipped) - _MAX_NAMED} more" if len(skipped) > _MAX_NAMED else ""
             self._notices["tools"] = f"MCP server {self._config.name} has tools that were set aside: {named}{more}."
         if not self.settled.is_set():
             if self._process and self._process.stray_output.data.strip():

@@ -35,7 +35,7 @@ class McpServers:
             self._start(name)
 
     async def tools(self) -> Sequence[Tool]:
-        self._restart_lost()
+        self._restart_crashed()
         self._wait_until = self._wait_until or anyio.current_time() + FIRST_WAIT_S
         with anyio.CancelScope(deadline=self._wait_until):
             for server in self._servers.values():
@@ -56,9 +56,9 @@ class McpServers:
         self._tasks.start_soon(server.run)
         self._wait_until = None
 
-    def _restart_lost(self) -> None:
+    def _restart_crashed(self) -> None:
         for name, server in self._servers.items():
-            if server.is_lost and self._restarts[name] < MAX_RESTARTS:
+            if server.has_crashed and self._restarts[name] < MAX_RESTARTS:
                 self._restarts[name] += 1
                 self._notify("\n".join([*server.take_notices(), "Starting it again."]))
                 self._start(name)

@@ -1,4 +1,4 @@
-"""The two ways to a server, as the `mcp` package's client takes them."""
+"""The transports that the `mcp` package's client uses to reach a server."""
 
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -32,7 +32,7 @@ _JSON = msgspec.json.Decoder()
 async def over_stdio(
     process: ServerProcess,
 ) -> AsyncIterator[tuple[MemoryObjectReceiveStream[SessionMessage], MemoryObjectSendStream[SessionMessage]]]:
-    """The package's own buffers a line of any length, and leaves running what a server started."""
+    """Yield streams to a process. The package's own transport has no limit on lines, and leaves children running."""
     deliver, incoming = anyio.create_memory_object_stream[SessionMessage]()
     outgoing, outbox = anyio.create_memory_object_stream[SessionMessage](_OUTBOX_MESSAGES)
     async with deliver, incoming, outgoing, outbox, background() as tasks:
@@ -66,13 +66,13 @@ async def _read(process: ServerProcess, deliver: ObjectSendStream[SessionMessage
 
 async def _write(process: ServerProcess, outbox: ObjectReceiveStream[SessionMessage]) -> None:
     async for each in outbox:
-        with suppress(BrokenPipeError):  # the reader reports its end, after its last words
+        with suppress(BrokenPipeError):  # the reader reports the exit, after the last output
             await process.send(each.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
 
 
 @asynccontextmanager
 async def over_http(url: str, headers: Mapping[str, str], on_status: Callable[[int], None]) -> AsyncIterator[Any]:
-    """`on_status` hears the status of each POST, which the package leaves out of its errors."""
+    """Yield streams over streamable HTTP. `on_status` gets each POST's status, which the package's errors omit."""
 
     async def observe(response: httpx2.Response) -> None:
         if response.request.method == "POST":
@@ -94,7 +94,7 @@ async def over_http(url: str, headers: Mapping[str, str], on_status: Callable[[i
 
 
 def _is_direct(host: str) -> bool:
-    """A proxy would get a local server's token, and could not reach that server."""
+    """Return whether to bypass the proxy, which would get a local server's token and could not reach it."""
     with suppress(ValueError):
         if ip_address(host).is_loopback:
             return True
