@@ -1,5 +1,6 @@
-"""A session's progress, for a person to follow."""
+"""Printing for a person at a terminal: single lines, and a session's progress."""
 
+import sys
 from collections.abc import Callable, Iterable
 from typing import TextIO
 
@@ -8,16 +9,26 @@ lazy from rich.text import Text
 
 from acp_protocol.values import progress
 from acp_protocol.values.tools import Diff
+from acp_runtime.base.hunks import hunks
 from acp_runtime.base.text import escape_controls
-lazy from acp_runtime.base.hunks import hunks
 
 _MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
 _DIFF_STYLES = {"+": "green", "-": "red"}
 _FAILURE_LINES = 6
 
 
+def say(text: str) -> None:
+    """Print a line on stdout, with control characters escaped."""
+    print(escape_controls(text), flush=True)
+
+
+def warn(text: str) -> None:
+    """Print a line on stderr, with control characters escaped."""
+    print(escape_controls(text), file=sys.stderr)
+
+
 def _writer(stream: TextIO) -> Callable[[str, str], object]:
-    """It takes text and a style. Only a terminal is worth the time that rich takes to load."""
+    """Return a function that writes text in a style. rich is slow to load, so it is used only on a terminal."""
     if not stream.isatty():
         return lambda text, _: print(text, end="", file=stream, flush=True)
     console = Console(file=stream)

@@ -4,20 +4,13 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
-from contextlib import aclosing
-from functools import partial
 from getpass import getpass
 
 from acp_runtime import system
-from acp_runtime.base.concurrency import Later, together
 from acp_runtime.base.errors import Failure
-from acp_runtime.base.text import escape_controls
-from acp_runtime.models.http import HttpClient
-from acp_runtime.models.lookups import Lookups
-from acp_runtime.models.providers import Network, Provider
 from acp_runtime.ports.model import ModelError
-from acp_server.cli.default_model import set_default_model
-from acp_server.cli.trial import try_model
+from acp_server.app.login import check_model, list_models, set_default_model
+from acp_server.cli.display import say, warn
 from acp_server.settings.credentials import forget_key, forget_keys, store_key
 from acp_server.settings.folders import Folders
 from acp_server.settings.settings import Settings
@@ -32,58 +25,60 @@ def login(arguments: Namespace, flags: Flags) -> int:
         return 0
     settings = Settings(flags)
     try:
-        provider = _provider(settings, arguments.provider or (flags.model or "").partition("/")[0])
-        key = _ask_key(provider) if provider.api_key_env else ""
-        model = _model(settings, provider, key, flags.model)
+        name = _choose_provider(settings, arguments.provider or (flags.model or "").partition("/")[0])
+        provider = settings.providers[name]
+        key = _ask_key(name) if provider.api_key_env else ""
+        model = _choose_model(settings, name, key, flags.model)
     except EOFError:
         raise Failure("login_failed", "the input ended, so nothing was changed") from None
-    _say(f"Checking {model} ...")
+    say(f"Checking {model} ...")
     try:
-        system.run(try_model, model, provider, key, settings.network)
+        system.run(check_model, settings, model, key, warn)
     except Failure as failure:
         problem = failure.problem if key and isinstance(failure, ModelError) else failure.message
         raise Failure(failure.reason, f"{problem} Nothing was changed.") from None
     if key:
         store_key(settings.folders, provider, key)
-        _say(f"The key works, and is stored in {settings.folders.store} for you alone.")
+        say(f"The key works, and is stored in {settings.folders.store} for you alone.")
     set_default_model(settings.folders.config_file, model, flags.profile)
-    _say(f"{model} is now the default model, in {settings.folders.config_file}.")
+    say(f"{model} is now the default model, in {settings.folders.config_file}.")
     for variable, ours in ((provider.api_key_env, key), ("ACP_SERVER_MODEL", model)):
         if variable and os.environ.get(variable, "").strip() not in ("", ours):
-            _say(f"${variable} is set to something else, and wins until you unset it.")
+            say(f"${variable} is set to something else, and wins until you unset it.")
     return 0
 
 
 def _logout(provider: str | None) -> None:
-    """It reads no settings, so that it works when they are broken."""
+    """Forget one provider's key, or all keys. This reads no settings, so it works when they are broken."""
     if provider is None:
         forget_keys(Folders.find())
-        _say("No key is stored any more.")
+        say("No key is stored any more.")
     elif forget_key(Folders.find(), provider):
-        _say(f"The key for {provider} is forgotten.")
+        say(f"The key for {provider} is forgotten.")
     else:
         raise Failure("login_failed", "no key is stored for a provider of that name")
 
 
-def _provider(settings: Settings, name: str) -> Provider:
+def _choose_provider(settings: Settings, name: str) -> str:
     providers = {name: provider for name, provider in settings.providers.items() if provider.api != "script"}
     if name in providers:
-        return providers[name]
+        return name
     if name or not sys.stdin.isatty():  # the name is not repeated: it may be a key, given by mistake
         problem = "there is no such provider; there are" if name else "name a provider, as in `acp-server login NAME`"
         raise Failure("login_failed", f"{problem}: {', '.join(providers)}")
-    servers = [provider for provider in providers.values() if provider.base_url and not provider.api_key_env]
-    running = system.run(_models_served, servers, "", settings.network)
-    offers = {name: f"running, with {_some(models)}" for name, models in running.items() if models}
+    servers = [provider.name for provider in providers.values() if provider.base_url and not provider.api_key_env]
+    running = system.run(list_models, settings, servers)
+    choices = {name: f"running, with {_first_few(models)}" for name, models in running.items() if models}
     for provider in providers.values():
         if provider.api_key_env:
-            offers[provider.name] = "has a key" if provider.name in settings.keys else "needs a key"
+            choices[provider.name] = "has a key" if provider.name in settings.keys else "needs a key"
         elif provider.api == "local":
-            offers[provider.name] = f"no key or server: downloads {provider.default_model}"
-    return providers[_choose("Provider", offers)]
+            choices[provider.name] = f"no key or server: downloads {provider.default_model}"
+    return _choose("Provider", choices)
 
 
-def _model(settings: Settings, provider: Provider, key: str, asked: str | None) -> str:
+def _choose_model(settings: Settings, name: str, key: str, asked: str | None) -> str:
+    provider = settings.providers[name]
     prefix = f"{provider.name}/"
     if asked:
         if not asked.startswith(prefix):
@@ -94,27 +89,20 @@ def _model(settings: Settings, provider: Provider, key: str, asked: str | None) 
         return current
     if provider.default_model:
         return prefix + provider.default_model
-    models = system.run(_models_served, [provider], key, settings.network)[provider.name]
+    models = system.run(list_models, settings, [name], key)[name]
     remedy = f"name one with --model {prefix}MODEL"
     if not models:
         raise Failure("login_failed", f"{provider.name} lists no models: start it and load one, or {remedy}")
     if len(models) > 1 and not sys.stdin.isatty():
-        raise Failure("login_failed", f"{provider.name} has {_some(models)}: {remedy}")
+        raise Failure("login_failed", f"{provider.name} has {_first_few(models)}: {remedy}")
     return prefix + (models[0] if len(models) == 1 else _choose("Model", dict.fromkeys(models, "")))
 
 
-async def _models_served(providers: Sequence[Provider], key: str, network: Network) -> dict[str, list[str]]:
-    async with aclosing(HttpClient(network)) as http:
-        listings = {provider.name: Later(Lookups(http, provider, key).models) for provider in providers}
-        await together(list(listings.values()))
-    return {name: [model for model in found.value or () if "embed" not in model] for name, found in listings.items()}
-
-
-def _ask_key(provider: Provider) -> str:
-    ask = partial(getpass, f"Key for {provider.name} (it is not shown): ")
-    line = (
-        ask() if sys.stdin.isatty() else sys.stdin.buffer.readline(_MAX_KEY_CHARACTERS).decode("utf-8-sig", "replace")
-    )
+def _ask_key(provider: str) -> str:
+    if sys.stdin.isatty():
+        line = getpass(f"Key for {provider} (it is not shown): ")
+    else:
+        line = sys.stdin.buffer.readline(_MAX_KEY_CHARACTERS).decode("utf-8-sig", "replace")
     key = line.strip()
     if not key:
         raise Failure("login_failed", "no key was given, so nothing was changed")
@@ -123,21 +111,17 @@ def _ask_key(provider: Provider) -> str:
     return key
 
 
-def _choose(what: str, offers: Mapping[str, str]) -> str:
-    numbered = {str(number): name for number, name in enumerate(offers, 1)}
-    width = max(map(len, offers))
+def _choose(what: str, choices: Mapping[str, str]) -> str:
+    numbered = {str(number): name for number, name in enumerate(choices, 1)}
+    width = max(map(len, choices))
     for number, name in numbered.items():
-        _say(f"{number:>3}  {name:{width}}  {offers[name]}".rstrip())
+        say(f"{number:>3}  {name:{width}}  {choices[name]}".rstrip())
     while True:
         answer = input(f"{what} [1]: ").strip() or "1"
-        if (chosen := numbered.get(answer, answer)) in offers:
+        if (chosen := numbered.get(answer, answer)) in choices:
             return chosen
-        _say(f"Give a number from 1 to {len(offers)}, or a name.")
+        say(f"Give a number from 1 to {len(choices)}, or a name.")
 
 
-def _some(models: Sequence[str]) -> str:
+def _first_few(models: Sequence[str]) -> str:
     return ", ".join(models[:3]) + (f" and {len(models) - 3} more" if len(models) > 3 else "")
-
-
-def _say(text: str) -> None:
-    print(escape_controls(text), flush=True)

@@ -13,7 +13,6 @@ from acp_runtime.base.errors import Failure
 from acp_runtime.base.text import escape_controls
 from acp_server import __version__
 from acp_server.app.gc_tuning import resume_collection
-from acp_server.cli import sessions_arguments
 from acp_server.settings.sources import Flags
 lazy from acp_server.serve import serve
 
@@ -69,7 +68,7 @@ def _parser() -> ArgumentParser:
 
     commands.add_parser("doctor", parents=[common], help="check the settings, the model, the store and MCP servers")
     commands.add_parser("schema", parents=[common], help="print the SDK protocol as an OpenRPC document")
-    sessions_arguments.add_arguments(commands.add_parser("sessions", parents=[common], help="manage stored sessions"))
+    _add_sessions_arguments(commands.add_parser("sessions", parents=[common], help="manage stored sessions"))
 
     worker = commands.add_parser("worker", parents=[common], help="run the subagents that sessions hand to Temporal")
     worker.add_argument("--max-active", type=int, metavar="N", help="how many at once (default: subagents.max_active)")
@@ -97,3 +96,34 @@ def _parser() -> ArgumentParser:
     revoke.add_argument("--revoke", metavar="RULE")
     revoke.add_argument("--revoke-all", action="store_true")
     return parser
+
+
+def _add_sessions_arguments(parser: ArgumentParser) -> None:
+    common = ArgumentParser(add_help=False, argument_default=SUPPRESS)  # so that they work after the action too
+    common.add_argument("--profile", metavar="NAME", help="use [profiles.NAME] of config.toml")
+    common.add_argument("--tenant", metavar="NAME", help="whose sessions to work with")
+    actions = parser.add_subparsers(dest="action", metavar="ACTION")
+
+    def action(name: str, purpose: str) -> ArgumentParser:
+        return actions.add_parser(name, parents=[common], help=purpose, description=purpose)
+
+    listing = action("list", "list sessions, newest first (the default)")
+    for each, unset in ((parser, None), (listing, SUPPRESS)):
+        each.add_argument("--cwd", metavar="DIR", default=unset, help="list only those that work there")
+        each.add_argument("--json", action="store_true", default=unset, help="list as JSON Lines")
+
+    action("show", "print the transcript of a session or a subagent").add_argument("id", metavar="ID")
+
+    export = action("export", "write a session and its subagents as JSON Lines")
+    export.add_argument("id", metavar="ID")
+    export.add_argument("file", metavar="FILE", nargs="?", default="-", help="a new file (default: standard output)")
+
+    load = action("import", "add an exported session, whole or not at all")
+    load.add_argument("file", metavar="FILE", nargs="?", default="-", help="default: standard input")
+
+    action("delete", "erase sessions and their subagents").add_argument("ids", metavar="ID", nargs="+")
+
+    copy = action("copy", "copy sessions and memory between stores; run it again to pick up what was added")
+    store = "`local`, or a postgresql:// URL (default: the store that the settings name)"
+    copy.add_argument("--from", dest="source", metavar="STORE", help=store)
+    copy.add_argument("--to", dest="target", metavar="STORE", help=store)

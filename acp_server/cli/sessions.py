@@ -3,21 +3,17 @@
 import os
 import sys
 from argparse import Namespace
-from collections import Counter
 
 import msgspec
 
 from acp_runtime import system
 from acp_runtime.base.errors import Failure
-from acp_runtime.base.files import create_private
-from acp_runtime.base.text import escape_controls
 from acp_runtime.ports.store import PAGE_SESSIONS, require_root
-from acp_runtime.store.copy import Copier
-from acp_runtime.store.export import export_session
-from acp_runtime.store.importing import Defaults, import_session
 from acp_server.app.assembly import Assembly, assemble
-from acp_server.cli.sessions_transcript import transcript
+from acp_server.app.transfer import copy_store, export_to, import_from
+from acp_server.cli.display import say, warn
 from acp_server.settings.sources import Flags
+from acp_server.trace.transcript import transcript
 
 
 def sessions(arguments: Namespace, flags: Flags) -> int:
@@ -41,7 +37,7 @@ async def _list(assembly: Assembly, arguments: Namespace) -> None:
                 sys.stdout.buffer.write(msgspec.json.encode(each.info) + b"\n")
             else:
                 fields = each.id, f"{each.info.updated_at[:19]}Z", each.cwd, each.title or ""
-                _say("  ".join(" ".join(field.split()) for field in fields))
+                say("  ".join(" ".join(field.split()) for field in fields))
         before = page[-1].updated_at, page[-1].id
     if before is None:
         print("There are no sessions.", file=sys.stderr)
@@ -49,39 +45,24 @@ async def _list(assembly: Assembly, arguments: Namespace) -> None:
 
 async def _show(assembly: Assembly, arguments: Namespace) -> None:
     async for line in transcript(await assembly.open_store().open(arguments.id)):
-        _say(line)
+        say(line)
 
 
 async def _export(assembly: Assembly, arguments: Namespace) -> None:
-    store = assembly.open_store()
-    require_root(await store.open(arguments.id))
-    if arguments.file == "-":
-        await export_session(store, arguments.id, sys.stdout.buffer)
-        return
-    with create_private(arguments.file) as file:
-        try:
-            await export_session(store, arguments.id, file)
-            file.flush()
-        except BaseException:
-            os.unlink(arguments.file)
-            raise
+    await export_to(assembly, arguments.id, sys.stdout.buffer if arguments.file == "-" else arguments.file)
 
 
 async def _import(assembly: Assembly, arguments: Namespace) -> None:
-    def defaults_for(cwd: str) -> Defaults:
-        settings = assembly.settings_for(cwd) if os.path.isdir(cwd) else assembly.settings
-        return Defaults(settings.mode, settings.limits)
-
     if arguments.file != "-":
         with open(arguments.file, "rb") as file:
-            report = await import_session(assembly.open_store(), file, arguments.file, defaults_for)
+            session_id, notices = await import_from(assembly, file, arguments.file)
     elif sys.stdin.isatty():
         raise Failure("invalid_input", "name the file to import, or pipe it in")
     else:
-        report = await import_session(assembly.open_store(), sys.stdin.buffer, "standard input", defaults_for)
-    _say(report.session_id)
-    for notice in report.notices:
-        _warn(notice)
+        session_id, notices = await import_from(assembly, sys.stdin.buffer, "standard input")
+    say(session_id)
+    for notice in notices:
+        warn(notice)
 
 
 async def _delete(assembly: Assembly, arguments: Namespace) -> None:
@@ -92,10 +73,10 @@ async def _delete(assembly: Assembly, arguments: Namespace) -> None:
         raise Failure(failure.reason, f"{failure.message}. Nothing was deleted") from None
     is_erased = True
     for stored in named:
-        is_erased = await stored.delete()  # which also finishes the erasures before it
-        _say(f"Deleted {stored.id}.")
+        is_erased = await stored.delete()  # this also finishes erasing the ones before it
+        say(f"Deleted {stored.id}.")
     if not is_erased:
-        _warn(
+        warn(
             f"The deleted text is still in {store.engine.name}, because another program is reading that file or its "
             "disk is full. After that, an acp-server that is running, or the next to start, overwrites it."
         )
@@ -106,26 +87,15 @@ async def _copy(assembly: Assembly, arguments: Namespace) -> None:
     source, target = (urls.get(name, name) for name in (arguments.source, arguments.target))
     if source == target:
         raise Failure("invalid_input", "name another store with --from or --to: `local`, or a postgresql:// URL")
-    copier, counts = Copier(assembly.open_store_at(source), assembly.open_store_at(target)), Counter[str]()
-    async for session_id, outcome in copier.sessions():
-        if isinstance(outcome, Failure):
-            _warn(f"acp-server: {session_id} was not copied: {outcome.message}")
-        counts["failed" if isinstance(outcome, Failure) else outcome] += 1
-    memories = await copier.archive()
-    print(
-        f"Sessions and subagents: {counts['new']} new, {counts['extended']} extended, {counts['unchanged']} unchanged."
-    )
-    print(f"Memories and experiences: {memories}.")
-    if counts["failed"]:
-        raise Failure("store_failed", f"{counts['failed']} could not be copied")
 
+    def warn_of(session_id: str, failure: Failure) -> None:
+        warn(f"acp-server: {session_id} was not copied: {failure.message}")
 
-def _warn(text: str) -> None:
-    print(escape_controls(text), file=sys.stderr)
-
-
-def _say(text: str) -> None:
-    print(escape_controls(text))
+    report = await copy_store(assembly, source, target, warn_of)
+    print(f"Sessions and subagents: {report.new} new, {report.extended} extended, {report.unchanged} unchanged.")
+    print(f"Memories and experiences: {report.memories}.")
+    if report.failed:
+        raise Failure("store_failed", f"{report.failed} could not be copied")
 
 
 _ACTIONS = {"list": _list, "show": _show, "export": _export, "import": _import, "delete": _delete, "copy": _copy}

@@ -9,6 +9,7 @@ from acp_runtime.base.errors import Failure
 from acp_server.app.assembly import Assembly, assemble
 from acp_server.settings.sources import Flags, SettingsError
 from acp_server.subagents.temporal.provider import connect
+lazy from acp_server.subagents.temporal.worker import TurnWorker
 
 
 def worker(arguments: Namespace, flags: Flags) -> int:
@@ -29,10 +30,8 @@ async def _serve(assembly: Assembly, max_active: int) -> None:
     if (config := settings.config.subagents.temporal) is None:
         raise SettingsError(settings.folders.config_file, 'a worker needs [subagents.temporal] address = "HOST:PORT"')
     url, store = settings.config.store.url, assembly.open_store()
-    await store.list(None, None, 1)  # a worker that cannot reach it should take no work
+    await store.list(None, None, 1)  # a worker that cannot reach the store must take no work
     service = await connect(config)
-    from acp_server.subagents.temporal.worker import TurnWorker
-
     turns = TurnWorker(config, assembly.settings_owner, store, assembly.tasks, assembly.owned)
     assembly.tasks.start_soon(system.on_signal, turns.stopped.set)
     async with turns.polling(service, max_active):

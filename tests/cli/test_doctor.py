@@ -31,7 +31,7 @@ def test_every_fault_is_reported_with_its_remedy(rig):
     (rig.home / "store/sessions.db").write_text("not a database " * 100)
     done = rig.command("doctor")
     assert (done.returncode, failed(done), KEY in done.stdout) == (1, {"model", "store", "mcp"}, False)
-    for remedy in ("Check LAB_KEY", "move it away", "Mend or remove [mcp.gone]"):
+    for remedy in ("Check LAB_KEY", "move it away", "Fix or remove [mcp.gone]"):
         assert remedy in done.stdout
 
 

@@ -1,0 +1,92 @@
+"""The steps of a login: list a provider's models, check that one answers, and make it the default."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import aclosing
+
+import anyio
+from msgspec.structs import replace
+lazy import tomlkit
+
+from acp_protocol.values.messages import Text, UserMessage
+from acp_runtime.base.concurrency import Later, together
+from acp_runtime.base.errors import WorkspaceError
+from acp_runtime.models.catalog import ModelCatalog
+from acp_runtime.models.http import HttpClient
+from acp_runtime.models.lookups import Lookups
+from acp_runtime.ports.model import Entry, ModelRequest
+from acp_runtime.workspace.files import update_file
+from acp_server.settings.settings import Settings
+from acp_server.settings.sources import SettingsError
+
+_FIRST_TOKEN_TIMEOUT_S = 120  # a local server may have to load the model first
+
+
+async def list_models(settings: Settings, providers: Sequence[str], key: str = "") -> dict[str, list[str]]:
+    """Return the chat models that each named provider serves. One that cannot be reached has none."""
+    async with aclosing(HttpClient(settings.network)) as http:
+        listings = {name: Later(Lookups(http, settings.providers[name], key).models) for name in providers}
+        await together(list(listings.values()))
+    return {name: [model for model in found.value or () if "embed" not in model] for name, found in listings.items()}
+
+
+async def check_model(settings: Settings, model: str, key: str, on_notice: Callable[[str], None]) -> None:
+    """Send one small request, which tests the address, the key and the model's name. Raises `Failure`."""
+    provider = settings.providers[model.partition("/")[0]]
+    provider = replace(
+        provider,
+        max_retries=min(provider.max_retries, 1),
+        first_token_timeout_s=min(provider.first_token_timeout_s, _FIRST_TOKEN_TIMEOUT_S),
+    )
+    request = ModelRequest("trial", "trial", "", (), [Entry(UserMessage((Text("Reply with the word OK."),)))])
+    catalog = ModelCatalog({provider.name: provider}, {provider.name: key}, settings.network, sys.stderr.isatty())
+    async with aclosing(catalog):
+        with anyio.CancelScope() as scope:
+            await catalog.open(model).complete(request, _CancelAtFirstToken(scope, on_notice))
+
+
+class _CancelAtFirstToken:
+    """Cancels the request when the reply begins. A token limit would not do, since some servers refuse that field."""
+
+    def __init__(self, scope: anyio.CancelScope, on_notice: Callable[[str], None]) -> None:
+        self._scope = scope
+        self._on_notice = on_notice
+
+    def text(self, piece: str) -> None:
+        self._scope.cancel()
+
+    thought = text
+
+    def notice(self, message: str) -> None:
+        self._on_notice(message)
+
+    def retrying(self, why: str) -> None: ...
+
+    async def drain(self) -> None: ...
+
+
+def set_default_model(config_file: str, model: str, profile: str | None) -> None:
+    """Set `model` in the user's config.toml, keeping its comments, line ends and byte order mark."""
+
+    def revise(text: str | None) -> tuple[str, None]:
+        text = text or ""
+        body = text.removeprefix("\ufeff")
+        crlf = body.count("\r\n") == body.count("\n") > 0
+        revised = _with_model(body.replace("\r\n", "\n") if crlf else body, model, profile)
+        return text.removesuffix(body) + (revised.replace("\n", "\r\n") if crlf else revised), None
+
+    try:
+        update_file(os.path.realpath(config_file), revise, dry_run=False)
+    except (OSError, WorkspaceError) as error:
+        raise SettingsError(config_file, f'set model = "{model}" yourself, as it cannot be written: {error}') from None
+
+
+def _with_model(text: str, model: str, profile: str | None) -> str:
+    document = tomlkit.parse(text)
+    table = document if profile is None else document.get("profiles", {}).get(profile, document)
+    if table is document and "model" not in document:
+        # tomlkit would put the key between the first table and the comment above it.
+        return tomlkit.dumps({"model": model}) + text
+    table["model"] = model
+    return tomlkit.dumps(document)
