@@ -7,13 +7,13 @@ import msgspec
 from acp_protocol.values.base import too_deep
 from acp_protocol.values.capabilities import Completion
 from acp_protocol.values.messages import text_of
-from acp_runtime.models.anthropic.request import Messages
 from acp_runtime.models.api import sendable
-from acp_runtime.models.chat.request import ChatCompletions
+from acp_runtime.models.apis.anthropic import Messages
+from acp_runtime.models.apis.openai_chat import ChatCompletions
+from acp_runtime.models.apis.openai_responses import Responses
 from acp_runtime.models.errors import Fault
 from acp_runtime.models.providers import Provider
-from acp_runtime.models.reply import whole
-from acp_runtime.models.responses.request import Responses
+from acp_runtime.models.reply import is_complete
 from acp_runtime.models.sse import EventParser
 from acp_runtime.ports.model import ModelRequest
 from fuzz.inputs import pieces
@@ -54,7 +54,7 @@ def check(data):
         if name != "openai-responses":  # whose finished items may differ from its deltas
             assert sorted(said) == sorted(text_of(message.content, ""))  # blocks may interleave
         assert outcome.stop_reason != "refusal" or not message.calls
-        assert outcome.stop_reason != "max_tokens" or all(map(whole, message.calls))
+        assert outcome.stop_reason != "max_tokens" or all(map(is_complete, message.calls))
         if usage:
             counts = usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens
             assert all(0 <= count < 2**53 for count in counts)

@@ -10,6 +10,7 @@ import msgspec
 from acp_runtime import system
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.redaction import MIN_SECRET_CHARS
+from acp_runtime.models.catalog import APIS
 from acp_runtime.models.providers import PRESETS, Network, Provider
 from acp_runtime.permissions.rules import Rules
 from acp_runtime.ports.options import DEPTH_VARIABLE, MAX_DEPTH_VARIABLE, MAX_TOTAL_VARIABLE, Limits, McpConfig
@@ -143,6 +144,8 @@ def _provider(layers: Layers, name: str, table: object) -> Provider:
             raise layers.error((*at, key), f"there is no such setting{hint}")
     preset = msgspec.structs.asdict(PRESETS[name]) if name in PRESETS else {"name": name}
     provider = layers.convert(preset | given, Provider, at)
+    if provider.api not in APIS:
+        raise layers.error((*at, "api"), f"it must be one of {', '.join(APIS)}")
     if provider.api_key_env and not _is_variable(provider.api_key_env):
         raise layers.error((*at, "api_key_env"), "it must be the name of an environment variable, not the key itself")
     if provider.api not in ("script", "local") and not re.fullmatch(r"https?://\S+", provider.base_url):

@@ -14,7 +14,7 @@ from msgspec import Struct
 from acp_protocol.values.base import too_deep
 from acp_protocol.values.tools import Mode
 from acp_runtime.base.errors import Failure
-from acp_runtime.models.providers import PRESETS, ApiName
+from acp_runtime.models.providers import PRESETS
 from acp_server.settings.schema import Config
 
 Table = dict[str, Any]
@@ -39,7 +39,7 @@ _KINDS = {
     "array": "a list in [brackets]",
     "object": "a table",
 }
-_CHOICES = {"mode": get_args(Mode), "api": get_args(ApiName)}
+_CHOICES = {"mode": get_args(Mode)}
 _BUILT_IN_PROFILES: Table = {"sdk": {}}
 
 

@@ -44,8 +44,8 @@ ModelCatalog(PRESETS, {}, Network()).open("ollama/m")
 print(*sys.modules)
 """
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
-    clients = {f"acp_runtime.models.{name}" for name in ("chat", "responses", "anthropic", "script")}
-    assert loaded & {*clients, "email", "urllib.request"} == {"acp_runtime.models.chat"}
+    clients = {f"acp_runtime.models.apis.{name}" for name in ("openai_chat", "openai_responses", "anthropic", "script")}
+    assert loaded & {*clients, "email", "urllib.request"} == {"acp_runtime.models.apis.openai_chat"}
 
 
 def test_a_local_model_names_its_extra(monkeypatch):

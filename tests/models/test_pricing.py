@@ -9,7 +9,7 @@ from genai_prices.data import providers
 
 from acp_protocol.values.messages import Usage
 from acp_runtime.models import pricing
-from acp_runtime.models.price_lookup import tariff_of
+from acp_runtime.models.pricing import tariff_of
 
 NOON = datetime(2026, 6, 1, 12, tzinfo=UTC).timestamp()
 LISTED = [(provider.id, model) for provider in providers for model in provider.models if model.is_match(model.id)]

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from acp_protocol.values.messages import text_of
 from acp_runtime.models import sse
-from acp_runtime.models.anthropic.reply import MessagesReply
-from acp_runtime.models.chat.reply import ChatReply
+from acp_runtime.models.apis.anthropic import MessagesReply
+from acp_runtime.models.apis.openai_chat import ChatReply
+from acp_runtime.models.apis.openai_responses import ResponsesReply
 from acp_runtime.models.errors import Fault
-from acp_runtime.models.responses.reply import ResponsesReply
 from support.model import APIS, Reply, chat_chunk
 from support.model_client import Heard
 from support.model_streams import STREAMS

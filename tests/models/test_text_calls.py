@@ -9,7 +9,7 @@ from acp_protocol.values.messages import AssistantMessage, Text, ToolAnswer, Too
 from acp_protocol.values.tools import ToolSpec
 from acp_runtime.models.text_calls import model as text_calls
 from acp_runtime.models.text_calls.dialects import PFormat, Xml
-from acp_runtime.models.text_calls.markup import Scanner, Written
+from acp_runtime.models.text_calls.markup import CallText, Scanner
 from acp_runtime.models.text_calls.translation import as_text, with_calls
 from acp_runtime.ports.model import Entry
 from support.model import Model, Reply, chat_chunk, in_order, say
@@ -45,7 +45,7 @@ either_dialect = pytest.mark.parametrize("dialect", DIALECTS, ids=["xml", "pform
 def scan(*pieces):
     scanner = Scanner()
     found = [each for piece in pieces for each in scanner.feed(piece)] + scanner.finish()
-    return "".join(each for each in found if isinstance(each, str)), [e for e in found if isinstance(e, Written)]
+    return "".join(each for each in found if isinstance(each, str)), [e for e in found if isinstance(e, CallText)]
 
 
 def read(dialect, text, stop="completed"):

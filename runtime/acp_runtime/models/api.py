@@ -1,4 +1,4 @@
-"""What a model API must define, and the rules that keep any history acceptable to the strictest of them."""
+"""The interface of a model API, and the rules that make any history acceptable to the strictest of them."""
 
 import re
 from abc import ABC, abstractmethod
@@ -47,17 +47,17 @@ class Api(ABC):
 
     @abstractmethod
     def encode_message(self, message: Message) -> bytes:
-        """The wire form of a message that is `sendable`. Only `body` reads it."""
+        """Return the wire form of a message from `sendable`. Only `body` reads it."""
 
     @abstractmethod
     def body(self, request: ModelRequest, tools: bytes, history: Sequence[bytes]) -> bytes:
-        """The request, from its encoded tools (joined by commas) and messages (none of them empty)."""
+        """Return the request, given its encoded tools (joined by commas) and messages (none of them empty)."""
 
     @abstractmethod
     def reply(self, listener: Listener) -> Reply: ...
 
     def _envelope(self, fields: JsonObject, tools: bytes, name: bytes, items: Iterable[bytes]) -> bytes:
-        """A JSON object that ends with the array `name`, so that a longer history only changes its tail."""
+        """Return a JSON object that ends with the array `name`, so that a longer history changes only its end."""
         known = {field: value for field, value in fields.items() if value is not None}
         head = encode({"model": self._model, "stream": True, **_with_extras(known, self._provider.extra_body)})[:-1]
         offer = b',"tools":[%b]' % tools if tools else b""
@@ -66,7 +66,7 @@ class Api(ABC):
 
 
 def _with_extras(fields: JsonObject, extras: JsonObject) -> JsonObject:
-    """Extra fields replace ours, but an effort that the session chose is kept."""
+    """Return the fields with `extra_body` applied. It replaces ours, except for an effort that the session chose."""
     merged = fields | extras
     for name in ("reasoning_effort", "reasoning", "output_config"):
         if ours := fields.get(name):
@@ -83,7 +83,7 @@ def encode(value: object) -> bytes:
 
 
 def encode_each(values: Iterable[JsonObject]) -> bytes:
-    """The items of a JSON array, without its brackets."""
+    """Return the items of a JSON array, without its brackets."""
     return b",".join(map(encode, values))
 
 
@@ -92,7 +92,10 @@ def data_url(image: Image) -> str:
 
 
 def sendable(message: Message, origin: str | None) -> Message | None:
-    """`message` without what an API might refuse, if anything is left. Only `origin` gets its reasoning back."""
+    """Return `message` without what an API might refuse, or None if nothing is left.
+
+    Reasoning is kept only if `origin` is the model that wrote it.
+    """
     if isinstance(message, UserMessage):
         return UserMessage(_content(message.content))
     if isinstance(message, ToolMessage):

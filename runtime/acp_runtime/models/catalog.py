@@ -1,18 +1,33 @@
-"""From `provider/model` to a model. A client's code is imported when a model first needs it."""
+"""Opens a model by its name, `provider/model`. An API's code is imported when a model first needs it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from copy import copy
 from functools import partial
-from typing import TYPE_CHECKING
 
 from acp_runtime.base.errors import Failure
 from acp_runtime.models.providers import Network, Provider
 from acp_runtime.ports.model import Model, ModelError
+lazy from acp_runtime.models.api import Api
+lazy from acp_runtime.models.apis.anthropic import Messages
+lazy from acp_runtime.models.apis.openai_chat import ChatCompletions
+lazy from acp_runtime.models.apis.openai_responses import Responses
+lazy from acp_runtime.models.apis.script import ScriptModel
+lazy from acp_runtime.models.client import RemoteModel
+lazy from acp_runtime.models.dispatcher import Dispatcher
+lazy from acp_runtime.models.http import HttpClient
+lazy from acp_runtime.models.local.model import LocalModel
+lazy from acp_runtime.models.lookups import Lookups
+lazy from acp_runtime.models.ollama import OllamaModel
 
-if TYPE_CHECKING:
-    from acp_runtime.models.api import Api
-    from acp_runtime.models.http import HttpClient
+# How to open a model, by its provider's `api`. The rows are lambdas so that only the API in use is imported.
+APIS: dict[str, Callable[[ModelCatalog, str, Provider], Model]] = {
+    "openai-chat": lambda catalog, name, provider: catalog.remote(ChatCompletions, name, provider),
+    "openai-responses": lambda catalog, name, provider: catalog.remote(Responses, name, provider),
+    "anthropic": lambda catalog, name, provider: catalog.remote(Messages, name, provider),
+    "local": lambda catalog, name, provider: catalog.local(name, provider),
+    "script": lambda _, name, provider: ScriptModel(name, name.partition("/")[2], provider.context_window),
+}
 
 
 class _Pool:
@@ -33,20 +48,31 @@ class ModelCatalog:
     def __init__(
         self, providers: Mapping[str, Provider], keys: Mapping[str, str], network: Network, terminal: bool = False
     ) -> None:
-        self._providers, self._keys, self._network, self._terminal = providers, keys, network, terminal
+        self._providers = providers
+        self._keys = keys
+        self._network = network
+        self._terminal = terminal
         self._pool = _Pool()
 
     def revised(self, providers: Mapping[str, Provider], keys: Mapping[str, str]) -> ModelCatalog:
-        """It shares the connections, and each model whose provider and key are the same. Close only the first."""
+        """Return a catalog for new settings. Close only the original.
+
+        The two share their connections, and each model whose provider and key have not changed.
+        """
         catalog = copy(self)
         catalog._providers, catalog._keys = providers, keys
         return catalog
 
     def open(self, name: str) -> Model:
-        provider = name.partition("/")[0]
-        setup = name, repr(self._providers.get(provider)), self._keys.get(provider)
+        """Return the model called `provider/model`, without any I/O."""
+        provider_name, _, model = name.partition("/")
+        provider = self._providers.get(provider_name)
+        if provider is None or not model:
+            known = ", ".join(self._providers)
+            raise Failure("unknown_model", f"Unknown model {name!r}: write provider/model. The providers are {known}.")
+        setup = name, repr(provider), self._keys.get(provider_name)
         if setup not in self._pool.models:
-            self._pool.models[setup] = self._create(name)
+            self._pool.models[setup] = APIS[provider.api](self, name, provider)
         return self._pool.models[setup]
 
     def warm(self, name: str) -> None:
@@ -56,8 +82,6 @@ class ModelCatalog:
             self.http().warm(provider.base_url)
 
     def http(self) -> HttpClient:
-        from acp_runtime.models.http import HttpClient
-
         self._pool.http = self._pool.http or HttpClient(self._network)
         return self._pool.http
 
@@ -66,39 +90,23 @@ class ModelCatalog:
         if self._pool.http is not None:
             await self._pool.http.aclose()
 
-    def _create(self, name: str) -> Model:
-        provider_name, _, model = name.partition("/")
-        provider = self._providers.get(provider_name)
-        if provider is None or not model:
-            known = ", ".join(self._providers)
-            raise Failure("unknown_model", f"Unknown model {name!r}: write provider/model. The providers are {known}.")
-        if provider.api == "script":
-            from acp_runtime.models.script import ScriptModel
-
-            return ScriptModel(name, model, provider.context_window)
-        if provider.api == "local":
-            from acp_runtime.models.local.model import LocalModel
-
-            local = LocalModel(name, provider, partial(self._connect, name), self.http(), self._terminal)
-            self._pool.owned.push_async_callback(local.aclose)
-            return local
-        return self._connect(name, provider, self._key(provider))
-
-    def _connect(self, name: str, provider: Provider, key: str) -> Model:
-        from acp_runtime.models.client import RemoteModel
-        from acp_runtime.models.dispatcher import Dispatcher
-
+    def remote(self, api: type[Api], name: str, provider: Provider, key: str | None = None) -> Model:
+        """Return a new client that speaks `api` over HTTP. The key defaults to the provider's."""
+        key = self._key(provider) if key is None else key
         served_as = name.partition("/")[2]
-        model: Model = RemoteModel(name, provider, key, _api(provider, served_as), self.http())
+        model: Model = RemoteModel(name, provider, key, api(provider, served_as), self.http())
         if not (provider.has_props or provider.has_ps):
             return Dispatcher(name, model, provider.tool_dispatcher)
-        from acp_runtime.models.lookups import Lookups
-        from acp_runtime.models.ollama import OllamaModel
-
         lookups = Lookups(self.http(), provider, key)
         if provider.has_ps:
             model = OllamaModel(name, model, partial(lookups.loaded_window, served_as))
         return Dispatcher(name, model, provider.tool_dispatcher, lookups.takes_tools if provider.has_props else None)
+
+    def local(self, name: str, provider: Provider) -> Model:
+        """Return a new model that runs in a worker process, which ends when the catalog closes."""
+        model = LocalModel(name, provider, partial(self.remote, ChatCompletions, name), self.http(), self._terminal)
+        self._pool.owned.push_async_callback(model.aclose)
+        return model
 
     def _key(self, provider: Provider) -> str:
         key = self._keys.get(provider.name, "").strip()
@@ -109,17 +117,3 @@ class ModelCatalog:
             source = provider.api_key_env or f"The key for {provider.name}"
             raise ModelError("model_auth", f"{source} holds a line break or another character that no key has.")
         return key
-
-
-def _api(provider: Provider, model: str) -> Api:
-    if provider.api == "anthropic":
-        from acp_runtime.models.anthropic.request import Messages
-
-        return Messages(provider, model)
-    if provider.api == "openai-responses":
-        from acp_runtime.models.responses.request import Responses
-
-        return Responses(provider, model)
-    from acp_runtime.models.chat.request import ChatCompletions
-
-    return ChatCompletions(provider, model)

@@ -95,7 +95,7 @@ class RemoteModel:
         return min(self._provider.retry_delay_s * 2.0 ** min(retries, 16), _MAX_BACKOFF_S) * jitter
 
     def _describe(self, fault: Fault) -> str:
-        """One line for the user. Providers echo keys, whole or starred, and URLs may hold passwords."""
+        """Return one line for the user, without the keys that providers echo or a password from the URL."""
         detail = self._without_key(fault.detail)
         text = re.sub(r"(?<=://)[^/\s]*@", "", f"{self._name} failed at {self._endpoint}: {detail}")
         return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).rstrip(". ") + "."
@@ -107,7 +107,7 @@ class RemoteModel:
         return re.sub(r"[\w-]*\*{4,}[\w-]*", "[key]", detail[:_MAX_DETAIL_CHARACTERS])
 
     def _without_name(self, detail: str) -> str:
-        """Providers echo the model's name, and a word in it, such as "image", says nothing of the fault."""
+        """Remove the model's name, so that a word in it, such as "image", is not taken for the fault's cause."""
         name = re.escape(self._name.partition("/")[2])
         return re.sub(rf"(?<!\w){name}(?!\w)", "[model]", detail)
 
@@ -118,7 +118,7 @@ class RemoteModel:
 
 
 def _retry_after(headers: dict[str, str]) -> float:
-    """The seconds that the server asks us to wait, or 0."""
+    """Return the seconds that the server asks us to wait, or 0."""
     with suppress(KeyError, ValueError):
         return max(0.0, float(headers["retry-after-ms"]) / 1000)
     with suppress(KeyError, ValueError):
@@ -132,42 +132,42 @@ def _retry_after(headers: dict[str, str]) -> float:
 async def read_reply(response: Response, reply: Reply, listener: Listener, provider: Provider) -> None:
     """Feed `reply` until the stream is over, or raise a `Fault`. Time spent on a slow listener does not count."""
     parser = EventParser()
-    patience = provider.first_token_timeout_s
+    timeout_s = provider.first_token_timeout_s
     checked = False
     while not reply.ended:
         started, size = anyio.current_time(), reply.size
         try:
-            chunk = await _read(response, patience, reply, provider)
+            chunk = await _read(response, timeout_s, reply, provider)
         except Fault:
             if reply.stop:
                 return
             raise
-        patience -= anyio.current_time() - started
+        timeout_s -= anyio.current_time() - started
         if not checked:
-            await _check(response, chunk)
+            await _check_response(response, chunk)
             checked = True
         reply.feed(parser.feed(chunk or b"\n"))  # some servers leave out the last blank line
         if not chunk:
             return
         if reply.size > size:
-            patience = provider.silence_timeout_s
+            timeout_s = provider.silence_timeout_s
             await listener.drain()
         if reply.stop:
-            patience = min(patience, _USAGE_WAIT_S)
-    await _rest(response, _END_WAIT_S)
+            timeout_s = min(timeout_s, _USAGE_WAIT_S)
+    await _read_rest(response, _END_WAIT_S)
 
 
-async def _read(response: Response, patience: float, reply: Reply, provider: Provider) -> bytes:
-    if patience > 0:
-        with anyio.move_on_after(patience):
+async def _read(response: Response, timeout_s: float, reply: Reply, provider: Provider) -> bytes:
+    if timeout_s > 0:
+        with anyio.move_on_after(timeout_s):
             return await response.read()
     if reply.size:
         raise Fault(f"the reply fell silent for {provider.silence_timeout_s:g} s (silence_timeout_s)", retries=1)
     raise Fault(f"no token came in {provider.first_token_timeout_s:g} s (first_token_timeout_s)", retries=1)
 
 
-async def _check(response: Response, start: bytes) -> None:
-    """Raise what the response reports, unless it is an event stream. Not every server labels its streams."""
+async def _check_response(response: Response, start: bytes) -> None:
+    """Raise the error in the response, unless it is an event stream. Not every server labels its streams."""
     status = response.status
     if 300 <= status < 400:
         target = response.headers.get("location", "").partition("?")[0]
@@ -175,7 +175,7 @@ async def _check(response: Response, start: bytes) -> None:
     labelled = "event-stream" in response.headers.get("content-type", "")
     if status < 300 and (labelled or not start.lstrip().startswith((b"{", b"[", b"<"))):
         return
-    body = (start + await _rest(response, _ERROR_WAIT_S))[:_MAX_ERROR_BYTES].decode(errors="replace")
+    body = (start + await _read_rest(response, _ERROR_WAIT_S))[:_MAX_ERROR_BYTES].decode(errors="replace")
     if status >= 400:
         raise reported(body, status)
     if '"error"' in body:
@@ -183,8 +183,8 @@ async def _check(response: Response, start: bytes) -> None:
     raise Fault(f"the answer is not an event stream, so check base_url: {body}", retries=0)
 
 
-async def _rest(response: Response, wait_s: float) -> bytes:
-    """What is left of the body, as far as it is short and prompt."""
+async def _read_rest(response: Response, wait_s: float) -> bytes:
+    """Return the rest of the body, up to a size limit and for at most `wait_s` seconds."""
     rest = bytearray()
     with anyio.move_on_after(wait_s), suppress(Fault):
         await response.read_into(rest, _MAX_ERROR_BYTES)

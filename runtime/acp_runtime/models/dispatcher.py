@@ -10,7 +10,7 @@ lazy from acp_runtime.models.text_calls.model import TextCalls
 _DIALECTS = "xml", "pformat"
 _CHOICES = "auto", "native", *_DIALECTS
 
-_SAYS_IT_LACKS = (
+_NO_TOOL_SUPPORT = (
     r"does not support tools"  # Ollama
     r"|tool choice requires --enable-auto-tool-choice"  # vLLM
     r"|tools param requires --jinja|unsupported param: tools"  # llama.cpp
@@ -20,7 +20,10 @@ _SAYS_IT_LACKS = (
 
 
 class Dispatcher:
-    """`takes_tools` asks a server that would ignore tools rather than refuse them. None means that it did not say."""
+    """A model that falls back to calls as text when its server has no native tool calls.
+
+    `takes_tools` asks a server that would ignore tools rather than refuse them. It returns None if there is no answer.
+    """
 
     def __init__(
         self, name: str, model: Model, choice: str, takes_tools: Callable[[], Awaitable[bool | None]] | None = None
@@ -46,11 +49,11 @@ class Dispatcher:
         model = self._model
         try:
             completion = await model.complete(request, listener)
-            if request.tools:  # until the server has been up, its silence meant nothing
+            if request.tools:  # the server is up, so asking it again would tell us nothing new
                 self._takes_tools = None
             return completion
         except ModelError as error:
-            lacks = error.reason == "model_rejected" and re.search(_SAYS_IT_LACKS, error.said, re.IGNORECASE)
+            lacks = error.reason == "model_rejected" and re.search(_NO_TOOL_SUPPORT, error.said, re.IGNORECASE)
             if not (lacks and self._auto and model is self._native):
                 raise
         self._fall_back(listener)

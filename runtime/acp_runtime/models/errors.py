@@ -1,4 +1,4 @@
-"""Why an attempt failed, and whether another could do better."""
+"""Classifies a failed attempt: its cause, and whether a retry could succeed."""
 
 import re
 from typing import Any
@@ -14,7 +14,7 @@ _ANY = msgspec.json.Decoder()
 _NO_QUOTA = r"insufficient_quota|billing_error|credit balance|insufficient balance|api usage limits|requestsperday"
 _BAD_KEY = r"authentication_error|permission_error|invalid_api_key|api key not valid|valid api key|api key expired"
 _CONTENT_REFUSED = r"moderation|flagged|content.{0,12}(policy|filter)|usage polic|safety"
-_OVER_A_MINUTES_TOKENS = r"request too large for .{0,200}tokens per min"  # OpenAI, Groq: no wait would help
+_LARGER_THAN_RATE_LIMIT = r"request too large for .{0,200}tokens per min"  # OpenAI, Groq: no wait would help
 _STALE_REASONING = (
     r"invalid_encrypted_content|of type 'reasoning' was provided without"
     r"|signature.{0,20}thinking|thinking.{0,40}blocks? .{0,60}(modified|bound)|(corrupted|invalid) thought signature"
@@ -49,11 +49,11 @@ class Fault(Exception):
 
 
 class StaleReasoning(Fault):
-    """The provider no longer accepts reasoning that it signed: the key, or what came before, has changed."""
+    """The provider no longer accepts reasoning that it signed, because the key or the earlier history changed."""
 
 
 def reported(body: str, status: int | None = None) -> Fault:
-    """The fault in an error response or, with no status, in an error that came inside a 200."""
+    """Return the fault that an error response describes. An error that came inside a 200 has no status."""
     error = _unwrap(body)
     detail = f"HTTP {status}: {_message(error)}" if status else _message(error)
     if status is None and error.get("code") in range(400, 600):
@@ -65,7 +65,7 @@ def reported(body: str, status: int | None = None) -> Fault:
 
     if status in (402, 407) or says(_NO_QUOTA):
         return Fault(detail, retries=0)
-    if says(_OVER_A_MINUTES_TOKENS):
+    if says(_LARGER_THAN_RATE_LIMIT):
         return Fault(detail, "context_overflow", retries=0)
     if status == 429:
         asked = re.search(r"'retryDelay': '(\d{1,9}(?:\.\d+)?)s'", wording)  # Gemini's, which it rounds down
@@ -87,7 +87,10 @@ def reported(body: str, status: int | None = None) -> Fault:
 
 
 def _unwrap(body: str) -> JsonObject:
-    """The error itself, out of any vendor's envelope. That of a failed response also repeats our own prompt."""
+    """Return the error object from inside any vendor's envelope.
+
+    The envelope is dropped because that of a failed response repeats our prompt, whose words would be matched.
+    """
     try:
         error: Any = decode(_ANY, body)
     except msgspec.DecodeError:

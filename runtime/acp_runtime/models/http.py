@@ -50,7 +50,7 @@ class Response:
         return int(self._curl.getinfo(pycurl.RESPONSE_CODE))
 
     async def read(self) -> bytes:
-        """All of the body that has arrived since the last read; empty at its end. Raises `Fault` if it broke off."""
+        """Return what has arrived since the last read, or nothing at the end. Raises `Fault` if it broke off."""
         while not self._unread and not self._transfer.done():
             self._changed = anyio.Event()
             await self._changed.wait()
@@ -64,7 +64,7 @@ class Response:
         return data
 
     async def read_into(self, body: bytearray, limit: int) -> None:
-        """To the end, or until `body` has more than `limit` bytes. What it has stays, whatever is raised."""
+        """Read to the end, or until `body` has more than `limit` bytes. It keeps them if an error is raised."""
         while len(body) <= limit and (chunk := await self.read()):
             body += chunk
 
@@ -189,5 +189,5 @@ class HttpClient:
 
 
 def _origin(url: str) -> str:
-    """Without the user, path and query, any of which may hold a key."""
+    """Return the URL without its user, path and query, any of which may hold a key."""
     return re.sub(r"(?s)(?<=://)(?:[^/?#]*@)?([^/?#]*).*", r"\1/", url.strip(), count=1)

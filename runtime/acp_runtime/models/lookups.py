@@ -1,4 +1,4 @@
-"""What a server says about itself. One that is absent, slow or of another kind says nothing, which is `None`."""
+"""Asks a server about itself. The answer is None if the server is absent, slow or of another kind."""
 
 from contextlib import suppress
 
@@ -9,39 +9,39 @@ from acp_protocol.values.base import decode
 from acp_runtime.models.errors import Fault
 from acp_runtime.models.http import HttpClient
 from acp_runtime.models.providers import Provider
-from acp_runtime.models.reply import Shape
+from acp_runtime.models.reply import Partial
 
-_PATIENCE_S = 3
+_TIMEOUT_S = 3
 _MAX_BYTES = 8 << 20
 
 
-class _Listed(Shape):
+class _Listed(Partial):
     id: str
 
 
-class _Listing(Shape):
+class _Listing(Partial):
     data: list[_Listed] | None  # Ollama's is null until a model is pulled
 
 
-class _Template(Shape):
+class _Template(Partial):
     supports_tools: bool = True
 
 
-class _Generation(Shape):
+class _Generation(Partial):
     n_ctx: int | None = None
 
 
-class _Properties(Shape):
+class _Properties(Partial):
     chat_template_caps: _Template = msgspec.field(default_factory=_Template)
     default_generation_settings: _Generation = msgspec.field(default_factory=_Generation)
 
 
-class _Loaded(Shape):
+class _Loaded(Partial):
     name: str
     context_length: int | None = None
 
 
-class _Running(Shape):
+class _Running(Partial):
     models: list[_Loaded] | None = None
 
 
@@ -56,17 +56,17 @@ class Lookups:
         return [model.id for model in listing.data or ()] if listing else None
 
     async def takes_tools(self) -> bool | None:
-        """Whether llama.cpp's chat template shows tools to the model."""
+        """Return whether llama.cpp's chat template shows tools to the model."""
         properties = await self._properties()
         return properties.chat_template_caps.supports_tools if properties else None
 
     async def context_window(self) -> int | None:
-        """As llama.cpp has set it up."""
+        """Return the window that llama.cpp was started with."""
         properties = await self._properties()
         return properties.default_generation_settings.n_ctx if properties else None
 
     async def loaded_window(self, model: str) -> int | None:
-        """As Ollama has set it up, while the model is in memory."""
+        """Return the window that Ollama gave the model, while the model is in memory."""
         running = await self._get(f"{self._base_url.removesuffix('/v1')}/api/ps", _Running)
         names = model.lower(), f"{model.lower()}:latest"
         loaded = running.models if running and running.models else []
@@ -77,7 +77,7 @@ class Lookups:
 
     async def _get[T](self, url: str, shape: type[T]) -> T | None:
         with (
-            anyio.move_on_after(_PATIENCE_S),
+            anyio.move_on_after(_TIMEOUT_S),
             suppress(Fault, msgspec.DecodeError),
             self._http.get(url, self._headers) as response,
         ):

@@ -6,26 +6,29 @@ reply, and what it says of that model is kept on disk until the list or the pric
 
 import os
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
+lazy from datetime import UTC, datetime, timedelta
+lazy from decimal import Decimal
 lazy from importlib.util import find_spec
 
 import anyio
 import anyio.to_thread
 import msgspec
 from msgspec import Struct
+lazy import genai_prices
+lazy from genai_prices.types import ModelInfo, StartDateConstraint, TieredPrices, TimeOfDateConstraint
 
 from acp_protocol.values.messages import Usage
 from acp_runtime.models.providers import Price
 from acp_runtime.ports.prices import Charge
-lazy from acp_runtime.models.price_lookup import tariff_of
 
 # For a model whose price nobody has given. It is that of a flagship model, so that a limit is reached early, not late.
 CAUTIOUS_PRICE = Price(input=5, output=25, cache_read=0.5, cache_write=6.25)
 
 
 class Rates(Struct, frozen=True):
-    """In dollars, for a request with at least `from_input` tokens of input. All but `request` are for one token."""
+    """Dollars for each token, and for the request itself, when it has at least `from_input` tokens of input."""
 
     from_input: int
     request: float
@@ -42,10 +45,10 @@ class Tariff(Struct, frozen=True):
 
     def cost_usd(self, usage: Usage) -> float | None:
         read, written = usage.cache_read_tokens, usage.cache_write_tokens
-        taken_in = max(usage.input_tokens, read + written)
-        if (rates := next((each for each in reversed(self.tiers) if taken_in >= each.from_input), None)) is None:
+        total_input = max(usage.input_tokens, read + written)
+        if (rates := next((each for each in reversed(self.tiers) if total_input >= each.from_input), None)) is None:
             return None
-        for_input = (taken_in - read - written) * rates.input + read * rates.cache_read + written * rates.cache_write
+        for_input = (total_input - read - written) * rates.input + read * rates.cache_read + written * rates.cache_write
         return round(rates.request + for_input + usage.output_tokens * rates.output, 12)
 
 
@@ -77,10 +80,10 @@ class PriceList:
         if self._is_free(model):
             return
         async with self._loading:
-            if not self._holds(model):
+            if not self._is_current(model):
                 self._known().models |= self._read().models  # another process may have added to it
-            if not self._holds(model):
-                self._known().models[model] = await anyio.to_thread.run_sync(_look_up, model)
+            if not self._is_current(model):
+                self._known().models[model] = await anyio.to_thread.run_sync(tariff_of, model, time.time())
                 with suppress(OSError), open(self._cache_file, "wb") as file:  # a torn file reads as an empty cache
                     file.write(msgspec.json.encode(self._known()))
 
@@ -103,7 +106,7 @@ class PriceList:
     def _is_free(self, model: str) -> bool:
         return model.partition("/")[0] in self._free_providers or model.endswith(":free")  # as OpenRouter marks them
 
-    def _holds(self, model: str) -> bool:
+    def _is_current(self, model: str) -> bool:
         tariff = self._known().models.get(model)
         return tariff is not None and (tariff.until is None or time.time() < tariff.until)
 
@@ -112,19 +115,66 @@ class PriceList:
         return self._cache
 
     def _read(self) -> _Cache:
-        edition = _edition()
+        edition = _list_version()
         with suppress(OSError, msgspec.DecodeError), open(self._cache_file, "rb") as file:
             if (stored := msgspec.json.decode(file.read(), type=_Cache)).edition == edition:
                 return stored
         return _Cache(edition)
 
 
-def _edition() -> int:
+def _list_version() -> int:
     spec = find_spec("genai_prices")
     assert spec
     assert spec.origin
     return os.stat(spec.origin).st_mtime_ns
 
 
-def _look_up(model: str) -> Tariff:
-    return tariff_of(model, time.time())
+def tariff_of(model: str, at: float) -> Tariff:
+    """Return a model's tariff from the provider's price list or, for a gateway that has none, from the maker's.
+
+    It blocks while the list loads.
+    """
+    provider, _, name = model.partition("/")
+    for seller, listed_as in ((provider, name), (None, name.rpartition("/")[2])):
+        with suppress(LookupError, ValueError):
+            return _tariff(seller, listed_as, datetime.fromtimestamp(at, UTC))
+    return Tariff(())
+
+
+def _tariff(seller: str | None, name: str, now: datetime) -> Tariff:
+    """Derive a tariff by having genai-prices price a few requests, so that its rules are not repeated here."""
+
+    def cost(**tokens: int) -> Decimal:
+        return listed.model.calc_price(
+            genai_prices.Usage(**tokens), listed.provider, genai_request_timestamp=now
+        ).total_price
+
+    listed = genai_prices.calc_price(
+        genai_prices.Usage(input_tokens=0), name, provider_id=seller, genai_request_timestamp=now
+    )
+    tiered = (price for price in vars(listed.model_price).values() if isinstance(price, TieredPrices))
+    starts = sorted({0, *(tier.start + 1 for price in tiered for tier in price.tiers)})
+    until = min((change.timestamp() for change in _price_changes(listed.model, now) if change > now), default=None)
+    return Tariff(tuple(_rates(cost, start) for start in starts), listed.model.context_window, until)
+
+
+def _rates(cost: Callable[..., Decimal], start: int) -> Rates:
+    """Return a tier's rates. Each is what one more token of its kind adds to the tier's smallest request."""
+    least = cost(input_tokens=start)
+    fresh = cost(input_tokens=start + 1) - least
+    read = cost(input_tokens=start + 1, cache_read_tokens=1) - least
+    written = cost(input_tokens=start + 1, cache_write_tokens=1) - least
+    output = cost(input_tokens=start, output_tokens=1) - least
+    return Rates(start, *map(float, (least - start * fresh, fresh, read, written, output)))
+
+
+def _price_changes(model: ModelInfo, now: datetime) -> Iterator[datetime]:
+    """Yield the days on which new prices begin, and the starts and ends of off-peak hours around now."""
+    for price in model.prices if isinstance(model.prices, list) else ():
+        match price.constraint:
+            case StartDateConstraint(start_date=day):
+                yield datetime(day.year, day.month, day.day, tzinfo=UTC)
+            case TimeOfDateConstraint(start_time=start, end_time=end):
+                for edge in (start, end):
+                    today = datetime.combine(now.date(), edge, edge.tzinfo or UTC)
+                    yield from (today + timedelta(days) for days in (-1, 0, 1, 2))

@@ -1,11 +1,10 @@
 """Where models are served, as data: a provider's quirks are fields here, never branches on its name."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-ApiName = Literal["openai-chat", "openai-responses", "anthropic", "local", "script"]
 Seconds = Annotated[float, Meta(gt=0)]
 Tokens = Annotated[int, Meta(gt=0)]
 Dollars = Annotated[float, Meta(ge=0, le=1e6)]
@@ -32,10 +31,10 @@ class Network(Struct, frozen=True, kw_only=True):
 
 
 class Provider(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """The defaults are what most servers of each API accept."""
+    """A server of models. The defaults are what most servers of each API accept."""
 
     name: str
-    api: ApiName
+    api: str  # a key of `catalog.APIS`
     base_url: str
     base_url_env: str | None = None
     api_key_env: str | None = None  # when it is named, a key is required

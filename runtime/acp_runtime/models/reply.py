@@ -1,4 +1,4 @@
-"""A streamed reply as it is put together: what the three APIs have in common. No I/O."""
+"""Builds a reply from a stream's events: the part that all APIs share. It does no I/O."""
 
 import math
 from abc import ABC, abstractmethod
@@ -21,11 +21,11 @@ _CHARACTERS_PER_TOKEN = 4
 _OBJECT = msgspec.json.Decoder(JsonObject)
 
 
-class Shape(msgspec.Struct, gc=False):
+class Partial(msgspec.Struct, gc=False):
     """The fields that we read from a provider's JSON. Servers omit or null almost any of them."""
 
 
-class CachedTokens(Shape):
+class CachedTokens(Partial):
     """The details of the input, in both of OpenAI's APIs."""
 
     cached_tokens: int | None = None
@@ -35,7 +35,7 @@ class CachedTokens(Shape):
         return Usage(input_tokens, output_tokens, self.cached_tokens or 0, self.cache_write_tokens or 0)
 
 
-class Billed(Shape):
+class Billed(Partial):
     """The fields of `usage` in which some providers say what a request cost."""
 
     cost: Any = None  # OpenRouter's is a number, and Perplexity's an object
@@ -67,20 +67,20 @@ class Reply(ABC):
         self.usage: Usage | None = None
         self.cost_usd: float | None = None  # as the provider reports it
         self._written = 0  # characters of text, thoughts and arguments
-        self._hear_text, self._hear_thought = listener.text, listener.thought
-        self._hear = self._hear_text
-        self._unheard: list[str] = []
+        self._send_text, self._send_thought = listener.text, listener.thought
+        self._send = self._send_text
+        self._unsent: list[str] = []
 
     @abstractmethod
-    def _take(self, event: str) -> None:
-        """Take in one event's data, or raise the `Fault` that it reports."""
+    def _read_event(self, event: str) -> None:
+        """Read one event's data, or raise the `Fault` that it reports."""
 
     @abstractmethod
     def _parts(self) -> list[Part]:
-        """What the model wrote, in order."""
+        """Return what the model wrote, in order."""
 
     def feed(self, events: list[str]) -> None:
-        """Take in events that arrived together. The listener hears each run of their text as one piece."""
+        """Read events that arrived together. The listener gets each run of their text as one piece."""
         try:
             for event in events:
                 if self.ended:
@@ -88,7 +88,7 @@ class Reply(ABC):
                 if event.startswith("[DONE]"):
                     self._done()
                 elif event:
-                    self._take(event)
+                    self._read_event(event)
         except msgspec.DecodeError as error:
             raise Fault(f"an event made no sense ({error}): {event}", retries=1) from None
         finally:
@@ -106,42 +106,44 @@ class Reply(ABC):
             parts = [part for part in parts if not isinstance(part, ToolUse)]
         elif self.stop == "max_tokens":
             # Some servers close the JSON of a call that was cut off, so the last one is never to be trusted.
-            parts = [part for part in parts if not isinstance(part, ToolUse) or (part is not parts[-1] and whole(part))]
-        usage = self.usage and _believable(self.usage)
+            parts = [
+                part for part in parts if not isinstance(part, ToolUse) or (part is not parts[-1] and is_complete(part))
+            ]
+        usage = self.usage and _clamped(self.usage)
         return Completion(AssistantMessage(tuple(parts), origin), usage, self.stop, self.cost_usd)
 
     def usage_so_far(self) -> Usage:
         """Return what an unfinished reply has used: the counts that have come, and an estimate of its output."""
-        usage = _believable(self.usage or Usage())
+        usage = _clamped(self.usage or Usage())
         written = math.ceil(self._written / _CHARACTERS_PER_TOKEN)
         return msgspec.structs.replace(usage, output_tokens=max(usage.output_tokens, written))
 
     def _done(self) -> None:
         self.ended = True
 
-    def _tell(self, piece: str, *, thought: bool = False) -> None:
-        hear = self._hear_thought if thought else self._hear_text
-        if hear is not self._hear:
+    def _emit(self, piece: str, *, thought: bool = False) -> None:
+        send = self._send_thought if thought else self._send_text
+        if send is not self._send:
             self._flush()
-            self._hear = hear
-        self._unheard.append(piece)
+            self._send = send
+        self._unsent.append(piece)
         self.size += len(piece)
         self._written += len(piece)
 
     def _flush(self) -> None:
-        if text := "".join(self._unheard):
-            self._hear(text)
-        self._unheard.clear()
+        if text := "".join(self._unsent):
+            self._send(text)
+        self._unsent.clear()
 
 
-def _believable(usage: Usage) -> Usage:
-    """Budgets add these up, so a count must not take anything off them, nor overflow a price."""
+def _clamped(usage: Usage) -> Usage:
+    """Return the usage within bounds, so that a wrong count can neither lower a budget nor overflow a price."""
     sent, written, read, cached = (min(max(count, 0), _MAX_TOKENS) for count in msgspec.structs.astuple(usage))
     return Usage(max(sent, read + cached), written, read, cached)
 
 
 def parse_arguments(arguments: str) -> JsonObject | None:
-    """A call's arguments, if they are a JSON object."""
+    """Return a call's arguments, or None if they are not a JSON object."""
     try:
         parsed = decode(_OBJECT, arguments.encode(errors="replace"))
     except msgspec.DecodeError:
@@ -149,5 +151,5 @@ def parse_arguments(arguments: str) -> JsonObject | None:
     return None if too_deep(parsed) else parsed
 
 
-def whole(call: ToolUse) -> bool:
+def is_complete(call: ToolUse) -> bool:
     return parse_arguments(call.arguments) is not None

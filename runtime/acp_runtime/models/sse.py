@@ -13,7 +13,7 @@ class EventParser:
         self._skippable = "\ufeff"  # may open the next line: a BOM at first, later the LF of a split CRLF
 
     def feed(self, chunk: bytes) -> list[str]:
-        """The data of each event that `chunk` completes."""
+        """Return the data of each event that `chunk` completes."""
         end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
         events = []
         if end:

@@ -1,4 +1,4 @@
-"""Images and PDF documents, as a model can take them."""
+"""Checks and converts images and PDF documents for a model. Bad input raises `Failure`."""
 
 import binascii
 import re
@@ -25,18 +25,18 @@ _SIGNATURES = {
 
 
 def media_type(data: bytes) -> str | None:
-    """What the first bytes say, if it is something that we read."""
+    """Return the MIME type that the first bytes show, or None if it is not one that we read."""
     return next((kind for kind, signature in _SIGNATURES.items() if re.match(signature, data)), None)
 
 
 def image_of(data: bytes, name: str) -> Image:
-    """Raises `Failure`, as do the functions below."""
+    """Return the image in a file's bytes."""
     kind = _image_type(data, len(data), name)
     return Image(binascii.b2a_base64(data, newline=False).decode(), kind)
 
 
 def checked_image(data_base64: str, mime_type: str, name: str) -> Image:
-    """The image with its true type, whatever `mime_type` claims. Only its start is decoded, which is much quicker."""
+    """Return the image with its true type, whatever `mime_type` claims. Only its start is decoded, for speed."""
     name = f"{name} ({mime_type[:100]})" if mime_type else name
     others = data_base64.encode(errors="replace").translate(None, _BASE64_DIGITS)
     padding = b"".join(others.split())
@@ -56,7 +56,7 @@ def _image_type(start: bytes, size: int, name: str) -> str:
 
 
 async def pdf_text(data: bytes, name: str, first_page: int = 1, max_pages: int | None = None) -> str:
-    """As many pages as fit in a tool's output, and a note on where the rest begins."""
+    """Return the text of as many pages as fit in a tool's output, and a note on where the rest begins."""
     _require_at_most(MAX_PDF_BYTES, len(data), name)
     try:
         return await run_isolated(

@@ -19,7 +19,7 @@ from acp_runtime.base.errors import MissingExtra
 from acp_runtime.models.api import encode
 from acp_runtime.models.http import HttpClient
 from acp_runtime.models.local import progress
-from acp_runtime.models.local.reports import Downloading, Failed, Loading, Order, Report, Serving
+from acp_runtime.models.local.reports import Downloading, Failed, Loading, Report, Serving, WorkerConfig
 from acp_runtime.models.lookups import Lookups
 from acp_runtime.models.providers import Provider
 from acp_runtime.ports.model import Listener, Model, ModelError, ModelRequest
@@ -36,7 +36,7 @@ class _Died(ModelError):
 
 
 class LocalModel:
-    """`connect` makes the client for a provider and its key."""
+    """A GGUF model, served by a worker process. `connect` makes the client for a provider and its key."""
 
     def __init__(
         self, name: str, provider: Provider, connect: Callable[[Provider, str], Model], http: HttpClient, terminal: bool
@@ -76,7 +76,7 @@ class LocalModel:
             return await model.complete(request, listener)
 
     async def _watch(self, worker: ServerProcess) -> None:
-        """Or the request would be retried at a port that is no longer ours."""
+        """Raise when the worker ends, so that the request is not retried at a port that is no longer ours."""
         code = exit_code(await worker.wait())
         raise _Died("model_unavailable", f"The process of {self._name} ended with exit code {code}.")
 
@@ -85,9 +85,9 @@ class LocalModel:
         log = self._owned.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         worker = ServerProcess(_WORKER, None, None, "model_unavailable", log.fileno())
         self._owned.push_async_callback(worker.terminate)
-        order = Order(self._name.partition("/")[2], self._provider.context_window or 0, key)
+        config = WorkerConfig(self._name.partition("/")[2], self._provider.context_window or 0, key)
         with suppress(BrokenPipeError):  # its log says why
-            await worker.send(encode(order) + b"\n")
+            await worker.send(encode(config) + b"\n")
         url = await self._until_serving(worker, log, listener)
         provider = msgspec.structs.replace(self._provider, api="openai-chat", base_url=f"{url}/v1")
         self.context_window = await Lookups(self._http, provider, key).context_window() or self.context_window
@@ -106,7 +106,7 @@ class LocalModel:
                         return report.url
                     case Failed():
                         problem = report.problem
-        raise ModelError("model_unavailable", f"{self._name} cannot be used: {problem}.{_complaint(log)}")
+        raise ModelError("model_unavailable", f"{self._name} cannot be used: {problem}.{_logged_error(log)}")
 
 
 async def _reports(worker: ServerProcess) -> AsyncIterator[Report]:
@@ -116,8 +116,8 @@ async def _reports(worker: ServerProcess) -> AsyncIterator[Report]:
             yield _REPORT.decode(await lines.receive_until(b"\n", _MAX_REPORT_BYTES))
 
 
-def _complaint(log: IO[bytes]) -> str:
-    """The cause: llama.cpp's first error, or the last line of a traceback."""
+def _logged_error(log: IO[bytes]) -> str:
+    """Return llama.cpp's first error or the last line of a traceback, in brackets."""
     log.seek(max(0, log.seek(0, os.SEEK_END) - _MAX_LOG_BYTES))
     text = log.read().decode(errors="replace")
     said = re.search(r"(?m)^[\d.]+ E (.+)", text) or re.search(r"(?m)^(\w+Error\b.*)\s*\Z", text)

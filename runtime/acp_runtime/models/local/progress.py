@@ -1,4 +1,4 @@
-"""A download as the user sees it: a bar on a terminal, and elsewhere a notice for each tenth."""
+"""Shows a download's progress: a bar on a terminal, and elsewhere a notice for each tenth."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,11 +14,11 @@ Show = Callable[[Downloading], None]
 def notices(notice: Callable[[str], None]) -> Iterator[Show]:
     told: dict[str, int] = {}
 
-    def show(news: Downloading) -> None:
-        tenths = 10 * news.done // news.total
-        if tenths > told.get(news.file, -1):
-            told[news.file] = tenths
-            notice(f"Downloading {news.file}: {10 * tenths}% of {news.total / 1e6:,.0f} MB.")
+    def show(update: Downloading) -> None:
+        tenths = 10 * update.done // update.total
+        if tenths > told.get(update.file, -1):
+            told[update.file] = tenths
+            notice(f"Downloading {update.file}: {10 * tenths}% of {update.total / 1e6:,.0f} MB.")
 
     yield show
 
@@ -30,8 +30,8 @@ def bar() -> Iterator[Show]:
     bars = progress.Progress(name, progress.BarColumn(), *figures, console=console.Console(stderr=True), transient=True)
     task = bars.add_task("")
 
-    def show(news: Downloading) -> None:
-        bars.update(task, description=news.file, completed=news.done, total=news.total)
+    def show(update: Downloading) -> None:
+        bars.update(task, description=update.file, completed=update.done, total=update.total)
         bars.start()
 
     try:

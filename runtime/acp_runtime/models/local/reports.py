@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 
-class Order(Struct):
+class WorkerConfig(Struct):
     source: str  # a file, or `repository[:quant]`
     context_window: int
     key: str

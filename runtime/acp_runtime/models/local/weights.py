@@ -41,7 +41,7 @@ def locate(source: str, report: Callable[[Downloading], None]) -> str:
 
 
 def _choose(files: Iterable[str], quant: str | None) -> list[str]:
-    """The files of one model: several if it is split, and none if no model is `quant`."""
+    """Return the files of one model: several if it is split, and none if no model matches `quant`."""
     models = sorted(name for name in files if name.endswith(".gguf") and "mmproj" not in name.lower())
     wanted = re.compile(rf"(^|[-._/]){re.escape((quant or _USUAL_QUANT).removesuffix('.gguf'))}\.gguf$", re.IGNORECASE)
     wholes = {_SHARD.sub("", name) for name in models}
@@ -51,7 +51,7 @@ def _choose(files: Iterable[str], quant: str | None) -> list[str]:
 
 
 def _cached(repository: str, quant: str | None) -> str | None:
-    """A model that was downloaded before needs no network."""
+    """Return the path of a model that was downloaded before, without using the network."""
     snapshots = Path(hub.constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}", "snapshots")
     for snapshot in sorted(snapshots.glob("*"), key=os.path.getmtime, reverse=True):
         names = [file.relative_to(snapshot).as_posix() for file in snapshot.rglob("*.gguf") if file.exists()]

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from acp_runtime.models.local.reports import Failed, Loading, Order, Report, Serving
+from acp_runtime.models.local.reports import Failed, Loading, Report, Serving, WorkerConfig
 from acp_runtime.models.local.weights import Unavailable, locate
 
 _ERRORS_ONLY = 1
@@ -21,30 +21,30 @@ def main() -> None:
     reports = os.dup(1)
     os.dup2(2, 1)  # llama.cpp prints to both
 
-    def report(news: Report) -> None:
-        os.write(reports, msgspec.json.encode(news) + b"\n")
+    def report(update: Report) -> None:
+        os.write(reports, msgspec.json.encode(update) + b"\n")
 
-    order = msgspec.json.decode(sys.stdin.buffer.readline(), type=Order)
+    config = msgspec.json.decode(sys.stdin.buffer.readline(), type=WorkerConfig)
     watcher = threading.Thread(target=_end_with_parent, daemon=True)
     watcher.start()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a download clears up after itself
     try:
-        path = locate(order.source, report)
+        path = locate(config.source, report)
     except Unavailable as problem:
         report(Failed(str(problem)))
         return
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     report(Loading(os.path.basename(path)))
-    _serve(path, order, report, watcher)
+    _serve(path, config, report, watcher)
 
 
-def _serve(path: str, order: Order, report: Callable[[Report], None], watcher: threading.Thread) -> None:
+def _serve(path: str, config: WorkerConfig, report: Callable[[Report], None], watcher: threading.Thread) -> None:
     import xllamacpp  # type: ignore[import-untyped]
 
     params = xllamacpp.CommonParams()
     params.model.path = path
-    params.n_ctx = order.context_window
-    params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [order.key]
+    params.n_ctx = config.context_window
+    params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [config.key]
     params.ui, params.verbosity = False, _ERRORS_ONLY
     try:
         server = xllamacpp.Server(params)

@@ -1,4 +1,4 @@
-"""What stands between a call's tags: JSON in the `xml` dialect, and positional arguments or JSON in `pformat`."""
+"""The syntax between a call's tags: JSON in the `xml` dialect, and positional arguments or JSON in `pformat`."""
 
 import re
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ _RULES = (
 
 
 class Malformed(Exception):
-    """The message is for the model."""
+    """A call cannot be read. The message is for the model."""
 
 
 class Xml:
@@ -68,10 +68,10 @@ class PFormat(Xml):
 
     def __init__(self, tools: Sequence[ToolSpec]) -> None:
         super().__init__(tools)
-        self._places = {tool.name: _places(tool) for tool in tools}
+        self._parameters = {tool.name: _parameters(tool) for tool in tools}
 
     def write(self, name: str, arguments: JsonObject) -> str:
-        values = [arguments.get(place, "") for place in self._places.get(name, ())]
+        values = [arguments.get(place, "") for place in self._parameters.get(name, ())]
         while values and values[-1] == "":
             values.pop()
         texts = (re.sub(r"[\\|\]]", r"\\\g<0>", each if isinstance(each, str) else _json(each)) for each in values)
@@ -89,23 +89,25 @@ class PFormat(Xml):
         if call is None:
             raise Malformed("it is not a name followed by arguments in brackets")
         name, values = call[1], _split(call[2])
-        if name not in self._places:
+        if name not in self._parameters:
             return name, {}  # it fails as any unknown tool does
-        places = self._places[name]
-        if any(values[len(places) :]):
-            raise Malformed(f"it has {len(values)} arguments, and the tool is {name}[{'|'.join(places)}]")
-        given = zip(places.items(), values, strict=False)
+        parameters = self._parameters[name]
+        if any(values[len(parameters) :]):
+            raise Malformed(f"it has {len(values)} arguments, and the tool is {name}[{'|'.join(parameters)}]")
+        given = zip(parameters.items(), values, strict=False)
         return name, {place: _typed(value, schema) for (place, schema), value in given if value}
 
     def _describe(self, tool: ToolSpec) -> str:
-        places, required = self._places[tool.name], tool.input_schema.get("required") or ()
-        lines = [f"{tool.name}[{'|'.join(places)}]: {tool.description}"]
-        lines += (f"  {name}{'' if name in required else ' (optional)'}: {_json(places[name])}" for name in places)
+        parameters, required = self._parameters[tool.name], tool.input_schema.get("required") or ()
+        lines = [f"{tool.name}[{'|'.join(parameters)}]: {tool.description}"]
+        lines += (
+            f"  {name}{'' if name in required else ' (optional)'}: {_json(parameters[name])}" for name in parameters
+        )
         lines += (f"  {name}: {_json(shared)}" for name, shared in tool.input_schema.items() if name == "$defs")
         return "\n".join(lines)
 
 
-def _places(tool: ToolSpec) -> JsonObject:
+def _parameters(tool: ToolSpec) -> JsonObject:
     properties = tool.input_schema.get("properties")
     return dict(sorted(properties.items())) if isinstance(properties, dict) else {}
 
@@ -121,7 +123,7 @@ def _split(arguments: str) -> list[str]:
 
 
 def _typed(text: str, schema: object) -> Any:
-    """Text where the schema takes text, else JSON. What is neither stays text, for validation to refuse."""
+    """Return text where the schema takes text, and otherwise parse it as JSON. Bad JSON is left for validation."""
     if not _takes_text(schema):
         with suppress(Malformed):
             return _value(text)

@@ -1,4 +1,4 @@
-"""The tags around calls and results: finding them in what a model writes, and defusing them in all other text."""
+"""The tags around calls and results: finds them in what a model writes, and escapes them in all other text."""
 
 import re
 from typing import NamedTuple
@@ -14,20 +14,20 @@ _UNQUOTED = {"": re.compile(rf'{CLOSE}|["\[]'), '"': re.compile(f'{CLOSE}|"'), "
 _QUOTED = {'"': re.compile(r'\\.?|"', re.DOTALL), "[": re.compile(r"\\.?|\]", re.DOTALL)}
 
 
-class Written(NamedTuple):
-    """What stood between the tags of a call."""
+class CallText(NamedTuple):
+    """The text between the tags of a call."""
 
     body: str
     closed: bool = True
 
 
-def defused(text: str) -> str:
+def escape_tags(text: str) -> str:
     return _LOOKALIKE.sub("&lt;", text)
 
 
 def result(tool: str, success: bool, text: str) -> str:
     name = re.sub(r"[^\w.-]", "_", tool[:64])
-    return f'{_RESULT} name="{name}" status="{"ok" if success else "error"}">\n{defused(text)}\n</tool_result>'
+    return f'{_RESULT} name="{name}" status="{"ok" if success else "error"}">\n{escape_tags(text)}\n</tool_result>'
 
 
 class Scanner:
@@ -40,21 +40,21 @@ class Scanner:
         self._quote = ""
         self._quoted = False
         self._has_called = False
-        self._inventing = False
+        self._faking_result = False
 
-    def feed(self, piece: str) -> list[str | Written]:
+    def feed(self, piece: str) -> list[str | CallText]:
         text, at, self._held = self._held + piece, 0, ""
-        found: list[str | Written] = []
-        while at < len(text) and not self._inventing:
+        found: list[str | CallText] = []
+        while at < len(text) and not self._faking_result:
             at = self._in_prose(text, at, found) if self._body is None else self._in_call(text, at, self._body, found)
         return found
 
-    def finish(self) -> list[str | Written]:
+    def finish(self) -> list[str | CallText]:
         if self._body is not None:
-            return [Written("".join(self._body) + self._held, closed=False)]
+            return [CallText("".join(self._body) + self._held, closed=False)]
         return self._prose(self._held)
 
-    def _in_prose(self, text: str, at: int, found: list[str | Written]) -> int:
+    def _in_prose(self, text: str, at: int, found: list[str | CallText]) -> int:
         tag = _IN_PROSE.search(text, at)
         if tag is None:
             found += self._prose(self._hold_back(text[at:], OPEN, CLOSE, _RESULT))
@@ -63,19 +63,19 @@ class Scanner:
         if tag[0] == OPEN:
             self._body, self._blank, self._quote = [], [], ""
         elif tag[0] == _RESULT and self._has_called:
-            self._inventing = True  # the model makes up its call's result, and all that follows rests on that
+            self._faking_result = True  # the model makes up its call's result, and all that follows rests on that
         elif tag[0] == _RESULT:
             found += self._prose(_RESULT)
         return tag.end()
 
-    def _in_call(self, text: str, at: int, body: list[str], found: list[str | Written]) -> int:
+    def _in_call(self, text: str, at: int, body: list[str], found: list[str | CallText]) -> int:
         mark = (_QUOTED if self._quoted else _UNQUOTED)[self._quote].search(text, at)
         if mark is None:
             body.append(self._hold_back(text[at:], CLOSE))
             return len(text)
         body.append(text[at : mark.start()])
         if mark[0] == CLOSE:
-            found.append(Written("".join(body)))
+            found.append(CallText("".join(body)))
             self._body, self._has_called = None, True
         elif mark[0] == "\\":  # what it escapes is yet to come
             self._held = mark[0]
@@ -86,14 +86,14 @@ class Scanner:
         return mark.end()
 
     def _hold_back(self, text: str, *tags: str) -> str:
-        """`text` without an end that may be the start of a tag."""
+        """Return `text` without an end that may be the start of a tag, and keep that end for the next piece."""
         start = text.rfind("<", -len(_RESULT))
         if start < 0 or not any(tag.startswith(text[start:]) for tag in tags):
             return text
         self._held = text[start:]
         return text[:start]
 
-    def _prose(self, text: str) -> list[str | Written]:
+    def _prose(self, text: str) -> list[str | CallText]:
         if self._blank is not None:
             self._blank.append(text)
             if not text.strip():

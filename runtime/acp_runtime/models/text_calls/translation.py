@@ -1,4 +1,4 @@
-"""Between messages with calls and messages that are only text.
+"""Converts between messages with calls and messages that are only text.
 
 The log holds ordinary calls, so a session can change its model or dialect. A call that cannot be read is logged with
 its markup in place of arguments: that is never a JSON object, so it never runs.
@@ -25,19 +25,20 @@ from acp_protocol.values.messages import (
 from acp_runtime.models.api import encode
 from acp_runtime.models.reply import Stop, parse_arguments
 from acp_runtime.models.text_calls.dialects import Malformed, Xml
-from acp_runtime.models.text_calls.markup import CLOSE, OPEN, Scanner, Written, defused, result
+from acp_runtime.models.text_calls.markup import CLOSE, OPEN, CallText, Scanner, escape_tags, result
 
 
 def as_text(dialect: Xml, previous: Message | None, message: Message) -> Message:
+    """Return `message` with its calls or results written as text."""
     if isinstance(message, UserMessage):  # it may quote a file, a job or a subagent
-        return UserMessage(tuple(Text(defused(p.text)) if isinstance(p, Text) else p for p in message.content))
+        return UserMessage(tuple(Text(escape_tags(p.text)) if isinstance(p, Text) else p for p in message.content))
     if isinstance(message, ToolMessage):
         calls = {call.id: call for call in previous.calls} if isinstance(previous, AssistantMessage) else {}
         answers = (_answer(dialect, calls[answer.call], answer) for answer in message.results)
         return UserMessage(tuple(part for answer in answers for part in answer))
     reasoning = (part for part in message.content if isinstance(part, Reasoning))
     said = (
-        defused(part.text).strip() if isinstance(part, Text) else _markup(dialect, part)
+        escape_tags(part.text).strip() if isinstance(part, Text) else _markup(dialect, part)
         for part in message.content
         if not isinstance(part, Reasoning)
     )
@@ -45,8 +46,9 @@ def as_text(dialect: Xml, previous: Message | None, message: Message) -> Message
 
 
 def with_calls(dialect: Xml, message: AssistantMessage, stop: Stop) -> AssistantMessage:
+    """Return `message` with the markup in its text turned into calls."""
     scanner = Scanner()
-    found: list[str | Written | Part] = []
+    found: list[str | CallText | Part] = []
     for part in message.content:
         found += scanner.feed(part.text) if isinstance(part, Text) else [part]
     found += scanner.finish()
@@ -58,12 +60,12 @@ def with_calls(dialect: Xml, message: AssistantMessage, stop: Stop) -> Assistant
         for each in run:
             if isinstance(each, Reasoning | ToolUse):  # some servers know the markup, and make a native call of it
                 parts.append(each)
-            elif isinstance(each, Written) and (stop == "completed" or (each.closed and stop == "max_tokens")):
+            elif isinstance(each, CallText) and (stop == "completed" or (each.closed and stop == "max_tokens")):
                 parts.append(_call(dialect, each))
     return AssistantMessage(tuple(parts), message.origin)
 
 
-def _call(dialect: Xml, written: Written) -> ToolUse:
+def _call(dialect: Xml, written: CallText) -> ToolUse:
     try:
         name, arguments = _read(dialect, written)
     except Malformed:
@@ -73,7 +75,7 @@ def _call(dialect: Xml, written: Written) -> ToolUse:
     return ToolUse("", name, encode(arguments).decode())
 
 
-def _read(dialect: Xml, written: Written) -> tuple[str, dict[str, object]]:
+def _read(dialect: Xml, written: CallText) -> tuple[str, dict[str, object]]:
     if not written.closed:
         raise Malformed("it is not closed: a quote, a bracket or the closing tag is missing")
     return dialect.read(written.body)
@@ -99,7 +101,7 @@ def _problem(dialect: Xml, call: ToolUse) -> str | None:
         scanner = Scanner()
         try:
             for each in (*scanner.feed(call.arguments), *scanner.finish()):
-                if isinstance(each, Written):
+                if isinstance(each, CallText):
                     _read(dialect, each)
         except Malformed as problem:
             return str(problem)

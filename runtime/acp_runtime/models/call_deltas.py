@@ -1,4 +1,7 @@
-"""Tool calls from their streamed pieces. Indexes may be missing or all zero, and ids empty, reused or ever new."""
+"""Builds Chat Completions tool calls from their streamed deltas.
+
+Indexes may be missing or all zero, and ids may be empty, reused, or different in every delta.
+"""
 
 import re
 
@@ -6,17 +9,17 @@ import msgspec
 
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import ToolUse
-from acp_runtime.models.reply import Shape
+from acp_runtime.models.reply import Partial
 
 _MARK = re.compile(r'\\.?|["{}]', re.DOTALL)
 
 
-class _Function(Shape):
+class _Function(Partial):
     name: str | None = None
     arguments: str | JsonObject | None = None
 
 
-class CallPiece(Shape):
+class CallDelta(Partial):
     index: int | None = None
     id: str | None = None
     function: _Function | None = None
@@ -35,7 +38,7 @@ class _Call(msgspec.Struct):
     escape: str = ""
 
     def is_followed_by(self, id: str, name: str, arguments: str) -> bool:
-        """Whether a piece in this call's place starts another call."""
+        """Return whether a delta with this call's index starts another call."""
         if not (name and self.name):
             return False
         if name != self.name or (id and self.id and id != self.id):
@@ -43,7 +46,10 @@ class _Call(msgspec.Struct):
         return arguments.lstrip()[:1] in "{" and self._is_closed()
 
     def _is_closed(self) -> bool:
-        """Reads each piece once, because a server may repeat the name in every one."""
+        """Return whether the arguments so far are a closed object.
+
+        Each piece is scanned only once, because a server may repeat the name in every delta.
+        """
         unread = self.escape + "".join(self.arguments[self.scanned :])
         self.scanned, self.escape = len(self.arguments), ""
         for mark in _MARK.findall(unread):
@@ -56,13 +62,13 @@ class _Call(msgspec.Struct):
         return self.depth == 0
 
 
-class Calls:
+class CallAssembler:
     def __init__(self) -> None:
         self._calls: list[_Call] = []
         self._by_index: dict[int | None, _Call] = {}
         self._by_id: dict[tuple[int | None, str], _Call] = {}
 
-    def add(self, piece: CallPiece) -> None:
+    def add(self, piece: CallDelta) -> None:
         function = piece.function or _Function()
         id, name, arguments = piece.id or "", function.name or "", function.arguments
         if isinstance(arguments, dict):

@@ -38,7 +38,7 @@ _SCRIPT = msgspec.json.Decoder(list[_Reply])
 
 
 class ScriptModel:
-    """Has no state: the history says how far the script has got, so a session can go on in another process."""
+    """Replays a script. Its position comes from the history, so a session can continue in another process."""
 
     def __init__(self, name: str, path: str, context_window: int | None) -> None:
         self.context_window = context_window
@@ -51,9 +51,9 @@ class ScriptModel:
         if at >= len(replies):
             raise self._unusable(f"has run out: reply {at + 1} is needed and it has {len(replies)}")
         reply = replies[at]
-        for hear, text in ((listener.thought, reply.thought), (listener.text, reply.text)):
+        for emit, text in ((listener.thought, reply.thought), (listener.text, reply.text)):
             for word in re.findall(r"\S+\s*|\s+", text):
-                hear(word)
+                emit(word)
                 await listener.drain()
                 await anyio.sleep(reply.pause_s)
         if reply.error:

@@ -1,0 +1,233 @@
+"""Anthropic's Messages API.
+
+An encoded message is a letter for its role, followed by its blocks. That lets neighbouring messages with the same role
+be joined into one turn, and a cache breakpoint be put on the last block, without encoding them again.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+import msgspec
+
+from acp_protocol.values.base import JsonObject, decode
+from acp_protocol.values.messages import (
+    AssistantMessage,
+    Content,
+    Image,
+    Message,
+    Part,
+    Reasoning,
+    Text,
+    ToolAnswer,
+    ToolMessage,
+    ToolUse,
+    Usage,
+)
+from acp_protocol.values.tools import ToolSpec
+from acp_runtime.models.api import Api, encode_each
+from acp_runtime.models.errors import Fault, reported
+from acp_runtime.models.reply import Billed, Partial, Reply, Stop, parse_arguments
+from acp_runtime.ports.model import Listener, ModelRequest
+
+_USER, _ASSISTANT = b"u", b"a"
+_MAX_TOKENS = 32_000  # the field is required, and every Claude since 3.7 allows this many
+
+
+class Messages(Api):
+    def endpoint(self, base_url: str) -> str:
+        return f"{base_url.removesuffix('/v1')}/v1/messages"
+
+    def headers(self, key: str) -> dict[str, str]:
+        return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+
+    def encode_tool(self, tool: ToolSpec) -> JsonObject:
+        return {"name": tool.name, "description": tool.description, "input_schema": tool.input_schema}
+
+    def encode_message(self, message: Message) -> bytes:
+        if isinstance(message, ToolMessage):
+            return _USER + encode_each(map(_result, message.results))
+        role = _ASSISTANT if isinstance(message, AssistantMessage) else _USER
+        return role + encode_each(map(_block, message.content))
+
+    def body(self, request: ModelRequest, tools: bytes, history: Sequence[bytes]) -> bytes:
+        fields: JsonObject = {"max_tokens": self._max_tokens()}
+        if request.effort:  # some models think only when they are asked to
+            fields |= {"output_config": {"effort": request.effort}, "thinking": {"type": "adaptive"}}
+        if request.system_prompt.strip():  # the cache's order is tools, system, messages
+            fields["system"] = [{"type": "text", "text": request.system_prompt, "cache_control": {"type": "ephemeral"}}]
+        elif tools:
+            tools = _cached(tools)
+        return self._envelope(fields, tools, b"messages", _turns(history))
+
+    def reply(self, listener: Listener) -> MessagesReply:
+        return MessagesReply(listener)
+
+    def _max_tokens(self) -> int:
+        # Some servers count it against the window, where it must leave room for the input.
+        window = self._provider.context_window
+        return self._provider.max_output_tokens or (min(_MAX_TOKENS, window // 4 or 1) if window else _MAX_TOKENS)
+
+
+def _turns(history: Sequence[bytes]) -> list[bytes]:
+    runs = [(role, b",".join(wire[1:] for wire in run)) for role, run in groupby(history, lambda wire: wire[:1])]
+    turns = []
+    for at, (role, blocks) in enumerate(runs):
+        if role == _ASSISTANT:
+            turns.append(b'{"role":"assistant","content":[%b]}' % blocks)
+        else:
+            # Mark this request's end, and the previous one's: unaided, the cache looks back only 20 blocks.
+            turns.append(b'{"role":"user","content":[%b]}' % (_cached(blocks) if at >= len(runs) - 3 else blocks))
+    return turns
+
+
+def _cached(objects: bytes) -> bytes:
+    """Return encoded objects with a cache breakpoint on the last."""
+    return objects[:-1] + b',"cache_control":{"type":"ephemeral"}}'
+
+
+def _block(part: Content | Part) -> JsonObject:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    if isinstance(part, Image):
+        return {"type": "image", "source": {"type": "base64", "media_type": part.mime_type, "data": part.data}}
+    if isinstance(part, Reasoning):
+        return {**part.opaque, "thinking": part.text} if part.opaque["type"] == "thinking" else dict(part.opaque)
+    return {"type": "tool_use", "id": part.id, "name": part.name, "input": parse_arguments(part.arguments)}
+
+
+def _result(answer: ToolAnswer) -> JsonObject:
+    result = {"type": "tool_result", "tool_use_id": answer.call, "content": [_block(part) for part in answer.content]}
+    flagged = not answer.success and all(isinstance(part, Text) for part in answer.content)  # an error holds only text
+    return {**result, "is_error": True} if flagged else result
+
+
+_STOPS: dict[str, Stop] = {
+    "max_tokens": "max_tokens",
+    "model_context_window_exceeded": "max_tokens",
+    "refusal": "refusal",
+}
+
+
+class _Content(Partial):
+    """A block as it starts, or a delta: the two share their fields' names."""
+
+    type: str = ""
+    text: str | None = None
+    thinking: str | None = None
+    signature: str | None = None
+    data: str | None = None
+    id: str | None = None
+    name: str | None = None
+    input: JsonObject | None = None
+    partial_json: str | None = None
+    stop_reason: str | None = None
+
+
+class _Usage(Billed):
+    input_tokens: int | None = None  # without the cached ones
+    output_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+
+
+class _Message(Partial):
+    usage: _Usage | None = None
+
+
+class _Event(Partial):
+    type: str = ""
+    index: int = 0
+    content_block: _Content | None = None
+    delta: _Content | None = None
+    message: _Message | str | None = None
+    usage: _Usage | None = None
+    error: Any = None
+
+
+_EVENT = msgspec.json.Decoder(_Event)
+
+
+class _Block(msgspec.Struct):
+    """A content block. Proxies put deltas in blocks of another type, so each kind of delta is kept apart."""
+
+    start: _Content
+    text: list[str] = []
+    thinking: list[str] = []
+    arguments: list[str] = []
+    signature: list[str] = []
+
+    def parts(self) -> Iterator[Part]:
+        start, thinking = self.start, "".join(self.thinking)
+        if start.type == "thinking":
+            yield Reasoning(thinking, {"type": "thinking", "signature": "".join(self.signature)})
+        elif start.type == "redacted_thinking":
+            yield Reasoning(thinking, {"type": "redacted_thinking", "data": start.data})
+        elif thinking:
+            yield Reasoning(thinking)
+        if self.text:
+            yield Text("".join(self.text))
+        if start.type == "tool_use":
+            arguments = "".join(self.arguments) or msgspec.json.encode(start.input or {}).decode()
+            yield ToolUse(start.id or "", start.name or "", arguments)
+
+
+class MessagesReply(Reply):
+    def __init__(self, listener: Listener) -> None:
+        super().__init__(listener)
+        self._blocks: list[_Block] = []
+        self._by_index: dict[int, _Block] = {}
+        self._counts = _Usage()
+
+    def _read_event(self, event: str) -> None:
+        parsed = decode(_EVENT, event)
+        kind = parsed.type
+        if kind == "content_block_delta" and parsed.delta:
+            self._extend(parsed.index, parsed.delta)
+        elif kind == "content_block_start" and parsed.content_block:
+            self._by_index[parsed.index] = block = _Block(parsed.content_block)
+            self._blocks.append(block)
+            self._extend(parsed.index, parsed.content_block)
+            if len(self._blocks) > 1 or block.start.type == "tool_use":  # else it may open before there is output
+                self.size += len(event)
+        elif kind == "message_start" and isinstance(parsed.message, _Message):
+            self._count(parsed.message.usage)
+        elif kind == "message_delta":
+            self._count(parsed.usage)
+            if parsed.delta and parsed.delta.stop_reason:
+                self.stop = _STOPS.get(parsed.delta.stop_reason, "completed")
+        elif kind == "message_stop":
+            self.ended = True
+        elif parsed.error or kind.endswith("error"):
+            raise reported(event)
+
+    def _extend(self, index: int, content: _Content) -> None:
+        block = self._by_index.get(index)
+        if block is None:
+            raise Fault(f"block {index} has a delta and no start", retries=1)
+        if content.text:
+            block.text.append(content.text)
+            self._emit(content.text)
+        elif content.thinking:
+            block.thinking.append(content.thinking)
+            self._emit(content.thinking, thought=True)
+        elif content.partial_json:
+            block.arguments.append(content.partial_json)
+            self.size += len(content.partial_json)
+            self._written += len(content.partial_json)
+        if content.signature:
+            block.signature.append(content.signature)
+            self.size += len(content.signature)
+
+    def _count(self, usage: _Usage | None) -> None:
+        """Update the usage. Counts are running totals, and each event may hold only some of them."""
+        if usage is None:
+            return
+        given = {name: count for name, count in msgspec.structs.asdict(usage).items() if count}
+        counts = self._counts = msgspec.structs.replace(self._counts, **given)
+        read, written = counts.cache_read_input_tokens or 0, counts.cache_creation_input_tokens or 0
+        self.usage = Usage((counts.input_tokens or 0) + read + written, counts.output_tokens or 0, read, written)
+        self.cost_usd = usage.cost_usd()
+
+    def _parts(self) -> list[Part]:
+        return [part for block in self._blocks for part in block.parts()]

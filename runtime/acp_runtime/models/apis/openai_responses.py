@@ -1,0 +1,208 @@
+"""OpenAI's Responses API. Nothing is stored on the server, so reasoning travels with the history, encrypted.
+
+Deltas go only to the listener. The message is built from the finished items, so it does not matter that some servers
+send no `output_index` or item ids.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from acp_protocol.values.base import JsonObject, decode
+from acp_protocol.values.messages import (
+    AssistantMessage,
+    Content,
+    Message,
+    Part,
+    Reasoning,
+    Text,
+    ToolMessage,
+    ToolUse,
+    text_of,
+)
+from acp_protocol.values.tools import ToolSpec
+from acp_runtime.models.api import Api, data_url, encode, encode_each
+from acp_runtime.models.errors import Fault, reported
+from acp_runtime.models.reply import Billed, CachedTokens, Partial, Reply
+from acp_runtime.ports.model import Listener, ModelRequest
+
+
+class Responses(Api):
+    def endpoint(self, base_url: str) -> str:
+        return f"{base_url}/responses"
+
+    def encode_tool(self, tool: ToolSpec) -> JsonObject:
+        function = {"name": tool.name, "description": tool.description, "parameters": tool.input_schema}
+        return {"type": "function", **function, "strict": False}  # strict would make every argument required
+
+    def encode_message(self, message: Message) -> bytes:
+        if isinstance(message, AssistantMessage):
+            return encode_each(_items(message))
+        if isinstance(message, ToolMessage):
+            return encode_each(
+                {"type": "function_call_output", "call_id": answer.call, "output": _content(answer.content)}
+                for answer in message.results
+            )
+        return encode({"type": "message", "role": "user", "content": _content(message.content)})
+
+    def body(self, request: ModelRequest, tools: bytes, history: Sequence[bytes]) -> bytes:
+        fields = {
+            "store": False,
+            "include": ["reasoning.encrypted_content"],
+            "max_output_tokens": self._provider.max_output_tokens,
+            "reasoning": request.effort and {"effort": request.effort},
+            "prompt_cache_key": request.session_id[:64] if self._provider.prompt_cache_key else None,
+            "instructions": request.system_prompt if request.system_prompt.strip() else None,
+        }
+        return self._envelope(fields, tools, b"input", history)
+
+    def reply(self, listener: Listener) -> ResponsesReply:
+        return ResponsesReply(listener, self._provider.max_output_tokens)
+
+
+def _items(message: AssistantMessage) -> Iterator[JsonObject]:
+    label: JsonObject = {}
+    for part in message.content:
+        if isinstance(part, Text):
+            yield {"type": "message", "role": "assistant", "content": part.text, **label}
+            label = {}
+        elif isinstance(part, ToolUse):
+            yield {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": part.arguments}
+        elif "phase" in part.opaque:
+            label = part.opaque
+        else:
+            yield part.opaque
+
+
+def _content(content: Sequence[Content]) -> str | list[JsonObject]:
+    if all(isinstance(part, Text) for part in content):
+        return text_of(content)
+    return [
+        {"type": "input_text", "text": part.text}
+        if isinstance(part, Text)
+        else {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
+        for part in content
+    ]
+
+
+class _Piece(Partial, omit_defaults=True):
+    type: str = ""
+    text: str | None = None
+    refusal: str | None = None
+
+
+class _Item(Partial, omit_defaults=True):
+    type: str = ""
+    id: str | None = None
+    status: str | None = None
+    content: list[_Piece] | None = None
+    phase: str | None = None
+    summary: list[_Piece] | None = None
+    encrypted_content: str | None = None
+    call_id: str | None = None
+    name: str | None = None
+    arguments: str | None = None
+
+
+class _Usage(Billed):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    input_tokens_details: CachedTokens | None = None
+
+
+class _Response(Partial):
+    status: str | None = None
+    output: list[_Item] | None = None
+    usage: _Usage | None = None
+    incomplete_details: JsonObject | None = None
+
+
+class _Event(Partial):
+    type: str = ""
+    delta: Any = None
+    item: _Item | None = None
+    response: _Response | None = None
+    error: Any = None
+
+
+_EVENT = msgspec.json.Decoder(_Event)
+
+
+class ResponsesReply(Reply):
+    def __init__(self, listener: Listener, token_limit: int | None) -> None:
+        super().__init__(listener)
+        self._token_limit = token_limit
+        self._text: list[str] = []
+        self._thinking = False
+        self._items: list[_Item] = []
+        self._calls_begun = 0
+
+    def _read_event(self, event: str) -> None:
+        parsed = decode(_EVENT, event)
+        kind = parsed.type
+        if isinstance(parsed.delta, str):
+            self._read_delta(kind, parsed.delta)
+        elif parsed.error or kind.endswith("error") or kind == "response.failed":
+            raise reported(event)
+        elif kind == "response.reasoning_summary_part.added" and self._thinking:
+            self._emit("\n\n", thought=True)
+        elif kind == "response.output_item.added" and parsed.item:
+            self._calls_begun += parsed.item.type == "function_call"
+        elif kind == "response.output_item.done" and parsed.item:
+            self._items.append(parsed.item)
+            self.size += len(event)
+        elif kind in ("response.completed", "response.incomplete") and parsed.response:
+            if parsed.response.status == "failed":
+                raise reported(event)
+            self._finish(
+                parsed.response, cut_off=kind == "response.incomplete" or parsed.response.status == "incomplete"
+            )
+
+    def _read_delta(self, kind: str, delta: str) -> None:
+        if kind in ("response.output_text.delta", "response.refusal.delta"):
+            self._text.append(delta)
+            self._emit(delta)
+        elif kind in ("response.reasoning_summary_text.delta", "response.reasoning_text.delta"):
+            self._thinking = True
+            self._emit(delta, thought=True)
+        else:
+            self.size += len(delta)
+            self._written += len(delta)
+
+    def _finish(self, response: _Response, *, cut_off: bool) -> None:
+        self._items = max(self._items, response.output or [], key=len)  # servers leave out the one or the other
+        if usage := response.usage:
+            details = usage.input_tokens_details or CachedTokens()
+            self.usage = details.within(usage.input_tokens or 0, usage.output_tokens or 0)
+            self.cost_usd = usage.cost_usd()
+            if self._token_limit and self.usage.output_tokens >= self._token_limit:
+                cut_off = True  # llama.cpp calls even this completed
+        if not cut_off and self._calls_begun > sum(item.type == "function_call" for item in self._items):
+            raise Fault("a tool call was begun and never finished")
+        filtered = (response.incomplete_details or {}).get("reason") == "content_filter"
+        refused = any(piece.refusal for item in self._items for piece in item.content or ())
+        self.stop = "refusal" if filtered or refused else "max_tokens" if cut_off else "completed"
+        self.ended = True
+        if not self._text:
+            self._emit(text_of(self._parts()))
+
+    def _parts(self) -> list[Part]:
+        parts = [part for item in self._items for part in _parts_of(item)]
+        if not text_of(parts) and (text := "".join(self._text)):  # the message's item was never finished
+            parts.insert(sum(isinstance(part, Reasoning) for part in parts), Text(text))
+        return parts
+
+
+def _parts_of(item: _Item) -> Iterator[Part]:
+    if item.type == "function_call" and item.status != "incomplete":
+        yield ToolUse(item.call_id or "", item.name or "", item.arguments or "")
+    elif item.type == "reasoning":
+        text = "\n\n".join(piece.text or "" for piece in item.summary or item.content or ())
+        # With neither ciphertext nor text, the item is a mere reference to something that was not stored.
+        replay = msgspec.structs.replace(item, status=None, summary=item.summary or [], content=item.content or None)
+        yield Reasoning(text, msgspec.to_builtins(replay) if item.encrypted_content or item.content else None)
+    elif item.type == "message" and (text := "".join(each.text or each.refusal or "" for each in item.content or ())):
+        if item.phase:  # the model wants this label back, and text has no place for opaque data
+            yield Reasoning("", {"phase": item.phase})
+        yield Text(text)

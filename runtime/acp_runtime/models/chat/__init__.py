@@ -1,1 +1,0 @@
-"""OpenAI's Chat Completions API, and the many dialects of it."""
