@@ -17,6 +17,7 @@ from acp_runtime.mcp import servers
 from acp_runtime.ports.options import McpConfig
 from acp_runtime.ports.store import NewSession
 from acp_runtime.ports.workspace import Search
+from acp_runtime.tools.builtin import builtin_names
 from acp_runtime.workspace.sandbox.probe import obstacle
 from acp_runtime.workspace.search import Ripgrep
 from acp_server.app.assembly import assemble
@@ -64,7 +65,7 @@ async def diagnose(flags: Flags, on_notice: Callable[[str], None]) -> AsyncItera
     yield Finding("settings", file if os.path.exists(file) else f"the defaults, as there is no {file}", "ok")
     for notice in project.notices:
         yield Finding("project", notice, "warn")
-    for notice in settings.rules.misnamed_tools():
+    for notice in settings.rules.misnamed_tools(builtin_names()):
         yield Finding("rules", notice, "warn")
     for notice in hooks.left_out if hooks else ():
         yield Finding("hooks", notice, "warn")

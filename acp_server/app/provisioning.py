@@ -39,7 +39,7 @@ from acp_runtime.ports.options import McpConfig
 from acp_runtime.ports.store import Archive, Store
 from acp_runtime.ports.tool import SessionEnvironment, ToolSource
 from acp_runtime.ports.workspace import Workspace
-from acp_runtime.tools.builtin import BUILTIN_TOOLS
+from acp_runtime.tools.builtin import BUILTIN_TOOLS, builtin_names
 from acp_runtime.tools.web import web_fetch
 from acp_server.app.client import ClientSetup
 from acp_server.hooks.config import open_hooks
@@ -151,7 +151,7 @@ class Provisioner:
             limits=settings.limits,
             quota=self._quota,
             mode=settings.mode,
-            notices=tuple(settings.rules.misnamed_tools()),
+            notices=tuple(settings.rules.misnamed_tools(builtin_names())),
         )
 
     def _host(self, settings: Settings, models: Models, bounds: Bounds) -> Host:

@@ -12,7 +12,7 @@ lazy from urllib.parse import urlsplit
 
 lazy import regex
 
-from acp_runtime.base.claude_code import OUR_AGENTS, our_field, our_tool, their_input, tool_names
+from acp_runtime.base.claude_code import OUR_AGENTS, our_field, our_tool, takes_one_file, their_input, tool_names
 from acp_runtime.base.errors import Failure
 from acp_runtime.permissions.claude_rules import CommandPattern, host_pattern, path_pattern, split_rule, with_arguments
 from acp_runtime.ports.hooks import HookCall
@@ -20,7 +20,6 @@ lazy from acp_runtime.permissions.invocations import invocations
 
 MATCHER_TIMEOUT_S = 0.25
 
-_PATH_TOOLS = "read_file", "edit_file", "write_file"
 _SHELLS = {"bash", "dash", "ksh", "sh", "zsh"}
 _ADD_ARGUMENTS = {"find", "parallel", "xargs"}  # to the commands that they run
 
@@ -78,7 +77,7 @@ class Condition:
         if not (parts := split_rule(rule)):
             raise Failure("invalid_settings", f"`if` must be a rule such as Bash(git *), not {rule!r}")
         self.tool, self._specifier = parts
-        is_path = our_tool(self.tool) in _PATH_TOOLS
+        is_path = takes_one_file(our_tool(self.tool) or "")
         self._path = path_pattern(self._specifier, os.path.expanduser("~")) if is_path else None
 
     def holds(self, call: ToolCall, project: str) -> bool | None:

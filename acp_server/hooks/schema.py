@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct, field
@@ -10,6 +11,7 @@ from acp_runtime.base.claude_code import is_unknown_tool
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.output import one_line
 from acp_runtime.ports.hooks import HookPoint
+from acp_runtime.tools.builtin import builtin_names
 from acp_server.hooks.matching import Condition, Matcher
 from acp_server.settings.project.scripts import Scripts
 from acp_server.settings.sources import SettingsError, Table, convert, is_present, parse, read
@@ -118,9 +120,9 @@ def _unknown_keys(groups: Iterable[Table]) -> Iterator[str]:
 
 def _misnamed_tools(matcher: Matcher, condition: Condition | None) -> Iterator[str]:
     """Yield a notice for each name that fits no tool, since a guard that never runs is easy to miss."""
-    for name in filter(is_unknown_tool, matcher.names):
+    for name in filter(partial(is_unknown_tool, builtin=builtin_names()), matcher.names):
         yield f"the matcher {name!r} fits no built-in tool."
-    if condition and is_unknown_tool(condition.tool):
+    if condition and is_unknown_tool(condition.tool, builtin_names()):
         yield f"the `if` for {condition.tool!r} fits no built-in tool."
     if re.fullmatch(r"\w+\([^()]*[ :/][^()]*\)", matcher.text):  # no tool's name has a blank, a colon or a slash
         yield f"the matcher {matcher.text!r} is compared with tools' names only. Put such a rule in the hook's `if`."

@@ -1,6 +1,8 @@
 """Claude Code's names for our tools, agents, modes and arguments, which its agent files, hooks and rules use."""
 
 import os
+from collections.abc import Collection
+from typing import Literal
 
 from msgspec import Struct
 
@@ -23,22 +25,34 @@ THEIR_MODES: dict[Mode, str] = {
 
 
 class _Tool(Struct, frozen=True):
+    """How Claude Code knows one of our tools. A tool that it lacks needs no row."""
+
     names: tuple[str, ...]  # today's name first
     fields: dict[str, str] = {}  # our arguments' names to theirs, where they differ
     foreign: tuple[str, ...] = ()  # arguments of theirs that mean nothing to our tool
+    path_verb: Literal["read", "edit"] | None = None  # what a rule such as `Read(src/**)` restricts
+    named_by: str | None = None  # the argument that a rule such as `Skill(deploy)` is about
+    also_covers: tuple[str, ...] = ()  # our other tools that a rule with this name restricts
 
 
 _TOOLS = {
-    "read_file": _Tool(("Read",), {"path": "file_path"}),
-    "write_file": _Tool(("Write",), {"path": "file_path"}),
-    "edit_file": _Tool(("Edit",), {"path": "file_path", "old_text": "old_string", "new_text": "new_string"}),
-    "glob": _Tool(("Glob",)),
-    "grep": _Tool(("Grep",), foreign=("output_mode", "head_limit", "-n")),
+    "read_file": _Tool(("Read",), {"path": "file_path"}, path_verb="read", also_covers=("grep",)),
+    "write_file": _Tool(("Write",), {"path": "file_path"}, path_verb="edit"),
+    "edit_file": _Tool(
+        ("Edit",),
+        {"path": "file_path", "old_text": "old_string", "new_text": "new_string"},
+        path_verb="edit",
+        also_covers=("write_file",),
+    ),
+    "glob": _Tool(("Glob",), path_verb="read"),
+    "grep": _Tool(("Grep",), foreign=("output_mode", "head_limit", "-n"), path_verb="read"),
     "shell": _Tool(("Bash",), _SHELL_FIELDS, ("description",)),
     "web_fetch": _Tool(("WebFetch",), foreign=("prompt",)),
-    "subagent": _Tool(("Agent", "Task"), {"agent": "subagent_type", "background": "run_in_background"}, ("model",)),
+    "subagent": _Tool(
+        ("Agent", "Task"), {"agent": "subagent_type", "background": "run_in_background"}, ("model",), named_by="agent"
+    ),
     "update_plan": _Tool(("TodoWrite",), {"steps": "todos"}),
-    "skill": _Tool(("Skill",), {"name": "skill"}),
+    "skill": _Tool(("Skill",), {"name": "skill"}, named_by="name"),
 }
 
 # Common in users' files, and without a counterpart here.
@@ -82,13 +96,34 @@ def denied_by(entry: str) -> tuple[str, ...]:
     return (ours,) if (ours := our_tool(name)) else our_tool_names(name)
 
 
-def is_unknown_tool(name: str) -> bool:
+def is_unknown_tool(name: str, builtin: Collection[str]) -> bool:
     """Return whether a name is that of no built-in tool, here or in Claude Code.
 
     A name with `_`, `/` or `*` does not count: it is usually a pattern, or a tool of an MCP server or a host.
     """
-    known = name in OUR_TOOLS or name in _ABSENT_TOOLS or name in _TOOLS or name in ("job", "remember")
+    known = name in OUR_TOOLS or name in _ABSENT_TOOLS or name in _TOOLS or name in builtin or name == "remember"
     return not known and not set(name) & set("_/*")
+
+
+def path_verb(tool: str) -> Literal["read", "edit"] | None:
+    """Return what a rule that gives this tool a path restricts, or None if the tool takes no path."""
+    return _TOOLS[tool].path_verb if tool in _TOOLS else None
+
+
+def takes_one_file(tool: str) -> bool:
+    """Return whether hooks see the tool's path as `file_path`."""
+    return our_field(tool, "file_path") is not None
+
+
+def naming_argument(tool: str) -> str | None:
+    """Return the argument that a rule such as `Agent(Explore)` is about."""
+    return _TOOLS[tool].named_by if tool in _TOOLS else None
+
+
+def covered_by(name: str) -> tuple[str, ...]:
+    """Return our tools that a rule with this Claude Code name restricts. `Edit` covers `write_file` too."""
+    ours = OUR_TOOLS[name]
+    return (ours,) if name in _SIMILAR_TOOLS else (ours, *_TOOLS[ours].also_covers)
 
 
 def our_field(tool: str, field: str) -> str | None:

@@ -7,10 +7,11 @@ from acp_protocol.values.subagents import DEFAULT_AGENT, EXPLORER_AGENT
 from acp_runtime.base.claude_code import OUR_AGENTS, OUR_TOOLS, bare, is_unknown_tool, our_tool_names
 from acp_runtime.customize.catalog import Kind, Source, describe
 from acp_runtime.customize.document import BrokenFile
+from acp_runtime.tools.builtin import builtin_names
 
 # Agent files are read whatever the case of a tool's name, and whatever joins its words.
 _SPELLINGS = {bare(ours): ours for ours in OUR_TOOLS.values()} | {bare(theirs): theirs for theirs in OUR_TOOLS}
-_DENIED_IN_PLAN_MODE = ("write_file", "edit_file", "shell", "mcp__*")
+_DENIED_IN_PLAN_MODE = (*builtin_names("write", "execute"), "mcp__*")
 
 
 class Agent(Struct, frozen=True):
@@ -40,7 +41,7 @@ def _build(source: Source) -> Agent:
         tools += (*names, "read_artifact") if names[0] == "shell" else names  # for output that is cut
     denied = [name for entry in document.names("disallowedTools") or () for name in _read_entry(entry)[0]]
     for name in (*tools, *denied):
-        if is_unknown_tool(name):
+        if is_unknown_tool(name, builtin_names()):
             notices.append(f"{source.path} lists {name}, which is no built-in tool.")
     if document.line("permissionMode").lower() == "plan":  # any other mode would grant something
         denied += _DENIED_IN_PLAN_MODE

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Literal
 lazy import shlex
@@ -22,11 +22,6 @@ EDIT_WORKSPACE = "edit files in the workspace"
 _FORMS = "use: TOOL, run: WORDS ..., run exactly: COMMAND, read: PATH, edit: PATH or fetch: HOST"
 
 PathVerb = Literal["read", "edit"]
-
-# Claude Code's rules for reading and editing cover each tool that does so.
-_COVERED_TOOLS = {"read_file": ("read_file", "grep"), "edit_file": ("edit_file", "write_file")}
-_PATH_VERBS = {"read_file": "read", "grep": "read", "glob": "read", "edit_file": "edit", "write_file": "edit"}
-_NAMING_ARGUMENTS = {"subagent": "agent", "skill": "name"}
 
 
 class NameRule(Struct, frozen=True):
@@ -159,12 +154,12 @@ class Rules(Struct, frozen=True):
             _require_known_start(words, rules)
         return None
 
-    def misnamed_tools(self) -> Iterator[str]:
+    def misnamed_tools(self, builtin: Collection[str]) -> Iterator[str]:
         """Yield a notice for each rule that names no tool. It is no error, since a client may bring any tool."""
         restricting = (rule for rule in (*self.deny, *self.ask) if isinstance(rule, NameRule) and rule.verb == "use")
         unknown = [rule for rule in restricting if not claude_code.our_tool(rule.pattern)]
         allowing = [rule for rule in self.allow if isinstance(rule, NameRule) and rule.verb == "use"]
-        texts = [rule.text for rule in unknown + allowing if claude_code.is_unknown_tool(rule.pattern)]
+        texts = [rule.text for rule in unknown + allowing if claude_code.is_unknown_tool(rule.pattern, builtin)]
         texts += (rule.text for rule in allowing if rule.pattern in claude_code.OUR_TOOLS)
         for text in dict.fromkeys(texts):
             yield f"The rule `{text}` names no built-in tool."
@@ -218,7 +213,7 @@ def _translate(
         return [NameRule(text, "use", each) for each in _tools_named(name)]
     field, _, value = (part.strip() for part in specifier.partition(":"))
     argument = claude_code.our_field(tool, field) if value else None
-    if verb := _PATH_VERBS.get(tool):
+    if verb := claude_code.path_verb(tool):
         path = value if argument == "path" else specifier
         pattern = claude_rules.path_pattern(path.removeprefix("!"), home, project)
         if not path.startswith("!"):
@@ -234,9 +229,9 @@ def _translate(
     if tool == "shell":
         command = value if field == "command" and value not in ("", "*") else specifier
         return [WildcardRule(text, claude_rules.CommandPattern(command))]
-    if tool in _NAMING_ARGUMENTS:
+    if naming := claude_code.naming_argument(tool):
         patterns = claude_rules.with_arguments(specifier.removeprefix("/"))
-        return [ArgumentRule(text, tool, _NAMING_ARGUMENTS[tool], patterns)]
+        return [ArgumentRule(text, tool, naming, patterns)]
     return [NameRule(text, "use", tool)]
 
 
@@ -248,7 +243,7 @@ def _tools_named(name: str) -> Iterator[str]:
         yield f"{name[:55]}_{'[0-9a-f]' * 8}"  # an MCP tool's name ends in a digest if it had to be altered
     for theirs, ours in claude_code.OUR_TOOLS.items():
         if name != ours and (name.lower() == theirs.lower() or fnmatchcase(theirs, name)):
-            yield from _COVERED_TOOLS.get(ours, (ours,)) if theirs in ("Read", "Edit") else (ours,)
+            yield from claude_code.covered_by(theirs)
 
 
 def _require_known_start(words: list[str], rules: Iterable[CommandRule | WildcardRule]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, cached_property
+from typing import Literal
 
 import msgspec
 
@@ -10,11 +11,17 @@ from acp_protocol.values.tools import ToolSpec
 from acp_runtime.base.output import head
 from acp_runtime.ports.tool import Action, ToolContext, ToolError
 
+type Effect = Literal["none", "read", "write", "execute"]
+
 _PORTABLE_KEYWORDS = ("type", "description", "enum", "required")
 
 
 class TypedTool[A: msgspec.Struct]:
-    """Describe an argument with `Annotated[..., Meta(description=...)]`. Its constraints are checked, but not sent."""
+    """A tool made from a struct of arguments and a function that prepares a call.
+
+    Describe an argument with `Annotated[..., Meta(description=...)]`. Its constraints are checked, but not sent.
+    `effect` is the most that the tool does in the workspace, and `parallel` lets its calls overlap with others.
+    """
 
     def __init__(
         self,
@@ -23,17 +30,19 @@ class TypedTool[A: msgspec.Struct]:
         arguments: type[A],
         prepare: Callable[[A, ToolContext], Action],
         *,
+        effect: Effect = "none",
         parallel: bool = False,
     ) -> None:
-        self._name = name
+        self.name = name
         self._description = description
         self._arguments = arguments
         self._prepare = prepare
+        self.effect = effect
         self.parallel = parallel
 
     @cached_property
     def spec(self) -> ToolSpec:
-        return ToolSpec(self._name, self._description, _schema_of(self._arguments))
+        return ToolSpec(self.name, self._description, _schema_of(self._arguments))
 
     def prepare(self, arguments: JsonObject, context: ToolContext) -> Action:
         return self._prepare(self._validate(arguments), context)
@@ -51,7 +60,7 @@ class TypedTool[A: msgspec.Struct]:
     def _misuse(self, problem: str) -> ToolError:
         schema = self.spec.input_schema
         names = (name if name in schema.get("required", ()) else f"{name}?" for name in schema["properties"])
-        return ToolError(f"{head(problem, 500)}. Call it as {self._name}({', '.join(names)}).")
+        return ToolError(f"{head(problem, 500)}. Call it as {self.name}({', '.join(names)}).")
 
 
 @cache
@@ -61,7 +70,7 @@ def _schema_of(arguments: type[msgspec.Struct]) -> JsonObject:
 
 
 def _portable(schema: JsonObject, definitions: JsonObject) -> JsonObject:
-    """The schema in the subset that every provider takes: no references, titles or unions with null."""
+    """Return the schema in the subset that every provider takes: no references, titles or unions with null."""
     if "$ref" in schema:
         named = definitions[schema["$ref"].rpartition("/")[2]]
         schema = {key: value for key, value in named.items() if key != "description"} | schema  # not its docstring

@@ -80,5 +80,6 @@ READ_FILE = TypedTool(
     "Long files are cut at 48 KB: page with offset, or grep first. Read several files in parallel.",
     ReadArguments,
     _prepare,
+    effect="read",
     parallel=True,
 )

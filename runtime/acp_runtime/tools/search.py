@@ -53,6 +53,7 @@ GLOB = TypedTool(
     "List the files whose paths match a glob, sorted. Skips what .gitignore names, unless that is the path.",
     GlobArguments,
     _prepare_glob,
+    effect="read",
     parallel=True,
 )
 
@@ -62,5 +63,6 @@ GREP = TypedTool(
     "Skips binary files, secret files and what .gitignore names, unless that is the path.",
     GrepArguments,
     _prepare_grep,
+    effect="read",
     parallel=True,
 )

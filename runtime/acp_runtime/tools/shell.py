@@ -121,6 +121,7 @@ SHELL = TypedTool(
     "Prefer the file tools for reading, searching and editing.",
     ShellArguments,
     _prepare_shell,
+    effect="execute",
 )
 
 JOB = TypedTool("job", "Get a background command's new output, wait for it or stop it.", JobArguments, _prepare_job)

@@ -124,6 +124,7 @@ WRITE_FILE = TypedTool(
     "To change part of a file, use edit_file.",
     WriteArguments,
     _prepare_write,
+    effect="write",
 )
 
 EDIT_FILE = TypedTool(
@@ -132,4 +133,5 @@ EDIT_FILE = TypedTool(
     "and only once unless replace_all is set: include just enough lines to make it unique.",
     EditArguments,
     _prepare_edit,
+    effect="write",
 )
