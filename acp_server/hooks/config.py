@@ -1,4 +1,4 @@
-"""Where hooks come from. With none, no more of this package is loaded."""
+"""Collects the configured hooks. If there are none, the rest of this package is not loaded."""
 
 import os
 
@@ -9,7 +9,7 @@ lazy from acp_server.hooks.schema import Configuration, HookSource, read_hooks_f
 
 
 def open_hooks(settings: Settings, project: Project) -> ScriptHooks | None:
-    """The user's hooks and the trusted project's. Raises `SettingsError`."""
+    """Return the user's and the trusted project's hooks, if there are any. Raises `SettingsError`."""
     hooks_file = os.path.join(settings.folders.settings, "hooks.json")
     if not (os.path.exists(hooks_file) or settings.config.hooks or project.hooks):
         return None

@@ -1,4 +1,4 @@
-"""Firing a point: the hooks that match run at once, and their answers become one."""
+"""Runs the hooks that match an event, all at once, and combines their outcomes."""
 
 import json
 from collections.abc import Hashable, Mapping, Sequence
@@ -13,10 +13,10 @@ from acp_runtime.base.claude_code import our_arguments
 from acp_runtime.base.concurrency import Later, together
 from acp_runtime.ports.hooks import HookCall, HookOutcome
 from acp_server.hooks import process
-from acp_server.hooks.answers import combined, outcome_of, outcome_of_change, outcome_of_fault
+from acp_server.hooks.input import event_of, input_of, names_to_match
 from acp_server.hooks.matching import ToolCall
-from acp_server.hooks.process import HookFault
-from acp_server.hooks.question import event_of, question_of, subject_of
+from acp_server.hooks.output import combined, outcome_of, outcome_of_error, outcome_of_untrusted
+from acp_server.hooks.process import HookError
 from acp_server.hooks.schema import Configuration, Hook
 from acp_server.settings.project.scripts import PROJECT_VARIABLE
 
@@ -29,13 +29,13 @@ class ScriptHooks:
     async def fire(self, call: HookCall) -> HookOutcome:
         event = event_of(call)
         hooks = [hook for hook in self._configuration.hooks if hook.event == event]
-        hooks = [hook for hook in hooks if hook.matcher.is_regex or hook.matcher.admits(subject_of(call))]
+        hooks = [hook for hook in hooks if hook.matcher.is_regex or hook.matcher.admits(names_to_match(call))]
         if any(hook.matcher.is_regex or hook.condition for hook in hooks):
             chosen = await anyio.to_thread.run_sync(_choose, hooks, call, abandon_on_cancel=True)
         else:
             chosen = _choose(hooks, call)
-        question = question_of(call) if chosen else {}
-        runs = [Later(partial(self._ask, hook, _project(hook, call), question, fits)) for hook, fits in chosen]
+        hook_input = input_of(call) if chosen else {}
+        runs = [Later(partial(self._run, hook, _directory(hook, call), hook_input, fits)) for hook, fits in chosen]
         await together(runs)
         left_out = self.left_out if event == "SessionStart" else ()
         outcome = combined([HookOutcome(faults=tuple(left_out)), *(run.value for run in runs)])
@@ -43,22 +43,22 @@ class ScriptHooks:
             return outcome
         return replace(outcome, arguments=our_arguments(call.tool, outcome.arguments))
 
-    async def _ask(self, hook: Hook, project: str, question: JsonObject, surely_fits: bool) -> HookOutcome:
+    async def _run(self, hook: Hook, project: str, hook_input: JsonObject, surely_fits: bool) -> HookOutcome:
         if hook.source.changed:
-            return outcome_of_change(hook, hook.source.changed)
+            return outcome_of_untrusted(hook, hook.source.changed)
         env = {**self._environment, "CLAUDE_PROJECT_DIR": project}
-        line = json.dumps(question, ensure_ascii=False, separators=(",", ":")).encode(errors="replace") + b"\n"
+        line = json.dumps(hook_input, ensure_ascii=False, separators=(",", ":")).encode(errors="replace") + b"\n"
         command = {"command": hook.handler.command, "args": list(hook.handler.args or ())}
         if hook.source.scripts and (changed := hook.source.scripts.changed(command)):
-            return outcome_of_change(hook, f"{changed[0]} changed since you trusted it")
+            return outcome_of_untrusted(hook, f"{changed[0]} changed since you trusted it")
         try:
             try:
-                ended = await process.run(self._argv(hook, project), project, env, line, hook.timeout_s)
+                exited = await process.run(self._argv(hook, project), project, env, line, hook.timeout_s)
             except (OSError, ValueError) as error:
-                raise HookFault(f"could not be started: {error}") from None
-            outcome = outcome_of(hook, ended)
-        except HookFault as fault:
-            return outcome_of_fault(hook, fault)
+                raise HookError(f"could not be started: {error}") from None
+            outcome = outcome_of(hook, exited)
+        except HookError as fault:
+            return outcome_of_error(hook, fault)
         return replace(outcome, decision=None) if outcome.decision == "allow" and not surely_fits else outcome
 
     def _argv(self, hook: Hook, project: str) -> list[str]:
@@ -68,8 +68,8 @@ class ScriptHooks:
         return [PROJECT_VARIABLE.sub(lambda _: project, word) for word in (handler.command, *handler.args)]
 
 
-def _project(hook: Hook, call: HookCall) -> str:
-    """Where the hook runs. A project's runs where it was trusted, so that its relative paths name those scripts."""
+def _directory(hook: Hook, call: HookCall) -> str:
+    """Return the hook's directory. For a project's hook that is the trusted folder, where its scripts are."""
     return hook.source.scripts.folder if hook.source.scripts else call.cwd
 
 
@@ -78,10 +78,10 @@ def _choose(hooks: Sequence[Hook], call: HookCall) -> list[tuple[Hook, bool]]:
     chosen: dict[Hashable, tuple[Hook, bool]] = {}
     tool_call = ToolCall(call) if call.tool and any(hook.condition for hook in hooks) else None
     for hook in hooks:
-        answers = [hook.matcher.admits(subject_of(call))]
+        answers = [hook.matcher.admits(names_to_match(call))]
         if hook.condition and answers != [False]:
-            answers.append(hook.condition.holds(tool_call, _project(hook, call)) if tool_call else False)
-        key = hook.handler, _project(hook, call), hook.source.changed
+            answers.append(hook.condition.holds(tool_call, _directory(hook, call)) if tool_call else False)
+        key = hook.handler, _directory(hook, call), hook.source.changed
         if False not in answers and (all(answers) or key not in chosen):
             chosen[key] = hook, all(answers)
     return list(chosen.values())

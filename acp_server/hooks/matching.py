@@ -1,4 +1,4 @@
-"""Whether a hook concerns a call: its group's `matcher`, and its own `if`. A faulty one raises `Failure`.
+"""Decides whether a hook applies to a call, by its group's `matcher` and its own `if`.
 
 Both answer None where they cannot tell. The hook then runs, so that no guard is skipped, but it cannot allow the call.
 """
@@ -25,7 +25,7 @@ _ADD_ARGUMENTS = {"find", "parallel", "xargs"}  # to the commands that they run
 
 
 class Matcher:
-    """Everything, a list of exact names, or an unanchored regular expression."""
+    """A group's `matcher`: everything, a list of exact names, or an unanchored regular expression."""
 
     def __init__(self, text: str) -> None:
         self.text = "" if text.strip() in ("*", ".*") else text.strip()
@@ -71,7 +71,7 @@ class ToolCall:
 
 
 class Condition:
-    """A rule such as `Bash(git *)` or `Edit(*.ts)`."""
+    """A hook's `if`: a rule such as `Bash(git *)` or `Edit(*.ts)`."""
 
     def __init__(self, rule: str) -> None:
         if not (parts := split_rule(rule)):

@@ -1,4 +1,4 @@
-"""Hook configuration, checked: events hold groups, and a group has a matcher and handlers."""
+"""Reads and checks hook configuration: each event has groups, and each group has a matcher and handlers."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -19,7 +19,7 @@ from acp_server.settings.sources import SettingsError, Table, convert, is_presen
 EVENTS = (*get_args(HookPoint), "PostToolUseFailure")
 _UNMATCHED_EVENTS = "UserPromptSubmit", "Stop"
 _TIMEOUT_S, _PROMPT_TIMEOUT_S = 600, 30
-_TAKEN = "hooks", "disableAllHooks"
+_KEYS_READ = "hooks", "disableAllHooks"
 _COSMETIC_KEYS = "description", "statusMessage"
 
 
@@ -59,7 +59,7 @@ class Hook(Struct, frozen=True):
 
     @property
     def is_guard(self) -> bool:
-        """Whether something would go unchecked without it."""
+        """Whether it can block something, which would go unchecked without it."""
         return not self.handler.advisory and (self.event == "PreToolUse" or self.handler.on_failure == "block")
 
     @property
@@ -68,7 +68,7 @@ class Hook(Struct, frozen=True):
 
 
 class Configuration:
-    """What Claude Code has and we lack is `left_out`. Raises `SettingsError` for what neither could use."""
+    """The usable hooks, with notices in `left_out` about unsupported ones. Raises `SettingsError` if invalid."""
 
     def __init__(self, sources: Iterable[HookSource]) -> None:
         self.hooks: list[Hook] = []
@@ -76,22 +76,22 @@ class Configuration:
         for source in sources:
             events = convert(source.events, Table, source.path, "hooks")
             if unknown := [event for event in events if event not in EVENTS]:
-                self._point_out(source, f"hooks for {', '.join(unknown)} never run here: no such event.")
+                self._add_notice(source, f"hooks for {', '.join(unknown)} never run here: no such event.")
             for event in EVENTS:
                 written = events.get(event, ())
                 for group in convert(written, tuple[_Group, ...], source.path, f"hooks.{event}", strict=False):
                     self._add(event, group, source)
                 for key in _unknown_keys(written):
-                    self._point_out(source, f"a hook's key {key!r} is ignored.")
+                    self._add_notice(source, f"a hook's key {key!r} is ignored.")
 
-    def _point_out(self, source: HookSource, problem: str) -> None:
+    def _add_notice(self, source: HookSource, problem: str) -> None:
         if not source.changed and (notice := f"{source.path}: {problem}") not in self.left_out:
             self.left_out.append(notice)
 
     def _add(self, event: str, group: _Group, source: HookSource) -> None:
         for handler in group.hooks:
             if handler.type != "command":
-                self._point_out(source, f"a {event} hook of type {handler.type!r} never runs here.")
+                self._add_notice(source, f"a {event} hook of type {handler.type!r} never runs here.")
                 continue
             try:
                 if not handler.command.strip():
@@ -102,14 +102,14 @@ class Configuration:
                 raise SettingsError(source.path, f"`hooks.{event}`: {failure.message}") from None
             if "ToolUse" in event:
                 for problem in _misnamed_tools(matcher, condition):
-                    self._point_out(source, problem)
+                    self._add_notice(source, problem)
             hook = Hook(event, matcher, condition, handler, source)
             if hook.is_guard or not source.changed:
                 self.hooks.append(hook)
 
 
 def _unknown_keys(groups: Iterable[Table]) -> Iterator[str]:
-    """Yield the keys that mean nothing to us in groups of the right shape, but for comments such as `//`."""
+    """Yield the unknown keys in valid groups, except for comments such as `//`."""
     for group in groups:
         tables = [(group, _Group.__struct_encode_fields__)]
         commands = (handler for handler in group["hooks"] if handler.get("type", "command") == "command")
@@ -129,14 +129,14 @@ def _misnamed_tools(matcher: Matcher, condition: Condition | None) -> Iterator[s
 
 
 def read_hooks_file(path: str) -> Iterator[HookSource]:
-    taken = hooks_in(parse_claude_settings(read(path), path), path) if is_present(path) else {}
-    if "hooks" in taken and taken.get("disableAllHooks") is not True:
-        yield HookSource(taken["hooks"], path)
+    read_keys = hooks_in(parse_claude_settings(read(path), path), path) if is_present(path) else {}
+    if "hooks" in read_keys and read_keys.get("disableAllHooks") is not True:
+        yield HookSource(read_keys["hooks"], path)
 
 
 def parse_claude_settings(text: str, path: str) -> Table:
     """Parse a file in the format of Claude Code's settings. Only keys that we do not read may be given twice."""
-    hook_keys = *_TAKEN, *EVENTS, "matcher", *Handler.__struct_encode_fields__
+    hook_keys = *_KEYS_READ, *EVENTS, "matcher", *Handler.__struct_encode_fields__
     return parse(text, path, unique={*hook_keys, "permissions", "deny", "ask"})
 
 
@@ -147,4 +147,4 @@ def hooks_in(document: Table, path: str) -> Table:
         holds_hooks = key.lower() in misplaced or (isinstance(value, dict) and "hooks" in value)
         if key in EVENTS or (holds_hooks and "hooks" not in document):
             raise SettingsError(path, 'it needs the key "hooks" around the events: {"hooks": {"PreToolUse": [...]}}')
-    return {key: document[key] for key in _TAKEN if key in document}
+    return {key: document[key] for key in _KEYS_READ if key in document}

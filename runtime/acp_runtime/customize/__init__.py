@@ -1,1 +1,1 @@
-"""The Markdown files that users bring along: guides, agents, skills and commands."""
+"""The Markdown files that users write: guides, agents, skills and commands."""

@@ -1,4 +1,4 @@
-"""Agent files, in which Claude Code's names for tools and agents stand for ours."""
+"""Reads agent files. They may use Claude Code's names for tools and agents."""
 
 from msgspec import Struct
 
@@ -9,7 +9,7 @@ from acp_runtime.customize.catalog import Kind, Source, describe
 from acp_runtime.customize.document import BrokenFile
 from acp_runtime.tools.builtin import builtin_names
 
-# Agent files are read whatever the case of a tool's name, and whatever joins its words.
+# Case, hyphens and underscores do not count in a tool's name.
 _SPELLINGS = {bare(ours): ours for ours in OUR_TOOLS.values()} | {bare(theirs): theirs for theirs in OUR_TOOLS}
 _DENIED_IN_PLAN_MODE = (*builtin_names("write", "execute"), "mcp__*")
 
@@ -32,10 +32,10 @@ def _build(source: Source) -> Agent:
     if listed is None and document.names("allowed-tools"):
         notices.append(f"{source.path} has `allowed-tools`, which does not restrict an agent. Only `tools` does.")
     for entry in listed or ():
-        names, narrowing = _read_entry(entry)
-        if narrowing and names[0] == "subagent":
-            delegates += narrowing.replace(",", " ").split()
-        elif narrowing:
+        names, restriction = _read_entry(entry)
+        if restriction and names[0] == "subagent":
+            delegates += restriction.replace(",", " ").split()
+        elif restriction:
             notices.append(f"{source.path} lists {entry}. A tool cannot be allowed in part, so the agent goes without.")
             continue
         tools += (*names, "read_artifact") if names[0] == "shell" else names  # for output that is cut
@@ -61,11 +61,11 @@ def _build(source: Source) -> Agent:
 
 
 def _read_entry(entry: str) -> tuple[tuple[str, ...], str]:
-    """Our names for an entry such as `Bash(git:*)`, and what its brackets narrow it to."""
-    name, _, narrowing = (part.strip() for part in entry.removesuffix(")").partition("("))
+    """Return our tool names for an entry such as `Bash(git:*)`, and the restriction in its brackets."""
+    name, _, restriction = (part.strip() for part in entry.removesuffix(")").partition("("))
     name = _SPELLINGS.get(bare(name), name)
     names = our_tool_names(name) or (name,)
-    return names, "" if narrowing == "*" else narrowing
+    return names, "" if restriction == "*" else restriction
 
 
-AGENTS = Kind("agents", _build, lambda steps, document: document.line("name").replace(" ", "-") or steps[-1])
+AGENTS = Kind("agents", _build, lambda parts, document: document.line("name").replace(" ", "-") or parts[-1])

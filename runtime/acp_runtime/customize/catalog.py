@@ -1,4 +1,4 @@
-"""Finding the files of one kind, in the project and in the user's settings folder."""
+"""Finds the agent, skill or command files in the project and in the user's folders."""
 
 import os
 import re
@@ -20,26 +20,30 @@ _NAME = r"\w[\w.:-]{0,63}"
 
 
 class Source(Struct, frozen=True):
+    """A parsed file, with the name of the item that it defines."""
+
     name: str
     path: str
     document: Document
 
 
 class Kind[T](Struct, frozen=True):
+    """Where one kind of file is kept, and how it is named and read."""
+
     folder: str
     build: Callable[[Source], T]  # may raise `BrokenFile`
-    name: Callable[[list[str], Document], str]  # from the steps of the path below `folder`, without `.md`
-    main_file: str | None = None  # if each item is a folder, the file that makes it one, in any case
+    name: Callable[[list[str], Document], str]  # from the parts of the path below `folder`, without `.md`
+    main_file: str | None = None  # if each item is a folder, the lower-case name of its main file
 
 
 class Catalog[T]:
-    """Of files with one name the one in the last of `folders` counts, even a broken one; the user's own come last."""
+    """The items of one kind, by name. The nearest file with a name wins, even if it is broken."""
 
     def __init__(self, kind: Kind[T], folders: tuple[str, ...], user_folder: str) -> None:
         self.items: dict[str, T] = {}
         self.broken: dict[str, str] = {}  # what is wrong, by name
         self.notices: list[str] = []
-        self.stamps = StatCache()
+        self.stat_cache = StatCache()
         self._kind = kind
         self._visited: set[str] = set()
         for count, (top, path, root) in enumerate(self._files(folders, user_folder)):
@@ -51,31 +55,31 @@ class Catalog[T]:
     def _files(self, folders: tuple[str, ...], user_folder: str) -> Iterator[tuple[str, str, str | None]]:
         homes = [(os.path.join(each, home), folders[0]) for each in folders[::-1] for home in (".agents", ".claude")]
         for home, root in (*homes, (user_folder, None)):
-            self.stamps.take(top := os.path.join(home, self._kind.folder), top=True)
+            self.stat_cache.take(top := os.path.join(home, self._kind.folder), top=True)
             if os.path.isdir(top):
                 yield from ((top, path, root) for path in self._walk(top, root))
 
     def _walk(self, top: str, root: str | None) -> Iterator[str]:
         main_file = self._kind.main_file
         folders = [top]
-        for folder in folders:  # which grows meanwhile
+        for folder in folders:  # grows as subfolders are found
             if len(self._visited) == _MAX_FOLDERS:
                 self._report(top, "holds too many folders: the rest were not read")
                 return
             entries = self._entries(folder, root)
             if folder != top and (path := next((e.path for e in entries if e.name.lower() == main_file), None)):
-                self.stamps.take(path)
+                self.stat_cache.take(path)
                 yield path
                 continue
             for entry in entries:
-                self.stamps.take(entry.path)
+                self.stat_cache.take(entry.path)
                 if os.path.isdir(entry):
                     folders.append(entry.path)
                 elif not main_file and entry.name.endswith(".md") and entry.name != "README.md":
                     yield entry.path
 
     def _entries(self, folder: str, root: str | None) -> list[os.DirEntry[str]]:
-        """Nothing for a folder that another link has already led to."""
+        """Return a folder's visible entries, or none if it was already visited through a link."""
         try:
             if (resolved := resolve_within(folder, root)) not in self._visited:
                 self._visited.add(resolved)
@@ -88,11 +92,11 @@ class Catalog[T]:
         return []
 
     def _add(self, top: str, path: str, root: str | None) -> None:
-        steps = os.path.relpath(path, top).removesuffix(".md").split(os.sep)
-        name = self._kind.name(steps, Document({}, ""))  # what it goes by if it cannot be read
+        parts = os.path.relpath(path, top).removesuffix(".md").split(os.sep)
+        name = self._kind.name(parts, Document({}, ""))  # in case the file cannot be read
         try:
             document = read_document(path, root)
-            name = self._kind.name(steps, document)
+            name = self._kind.name(parts, document)
             if not re.fullmatch(_NAME, name):
                 raise BrokenFile(f"cannot be called {name[:80]!r}: a name has up to 64 letters, digits and _ . : -")
             if name not in self.items and name not in self.broken:
@@ -107,10 +111,10 @@ class Catalog[T]:
 
 
 def catalog_of[T](kind: Kind[T], cwd: str, user_folder: str) -> Catalog[T]:
-    """It is read again only when something in it has changed, and so is shared: do not change it."""
+    """Return the catalog for a directory. It is cached until a file changes, so do not modify it."""
     place = tuple(project_folders(cwd)), user_folder
     known = _catalogs(*place)
-    if kind.folder not in known or not known[kind.folder].stamps.hold():
+    if kind.folder not in known or not known[kind.folder].stat_cache.hold():
         known[kind.folder] = Catalog(kind, *place)
     return known[kind.folder]
 
@@ -121,7 +125,7 @@ def _catalogs(_folders: tuple[str, ...], _user_folder: str) -> dict[str, Catalog
 
 
 def describe(document: Document) -> str:
-    """The description, or else the first line of the body."""
+    """Return the description, or else the first line of the body."""
     text = document.line("description") or document.body.partition("\n")[0].lstrip("# ").strip()
     if not text:
         raise BrokenFile("has no description and no text")

@@ -1,4 +1,4 @@
-"""Slash commands: prompts that the user calls up by name. A skill is one too."""
+"""The user's slash commands: stored prompts that are called by name. Skills can be called the same way."""
 
 import re
 
@@ -26,7 +26,7 @@ def _build(source: Source) -> Command:
     return Command(source.name, describe(document), hint, document.body, names, denied_tools(document))
 
 
-COMMANDS = Kind("commands", _build, lambda steps, _: ":".join(steps))
+COMMANDS = Kind("commands", _build, lambda parts, _: ":".join(parts))
 
 
 class Commands:
@@ -34,18 +34,18 @@ class Commands:
         self._user_folder = user_folder
 
     def list(self, cwd: str) -> tuple[list[Command], list[str]]:
-        """The commands, and notices about broken command files."""
+        """Return the commands, and notices about broken command files."""
         commands, catalog = self._find(cwd)
         return [*commands.values()], catalog.notices
 
     def expand(self, cwd: str, text: str) -> str | None:
-        """The prompt that `/name arguments` stands for, or None if the text is no such call."""
+        """Return the prompt that `/name arguments` stands for, or None if the text is no such call."""
         if not (call := re.match(_CALL, text)) or not (command := self._find(cwd)[0].get(call[1])):
             return None
         return fill(command.template, call[2].strip(), command.argument_names)
 
     def denied_tools(self, cwd: str, text: str) -> tuple[str, ...]:
-        """Return the tools that the command which the text calls does without."""
+        """Return the `disallowed-tools` of the command that the text calls."""
         command = self._find(cwd)[0].get(call[1]) if (call := re.match(_CALL, text)) else None
         return command.denied_tools if command else ()
 

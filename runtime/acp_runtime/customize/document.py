@@ -1,4 +1,4 @@
-"""A Markdown file that has been read, and what can be wrong with one."""
+"""A parsed Markdown file, and the error for one that cannot be used."""
 
 import re
 from typing import Any
@@ -13,7 +13,7 @@ _LIST_ITEM = r"[^\s,;(\"'`\u2018-\u201e]+(?:[ ]?\([^)]*\)?)?"  # `Read`, or `Age
 
 
 class BrokenFile(Failure):
-    """Its message goes on from the file's name, as in "has no description"."""
+    """A file cannot be used. The message is written to follow the file's name, as in "has no description"."""
 
     def __init__(self, problem: str) -> None:
         super().__init__("invalid_file", problem)
@@ -24,7 +24,7 @@ class Document(Struct, frozen=True):
     body: str
 
     def line(self, key: str) -> str:
-        """The field as one line of text, which is empty if there is none."""
+        """Return a field as one line of text, which is empty if the field is absent."""
         value = self._field(key)
         if not isinstance(value, str):
             raise BrokenFile(f"needs text as its `{key}`")
@@ -37,7 +37,7 @@ class Document(Struct, frozen=True):
         return word in ("true", "yes", "on") if word else default
 
     def names(self, key: str) -> list[str] | None:
-        """A YAML list, or names between commas or spaces. None if the field is absent or blank."""
+        """Return the names in a YAML list or between commas or spaces, or None if the field is absent or blank."""
         value = self._field(key)
         if value in ("", "null", "~"):
             return None
@@ -47,7 +47,7 @@ class Document(Struct, frozen=True):
         return re.findall(_LIST_ITEM, well_formed(", ".join(dict.fromkeys(items))))
 
     def _field(self, key: str) -> Any:
-        """However its name is spelt, since a restriction that is passed over would grant something."""
+        """Return a field, ignoring case, hyphens and underscores in its name, so that no restriction is missed."""
         if key in self.fields:
             return self.fields[key]
         wanted = bare(key)

@@ -1,4 +1,4 @@
-"""Markdown with YAML front matter, as people write it."""
+"""Parses Markdown with YAML front matter, and accepts the unquoted text that people often write there."""
 
 import json
 import re
@@ -42,7 +42,7 @@ def parse(text: str) -> Document:
 
 
 def _refuse_repeats(header: str) -> None:
-    """YAML's parser would keep the last, and so could drop a restriction."""
+    """Refuse a field with two values. YAML's parser would keep the last, which could drop a restriction."""
     seen: dict[str, list[str]] = {}
     for key, value in re.findall(r"(?m)^([\w-]+)[ \t]*:(.*(?:\n[ \t-].*)*)", header):
         if seen.setdefault(bare(key), value.split()) != value.split() and re.fullmatch(f"(?i){_OUR_FIELDS}", key):
@@ -64,7 +64,7 @@ def _with_prose_quoted(field: str) -> str:
 
 def _fields(header: str) -> dict[str, Any]:
     lines = [_PLAIN_FIELD.fullmatch(line) if line.isprintable() else None for line in header.split("\n") if line]
-    if all(lines):  # most are, and YAML's parser takes longer to load and run than a turn does
+    if all(lines):  # the usual case: YAML's parser takes longer to load and run than a turn does
         return {line[1]: line[2].rstrip() for line in lines if line}
     return _yaml_fields(header)
 

@@ -1,4 +1,4 @@
-"""Reading users' files within bounds. `root` is the project that a file belongs to, and None for the user's own."""
+"""Reads users' files, with limits on size and links. `root` is a file's project, or None for the user's own files."""
 
 import codecs
 import os
@@ -18,7 +18,7 @@ MAX_DOCUMENT_BYTES = 256 * 1024
 
 
 def project_folders(cwd: str) -> list[str]:
-    """From the root of the repository down to `cwd`, resolved; outside a repository, `cwd` alone."""
+    """Return the resolved folders from the repository's root down to `cwd`, or only `cwd` outside a repository."""
     folders = [os.path.realpath(cwd)]
     while not os.path.exists(os.path.join(folders[-1], ".git")):
         if (parent := os.path.dirname(folders[-1])) == folders[-1]:
@@ -28,6 +28,7 @@ def project_folders(cwd: str) -> list[str]:
 
 
 def resolve_within(path: str, root: str | None) -> str:
+    """Return the resolved path. Raises `BrokenFile` for a link that leaves `root` or leads to a secret."""
     resolved = os.path.realpath(path)
     if root and not is_within(resolved, root):
         raise BrokenFile("is a link that leaves the project, so it was not read")  # a clone could point it at a key
@@ -37,7 +38,7 @@ def resolve_within(path: str, root: str | None) -> str:
 
 
 def read_text(path: str, max_bytes: int) -> tuple[str, bool]:
-    """The start of a file, with plain line ends, and whether there is more."""
+    """Return the start of a file, with LF line ends, and whether there is more."""
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise BrokenFile("is not a regular file")

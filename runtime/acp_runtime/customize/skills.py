@@ -49,20 +49,20 @@ def _build(source: Source) -> Skill:
 
 
 def denied_tools(document: Document) -> tuple[str, ...]:
-    """Return the tools that a skill or a command does without, until the turn ends."""
+    """Return the tools that a skill or a command denies until the turn ends."""
     return (*(document.names("disallowed-tools") or ()), *(document.names("disallowedTools") or ()))
 
 
-def _name(steps: list[str], document: Document) -> str:
+def _name(parts: list[str], document: Document) -> str:
     declared = document.line("name")
-    return steps[-2] if not declared or " " in declared else declared  # with spaces, it is a title
+    return parts[-2] if not declared or " " in declared else declared  # with spaces, it is a title
 
 
 SKILLS = Kind("skills", _build, _name, "skill.md")
 
 
 def listing(skills: Iterable[Skill]) -> str:
-    """What the system prompt says of the skills."""
+    """Return the list of skills for the system prompt."""
     offered = [skill for skill in skills if skill.for_model]
     if not offered:
         return ""
@@ -78,7 +78,7 @@ class SkillArguments(Struct):
 
 
 class SkillTools:
-    """The `skill` tool, for as long as there are skills."""
+    """Provides the `skill` tool while there are skills."""
 
     def __init__(self, cwd: str, user_folder: str) -> None:
         self._cwd, self._user_folder = cwd, user_folder
@@ -102,14 +102,14 @@ class SkillTools:
                 raise ToolError(f"There is no skill called {arguments.name[:80]!r}. There are: {', '.join(skills)}.")
             if context.turn:
                 context.withhold(skill.denied_tools)
-            text = _bundled(skill, arguments.file) if arguments.file else skill.instructions
+            text = _bundled_file(skill, arguments.file) if arguments.file else skill.instructions
             return ToolResult(_part(text, arguments.part))
 
         title = one_line(f"Load skill {arguments.name} {arguments.file}")
         return Action(ToolView(title, "read"), self._access(arguments, context), run)
 
     def _access(self, arguments: SkillArguments, context: ToolContext) -> Access:
-        """A skill's own folder is free to read wherever it is, but for its secrets and what a rule covers."""
+        """Return the access that a call needs. Only a secret file, or one that a rule covers, needs any."""
         if arguments.file and (skill := self._offered().get(arguments.name)):
             path = os.path.realpath(os.path.join(skill.folder, arguments.file))
             if context.workspace.is_restricted(path, context.roots) or is_env_file(path):
@@ -117,7 +117,7 @@ class SkillTools:
         return Access("none")
 
 
-def _bundled(skill: Skill, file: str) -> str:
+def _bundled_file(skill: Skill, file: str) -> str:
     folder = os.path.realpath(skill.folder)
     path = os.path.realpath(os.path.join(folder, file))
     if not is_within(path, folder):

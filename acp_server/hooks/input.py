@@ -1,4 +1,4 @@
-"""What a hook is told on its standard input."""
+"""Builds the JSON object that a hook reads on its standard input."""
 
 import os
 
@@ -13,15 +13,15 @@ def event_of(call: HookCall) -> str:
     return call.point if call.success else "PostToolUseFailure"
 
 
-def subject_of(call: HookCall) -> tuple[str, ...]:
-    """The names of what a matcher chooses by."""
+def names_to_match(call: HookCall) -> tuple[str, ...]:
+    """Return the names that a matcher is compared with: the tool's, the agent's or the cause's."""
     if call.point in ("SubagentStart", "SubagentStop"):
         return agent_names(call.agent)
     return tool_names(call.tool) if call.tool else (call.cause,)
 
 
-def question_of(call: HookCall) -> JsonObject:
-    question: JsonObject = {
+def input_of(call: HookCall) -> JsonObject:
+    fields: JsonObject = {
         "session_id": call.root_id,
         "transcript_path": _NO_TRANSCRIPT,
         "cwd": call.cwd,
@@ -29,26 +29,26 @@ def question_of(call: HookCall) -> JsonObject:
         "hook_event_name": event_of(call),
     }
     if call.session_id != call.root_id:
-        question |= {"agent_id": call.session_id, "agent_type": agent_names(call.agent)[0]}
+        fields |= {"agent_id": call.session_id, "agent_type": agent_names(call.agent)[0]}
     if call.tool:
         tool_input = their_input(call.tool, call.arguments, call.cwd)
-        question |= {"tool_name": tool_names(call.tool)[0], "tool_input": tool_input, "tool_use_id": call.call}
+        fields |= {"tool_name": tool_names(call.tool)[0], "tool_input": tool_input, "tool_use_id": call.call}
     match call.point:
         case "SessionStart":
-            question["source"] = call.cause
+            fields["source"] = call.cause
         case "UserPromptSubmit":
-            question["prompt"] = call.text
+            fields["prompt"] = call.text
         case "PostToolUse" if call.success:
-            question["tool_response"] = _response(call, question["tool_input"])
+            fields["tool_response"] = _response(call, fields["tool_input"])
         case "PostToolUse":
-            question |= {"error": call.text, "is_interrupt": False}
+            fields |= {"error": call.text, "is_interrupt": False}
         case "Stop" | "SubagentStop":
-            question |= {"stop_hook_active": call.again, "last_assistant_message": call.text}
+            fields |= {"stop_hook_active": call.again, "last_assistant_message": call.text}
             if call.point == "SubagentStop":
-                question["agent_transcript_path"] = _NO_TRANSCRIPT
+                fields["agent_transcript_path"] = _NO_TRANSCRIPT
         case "PreCompact":
-            question |= {"trigger": call.cause, "custom_instructions": None}
-    return question
+            fields |= {"trigger": call.cause, "custom_instructions": None}
+    return fields
 
 
 def _response(call: HookCall, tool_input: JsonObject) -> JsonObject:
