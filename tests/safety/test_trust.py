@@ -251,3 +251,17 @@ def test_an_untrusted_file_can_lower_the_mode_and_the_limits_but_not_raise_them(
     rig.file(".acp-server.toml", 'mode = "plan"')
     shown = rig.command("config").stdout
     assert ('mode = "plan"' in shown, "acp-server trust" in shown) == (True, False)
+
+
+def test_the_editor_shows_the_model_that_a_turn_runs_on_after_the_settings_are_edited(rig):
+    rig.file(".acp-server.toml", "[limits]\nmax_steps = 500\n")
+    trust(rig)
+    agent, _ = rig.open()
+    settings = rig.home / "config.toml"
+    settings.write_text(settings.read_text().replace("lab/test", "lab/other"))
+    rig.file(".acp-server.toml", "[limits]\nmax_steps = 600\n")
+    trust(rig)
+    opened = agent.ask("session/new", cwd=str(rig.work), mcpServers=[])
+    rig.turn(agent, opened["sessionId"])
+    [shown] = [option["currentValue"] for option in opened["configOptions"] if option["id"] == "model"]
+    assert shown == f"lab/{rig.last.body['model']}"

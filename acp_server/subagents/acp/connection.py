@@ -15,7 +15,7 @@ from acp_protocol.framing import MAX_LINE_BYTES, LineSplitter
 from acp_protocol.methods import Notification, Request, Route
 from acp_protocol.peer import Peer
 from acp_protocol.values.base import JsonObject
-from acp_runtime.base.errors import Failure
+from acp_runtime.base.errors import Failure, Reason
 from acp_runtime.system.processes import GRACE_S, ServerProcess
 from acp_server.subagents.acp.launch import Launch
 
@@ -73,7 +73,7 @@ class Connection:
     def notify(self, method: str, params: JsonObject) -> None:
         self._peer.notify(Notification(method, JsonObject), params)
 
-    def failure(self, reason: str, what: str) -> Failure:
+    def failure(self, reason: Reason, what: str) -> Failure:
         """With the last of all that the agent wrote besides its messages."""
         tails = {"Its output was not ACP": self._process.stray_output, "Its stderr ends": self._process.stderr()}
         clues = [

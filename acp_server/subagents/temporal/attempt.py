@@ -12,7 +12,7 @@ from acp_protocol.values.capabilities import AboutDefinition, Definition, Record
 from acp_protocol.values.progress import Notice, ProgressEvent
 from acp_runtime import Client
 from acp_runtime.base.concurrency import together
-from acp_runtime.base.errors import Failure
+from acp_runtime.base.errors import Failure, Reason
 from acp_runtime.core.budget import Ledger
 from acp_runtime.core.open_session import OpenSession
 from acp_runtime.core.subagents.provider import BUILTIN_PROVIDERS
@@ -176,5 +176,5 @@ class Attempt:
         return RecordUsage(*about, None, assignment.model, charge.usage, charge.cost_usd, charge.estimated)
 
 
-def _here(reason: str, problem: str) -> Failure:
+def _here(reason: Reason, problem: str) -> Failure:
     return Failure(reason, f"the worker on {socket.gethostname()} {problem}")

@@ -15,6 +15,7 @@ from acp_protocol.peer import Peer
 from acp_protocol.values.base import JsonObject, traceparent_of
 from acp_protocol.values.capabilities import Done
 from acp_runtime import BuiltinCall, Failure, Session, Turn
+from acp_runtime.base.errors import Reason
 from acp_runtime.base.ids import new_id
 from acp_runtime.ports.commands import CommandInfo
 from acp_runtime.ports.tool import SessionEnvironment
@@ -128,7 +129,7 @@ async def _outcome(turn: Turn) -> v1.Prompted:
         with anyio.CancelScope(shield=True):
             result = await turn.result()
     if result.error and result.stop_reason == "error":
-        raise Failure(result.error.reason, result.error.message)
+        raise Failure(cast(Reason, result.error.reason), result.error.message)
     usage = v1.TokensUsed(result.usage.total, *msgspec.structs.astuple(result.usage)) if result.usage.total else None
     return v1.Prompted(cast(v1.StopReason, STOP_REASONS[result.stop_reason]), usage)
 

@@ -129,6 +129,18 @@ class Runtime:
         `cwd` must name its directory, unless that is gone: then a root session moves to `cwd`. A `fallback_cwd` is
         used only in that case.
         """
+        async with self._opening(session_id, cwd, mcp_servers, root_only, fallback_cwd) as session:
+            yield Session(session)
+
+    @asynccontextmanager
+    async def _opening(
+        self,
+        session_id: str,
+        cwd: str | None = None,
+        mcp_servers: Sequence[McpConfig] = (),
+        root_only: bool = False,
+        fallback_cwd: str | None = None,
+    ) -> AsyncIterator[OpenSession]:
         async with self._in_order[session_id]:
             stored = await self._store.open(session_id)
             session = self._sessions.get(session_id)
@@ -138,8 +150,8 @@ class Runtime:
             if root_only:
                 require_root(stored)
             if stored.parent:
-                async with self.opening(stored.parent) as parent:
-                    session = await parent._open.children.open(session_id)
+                async with self._opening(stored.parent) as parent:
+                    session = await parent.children.open(session_id)
             subscribers = session.context.subscribers if session else Subscribers()
             journal = session.journal if session else self._journal(stored, subscribers)
             if not stored.parent:
@@ -161,7 +173,7 @@ class Runtime:
                     "This session is open with other MCP servers. Close it first, to change them."
                 )
             session.set_builtin_tools()
-            yield Session(session)
+            yield session
             await session.subagents.rejoin()
 
     @asynccontextmanager

@@ -15,7 +15,7 @@ import anyio
 import msgspec
 from anyio.lowlevel import RunVar
 
-from acp_runtime.base.errors import Failure
+from acp_runtime.base.errors import Failure, Reason
 from acp_runtime.base.text import well_formed
 from acp_runtime.system.processes import ServerProcess
 
@@ -28,7 +28,7 @@ _slots = RunVar[anyio.Semaphore]("isolated processes")
 
 class _Reply(msgspec.Struct):
     text: str
-    failure_reason: str | None = None  # with one, the text is the failure's message
+    failure_reason: Reason | None = None  # with one, the text is the failure's message
 
 
 async def run_isolated(function: str, *arguments: object, timeout_s: float) -> str:

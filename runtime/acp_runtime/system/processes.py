@@ -9,7 +9,7 @@ import anyio
 from anyio.abc import ByteReceiveStream
 
 from acp_runtime import system
-from acp_runtime.base.errors import Failure
+from acp_runtime.base.errors import Failure, Reason
 from acp_runtime.base.redaction import Secrets
 
 GRACE_S = 0.5
@@ -169,7 +169,7 @@ class ServerProcess(ByteReceiveStream):
         command: Sequence[str],
         cwd: str | None,
         env: Mapping[str, str] | None,
-        reason: str,
+        reason: Reason,
         log: int | None = None,
     ) -> None:
         self.stray_output = Tail()  # the lines of stdout that were not of the protocol
