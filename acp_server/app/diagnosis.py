@@ -28,7 +28,7 @@ from acp_server.settings.project import load_project
 from acp_server.settings.schema import TemporalSettings
 from acp_server.settings.settings import Settings
 from acp_server.settings.sources import Flags
-from acp_server.subagents.temporal.provider import connect
+from acp_server.subagents.temporal.connection import connect
 lazy from acp_server.trace.otel import open_provider
 
 _TENANT = "acp-server doctor"  # so that the test session never shows in a user's list

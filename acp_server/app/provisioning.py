@@ -50,7 +50,8 @@ from acp_server.settings.settings import Settings
 lazy from acp_runtime.mcp.servers import McpServers
 lazy from acp_runtime.workspace.local import LocalWorkspace
 lazy from acp_server.subagents.acp.provider import acp_provider
-lazy from acp_server.subagents.temporal.provider import NAME, TemporalWorkers
+lazy from acp_server.subagents.temporal.connection import NAME
+lazy from acp_server.subagents.temporal.provider import TemporalWorkers
 
 _ASKED_AT_PLANNING = {"definitions", "model", "context", "memory", "experience"}
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable
-from typing import TextIO
+from typing import TextIO, assert_never
 
 lazy from rich.console import Console
 lazy from rich.text import Text
@@ -75,6 +75,23 @@ class Display:
                 self.line(event.message, "yellow")
             case progress.Finished():
                 self.end_line()
+            case (
+                progress.Started()
+                | progress.Input()
+                | progress.ModelCalled()
+                | progress.ToolCallRunning()
+                | progress.JobStarted()
+                | progress.JobOutput()
+                | progress.JobFinished()
+                | progress.Compaction()
+                | progress.ContextUsed()
+                | progress.Configured()
+                | progress.Titled()
+                | progress.Error()
+            ):
+                pass
+            case _:
+                assert_never(event)
 
     def line(self, text: str, style: str = "") -> None:
         self.end_line()

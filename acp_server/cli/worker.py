@@ -8,8 +8,8 @@ from acp_runtime import system
 from acp_runtime.base.errors import Failure
 from acp_server.app.assembly import Assembly, assemble
 from acp_server.settings.sources import Flags, SettingsError
-from acp_server.subagents.temporal.provider import connect
-lazy from acp_server.subagents.temporal.worker import TurnWorker
+from acp_server.subagents.temporal.connection import connect
+lazy from acp_server.worker.turns import TurnWorker
 
 
 def worker(arguments: Namespace, flags: Flags) -> int:

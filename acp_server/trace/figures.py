@@ -26,7 +26,7 @@ def money(usd: float, estimated: bool) -> str:
 
 
 def columns(span: Span) -> tuple[str, str, str]:
-    """Its time, tokens and cost, each empty where there is none."""
+    """Return a span's time, tokens and cost. Each is empty if there is none."""
     return (
         "" if span.kind == "note" else duration(span.end - span.start),
         tokens(total) if (total := span.usage.total) else "",
@@ -35,7 +35,7 @@ def columns(span: Span) -> tuple[str, str, str]:
 
 
 def totals(trace: Trace) -> list[tuple[str, str]]:
-    """Each figure, with what it counts."""
+    """Return the session's totals, each as a figure and its label."""
     root, kinds = trace.root, Counter(span.kind for span, _ in walk(trace.root))
     counts = {
         "turn": sum(span.kind == "turn" for span in root.children),

@@ -1,6 +1,6 @@
-"""One session's log, folded into spans. It does no I/O, and takes a log that stops anywhere."""
+"""One session's log, folded into spans. It does no I/O, and accepts a log that stops anywhere."""
 
-from typing import Literal
+from typing import Literal, assert_never
 
 from msgspec import Struct, field
 
@@ -16,14 +16,17 @@ _NO_USAGE = Usage()
 
 
 class Span(Struct):
-    """Times are in microseconds since 1970. Once it is settled, its end, usage and cost cover all below it."""
+    """A stretch of work, with times in microseconds since 1970.
+
+    After `add_up`, its end, usage and cost include its children's.
+    """
 
     kind: Kind
     label: str  # what it is: a tool's name, a step's number
     title: str  # what it was about
     start: int
     end: int
-    evidence: list[events.Event]  # the events that it was made from
+    sources: list[events.Event]  # the events that it was made from
     status: str = ""  # empty if all went well
     busy: tuple[int, int] | None = None  # when the model was answering or the tool was running
     usage: Usage = _NO_USAGE
@@ -34,17 +37,17 @@ class Span(Struct):
     def charge(self, event: events.Replied | events.Charged | events.Compacted) -> None:
         self.usage, self.cost_usd, self.cost_estimated = event.usage or _NO_USAGE, event.cost_usd, event.cost_estimated
 
-    def settle(self) -> None:
+    def add_up(self) -> None:
         usage = _NO_USAGE
         for child in self.children:
-            child.settle()
+            child.add_up()
             if child.usage is not _NO_USAGE:
                 usage += child.usage
             if child.cost_usd is not None:
                 self.cost_usd = (self.cost_usd or 0) + child.cost_usd
                 self.cost_estimated |= child.cost_estimated
             self.end = max(self.end, child.end)
-        # A turn's own figure is a total. It is all that there is when the provider or a foreign agent gave no other.
+        # A turn's own usage is already a total. Keep it only if the steps below it reported none.
         if usage.total:
             self.usage = self.usage + usage if self.kind == "step" else usage
 
@@ -55,8 +58,9 @@ class Delegation(Struct, frozen=True):
 
 
 class Fold:
+    """Builds the spans of one session. With `own_only`, what a fork has inherited is left out."""
+
     def __init__(self, session_id: str, *, own_only: bool) -> None:
-        """With `own_only`, what a fork has inherited is left out."""
         self._id, self._own_only = session_id, own_only
         self.options = SessionOptions(cwd="")
         self._now = self._before = self._ready = 0
@@ -88,7 +92,7 @@ class Fold:
                 self._advance_call(event)
             case events.SubagentStarted():
                 self._delegate(event)
-                return  # a child in the background has no bearing on when the next step begins
+                return  # a background child does not affect when the next step begins
             case events.SubagentFinished():
                 if agent := self._agents.pop(event.subagent, None):
                     self._close(agent, event, event.stop_reason)
@@ -96,23 +100,17 @@ class Fold:
             case events.Configured():
                 self.options = event.options
                 return
-            case _:
-                self._mark(event)
-        self._ready = at
-
-    def _mark(self, event: events.Event) -> None:
-        match event:
             case events.TurnStarted():
                 turn = self._add(self.root, "turn", f"turn {len(self._turns) + 1}", "", event)
                 turn.status, self._steps = UNFINISHED, 0
                 self._turn = self._step = self._turns[event.turn] = turn
             case events.Said(via="prompt"):
                 self._turn.title = _title(text_of(event.content))
-                self._turn.evidence.append(event)
+                self._turn.sources.append(event)
             case events.Said():
                 self._add(self._turn, "note", event.via, text_of(event.content), event)
             case events.Noted() if self._turn is not self.root:
-                self._turn.evidence.append(event)
+                self._turn.sources.append(event)
             case events.Compacted():
                 span = self._add(self._turn, "step", "compaction", event.summary, event)
                 span.start = self._ready if self._turn is not self.root else self._now
@@ -135,6 +133,20 @@ class Fold:
                 self._turn = self._step = self.root
                 self.delegations.clear()  # they stay with the source, and may have gone on since
                 self._add(self.root, "note", "fork", f"All above is from session {event.source}", event)
+            case (
+                events.Imported()
+                | events.Attached()
+                | events.Planned()
+                | events.Noted()
+                | events.ImagesDropped()
+                | events.Granted()
+                | events.TurnFinished()
+                | events.Undone()
+            ):
+                pass
+            case _:
+                assert_never(event)
+        self._ready = at
 
     def _reply(self, event: events.Replied) -> None:
         parts = event.message.content
@@ -156,7 +168,7 @@ class Fold:
         span.busy = span.busy and (span.busy[0], span.end)
 
     def _delegate(self, event: events.SubagentStarted) -> None:
-        """A child takes the place of the call that set it to work."""
+        """Turn the span of the call that started a subagent into the subagent's span."""
         span = self._calls.pop(event.call or "", None) or self._add(self.root, "agent", "", "", event)
         span.kind, span.title = "agent", _title(event.title)
         span.label = "subagent" if event.provider == "spawn" else event.provider
@@ -173,7 +185,7 @@ class Fold:
         span.status = "" if outcome in ("completed", "success") else outcome
         span.end = self._before if outcome == "interrupted" else self._now  # repair may come days after the crash
         if event:
-            span.evidence.append(event)
+            span.sources.append(event)
 
 
 def _title(words: str) -> str:

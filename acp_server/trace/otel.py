@@ -2,6 +2,7 @@
 
 import threading
 import time
+from typing import assert_never
 
 import anyio.to_thread
 
@@ -70,6 +71,28 @@ class Telemetry:
             case progress.Finished() if turn:
                 turn.set_attributes({"gen_ai.response.finish_reasons": [event.stop_reason], **_counts(event.usage)})
                 self._turns.pop(session_id).end()
+            case (
+                progress.Input()
+                | progress.Token()
+                | progress.Thought()
+                | progress.ToolCallRunning()
+                | progress.ToolOutput()
+                | progress.ToolCallFinished()
+                | progress.JobStarted()
+                | progress.JobOutput()
+                | progress.JobFinished()
+                | progress.Compaction()
+                | progress.PlanUpdated()
+                | progress.ContextUsed()
+                | progress.Configured()
+                | progress.Titled()
+                | progress.Notice()
+                | progress.Error()
+                | progress.Finished()
+            ):
+                pass
+            case _:
+                assert_never(event)
 
     async def drain(self) -> None:
         await self._sink.drain()

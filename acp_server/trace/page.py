@@ -12,7 +12,7 @@ from string import Template
 
 import msgspec
 
-from acp_server.trace.details import sections
+from acp_server.trace.describe import sections
 from acp_server.trace.figures import columns, totals
 from acp_server.trace.fold import Span
 from acp_server.trace.tree import Trace, walk

@@ -16,17 +16,17 @@ _STYLES = {"session": "bold", "turn": "bold", "step": "blue", "tool": "cyan", "a
 
 
 class TextTree:
-    """Lines are put together here, because rich takes far longer to lay out a table than we do to read the log."""
+    """Draws a trace as a tree. It builds the lines itself, since rich's tables take far longer than reading the log."""
 
     def __init__(self, width: int, *, colour: bool) -> None:
         self._room = width - len(_COLUMNS.format("", "", ""))
         self._colour = colour
 
     def lines(self, trace: Trace) -> Iterator[str]:
-        yield self._paint(_one_line(trace.root.title or "An empty session"), "bold")
-        yield self._paint(_one_line(f"{trace.root.label} in {trace.cwd}"), "dim")
+        yield self._styled(_one_line(trace.root.title or "An empty session"), "bold")
+        yield self._styled(_one_line(f"{trace.root.label} in {trace.cwd}"), "dim")
         yield ", ".join(" ".join(figure) for figure in totals(trace))
-        yield self._paint(" " * self._room + _COLUMNS.format("time", "tokens", "cost"), "dim")
+        yield self._styled(" " * self._room + _COLUMNS.format("time", "tokens", "cost"), "dim")
         for span in trace.root.children:
             yield from self._branch(span, "", "")
 
@@ -41,10 +41,10 @@ class TextTree:
         status = f" [{span.status}]" if span.status else ""
         room = max(self._room - len(lead) - cell_len(label) - len(status) - 1, _MIN_TITLE_CELLS)
         title = set_cell_size(title, room) if cell_len(title) <= room else set_cell_size(title, room - 1) + "…"
-        head = self._paint(lead, "dim") + self._paint(label, _STYLES[span.kind]) + self._paint(status, "red")
+        head = self._styled(lead, "dim") + self._styled(label, _STYLES[span.kind]) + self._styled(status, "red")
         return f"{head} {title}{_COLUMNS.format(*columns(span))}".rstrip()
 
-    def _paint(self, text: str, style: str) -> str:
+    def _styled(self, text: str, style: str) -> str:
         return Style.parse(style).render(text) if self._colour else text
 
 

@@ -17,7 +17,7 @@ class Trace(Struct, frozen=True):
 
     @property
     def worked(self) -> list[tuple[int, int]]:
-        """The stretches of time in which anything ran, which leaves out the user's pauses."""
+        """The intervals in which anything ran, which leaves out the user's pauses."""
         stretches: list[tuple[int, int]] = []
         for start, end in sorted((span.start, span.end) for span in self.root.children):
             if stretches and start <= stretches[-1][1]:
@@ -28,16 +28,16 @@ class Trace(Struct, frozen=True):
 
 
 async def read_trace(store: Store, session_id: str) -> Trace:
-    """It only reads, so the session may be at work in another process."""
+    """Read a session's trace. Nothing is written, so the session may be running in another process."""
     fold = await _read(store, session_id)
     root = fold.root
     root.title = fold.options.title or next((span.title for span in root.children), "")
-    root.settle()
+    root.add_up()
     return Trace(root, fold.options.cwd)
 
 
 def walk(span: Span, depth: int = 0) -> Iterator[tuple[Span, int]]:
-    """All below a span, in order, each with its depth."""
+    """Yield a span's descendants in order, each with its depth."""
     for child in span.children:
         yield child, depth
         if child.children:
@@ -57,11 +57,11 @@ async def _read(store: Store, session_id: str) -> Fold:
             child = await _read(store, subagent)
         except UnknownSession:  # it is being deleted
             continue
-        _hand_out(child.root.children, [run.span for run in delegations])
+        _attach_to_runs(child.root.children, [run.span for run in delegations])
     return fold
 
 
-def _hand_out(work: list[Span], runs: list[Span]) -> None:
+def _attach_to_runs(work: list[Span], runs: list[Span]) -> None:
     """Put each of a child's turns below the run in which it began. A lone turn needs no line of its own."""
     starts = [run.start for run in runs]
     for span in work:
@@ -69,4 +69,4 @@ def _hand_out(work: list[Span], runs: list[Span]) -> None:
     for run in runs:
         if len(run.children) == 1 and (turn := run.children[0]).kind == "turn":
             run.children, run.usage, run.end = turn.children, turn.usage, turn.end
-            run.evidence[1:1] = turn.evidence
+            run.sources[1:1] = turn.sources

@@ -12,11 +12,10 @@ from acp_client.errors import (
     RequestFailed,
     ServerDied,
     SessionBusy,
-    TurnFailed,
     UnknownSession,
 )
 from acp_client.events import Event
-from acp_client.results import Result
+from acp_client.results import Result, TurnFailed
 from acp_client.session import AsyncSession
 from acp_client.subagent import AsyncSubagent
 from acp_client.tools import Tool, tool

@@ -1,9 +1,6 @@
 """What the client raises."""
 
-from typing import Any
-
 from acp_protocol.errors import RpcError
-lazy from acp_client.results import Result
 
 
 class AcpError(Exception):
@@ -45,14 +42,6 @@ class SessionBusy(RequestFailed):
 
 class Blocked(RequestFailed):
     """The security gate blocked the input."""
-
-
-class TurnFailed(AcpError):
-    """A turn or a subagent has no answer. `result` holds its partial text and its usage."""
-
-    def __init__(self, reason: str, message: str, result: Result[Any]) -> None:
-        super().__init__(message)
-        self.reason, self.result = reason, result
 
 
 _BY_REASON = {"unknown_session": UnknownSession, "session_busy": SessionBusy, "blocked": Blocked}

@@ -7,7 +7,7 @@ from typing import Any, TypeForm, cast
 import msgspec
 lazy from pydantic import TypeAdapter
 
-from acp_client.errors import TurnFailed
+from acp_client.errors import AcpError
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import StopReason, Usage, unfenced
 from acp_protocol.values.progress import TurnResult
@@ -56,6 +56,14 @@ class Result[T = str]:
             return self._output.read(self._ended)
         except ValueError as error:  # a validator knows more than the schema, which is all that the server checks
             raise TurnFailed("invalid_output", f"the answer is not valid: {error}", self) from error
+
+
+class TurnFailed(AcpError):
+    """A turn or a subagent has no answer. `result` holds its partial text and its usage."""
+
+    def __init__(self, reason: str, message: str, result: Result[Any]) -> None:
+        super().__init__(message)
+        self.reason, self.result = reason, result
 
 
 def _failure(result: Result[Any]) -> TurnFailed:

@@ -1,1 +1,1 @@
-"""Subagents on workers. Temporal decides which worker does a turn; all that is said passes through the shared store."""
+"""Subagents on workers. Temporal picks the worker for each turn, and all messages pass through the shared store."""

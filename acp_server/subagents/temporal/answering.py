@@ -14,13 +14,13 @@ from acp_runtime.permissions.grants import Grants
 from acp_server.subagents.temporal import relay
 
 
-class Answering:
+class Answerer:
     def __init__(self, child: Context, quota: Quota, grants: Grants, timeout_s: float, tasks: TaskGroup) -> None:
         self._child, self._quota, self._grants, self._timeout_s, self._tasks = child, quota, grants, timeout_s, tasks
         self.taken: dict[str, anyio.CancelScope] = {}  # until the worker removes them
 
-    def keep_up(self, waiting: Mapping[str, relay.Message]) -> None:
-        """Take up the questions that are new, and drop those that the worker has withdrawn."""
+    def update(self, waiting: Mapping[str, relay.Message]) -> None:
+        """Start answering new questions, and stop answering those that the worker has withdrawn."""
         for withdrawn in self.taken.keys() - waiting.keys():
             self.taken.pop(withdrawn).cancel()
         answered = {message.question for message in waiting.values() if isinstance(message, relay.Answer)}
@@ -32,7 +32,7 @@ class Answering:
     async def _answer(self, name: str, question: relay.Question, scope: anyio.CancelScope) -> None:
         with scope:
             async with background() as tasks:
-                tasks.start_soon(self._reassure, name)
+                tasks.start_soon(self._send_keepalives, name)
                 try:
                     answer = relay.Answer(name, await self._decide(question))
                 except Failure as failure:
@@ -53,12 +53,12 @@ class Answering:
             self._grants.add(cwd, request.rules)
         return approval.approved
 
-    async def _reassure(self, name: str) -> None:
-        """A user may take any time, so the worker's wait is bounded only by this process's silence."""
+    async def _send_keepalives(self, name: str) -> None:
+        """Tell the worker that the question is still open. A user may take any time, so only silence times out."""
         while True:
             await anyio.sleep(self._timeout_s / 4)
             await self._send(relay.StillAsking(name))
 
     async def _send(self, message: relay.Message) -> None:
-        with suppress(Failure):  # silence is a denial
+        with suppress(Failure):  # the worker treats no answer as a denial
             await relay.send(self._child.inbox, message)

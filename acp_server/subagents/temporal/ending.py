@@ -12,17 +12,18 @@ LOST = Fault("interrupted", "its worker ended during this turn")
 
 
 async def stored_prompt(journal: Journal, turn: str) -> Item | None:
-    """A message that came too late to steer one turn is the prompt of the next."""
+    """Return the turn's prompt from the inbox. It may be a steer that came too late for the turn before."""
     return next((replace(item, kind="prompt") for item in await Inbox(journal).items() if item.id == turn), None)
 
 
 async def end_other_turn(journal: Journal, turn: str) -> None:
+    """Close a different turn that a dead worker left open."""
     if (open_turn := journal.state.turn) and open_turn.id != turn:
         await journal.commit(events.TurnFinished(open_turn.id, "error", open_turn.usage, LOST))
 
 
 async def end_turn(journal: Journal, turn: str, stop_reason: StopReason, usage: Usage, fault: Fault | None) -> None:
-    """Raises `session_busy` while a worker has the lease. With it, no worker can take the turn up again."""
+    """Log the turn's end, so that no worker can resume it. Raises `session_busy` while a worker holds the lease."""
     async with journal.held():
         state, opening = journal.state, list[events.Event]()
         if turn in state.results:

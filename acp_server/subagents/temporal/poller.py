@@ -1,4 +1,4 @@
-"""Watching any number of sessions at the cost of one query for each tick. With none to watch, nothing runs."""
+"""Polling any number of sessions with one query per tick. Nothing runs while no session is watched."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping
 
@@ -16,7 +16,10 @@ class Poller:
         self._seen: anyio.Future[Mapping[str, SessionHead]] | None = None
 
     async def next_heads(self, sessions: Collection[str]) -> Mapping[str, SessionHead]:
-        """One that is deleted is left out, and so are all if the store fails: a closer look tells which."""
+        """Wait for the next tick, and return the heads.
+
+        A deleted session is left out, as are all if the store fails.
+        """
         self._wanted.update(sessions)
         if self._seen is None:
             self._seen = anyio.Future()
@@ -32,8 +35,8 @@ class Poller:
             seen.return_value = {}
 
 
-async def despite_outage(work: Callable[[], Awaitable[object]], pause_s: float) -> None:
-    """Again and again while the store fails. Any other `Failure` is raised."""
+async def retry_during_outage(work: Callable[[], Awaitable[object]], pause_s: float) -> None:
+    """Retry `work` for as long as the store fails. Any other `Failure` is raised."""
     while True:
         try:
             await work()

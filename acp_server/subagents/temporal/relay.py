@@ -1,4 +1,4 @@
-"""What a parent and a worker say to each other, in the child's stored inbox. Only the worker removes anything."""
+"""Messages between a parent and a worker, sent through the child's stored inbox. Only the worker removes them."""
 
 from collections.abc import Iterable
 
@@ -38,7 +38,7 @@ class MayCall(_Relayed, frozen=True):
 
 
 class MayDelegate(_Relayed, frozen=True):
-    """The parent keeps the one count of the tree's subagents."""
+    """Asks to start a subagent, since the parent keeps the count for the whole tree."""
 
 
 class StillAsking(_Relayed, frozen=True):
@@ -56,10 +56,10 @@ Message = Bind | Cancel | Exhausted | Question | StillAsking | Answer
 
 
 async def send(inbox: Inbox, message: Message, item_id: str | None = None) -> None:
-    """Of those that are sent with one id, only one waits at a time."""
+    """Post a message to the inbox, unless one with the same id is waiting there."""
     await inbox.post(Item(item_id or new_id("relay"), "relay", (), relayed=msgspec.to_builtins(message)))
 
 
 def messages(items: Iterable[Item]) -> dict[str, Message]:
-    """By id, oldest first."""
+    """Return the relayed messages among an inbox's items, by id, oldest first."""
     return {item.id: msgspec.convert(item.relayed, Message) for item in items if item.kind == "relay"}

@@ -26,7 +26,7 @@ _ANSWER_SECONDS = 5
 class Service:
     def __init__(self, client: Client, config: TemporalSettings) -> None:
         self.client, self._config = client, config
-        self._looked_at = 0.0  # for workers, which one child does on behalf of all
+        self._checked_at = 0.0  # when one child last checked for workers, on behalf of all
 
     @classmethod
     async def connect(cls, config: TemporalSettings) -> Self:
@@ -42,9 +42,9 @@ class Service:
         return cls(client, config)
 
     async def run(self, assignment: Assignment, notify: Callable[[str], None]) -> Fault:
-        """Hand a turn out, which may be done again, and wait until no worker will touch it any more.
+        """Dispatch a turn, and wait until no worker will run it any more. Calling this again is safe.
 
-        The fault is what to tell if its log then has no end.
+        Return the fault to report if the turn's log has no end by then.
         """
         config = self._config
         try:
@@ -63,7 +63,7 @@ class Service:
                 return Fault("temporal_refused", f"Temporal refused the subagent: {error}")
             raise _unreachable(config, error) from None
         async with background() as tasks:
-            tasks.start_soon(self._tell_of_no_worker, handle, notify)
+            tasks.start_soon(self._warn_if_no_worker, handle, notify)
             try:
                 faults: Faults = await handle.result()
             except WorkflowFailureError as error:
@@ -73,19 +73,22 @@ class Service:
         return Fault(*faults.get(assignment.turn, ("interrupted", "its workflow ended before its turn did")))
 
     async def withdraw(self, tenant: str, session: str) -> None:
-        """Take a child from its worker without a word through the store, if Temporal can be reached."""
+        """Terminate a child's workflow without using the store. Does nothing if Temporal cannot be reached."""
         with suppress(RPCError), anyio.move_on_after(_ANSWER_SECONDS):
             await self.client.get_workflow_handle(_workflow_id(tenant, session)).terminate(reason="cancelled")
 
-    async def _tell_of_no_worker(self, handle: WorkflowHandle[Any, Any], notify: Callable[[str], None]) -> None:
-        """Any worker, however busy, schedules the activity. So that waits only for want of one, or in a rush."""
+    async def _warn_if_no_worker(self, handle: WorkflowHandle[Any, Any], notify: Callable[[str], None]) -> None:
+        """Notify the user while the turn has no worker.
+
+        Even a busy worker schedules the activity, so an unscheduled one means that there is none, or a short burst.
+        """
         config = self._config
         pause = config.heartbeat_timeout_s / 2
         while True:
             await anyio.sleep(pause)
-            if anyio.current_time() < self._looked_at + pause:
+            if anyio.current_time() < self._checked_at + pause:
                 continue
-            self._looked_at = anyio.current_time()
+            self._checked_at = anyio.current_time()
             with suppress(RPCError):
                 seen = (await handle.describe()).raw_description
                 scheduled = PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED

@@ -1,4 +1,4 @@
-"""A child as Temporal sees it: its turns in order, each an activity that passes on when its worker falls silent."""
+"""A child's workflow: its turns in order, each an activity that moves to another worker if heartbeats stop."""
 
 from datetime import timedelta
 from typing import Any
@@ -8,18 +8,18 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
 WORKFLOW, SIGNAL, ACTIVITY = "acp-server.subagent", "assign", "acp-server.turn"
-MAX_ATTEMPTS = 20  # so that a turn that kills its worker does not go round for ever
+MAX_ATTEMPTS = 20  # so that a turn that crashes its worker is not retried for ever
 
 _RETRIES = RetryPolicy(timedelta(seconds=0.25), maximum_interval=timedelta(seconds=2), maximum_attempts=MAX_ATTEMPTS)
-_LONGEST_TURN = timedelta(days=30)  # Temporal wants a limit; heartbeats are what tells that a worker lives
+_LONGEST_TURN = timedelta(days=30)  # Temporal requires a limit; heartbeats detect a dead worker
 
 Faults = dict[str, list[str]]  # a reason and a message, by the turn that failed
 
 
-# Nothing here reads a clock or the world, which is what the sandbox would guard against at a cost for each task.
+# The sandbox costs time on each task, and nothing here reads the clock or does I/O.
 @workflow.defn(name=WORKFLOW, sandboxed=False)
 class SubagentWorkflow:
-    """It ends when it has no turn left, and the child's next turn starts it anew."""
+    """Runs a child's turns. It ends when none is left, and the child's next turn starts it again."""
 
     def __init__(self) -> None:
         self._assignments: dict[str, dict[str, Any]] = {}

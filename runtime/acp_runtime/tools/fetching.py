@@ -1,22 +1,22 @@
 """The text at a URL, from the one host that was allowed."""
 
 import re
-import zlib
 from contextlib import suppress
-from email.message import Message
-from urllib.parse import quote, urljoin, urlsplit
+lazy import zlib
+lazy from email.message import Message
+lazy from urllib.parse import quote, urljoin, urlsplit
 
 import anyio
 from msgspec import Struct
 
 from acp_runtime.base.text import is_binary
-from acp_runtime.models.errors import Fault
 from acp_runtime.ports.tool import ToolError, ToolResult
-from acp_runtime.system.isolated import run_isolated
 from acp_runtime.toolkit import media
-from acp_runtime.tools.web import MAX_URL_CHARS
+lazy from acp_runtime.models.errors import Fault
 lazy from acp_runtime.models.http import HttpClient
+lazy from acp_runtime.system.isolated import run_isolated
 
+MAX_URL_CHARS = 8192
 MAX_BODY_BYTES = 5 * 2**20
 MAX_REDIRECTS = 10
 TIMEOUT_S = 30

@@ -9,10 +9,8 @@ from acp_protocol.values.tools import Access, ToolView
 from acp_runtime.base.output import one_line
 from acp_runtime.ports.tool import Action, Tool, ToolContext
 from acp_runtime.toolkit.typed import TypedTool
+from acp_runtime.tools.fetching import MAX_URL_CHARS, Address, fetch
 lazy from acp_runtime.models.http import HttpClient
-lazy from acp_runtime.tools.fetching import Address, fetch
-
-MAX_URL_CHARS = 8192
 
 
 class FetchArguments(Struct):

@@ -1,4 +1,4 @@
-"""The parent as a worker reaches it: through the child's inbox, and only while its process lives."""
+"""The parent as a worker reaches it: through the child's inbox, and only while its process is alive."""
 
 from collections.abc import Callable
 
@@ -28,35 +28,38 @@ from acp_server.subagents.temporal import relay
 from acp_server.subagents.temporal.assignment import Assignment
 
 
-class _Asked:
+class _PendingQuestion:
     def __init__(self) -> None:
         self.answer = anyio.Future[relay.Answer]()
-        self.patience = anyio.CancelScope()
+        self.timeout = anyio.CancelScope()
 
 
 class RemoteParent:
-    """The child's gate, budget and approver. The first two are the worker's own, once the parent has been heard."""
+    """The child's gate, budget and approver.
+
+    The first two read the parent's messages, and then ask the worker's own.
+    """
 
     def __init__(
         self, assignment: Assignment, gate: SecurityGate, budget: BudgetGate, session: Callable[[], OpenSession]
     ) -> None:
         self._turn, self._timeout_s = assignment.turn, assignment.parent_timeout_s
         self._gate, self._budget, self._session = gate, budget, session
-        self._asked: dict[str, _Asked] = {}
+        self._asked: dict[str, _PendingQuestion] = {}
         self._exhausted: relay.Exhausted | None = None
         self._listening = anyio.Lock(fast_acquire=True)
         self.has_cancelled = False
 
-    async def listen(self) -> None:
-        """Act on all that the parent has said so far, and clear away what is done with."""
+    async def read_inbox(self) -> None:
+        """Handle the parent's messages so far, and remove those that are no longer needed."""
         session = self._session()
         async with self._listening:
             waiting = relay.messages(await session.context.inbox.items())
-            if done := [name for name, message in waiting.items() if not await self._heed(name, message)]:
+            if done := [name for name, message in waiting.items() if not await self._handle(name, message)]:
                 await session.journal.commit(consumed=done)
 
     async def authorize_tool(self, request: AuthorizeTool) -> Authorization:
-        await self.listen()
+        await self.read_inbox()
         context = self._session().context
         if not context.options.tool_filter.admits(request.tool) and request.tool != FIND_TOOLS:
             return Authorization("deny", f"this session may not use {request.tool}")
@@ -69,7 +72,7 @@ class RemoteParent:
         return await self._gate.screen_input(request)
 
     async def acquire(self, request: AcquireBudget) -> Allowance:
-        await self.listen()
+        await self.read_inbox()
         return (
             Allowance(False, reason=self._exhausted.reason) if self._exhausted else await self._budget.acquire(request)
         )
@@ -80,18 +83,18 @@ class RemoteParent:
     async def request(self, request: RequestApproval) -> Approval:
         context = self._session().context
         diffs = [await context.screen.diff(diff) for diff in request.diffs]  # the question is stored
-        # A hook may ask about what is always allowed. What is to be remembered is remembered by the parent.
+        # A hook may ask even about what is always allowed. The parent stores any new "always allow" rule.
         question = relay.MayCall(replace(request, diffs=tuple(diffs)), grants_count=context.services.hooks is None)
         return Approval(await self._ask(question))
 
     async def _ask(self, question: relay.Question) -> bool:
-        """Raises `Failure` for a refusal that has a reason, and for silence."""
+        """Return the parent's answer. Raises `Failure` if it refuses with a reason, or does not answer in time."""
         name = new_id("ask")
-        asked = self._asked[name] = _Asked()
+        asked = self._asked[name] = _PendingQuestion()
         try:
             await relay.send(self._session().context.inbox, question, name)
-            asked.patience.deadline = anyio.current_time() + self._timeout_s
-            with asked.patience:
+            asked.timeout.deadline = anyio.current_time() + self._timeout_s
+            with asked.timeout:
                 answer = await asked.answer
                 if answer.refusal:
                     raise Failure("denied", answer.refusal)
@@ -100,8 +103,8 @@ class RemoteParent:
             del self._asked[name]
         raise Failure("parent_gone", f"the parent's process must allow this, and was silent for {self._timeout_s:g} s")
 
-    async def _heed(self, name: str, message: relay.Message) -> bool:
-        """Whether the message must stay: for the parent to see, or for a worker that takes over."""
+    async def _handle(self, name: str, message: relay.Message) -> bool:
+        """Act on a message. Return whether it must stay in the inbox, for the parent or a worker that takes over."""
         session = self._session()
         match message:
             case relay.Bind():
@@ -115,7 +118,7 @@ class RemoteParent:
                     session.cancel()
                 return message.turn not in session.state.results
             case relay.StillAsking() if asked := self._asked.get(message.question):
-                asked.patience.deadline = anyio.current_time() + self._timeout_s
+                asked.timeout.deadline = anyio.current_time() + self._timeout_s
             case relay.Answer() if asked := self._asked.get(message.question):
                 if asked.answer.status is anyio.Future.Status.PENDING:
                     asked.answer.return_value = message

@@ -1,4 +1,4 @@
-"""A process that takes turns from Temporal's queue, for any tenant of its store."""
+"""Taking turns from Temporal's queue, for any tenant of the worker's store."""
 
 import logging
 from contextlib import AsyncExitStack
@@ -19,14 +19,14 @@ from acp_server.app.provisioning import Provisioner
 from acp_server.settings.owner import SettingsOwner
 from acp_server.settings.schema import TemporalSettings
 from acp_server.subagents.temporal.assignment import Assignment
-from acp_server.subagents.temporal.attempt import Attempt, NoticeLogger
-from acp_server.subagents.temporal.poller import Poller, despite_outage
+from acp_server.subagents.temporal.poller import Poller, retry_during_outage
 from acp_server.subagents.temporal.service import Service
 from acp_server.subagents.temporal.workflow import ACTIVITY, SubagentWorkflow
+from acp_server.worker.attempt import Attempt, NoticeLogger
 
 log = logging.getLogger(__name__)
 
-_WORTH_ANOTHER_ATTEMPT = "store_failed", "store_too_new", "session_busy", "handed_over"
+_RETRYABLE = "store_failed", "store_too_new", "session_busy", "handed_over"
 _OUTAGE_SECONDS = 30
 _HEARTBEAT_SECONDS = 3  # at most; Temporal's answer to one is how a worker learns that a turn is no longer its own
 
@@ -42,7 +42,7 @@ class TurnWorker:
         self.obsolete: Failure | None = None  # a later release has migrated the store
 
     def polling(self, service: Service, max_active: int) -> Worker:
-        """Leaving its block hands the turns that are under way to other workers."""
+        """Return a context manager that polls the queue. On exit, running turns go to other workers."""
         return Worker(
             service.client,
             task_queue=self._config.task_queue,
@@ -55,7 +55,7 @@ class TurnWorker:
 
     @activity.defn(name=ACTIVITY)
     async def _turn(self, given: dict[str, Any]) -> None:
-        # The SDK cancels in asyncio's way, which no shield withstands. So the work has a task of its own.
+        # The SDK uses asyncio's cancellation, which ignores anyio's shields, so the work has its own task.
         scope, outcome = anyio.CancelScope(), anyio.Future[Failure | None]()
         self._tasks.start_soon(self._attempt, given, scope, outcome)
         pause = min(_HEARTBEAT_SECONDS, (activity.info().heartbeat_timeout or timedelta.max).total_seconds() / 3)
@@ -68,7 +68,7 @@ class TurnWorker:
                 scope.cancel()
         if failure := await outcome:
             log.warning("%s: %s", given.get("session"), failure.message)
-            final = failure.reason not in _WORTH_ANOTHER_ATTEMPT
+            final = failure.reason not in _RETRYABLE
             raise ApplicationError(failure.message, type=failure.reason, non_retryable=final)
 
     async def _attempt(
@@ -92,9 +92,12 @@ class TurnWorker:
             outcome.return_value = failure
 
     async def _await_store(self) -> None:
-        """So that an outage does not use up a turn's attempts at once. Not for ever: another worker may reach it."""
+        """Wait out a store outage, so that it does not use up the turn's attempts.
+
+        The wait is limited, since another worker may reach the store.
+        """
         with anyio.move_on_after(_OUTAGE_SECONDS):
-            await despite_outage(lambda: self._engine.query("SELECT 1"), self._config.poll_s)
+            await retry_during_outage(lambda: self._engine.query("SELECT 1"), self._config.poll_s)
 
     def _prepare(self, given: dict[str, Any]) -> Attempt:
         try:

@@ -1,4 +1,4 @@
-"""One worker's attempt at a turn: from its start, or from wherever the log says that another got to."""
+"""One worker's attempt at a turn: from its start, or from where the log says that another worker stopped."""
 
 import logging
 import os
@@ -30,7 +30,7 @@ from acp_server.subagents.temporal.assignment import Assignment
 from acp_server.subagents.temporal.ending import end_other_turn, stored_prompt
 from acp_server.subagents.temporal.log_tail import LogTail, spending
 from acp_server.subagents.temporal.poller import Poller
-from acp_server.subagents.temporal.remote_parent import RemoteParent
+from acp_server.worker.remote_parent import RemoteParent
 
 log = logging.getLogger(__name__)
 
@@ -64,12 +64,12 @@ class Attempt:
         self._store, self._poller = poller.store, poller
 
     async def run(self, tasks: TaskGroup) -> None:
-        """Cancelling it leaves the turn open, for another worker."""
+        """Run the turn. If this is cancelled, the turn stays open for another worker."""
         try:
             journal = Journal(await self._store.open(self._assignment.session), self._subscribers, as_worker=True)
         except UnknownSession:
             remedy = "give the worker and its parent the same `[store] url`"
-            raise _here("store_not_shared", f"does not find this subagent in its store: {remedy}") from None
+            raise _worker_failure("store_not_shared", f"does not find this subagent in its store: {remedy}") from None
         await self._await_lease(journal)
         try:
             if self._assignment.turn not in journal.state.results:
@@ -78,7 +78,7 @@ class Attempt:
             await journal.release()
 
     async def _await_lease(self, journal: Journal) -> None:
-        """A worker whose machine has vanished keeps it until the database notices."""
+        """Wait for the session's lease. A worker whose machine has vanished holds it until the database notices."""
         while True:
             try:
                 return await journal.hold()
@@ -91,12 +91,12 @@ class Attempt:
         session, parent = await self._open(journal, tasks)
         try:
             await session.configure(model=self._assignment.model)
-            await parent.listen()
+            await parent.read_inbox()
             turn = await self._turn(session)
             if parent.has_cancelled:
                 turn.cancel()
             await session.turns.adopt(turn)
-            await self._attend(turn, parent)
+            await self._serve_until_done(turn, parent)
         finally:
             with anyio.CancelScope(shield=True):
                 if self._assignment.turn not in journal.state.results:
@@ -108,18 +108,20 @@ class Attempt:
     async def _open(self, journal: Journal, tasks: TaskGroup) -> tuple[OpenSession, RemoteParent]:
         assignment, options = self._assignment, journal.state.options
         if missing := [path for path in (options.cwd, *options.directories) if not os.path.isdir(path)]:
-            raise _here("workspace_missing", f"has no folder {missing[0]}: mount the workspace there at that path")
+            raise _worker_failure(
+                "workspace_missing", f"has no folder {missing[0]}: mount the workspace there at that path"
+            )
         services = self._provisioner.services_ruled_by(options.cwd, assignment.permissions.on_top_of)
         if assignment.needs_hooks and services.hooks is None:
             remedy = "copy them to its settings, or run `acp-server trust` there"
-            raise _here("hooks_missing", f"has no hooks, though the session has: {remedy}")
+            raise _worker_failure("hooks_missing", f"has no hooks, though the session has: {remedy}")
         given = assignment.budget
         budget = LimitedBudget(given.max_tokens, given.max_cost_usd)
         await budget.record(self._record_of(Charge(given.usage, given.cost_usd)))
         parent = RemoteParent(assignment, services.host.security, budget, lambda: session)
         definitions = _WithAssignedAgent(self._settings.folders.settings, assignment.definition)
         host = replace(services.host, definitions=definitions, security=parent, budget=lambda: parent, approval=parent)
-        # Its own children stay here: workers that all waited for each other's free places would wait for ever.
+        # Its own children run here: workers that all waited for one another's free slots would deadlock.
         services = replace(services, host=host, limits=assignment.limits, providers=BUILTIN_PROVIDERS)
         self._subscribers.attach(Client(NoticeLogger(), lambda _: lambda: services), options.cwd)
         session: OpenSession = OpenSession(journal, self._subscribers, tasks)
@@ -136,10 +138,10 @@ class Attempt:
         return Turn(prompt, ledger)
 
     async def _recover(self, journal: Journal, ledger: Ledger) -> Item:
-        """The open turn's prompt. What the turn has spent so far is charged again."""
+        """Return the open turn's prompt, and charge what the turn has spent so far to this process's ledger."""
         prompt = Item(self._assignment.turn, "prompt", ())
 
-        async def hear(_: LogTail, event: events.Event) -> None:
+        async def on_event(_: LogTail, event: events.Event) -> None:
             nonlocal prompt
             if isinstance(event, events.TurnStarted) and event.turn == prompt.id:
                 prompt = replace(prompt, output_schema=event.output_schema)
@@ -149,11 +151,11 @@ class Attempt:
                 ledger.add(spent)
                 await ledger.tree.budget.record(self._record_of(spent))
 
-        await LogTail(self._store, journal.stored, hear, first=prompt.id).read()
+        await LogTail(self._store, journal.stored, on_event, first=prompt.id).read()
         return prompt
 
-    async def _attend(self, turn: Turn, parent: RemoteParent) -> None:
-        """Listen to the parent until the turn ends. Raises `UnknownSession` if the session is deleted meanwhile."""
+    async def _serve_until_done(self, turn: Turn, parent: RemoteParent) -> None:
+        """Handle the parent's messages until the turn ends. Raises `UnknownSession` if the session is deleted."""
         session = self._assignment.session
 
         async def listen() -> None:
@@ -161,7 +163,7 @@ class Attempt:
                 if (seen := (await self._poller.next_heads([session])).get(session)) is None:
                     await self._store.open(session)
                 elif seen.has_inbox_items:
-                    await parent.listen()
+                    await parent.read_inbox()
 
         async def wait() -> None:
             await turn.settled()
@@ -176,5 +178,5 @@ class Attempt:
         return RecordUsage(*about, None, assignment.model, charge.usage, charge.cost_usd, charge.estimated)
 
 
-def _here(reason: Reason, problem: str) -> Failure:
+def _worker_failure(reason: Reason, problem: str) -> Failure:
     return Failure(reason, f"the worker on {socket.gethostname()} {problem}")

@@ -1,0 +1,1 @@
+"""The worker process, which runs the subagent turns that sessions hand to Temporal."""
