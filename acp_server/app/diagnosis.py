@@ -24,7 +24,7 @@ from acp_server.app.assembly import assemble
 from acp_server.app.login import check_model
 from acp_server.hooks.config import open_hooks
 from acp_server.settings.credentials import stored_keys
-from acp_server.settings.project import load_project
+from acp_server.settings.project.loading import load_project
 from acp_server.settings.schema import TemporalSettings
 from acp_server.settings.settings import Settings
 from acp_server.settings.sources import Flags

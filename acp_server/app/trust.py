@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from acp_runtime.base.errors import Failure
 from acp_runtime.customize.reading import project_folders
 from acp_runtime.permissions.grants import Grants
-from acp_server.hooks.schema import Configuration
 from acp_server.settings.folders import Folders
-from acp_server.settings.project import Project, files_in, find_files
+from acp_server.settings.hooks import Configuration
+from acp_server.settings.project import Project
 from acp_server.settings.project.config import ProjectConfig
+from acp_server.settings.project.loading import files_in, find_files, objection_to, record_of
 from acp_server.settings.project.trust_store import TrustStore
-from acp_server.settings.project.trusted import objection_to, record_of
 from acp_server.settings.settings import Settings
 from acp_server.settings.sources import Flags
 

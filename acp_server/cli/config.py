@@ -9,7 +9,8 @@ from collections.abc import Iterator
 import msgspec
 
 from acp_runtime.base.text import escape_controls
-from acp_server.settings.project import Project, load_project
+from acp_server.settings.project import Project
+from acp_server.settings.project.loading import load_project
 from acp_server.settings.settings import Settings
 from acp_server.settings.sources import Flags, Key, Table
 

@@ -5,7 +5,7 @@ import os
 from acp_server.settings.project import Project
 from acp_server.settings.settings import Settings
 lazy from acp_server.hooks.dispatch import ScriptHooks
-lazy from acp_server.hooks.schema import Configuration, HookSource, read_hooks_file
+lazy from acp_server.settings.hooks import Configuration, HookSource, read_hooks_file
 
 
 def open_hooks(settings: Settings, project: Project) -> ScriptHooks | None:

@@ -14,11 +14,11 @@ from acp_runtime.base.concurrency import Later, together
 from acp_runtime.ports.hooks import HookCall, HookOutcome
 from acp_server.hooks import process
 from acp_server.hooks.input import event_of, input_of, names_to_match
-from acp_server.hooks.matching import ToolCall
 from acp_server.hooks.output import combined, outcome_of, outcome_of_error, outcome_of_untrusted
 from acp_server.hooks.process import HookError
-from acp_server.hooks.schema import Configuration, Hook
-from acp_server.settings.project.scripts import PROJECT_VARIABLE
+from acp_server.settings.hook_matching import ToolCall
+from acp_server.settings.hooks import Configuration, Hook
+from acp_server.settings.scripts import PROJECT_VARIABLE
 
 
 class ScriptHooks:

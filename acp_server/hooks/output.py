@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from acp_protocol.values.base import JsonObject, decode, too_deep
 from acp_runtime.ports.hooks import HookOutcome
 from acp_server.hooks.process import Exit, HookError
-from acp_server.hooks.schema import Hook
+from acp_server.settings.hooks import Hook
 
 Decision = Literal["allow", "deny", "ask"]
 

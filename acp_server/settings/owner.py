@@ -6,7 +6,8 @@ from weakref import WeakSet
 
 from acp_runtime.base.errors import Failure
 from acp_server.settings.credentials import keys_version
-from acp_server.settings.project import Project, load_project
+from acp_server.settings.project import Project
+from acp_server.settings.project.loading import load_project
 from acp_server.settings.settings import Settings
 from acp_server.settings.sources import Flags
 

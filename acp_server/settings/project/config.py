@@ -14,12 +14,12 @@ from msgspec import Struct
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.text import fingerprint
 from acp_runtime.permissions.rules import Rules, restrictions
-from acp_server.hooks.schema import HookSource, hooks_in, parse_claude_settings
+from acp_server.settings.hooks import HookSource, hooks_in, parse_claude_settings
 from acp_server.settings.project import CLAUDE_FILES, MCP_FILE, SETTINGS_FILE, Restrictions
 from acp_server.settings.project.mcp import McpFile
-from acp_server.settings.project.scripts import Scripts
 from acp_server.settings.project.trust_store import Digests
 from acp_server.settings.schema import PermissionSettings
+from acp_server.settings.scripts import Scripts
 from acp_server.settings.sources import MAX_FILE_BYTES, Layers, ProjectLayer, SettingsError, Table, convert, parse, read
 
 MAX_RULES = 2000  # in one file: each is tried on every call, and no trust is needed to add them
@@ -35,7 +35,10 @@ class _ClaudePermissions(Struct, frozen=True):
 
 
 class ProjectConfig:
-    """Making one never fails. Its properties raise `SettingsError` for a broken file that they depend on."""
+    """One folder's project files.
+
+    The constructor never fails: a property raises `SettingsError` if it needs a broken file.
+    """
 
     def __init__(self, folder: str, names: Iterable[str]) -> None:
         self.folder = folder
@@ -77,7 +80,7 @@ class ProjectConfig:
 
     @cached_property
     def files(self) -> Digests:
-        """A digest of what needs trust in each file that has any. That of a broken file is empty."""
+        """A digest of what needs trust in each file that has any. A broken file's digest is empty."""
         digests = dict.fromkeys(self._broken, "")
         for name in self._parsed:
             try:

@@ -19,7 +19,7 @@ class TrustRecord(msgspec.Struct, frozen=True):
     files: Digests  # of what in each file needs trust
     scripts: Digests
     restrictions: list[str] = []  # which the user may have counted on when trusting the rest
-    hooks: Table | None = None  # by file, to be stood in for when the trust is void; release 0.1.0 kept none
+    hooks: Table | None = None  # by file, so that the user is asked in their place if the trust lapses
 
 
 class TrustStore:
@@ -53,7 +53,7 @@ class TrustStore:
 
 
 def _read(path: str) -> TrustRecord | None:
-    """A damaged record trusts nothing."""
+    """Return the record in a file, or None if it is missing or damaged."""
     try:
         with open(path, "rb") as file:
             return msgspec.convert(json.load(file), TrustRecord)

@@ -1,19 +1,42 @@
-"""What of a project is in effect: its restrictions, and the folders that are still as the user trusted them."""
+"""Loading a project: its restrictions, and the rest of each folder that is unchanged since the user trusted it."""
 
-import shlex
+import os
 from collections.abc import Iterator
+lazy import shlex
 
 from acp_runtime.base.text import fingerprint, well_formed
+from acp_runtime.customize.reading import project_folders
 from acp_runtime.permissions.rules import Rules
-from acp_server.hooks.schema import Configuration, HookSource
-from acp_server.settings.project import Project
-from acp_server.settings.project.config import ProjectConfig
-from acp_server.settings.project.scripts import Scripts
+from acp_server.settings.folders import Folders
+from acp_server.settings.project import CLAUDE_FILES, MCP_FILE, NO_PROJECT, SETTINGS_FILE, Project
 from acp_server.settings.project.trust_store import Digests, TrustRecord, TrustStore
-from acp_server.settings.sources import ProjectLayer, SettingsError
+from acp_server.settings.sources import ProjectLayer, SettingsError, is_present
+lazy from acp_server.settings.hooks import Configuration, HookSource
+lazy from acp_server.settings.project.config import ProjectConfig
+lazy from acp_server.settings.scripts import Scripts
 
 
-def project_in_effect(cwd: str, found: dict[str, list[str]], store: TrustStore) -> Project:
+def load_project(cwd: str, folders: Folders) -> Project:
+    """Return what applies in a directory. Raises `SettingsError` for a restriction that cannot be read."""
+    store = TrustStore(folders)
+    found = find_files(cwd, store)
+    return _project_in_effect(cwd, found, store) if found else NO_PROJECT
+
+
+def find_files(cwd: str, store: TrustStore) -> dict[str, list[str]]:
+    """Return the project's files by folder, from the repository's root down to `cwd`.
+
+    A folder that was trusted is listed even if its files are gone, since its guard hooks must not vanish with them.
+    """
+    found = {folder: files_in(folder) for folder in project_folders(cwd)}
+    return {folder: names for folder, names in found.items() if names or store.has(folder)}
+
+
+def files_in(folder: str) -> list[str]:
+    return [name for name in (MCP_FILE, SETTINGS_FILE, *CLAUDE_FILES) if is_present(os.path.join(folder, name))]
+
+
+def _project_in_effect(cwd: str, found: dict[str, list[str]], store: TrustStore) -> Project:
     layers: list[ProjectLayer] = []
     hooks: list[HookSource] = []
     notices: list[str] = []

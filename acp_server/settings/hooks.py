@@ -12,8 +12,8 @@ from acp_runtime.base.errors import Failure
 from acp_runtime.base.output import one_line
 from acp_runtime.ports.hooks import HookPoint
 from acp_runtime.tools.builtin import builtin_names
-from acp_server.hooks.matching import Condition, Matcher
-from acp_server.settings.project.scripts import Scripts
+from acp_server.settings.hook_matching import Condition, Matcher
+from acp_server.settings.scripts import Scripts
 from acp_server.settings.sources import SettingsError, Table, convert, is_present, parse, read
 
 EVENTS = (*get_args(HookPoint), "PostToolUseFailure")

@@ -18,7 +18,6 @@ from msgspec import Struct
 
 from acp_runtime.base.files import version_of
 from acp_runtime.base.paths import is_within, shortened
-from acp_server.settings.project.trust_store import Digests
 from acp_server.settings.sources import SettingsError
 
 MAX_HOOK_FILES = 2000
@@ -30,7 +29,7 @@ _INTERPRETER = re.compile(r"(?:ba|da|z|fi)?sh|python[\d.]*|node|ruby|perl|php|so
 
 class Scripts(Struct, frozen=True):
     folder: str
-    digests: Digests
+    digests: dict[str, str]  # by path, relative to the folder
 
     @classmethod
     def named_in(cls, folder: str, documents: object) -> Scripts:
@@ -39,7 +38,7 @@ class Scripts(Struct, frozen=True):
         return cls(folder, {shortened(path, folder): _digest(path) for path in sorted(named)})
 
     def changed(self, command: object) -> list[str]:
-        """Of those that one command may run."""
+        """Return the scripts that a command may run and that have changed since they were hashed."""
         named = {path for path, _ in _named(self.folder, command)}
         return [
             name
@@ -49,7 +48,9 @@ class Scripts(Struct, frozen=True):
         ]
 
     def anchored(self, value: Any) -> Any:
-        """Settings whose commands name these scripts in full, since a server starts in its session's directory."""
+        """Return settings whose commands name these scripts by full path, since servers start in the session's
+        directory.
+        """
         if not isinstance(value, dict):
             return value
         table = {key: self.anchored(each) for key, each in value.items()}
@@ -64,7 +65,7 @@ class Scripts(Struct, frozen=True):
 
 
 def _named(folder: str, documents: object) -> Iterator[tuple[str, str]]:
-    """Each word that would be a path in the folder, with the word before it."""
+    """Yield each word of a command that could be a path in the folder, with the word before it."""
     for words in _commands(documents):
         for before, word in pairwise(["", *words]):
             if is_within(path := os.path.normpath(os.path.join(folder, word)), folder):
@@ -72,7 +73,10 @@ def _named(folder: str, documents: object) -> Iterator[tuple[str, str]]:
 
 
 def _commands(value: object) -> Iterator[list[str]]:
-    """The words of every `command` with its `args`, at any depth. One with blanks may be a path, or a shell line."""
+    """Yield the words of every `command` with its `args`, at any depth.
+
+    A word with spaces is also split, as a shell line.
+    """
     if isinstance(value, dict):
         given = [value.get("command"), value.get("args")]
         parts = [each for part in given for each in (part if isinstance(part, list) else [part])]
@@ -118,7 +122,7 @@ def _is_script(path: str, word_before: str) -> bool:
 
 
 def _digest(path: str) -> str:
-    """Empty for what cannot be read."""
+    """Return a file's SHA-256, or an empty string if it cannot be read."""
     try:
         return _digest_once(path, version_of(path)) if os.path.isfile(path) else ""
     except OSError:
