@@ -20,7 +20,7 @@ lint: .venv/.dev
 soak: .venv/.dev
 	CRASH_RUNS=500 SOAK_TURNS=10000 MACHINE_RUNS=200 $(BIN)/pytest -q -n auto tests/soundness
 
-# atheris has wheels for few platforms, so it is no part of the dev extra.
+# atheris has wheels for few platforms, so it is not in the dev extra.
 fuzz: .venv/.dev
 	$(BIN)/pip install -q atheris
 	$(BIN)/python -m fuzz
@@ -28,7 +28,7 @@ fuzz: .venv/.dev
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks
 
-# The official TypeScript SDK, for the tests that it drives. Without it they are skipped.
+# ACP's npm package. Tests drive the server with its SDK, and check every message against its schemas.
 node-clients: .venv/.dev
 	npm install --silent --no-save --no-package-lock --prefix .venv/node @agentclientprotocol/sdk@2
 

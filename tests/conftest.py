@@ -1,4 +1,5 @@
 import contextlib
+import os
 
 import pytest
 from hypothesis import settings
@@ -11,6 +12,16 @@ from support.rig import Rig
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    if os.environ.get("CI") and not acp_schema.IS_INSTALLED:
+        raise pytest.UsageError(acp_schema.NOT_INSTALLED)
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not acp_schema.IS_INSTALLED:
+        terminalreporter.write_line(acp_schema.NOT_INSTALLED, yellow=True)
 
 
 @pytest.fixture
@@ -29,5 +40,5 @@ def rig(tmp_path):
         assert "Traceback" not in agent.stderr
         answered = [message["id"] for message in agent.received if "method" not in message and message["id"]]
         assert len(answered) == len(set(answered)), "a request was answered twice"
-        if acp_schema.FOLDER and isinstance(agent, Editor):
+        if acp_schema.IS_INSTALLED and isinstance(agent, Editor):
             acp_schema.check(agent)

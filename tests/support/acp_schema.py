@@ -1,13 +1,15 @@
-"""Checks what an agent sent against ACP's published JSON schemas, where ACP_SCHEMA_DIR says they are."""
+"""Checks what an agent sent against the JSON schemas in ACP's npm package, which `make node-clients` installs."""
 
 import json
-import os
+import sys
 from functools import cache
 from pathlib import Path
 
 import jsonschema_rs
 
-FOLDER = os.environ.get("ACP_SCHEMA_DIR")
+FOLDER = Path(sys.prefix, "node", "node_modules", "@agentclientprotocol", "sdk", "schema")
+IS_INSTALLED = FOLDER.is_dir()
+NOT_INSTALLED = "ACP messages are not checked against the protocol's schemas: run `make node-clients`"
 
 
 @cache
@@ -29,7 +31,7 @@ def _validator(version, name):
 
 
 def _declared(version, schema, value):
-    """The schemas of the value's fields, from every branch that its tags select."""
+    """Return the schemas of the value's fields, from every branch that its tags select."""
     if "$ref" in schema:
         return _declared(version, _definitions(version)[schema["$ref"].rpartition("/")[2]], value)
     fields = dict(schema.get("properties", {}))
@@ -41,7 +43,7 @@ def _declared(version, schema, value):
 
 
 def _strays(version, schema, value):
-    """The schemas allow any further field and, in v2, any further tag, so a misspelt one would pass."""
+    """Yield undeclared fields. The schemas allow any extra field and, in v2, any tag, so a misspelt one would pass."""
     if isinstance(value, list):
         for each in value:
             yield from _strays(version, schema.get("items", {}), each)

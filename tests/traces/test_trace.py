@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from acp_protocol.values.tools import Diff
 from acp_runtime.log.events import CallClosed
-from acp_server.trace.details import sections
+from acp_server.trace.describe import sections
 from acp_server.trace.fold import Span
 from support.agent import PATIENCE
 from support.model import Reply, call, say

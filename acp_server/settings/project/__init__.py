@@ -1,14 +1,9 @@
 """What a project's own files add to a session. Restrictions always apply, and the rest needs the user's trust."""
 
-import os
-
 from msgspec import Struct
 
-from acp_runtime.customize.reading import project_folders
 from acp_runtime.permissions.rules import NO_RULES, Rules
-from acp_server.settings.folders import Folders
-from acp_server.settings.project.trust_store import TrustStore
-from acp_server.settings.sources import ProjectLayer, is_present
+from acp_server.settings.sources import ProjectLayer
 lazy from acp_server.settings.hooks import HookSource
 
 SETTINGS_FILE, MCP_FILE = ".acp-server.toml", ".mcp.json"
