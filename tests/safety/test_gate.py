@@ -4,7 +4,7 @@ import pytest
 
 from acp_protocol.values.capabilities import AuthorizeTool, ScreenInput
 from acp_protocol.values.tools import Access
-from acp_runtime.base.redaction import redact, with_halves
+from acp_runtime.base.redaction import Secrets
 from acp_runtime.permissions.bounds import Bounds
 from acp_runtime.permissions.gate import BuiltinGate
 from acp_runtime.permissions.grants import Grants
@@ -128,4 +128,4 @@ async def test_a_key_that_was_cut_short_is_of_no_use(grants):
 
 
 def test_half_of_a_dummy_key_is_not_taken_for_a_secret():
-    assert redact(f"0b{'1' * 32}", with_halves([f"sk-{'1' * 48}"])) == f"0b{'1' * 32}"
+    assert Secrets.of_keys([f"sk-{'1' * 48}"]).redact(f"0b{'1' * 32}") == f"0b{'1' * 32}"

@@ -17,7 +17,7 @@ class Launch:
         self.command, self.handshake_timeout_s = agent.command, agent.handshake_timeout_s
         passed = {variable: os.environ[variable] for variable in agent.pass_env if variable in os.environ}
         keys = [key for key in settings.keys.values() if len(key) >= MIN_SECRET_CHARS]
-        self.secrets = Secrets([*keys, *passed.values()])  # it may have found our keys in a file
+        self.secrets = Secrets.of_server([*keys, *passed.values()])  # it may have found our keys in a file
         self._environment = settings.command_environment | passed
         if os.environ.get(_HOME_VARIABLE):  # resolved, since the agent starts in another directory
             self._environment[_HOME_VARIABLE] = settings.folders.settings

@@ -17,7 +17,7 @@ from acp_protocol.values.capabilities import CAPABILITIES, AcquireBudget, Allowa
 from acp_protocol.values.messages import Usage
 from acp_protocol.values.tools import ToolSpec
 from acp_runtime import Failure
-from acp_runtime.base.redaction import redact, with_halves
+from acp_runtime.base.redaction import Secrets
 from acp_runtime.ports.tool import ToolContext, ToolResult
 from acp_server.app.assembly import Assembly
 from acp_server.wires.sdk.host_model import HostModels
@@ -55,7 +55,7 @@ class RemoteHost:
                 asked: Request[P, Any] = method.prefixed(self._prefix)
                 answer: R = await self._peer.request(asked, params, withdraw=method.name != _RECORD, on_late=on_late)
             except RpcError as error:
-                said = redact(error.message, with_halves(self._assembly.settings.secrets))  # it may end up in the log
+                said = Secrets.of_keys(self._assembly.settings.secrets).redact(error.message)  # it may be logged
                 raise Failure("host_failed", f"{method.name} failed: {said[:2000]}") from None
             return answer
         raise Failure("host_timeout", f"{method.name} timed out: the client did not answer within {seconds:g} s")

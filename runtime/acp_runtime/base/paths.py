@@ -13,6 +13,14 @@ def may_be_within(path: str, folder: str) -> bool:
     return is_within(path.casefold(), folder.casefold())
 
 
+def folders_above(path: str) -> list[str]:
+    """Return the folders that hold a path, the nearest first."""
+    folders = []
+    while (folder := os.path.dirname(path)) != path:
+        folders.append(path := folder)
+    return folders
+
+
 def as_spelled(path: str, roots: Iterable[str]) -> str:
     """Return a resolved path under its root as the client spells that, which may be through a link."""
     for root in roots:

@@ -31,7 +31,7 @@ class Server:
         self.settled = anyio.Event()  # it has listed its tools, or never will
         self.ended = anyio.Event()
         self._config, self._cwd, self._env = config, cwd, env
-        self._secrets = Secrets(config.env.values(), config.headers.values(), config.url)
+        self._secrets = Secrets.of_server(config.env.values(), config.headers.values(), config.url)
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + START_TIMEOUT_S)
         self._process: ServerProcess | None = None
         self._connection: Connection | None = None

@@ -7,7 +7,7 @@ from anyio import to_thread
 from acp_protocol.values.capabilities import Authorization, AuthorizeTool, Screening, ScreenInput
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.paths import is_within, may_be_within, shortened
-from acp_runtime.base.redaction import redact, with_halves
+from acp_runtime.base.redaction import Secrets
 from acp_runtime.permissions.bounds import Bounds
 from acp_runtime.permissions.grants import Grants
 from acp_runtime.permissions.guarded import is_guarded
@@ -27,7 +27,7 @@ class BuiltinGate:
         self._grants = grants
         self._bounds = bounds
         self._rules = bounds.rules
-        self._secrets = with_halves(secrets)
+        self._secrets = Secrets.of_keys(secrets)
 
     async def authorize_tool(self, request: AuthorizeTool) -> Authorization:
         """Return the strictest of what the user's rules, the mode and a command's files call for."""
@@ -40,7 +40,7 @@ class BuiltinGate:
         return _strictest([answer, *await self._by_files_read(request)])
 
     async def screen_input(self, request: ScreenInput) -> Screening:
-        text = redact(request.text, self._secrets)
+        text = self._secrets.redact(request.text)
         return Screening("pass") if text == request.text else Screening("redact", text, "It held an API key.")
 
     def _by_rules_and_mode(self, request: AuthorizeTool) -> Authorization:

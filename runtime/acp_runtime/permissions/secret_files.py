@@ -65,10 +65,11 @@ def credential_stores(home: str) -> tuple[str, ...]:
 
 def is_env_file(path: str) -> bool:
     """Return whether the path names a `.env` file that is not an example. A virtual environment may have the name."""
-    name = os.path.basename(path)
-    if not _ENV_FILE.fullmatch(name):
-        return False
-    return _EXAMPLE_WORDS.isdisjoint(re.split(r"[._-]", name.lower())) and not os.path.isdir(path)
+    return is_env_name(os.path.basename(path)) and not os.path.isdir(path)
+
+
+def is_env_name(name: str) -> bool:
+    return bool(_ENV_FILE.fullmatch(name)) and _EXAMPLE_WORDS.isdisjoint(re.split(r"[._-]", name.lower()))
 
 
 def may_be_private_key(name: str) -> bool:

@@ -1,129 +1,155 @@
-"""Keeping the secret values of the environment and of the workspace out of what commands print."""
+"""Which values in the environment, in `.env` files and in key files are secrets."""
 
 import io
 import os
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
 
 from anyio import to_thread
 lazy from dotenv.parser import parse_stream
 
 from acp_runtime.base.files import version_of
-from acp_runtime.base.redaction import REDACTED
+from acp_runtime.base.paths import folders_above
+from acp_runtime.base.redaction import REDACTED, Secrets
 from acp_runtime.permissions import secret_files
 from acp_runtime.permissions.bounds import Bounds
 
 _MAX_ENV_FILE_BYTES = 2**20
 _MIN_CHARS = 8
+_MIN_RANDOM_CHARS = 10
+_MAX_WORD_CHARS = 24
+_USUAL_ENV_FILES = ".env", ".env.local", ".envrc"
 
+# These two match a name in the form that `_as_constant` gives it.
 _SECRET_NAME = re.compile(
-    r"SECRET|TOKEN|PASSW|PASSPHRASE|CREDENTIAL|APIKEY|(?:^|_)(?:KEYS?|PASS|PW|PAT|AUTH|SALT|DSN|COOKIE|WEBHOOK)(?:_|$)|_PWD$",
+    r"SECRET|TOKEN(?!IZ)|PASSW|PASSPHRASE|CREDENTIAL|APIKEY|ACCESSKEY|AUTHORIZATION|_PWD$"
+    r"|(?:^|_)(?:KEYS?|PASS|PW|PAT|AUTH|SALT|DSN|COOKIE|WEBHOOK|JWT)(?:_|$)"
+)
+_PUBLIC_NAME = re.compile(
+    r"PUBLIC|PUBLISHABLE|^GIT_CONFIG_KEY_"
+    r"|(?:^|_)(?:FILE|PATH|DIR|SOCK|NAME|TYPE|MODEL?|PROVIDER|METHOD|ALGORITHM|REGION|VERSION|SHA|ISSUER|AUDIENCE)$"
+)
+_SETTING = re.compile(
+    r"true|false|yes|no|on|off|none|null|\d{1,7}[smhd]?|https?://[\w.:-]+/?|\$\{?\w+\}?|authorization|x-[a-z-]+",
     re.IGNORECASE,
 )
-_PUBLIC_NAME = re.compile(r"PUBLIC|PUBLISHABLE|^GIT_CONFIG_KEY_|_(?:FILE|PATH|DIR|SOCK|NAME|HEADER|TYPE)$", re.I)
-_SETTING = re.compile(r"true|false|yes|no|on|off|none|null|\d{1,7}|https?://[\w.:-]+/?|\$\{?\w+\}?", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
-_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=-]{20,4096}")
+# A secret inside a longer value: in a connection string, a query, JSON or a header.
+_LABELLED = re.compile(
+    r"""((?:password|pwd|secret|token|key|sig|signature)["']?\s{0,3}[=:]\s{0,3}["']?|\b(?:bearer|basic)\s{1,3})"""
+    r"""([^\s;&,"']+)""",
+    re.IGNORECASE,
+)
+# More lenient than a `.env` parser: it also takes a line that is commented out, or has a colon.
+ASSIGNMENT = re.compile(r"[#\s]*+(?:export\s++)?(?P<name>[A-Za-z_][\w.-]*+)\s*+(?:=|:\s)\s*+(?P<value>.*)")
+_WORD = re.compile(r"\d*(?:[A-Z]?[a-z]+|[A-Z]+)?(?:[A-Z][a-z]{2,})*\d*[A-Za-z]?")
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
-Replacements = dict[bytes, bytes]
+type Replacements = dict[str, str]
 
 
-async def find_secrets(bounds: Bounds, roots: Sequence[str]) -> Replacements:
-    """Return each text to take out of a command's output, with what takes its place."""
+async def find_secrets(bounds: Bounds, roots: Sequence[str]) -> Secrets:
+    """Return the secrets that a command in this workspace is likely to come across."""
     replacements = dict(_in_environment(frozenset(bounds.environment.items())))
-    scan = await bounds.scan(roots, roots, quick=True)
+    # Programs look for a `.env` file in the folders above their own too.
+    outer = {folder for root in roots for folder in folders_above(root)} | {bounds.home or roots[0]}
+    paths = (await bounds.scan(roots, roots, quick=True)).paths("env", "key")
+    paths += filter(os.path.isfile, (os.path.join(folder, name) for folder in outer for name in _USUAL_ENV_FILES))
 
     def read_files() -> None:
-        for path in map(os.path.realpath, scan.paths("env", "key")):
+        for path in map(os.path.realpath, paths):
             if not bounds.is_protected(path):
                 replacements.update(_in_file(path, version_of(path)))
 
-    if scan.paths("env", "key"):
+    if paths:
         await to_thread.run_sync(read_files)
-    return replacements
+    return Secrets(replacements)
 
 
-class OutputRedactor:
-    """Redacts a stream that comes in pieces. An end that may be the start of a secret waits for what follows."""
-
-    def __init__(self, replacements: Replacements, pass_on: Callable[[bytes], None]) -> None:
-        self._replacements = sorted(replacements.items(), key=lambda pair: len(pair[0]), reverse=True)
-        self._pass_on = pass_on
-        self._held = b""
-
-    def add(self, piece: bytes) -> None:
-        data = self._held + piece
-        for secret, replacement in self._replacements:
-            data = data.replace(secret, replacement)
-        if b"PRIVATE KEY" in data:  # a key from a file that was not found, or not in the workspace
-            data = secret_files.PRIVATE_KEY.sub(rb"\1" + REDACTED.encode() + b"\n", data)
-        safe = len(data) - max((_overlap(data, secret) for secret, _ in self._replacements), default=0)
-        self._held = data[safe:]
-        if safe:
-            self._pass_on(data[:safe])
-
-    def flush(self) -> None:
-        held, self._held = self._held, b""
-        if held:
-            self._pass_on(held)
+def in_line(line: str) -> Replacements:
+    """Return the secrets in one line of a `.env` file, each with the text that replaces it."""
+    if (assignment := ASSIGNMENT.fullmatch(line := line.strip())) is None:
+        return {}
+    value = re.split(r"\s#", assignment["value"], maxsplit=1)[0].strip().strip("\"'")
+    return _in_assignment(assignment["name"], value, line[assignment.start("name") :])
 
 
-def _overlap(data: bytes, secret: bytes) -> int:
-    """Return the length of the longest end of the data with which the secret starts."""
-    start = max(len(data) - len(secret), -1)
-    while (start := data.find(secret[:1], start + 1)) >= 0:
-        if secret.startswith(data[start:]):
-            return len(data) - start
-    return 0
+def is_random(text: str) -> bool:
+    """Return whether text looks generated, as a token does and `claude-sonnet-4-5-20250929` does not."""
+    parts = re.findall(r"[A-Za-z0-9]+", text)
+    odd = (part for part in parts if len(part) > _MAX_WORD_CHARS or not _WORD.fullmatch(part))
+    return sum(map(len, odd)) >= _MIN_RANDOM_CHARS or bool(_UUID.search(text))
 
 
 @lru_cache(maxsize=4)
 def _in_environment(variables: frozenset[tuple[str, str]]) -> Replacements:
-    return _replacements(pair for name, value in variables for pair in _in_variable(name, value, _is_named(name)))
+    replacements: Replacements = {}
+    for name, value in variables:
+        replacements.update(_inside(value))
+        if _has_secret_name(name) and not _is_setting(value):
+            replacements.update(_whole(name, value))
+    return replacements
 
 
 @lru_cache(maxsize=256)
 def _in_file(path: str, _version: Hashable) -> Replacements:
     content = secret_files.small_file_content(path, _MAX_ENV_FILE_BYTES)
     replacements = {
-        line: REDACTED.encode()
+        line.decode(): REDACTED
         for key in secret_files.PRIVATE_KEY.finditer(content)
         for line in re.findall(rb"[A-Za-z0-9+/=]{16,}", key[2].replace(b"\\n", b"\n"))
     }
-    for binding in parse_stream(io.StringIO(content.decode("utf-8-sig", "replace"))):
-        if (name := binding.key) and (value := binding.value):
-            is_secret = _is_named(name) or (bool(_RANDOM.fullmatch(value)) and not _PUBLIC_NAME.search(name))
-            replacements |= _replacements(_in_variable(name, value, is_secret))
-            if is_secret and not _SETTING.fullmatch(value):  # as the file spells it, with its quotes and escapes
-                replacements |= _replacements([(binding.original.string.strip(), f"{name}={REDACTED}")])
+    text = content.decode("utf-8-sig", "surrogateescape")
+    for line in text.splitlines():
+        replacements |= in_line(line)
+    for binding in parse_stream(io.StringIO(text)):  # the values as programs get them, without quotes and escapes
+        if binding.key and binding.value:
+            replacements |= _in_assignment(binding.key, binding.value, binding.original.string.strip())
     return replacements
 
 
-def _is_named(name: str) -> bool:
-    """Return whether the name says that its value is a secret."""
-    return bool(_SECRET_NAME.search(name)) and not _PUBLIC_NAME.search(name)
+def _in_assignment(name: str, value: str, spelling: str) -> Replacements:
+    """Return the secrets in one variable of a `.env` file, where it is written as `spelling`."""
+    replacements = dict(_inside(value))
+    rest = re.sub(r"^[\w+:]+://[\w.:-]+(?=/|$)|@[\w.-]+", "", Secrets(replacements).redact(value))  # without hosts
+    is_public = _PUBLIC_NAME.search(constant := _as_constant(name)) or constant.endswith("_ID")
+    if not _is_setting(value) and (_has_secret_name(name) or (is_random(rest) and not is_public)):
+        replacements |= {**dict(_whole(name, value)), spelling: f"{name}={REDACTED}"}
+    return replacements
 
 
-def _in_variable(name: str, value: str, is_secret: bool) -> Iterator[tuple[str, str]]:
-    """Yield the secrets in one variable. A short one, or a plain word, is redacted only beside its name or its URL."""
-    for password in _URL_PASSWORD.findall(value):
-        yield f":{password}@", f":{REDACTED}@"
-        if _is_distinctive(password):
-            yield password, REDACTED
-    if is_secret and value.strip() and not _SETTING.fullmatch(value) and not _is_existing_path(value):
-        yield f"{name}={value}", f"{name}={REDACTED}"
-        yield from ((line.strip(), REDACTED) for line in value.splitlines() if _is_distinctive(line.strip()))
+def _whole(name: str, value: str) -> Iterator[tuple[str, str]]:
+    """Yield the replacements for a secret value. A short one, or a plain word, is redacted only beside its name."""
+    yield f"{name}={value}", f"{name}={REDACTED}"
+    yield from ((line, REDACTED) for line in map(str.strip, value.splitlines()) if _is_distinctive(line))
+
+
+def _inside(value: str) -> Iterator[tuple[str, str]]:
+    """Yield the replacements for the passwords and tokens that are a part of a value."""
+    found = [(":", password, "@") for password in _URL_PASSWORD.findall(value)]
+    found += ((label, secret, "") for label, secret in _LABELLED.findall(value) if not _is_setting(secret))
+    for before, secret, after in found:
+        yield before + secret + after, before + REDACTED + after
+        if _is_distinctive(secret):
+            yield secret, REDACTED
+
+
+def _as_constant(name: str) -> str:
+    """Return `DB_API_KEY` for `db.apiKey`."""
+    return re.sub(r"[.-]|(?<=[a-z])(?=[A-Z])", "_", name).upper()
+
+
+def _has_secret_name(name: str) -> bool:
+    constant = _as_constant(name)
+    return bool(_SECRET_NAME.search(constant)) and not _PUBLIC_NAME.search(constant)
+
+
+def _is_setting(value: str) -> bool:
+    """Return whether a value is no secret, whatever its name: a switch, a small number, a site or a path."""
+    return not value.strip() or bool(_SETTING.fullmatch(value)) or (os.path.isabs(value) and os.path.exists(value))
 
 
 def _is_distinctive(value: str) -> bool:
-    """Return whether a value is unlikely to be in ordinary output, as `postgres` or `password` is."""
+    """Return whether a value is unlikely to be in ordinary output, unlike `postgres` or `password`."""
     return len(value) >= (2 * _MIN_CHARS if value.isalpha() and value.islower() else _MIN_CHARS)
-
-
-def _is_existing_path(value: str) -> bool:
-    return os.path.isabs(value) and os.path.exists(value)
-
-
-def _replacements(pairs: Iterable[tuple[str, str]]) -> Replacements:
-    return {os.fsencode(secret): os.fsencode(replacement) for secret, replacement in pairs}

@@ -14,7 +14,8 @@ from acp_runtime.base.concurrency import KeyedLock
 from acp_runtime.base.errors import WorkspaceError
 from acp_runtime.base.paths import may_be_within
 from acp_runtime.permissions.bounds import Bounds
-from acp_runtime.permissions.secret_values import OutputRedactor, find_secrets
+from acp_runtime.permissions.command_output import OutputRedactor
+from acp_runtime.permissions.secret_values import find_secrets
 from acp_runtime.ports.workspace import Command, Excerpt, Hits, Launch, ObservedCommand, Revise, Search
 from acp_runtime.workspace.commands import Commands
 from acp_runtime.workspace.files import CHUNK_BYTES, read_excerpt, read_start, require_regular, status_of, update_file
