@@ -108,7 +108,7 @@ async def _model(settings: Settings, on_notice: Callable[[str], None]) -> str:
     if name == "host":
         return f"{settings.model} is the client's to serve, so it was not tried"
     provider, key = settings.providers[name], settings.keys.get(name, "")
-    if provider.api_key_env and not key and name in stored_keys(settings.folders):
+    if settings.lacks_key(name) and name in stored_keys(settings.folders):
         problem = f"the key for {name} was stored for another base_url, and is not sent to this one"
         raise _CheckFailed(problem, f"Restore the base_url, or run `acp-server login {name}`.")
     try:

@@ -71,7 +71,7 @@ def _choose_provider(settings: Settings, name: str) -> str:
     choices = {name: f"running, with {_first_few(models)}" for name, models in running.items() if models}
     for provider in providers.values():
         if provider.api_key_env:
-            choices[provider.name] = "has a key" if provider.name in settings.keys else "needs a key"
+            choices[provider.name] = "needs a key" if settings.lacks_key(provider.name) else "has a key"
         elif provider.api == "local":
             choices[provider.name] = f"no key or server: downloads {provider.default_model}"
     return _choose("Provider", choices)

@@ -64,16 +64,21 @@ class Settings:
         """Return these settings with a project's on top, from the same version of the user's file."""
         return Settings(self.flags, project, self._config_text) if project.fingerprint else self
 
+    def lacks_key(self, provider: str) -> bool:
+        """Return whether a provider needs a key, and none is set or stored."""
+        needs_key = provider in self.providers and bool(self.providers[provider].api_key_env)
+        return needs_key and provider not in self.keys
+
     @property
     def usable_models(self) -> tuple[str, ...]:
         """The models that a user can pick: the default one, and those of each provider that has what it needs."""
-        providers = (each for name, each in self.providers.items() if name in self.keys or not each.api_key_env)
+        providers = (each for name, each in self.providers.items() if not self.lacks_key(name))
         listed = (f"{each.name}/{model}" for each in providers for model in (each.default_model, *each.models) if model)
         return tuple(dict.fromkeys(filter(None, (self.model, *listed))))
 
     @property
     def limits(self) -> Limits:
-        """Ours, lowered to those of the process that started us."""
+        """The configured limits, lowered to those of the process that started this one."""
         depth, ceiling = _inherited(DEPTH_VARIABLE) or 0, _inherited(MAX_DEPTH_VARIABLE)
         tree = self.config.subagents
         return Limits(self.config.limits.max_steps, tree.max_depth, tree.max_active, tree.max_total, depth, ceiling)
@@ -115,7 +120,7 @@ class Settings:
 
     @cached_property
     def command_environment(self) -> dict[str, str]:
-        """Ours, without the variables that hold a model's key or the store's password."""
+        """This process's environment, without the variables that hold a model's key or the store's password."""
         names, url = self.key_variables | _COLLECTOR_KEYS, self.config.store.url
         if url and _store_secrets(url):
             names |= {"PGPASSWORD", *(name for name, value in os.environ.items() if url in value)}
@@ -125,8 +130,8 @@ class Settings:
     def _model(self) -> str | None:
         if self.config.model is None:
             named = (name for name, given in self.config.providers.items() if "default_model" in given)
-            keyless = (name for name in named if not self.providers[name].api_key_env)
-            usable = *(name for name in self.providers if name in self.keys), *keyless
+            ready = (name for name in named if not self.lacks_key(name))
+            usable = *(name for name in self.providers if name in self.keys), *ready
             return next((f"{name}/{model}" for name in usable if (model := self.providers[name].default_model)), None)
         provider, _, name = self.config.model.partition("/")
         if not name or not (provider in self.providers or provider == "host"):
@@ -154,7 +159,10 @@ def _provider(layers: Layers, name: str, table: object) -> Provider:
 
 
 def _is_variable(name: str) -> bool:
-    """Some keys, such as `gsk_...` and `AIza...`, would do as names, but nobody names a variable so."""
+    """Return whether this names a variable.
+
+    Keys such as `gsk_...` are valid identifiers, so their shape is checked too.
+    """
     like_a_key = len(name) >= 20 and any(map(str.islower, name)) and any(map(str.isdigit, name))
     return name.isidentifier() and (name in os.environ or not like_a_key)
 
@@ -167,7 +175,7 @@ def _mcp_server(layers: Layers, name: str, table: object) -> McpConfig:
 
 
 def _store_secrets(url: str | None) -> set[str]:
-    """The passwords that open that store, as they are written and as they are meant."""
+    """Return the store's passwords, both as written in the URL and decoded."""
     if url is None:
         return set()
     written = re.findall(r"://[^:]*:([^@]*)@", url) + re.findall(r"[?&](?:ssl)?password=([^&]*)", url)
