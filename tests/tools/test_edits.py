@@ -43,7 +43,7 @@ async def test_an_edit_changes_only_what_it_names(bench, before, old, new, after
 def test_lines_that_an_edit_repeats_keep_their_ends(before, middle, after):
     as_seen = middle.replace("\r\n", "\n")
     edited = replace(f"{before}<{middle}>{after}", f"<{as_seen}>", f"<{as_seen}]", every=False)
-    assert edited == (f"{before}<{middle}]{after}", 1)
+    assert edited == (f"{before}<{middle}]{after}", 1, ())
 
 
 @given(st.sampled_from(["", "\ufeff"]), LINES)
@@ -56,8 +56,8 @@ def test_writing_back_what_was_read_changes_nothing(mark, text):
     [
         ("x = 1", "at lines 1, 3"),
         ("aa", "more than once"),
-        ("y = 1", "not found. Read the file again"),
-        ("    aaa\nx", "Line 2 matches but for whitespace"),
+        ("y = 1", "nearest passage is:\n1\tx = 1"),
+        ("heron", "Nothing in the file is like it"),
         ("\ufffd", "edit around them"),
         ("new", "changes nothing"),
     ],

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acp_protocol.values.tools import Diff
+from acp_runtime.base.concurrency import until_cancelled
 from acp_runtime.base.errors import WorkspaceError
 from acp_runtime.base.globs import Glob
 from acp_runtime.base.hunks import hunks
 from acp_runtime.ports.tool import ToolError
-from acp_runtime.system.threads import until_cancelled
 from acp_runtime.tools.replace import replace
 
 TEXT = st.lists(st.sampled_from(["a", "b", "\n", "\r\n"]), min_size=1, max_size=12).map("".join)
@@ -23,18 +23,23 @@ ROWS = "0,0\n" * 750_000 + "end\n"
 def test_a_line_feed_matches_either_line_end(filler, old, copies):
     text = old + "".join(old if is_copy else filler for is_copy in copies)
     pattern = r"(?:\r\n|(?<!\r)\n)".join(re.split(r"\r?\n", old))
-    assert replace(text, old, "X", every=True) == re.subn(pattern, "X", text)
+    assert replace(text, old, "X", every=True)[:2] == re.subn(pattern, "X", text)
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 def test_an_edit_in_repetitive_data_finds_its_place(end):
     edited = replace(ROWS.replace("\n", end), "0,0\n" * 10_000 + "end", "new\nend", every=False)
-    assert edited == (("0,0\n" * 740_000 + "new\nend\n").replace("\n", end), 1)
+    assert edited == (("0,0\n" * 740_000 + "new\nend\n").replace("\n", end), 1, ())
 
 
-def test_a_near_miss_in_repetitive_data_names_its_line():
-    with pytest.raises(ToolError, match="Line 740001 matches but for whitespace"):
-        replace(ROWS, "0,0 \n" * 10_000 + "end", "new", every=False)
+def test_a_near_miss_in_repetitive_data_finds_its_place():
+    edited = replace(ROWS, "0,0 \n" * 10_000 + "end", "new", every=False)
+    assert edited == ("0,0\n" * 740_000 + "new\n", 1, (740_001,))
+
+
+def test_a_near_miss_that_fits_everywhere_is_refused():
+    with pytest.raises(ToolError, match="nearly at lines 1, 2, 3"):
+        replace(ROWS, "0,0 \n" * 10_000, "new", every=False)
 
 
 def test_an_edit_cannot_multiply_a_file_without_bound():

@@ -21,13 +21,13 @@ class Hunk(Struct, frozen=True):
 class _Matcher(SequenceMatcher[str]):
     def __init__(self, old: list[str], new: list[str]) -> None:
         super().__init__()  # given the lines, it would index them for its own comparison
-        self._blocks = _matching_blocks(old, new)
+        self._blocks = matching_blocks(old, new)
 
     def get_matching_blocks(self) -> list[Match]:
         return self._blocks
 
 
-def _matching_blocks(old: list[str], new: list[str]) -> list[Match]:
+def matching_blocks(old: list[str], new: list[str]) -> list[Match]:
     """Find the runs of lines that both have, in bounded time. Long texts that differ widely share only their ends."""
     if len(old) * len(new) <= _MAX_PAIRS_OF_LINES:
         edits = Indel.editops(old, new)
@@ -44,7 +44,7 @@ def hunks(diff: Diff) -> Iterator[Hunk]:
     old, new = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (diff.old_text or "", diff.new_text))
 
     def span(start: int, end: int) -> str:
-        """An empty one names the line before it."""
+        """Return a header's range of lines. An empty range names the line before it."""
         return f"{(diff.first_line or 1) + start - (start == end)},{end - start}"
 
     for group in _Matcher(old, new).get_grouped_opcodes():

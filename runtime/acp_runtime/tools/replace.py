@@ -5,62 +5,110 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import islice
+from typing import NamedTuple
 
 from acp_runtime.base.concurrency import until_cancelled
-from acp_runtime.base.redaction import REDACTED
 from acp_runtime.base.text import BOM
 from acp_runtime.ports.tool import ToolError
+from acp_runtime.tools.matching import Document
 from acp_runtime.workspace.files import MAX_EDIT_BYTES
 
-EDIT_AROUND_SECRETS = f"{REDACTED} stands for text that you are not shown: use edit_file on the text around it."
+NEAR_MATCH = "matched but for indentation, trailing space or typographic punctuation, and was fitted to the file"
 
 _LINE_END = r"(?:\r\n|\n(?<!\r\n))"  # each branch begins with a literal, which lets `re` skip ahead
-_BLOCK = r"(?s).{1,65536}\S*"  # ends between words, and is short enough that splitting it does not hog the GIL
 _NEARBY_CHARS = 1000
 _MAX_LISTED = 10
 
 
+class Edited(NamedTuple):
+    text: str
+    places: int
+    near_lines: tuple[int, ...] = ()  # where a passage matched only nearly
+
+
+class Splice(NamedTuple):
+    """New text for a span of a text that has bare line feeds."""
+
+    start: int
+    end: int
+    new: str
+
+
 def rewrite(old: str, content: str) -> str:
-    """`content`, with the byte order mark and the line ends of `old`."""
+    """Return `content` with the byte order mark and the line ends of `old`."""
     mark = BOM if old.startswith(BOM) else ""
     return mark + _with_line_ends(content.removeprefix(mark), old.removeprefix(mark))
 
 
-def replace(text: str, old: str, new: str, *, every: bool) -> tuple[str, int]:
-    """Return the text with `new` in place of `old`, and the number of places.
+def replace(text: str, old: str, new: str, *, every: bool) -> Edited:
+    """Put `new` in the one place that matches `old`, or with `every` in all that match it exactly."""
+    if "\r" in old and "\n" not in old and old in text:  # the model names a carriage return itself
+        return _replace_exact(text, Document(text), old, new, every=every)
+    mark = BOM if text.startswith(BOM) and not old.startswith(BOM) else ""
+    text, old, new = text.removeprefix(mark), with_line_feeds(old), with_line_feeds(new)
+    document = Document(with_line_feeds(text))
+    if old in document.text:
+        edited = _replace_exact(text, document, old, new, every=every)
+    else:
+        edited = _replace_near(text, document, old, new)
+    return edited._replace(text=mark + edited.text)
 
-    It searches with `str`'s own methods, which take linear time. A regular expression is quadratic on repetitive data.
-    """
-    spans_lines = "\n" in old
-    searched, wanted = (_with_line_feeds(text), _with_line_feeds(old)) if spans_lines else (text, old)
-    first = searched.find(wanted)
-    if first < 0:
-        raise ToolError(f"old_text was not found. {_advice(text, old)}")
-    if not every and (second := searched.find(wanted, first + 1)) >= 0:
-        places = [first, *islice(_find_all(searched, wanted, second), _MAX_LISTED - 1)]
-        lines = ", ".join(str(_line_number(searched, place)) for place in places)
+
+def _replace_exact(text: str, document: Document, old: str, new: str, *, every: bool) -> Edited:
+    if not every and len(places := list(islice(document.exact_places(old), _MAX_LISTED))) > 1:
+        lines = ", ".join(str(document.line_number(place.start)) for place in places)
         raise ToolError(
             f"old_text matches more than once, first at lines {lines}. Add surrounding lines, or set replace_all."
         )
-    count = searched.count(wanted) if every else 1
+    count = document.text.count(old) if every else 1
     if len(text) + count * (len(new) - len(old)) > MAX_EDIT_BYTES:
         raise ToolError(f"That would make the file larger than {MAX_EDIT_BYTES >> 20} MB. Use shell.")
     if "\r" not in text:
-        return text.replace(wanted, _with_line_feeds(new)), count
-    spans: Iterable[tuple[int, int]] = ((start, start + len(wanted)) for start in _find_all(searched, wanted, first))
-    if spans_lines:
-        spans = _counting_carriage_returns(spans, text, searched)
-    return _replace_spans(text, spans, new), count
+        return Edited(text.replace(old, with_line_feeds(new)), count)
+    splices = (Splice(start, start + len(old), new) for start in _find_separate(document.text, old))
+    return Edited(spliced(text, document.text, splices), count)
 
 
-def _find_all(text: str, wanted: str, start: int) -> Iterator[int]:
+def _replace_near(text: str, document: Document, old: str, new: str) -> Edited:
+    places = list(islice(document.near_places(old, new), _MAX_LISTED))
+    lines = tuple(document.line_number(place.start) for place in places)
+    if not places:
+        raise ToolError(f"old_text was not found. {document.advice(old)}")
+    if len(places) > 1:
+        raise ToolError(
+            f"old_text matches nowhere exactly, and nearly at lines {', '.join(map(str, lines))}. "
+            f"Copy it exactly, with surrounding lines. {document.advice(old)}"
+        )
+    splice = Splice(places[0].start, places[0].end, document.fitted(places[0], old, new))
+    return Edited(spliced(text, document.text, [splice]), 1, lines)
+
+
+def _find_separate(text: str, wanted: str) -> Iterator[int]:
+    """Yield the start of each match that does not overlap the one before it."""
+    start = 0
     while (start := text.find(wanted, start)) >= 0:
         yield start
         start += len(wanted)
 
 
-def _counting_carriage_returns(spans: Iterable[tuple[int, int]], text: str, bare: str) -> Iterator[tuple[int, int]]:
-    """Turn ascending spans of `bare`, which is `text` with bare line feeds, into spans of `text`."""
+def spliced(text: str, bare: str, splices: Iterable[Splice]) -> str:
+    """Apply ascending splices of `bare` to `text`, giving the new text the line ends that `text` has there."""
+    if len(bare) != len(text):
+        splices = _counting_carriage_returns(splices, text, bare)
+    usual_end = _next_line_end(text, 0, len(text)) or "\n"
+    fitted = cache(_with_line_ends)
+    pieces, position = [], 0
+    for start, end, new in until_cancelled(splices):
+        replaced = text[start:end]
+        example = replaced if "\n" in replaced else _next_line_end(text, end, _NEARBY_CHARS) or usual_end
+        pieces += [text[position:start], fitted(new, example)]
+        position = end
+    pieces.append(text[position:])
+    return "".join(pieces)
+
+
+def _counting_carriage_returns(splices: Iterable[Splice], text: str, bare: str) -> Iterator[Splice]:
+    """Turn ascending splices of `bare`, which is `text` with bare line feeds, into splices of `text`."""
     without_crlf = text.replace("\r\n", " ")  # lines up with `bare`, and lacks the line feeds that were CRLF there
     position = shift = 0
 
@@ -70,21 +118,7 @@ def _counting_carriage_returns(spans: Iterable[tuple[int, int]], text: str, bare
         position = to
         return to + shift
 
-    return ((advance(start), advance(end)) for start, end in spans)
-
-
-def _replace_spans(text: str, spans: Iterable[tuple[int, int]], new: str) -> str:
-    """Put `new` in each span, with the line ends that the text has there."""
-    usual_end = _next_line_end(text, 0, len(text)) or "\n"
-    fitted = cache(lambda model: _with_line_ends(new, model))
-    pieces, position = [], 0
-    for start, end in until_cancelled(spans):
-        replaced = text[start:end]
-        model = replaced if "\n" in replaced else _next_line_end(text, end, _NEARBY_CHARS) or usual_end
-        pieces += [text[position:start], fitted(model)]
-        position = end
-    pieces.append(text[position:])
-    return "".join(pieces)
+    return (Splice(advance(start), advance(end), new) for start, end, new in splices)
 
 
 def require_encodable(written: str, old: str, name: str) -> None:
@@ -92,22 +126,23 @@ def require_encodable(written: str, old: str, name: str) -> None:
     if written.isascii() or old.isascii() or not (invalid := len(old) - len(re.sub("[\ud800-\udfff]+", "", old))):
         return
     if "\ufffd" in written:
-        raise ToolError(f"{name} has bytes that are not valid text, shown as U+FFFD. Use edit_file around them.")
+        raise ToolError(f"{name} has bytes that are not valid text, shown as U+FFFD. Edit around them.")
     valid = len(old) - len(old.encode("ascii", "ignore")) - invalid  # in any encoding, some bytes pass for UTF-8
     if invalid >= valid and not old.startswith(BOM):
         raise ToolError(f"{name} is not UTF-8, so only ASCII can be written to it. Convert it first, or use shell.")
 
 
-def _with_line_ends(text: str, model: str) -> str:
-    total, crlf = model.count("\n"), model.count("\r\n")
+def _with_line_ends(text: str, example: str) -> str:
+    """Return the text with line ends like those of `example`."""
+    total, crlf = example.count("\n"), example.count("\r\n")
     if total == 0:
         return text
     if crlf in (0, total):
         return ("\r\n" if crlf else "\n").join(_lines(text))
-    # The model mixes them. A line that it has keeps its end, and another takes the end of the line in its position.
-    ends = re.findall(_LINE_END, model)
+    # The example mixes them. A line that it has keeps its end, and another takes the end of the line in its position.
+    ends = re.findall(_LINE_END, example)
     ends_of: defaultdict[str, deque[str]] = defaultdict(deque)
-    for line, end in zip(_lines(model), ends, strict=False):
+    for line, end in zip(_lines(example), ends, strict=False):
         ends_of[line].append(end)
     *lines, last = _lines(text)
     ended = (
@@ -117,12 +152,12 @@ def _with_line_ends(text: str, model: str) -> str:
     return "".join(ended) + last
 
 
-def _with_line_feeds(text: str) -> str:
+def with_line_feeds(text: str) -> str:
     return text.replace("\r\n", "\n")
 
 
 def _lines(text: str) -> list[str]:
-    return _with_line_feeds(text).split("\n")
+    return with_line_feeds(text).split("\n")
 
 
 def _next_line_end(text: str, start: int, reach: int) -> str | None:
@@ -130,32 +165,3 @@ def _next_line_end(text: str, start: int, reach: int) -> str | None:
     if found < 0:
         return None
     return "\r\n" if text.endswith("\r", 0, found) else "\n"
-
-
-def _line_number(text: str, position: int) -> int:
-    return text.count("\n", 0, position) + 1
-
-
-def _advice(text: str, old: str) -> str:
-    if "\ufffd" in old:
-        return "U+FFFD stands for bytes that are not valid text and cannot be matched: edit around them."
-    if REDACTED in old:
-        return EDIT_AROUND_SECRETS
-    if (near := _find_words(text, old.split())) is not None:
-        return f"Line {_line_number(text, near)} matches but for whitespace. Read it and copy it exactly."
-    return "Read the file again and copy the text exactly, without the line numbers."
-
-
-def _find_words(text: str, words: list[str]) -> int | None:
-    """Find the words with any whitespace between them, and return the start of the word in which the match begins."""
-    blocks = [(block, " ".join(block[0].split())) for block in until_cancelled(re.finditer(_BLOCK, text))]
-    blocks = [(block, collapsed) for block, collapsed in blocks if collapsed]
-    found = " ".join(collapsed for _, collapsed in blocks).find(" ".join(words))
-    if not words or found < 0:
-        return None
-    for block, collapsed in blocks:
-        if found < len(collapsed):
-            rest = block[0].split(maxsplit=collapsed.count(" ", 0, found))[-1]
-            return block.end() - len(rest)
-        found -= len(collapsed) + 1
-    return None

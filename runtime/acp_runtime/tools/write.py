@@ -14,7 +14,8 @@ from acp_runtime.permissions.guarded import is_guarded
 from acp_runtime.ports.tool import Action, ToolContext, ToolError, ToolResult
 from acp_runtime.ports.workspace import FileChange
 from acp_runtime.toolkit.typed import TypedTool
-from acp_runtime.tools.replace import EDIT_AROUND_SECRETS, replace, require_encodable, rewrite
+from acp_runtime.tools.matching import EDIT_AROUND_SECRETS
+from acp_runtime.tools.replace import NEAR_MATCH, replace, require_encodable, rewrite
 from acp_runtime.tools.target import Target
 from acp_runtime.workspace.sandbox.watch import approved_changes
 
@@ -73,9 +74,11 @@ def _prepare_edit(arguments: EditArguments, context: ToolContext) -> Action:
     def change(old: str | None) -> tuple[str, str]:
         if old is None:
             raise ToolError(f"{target.name} does not exist. Use write_file to create it.")
-        new, count = replace(old, arguments.old_text, arguments.new_text, every=arguments.replace_all)
+        new, count, near_lines = replace(old, arguments.old_text, arguments.new_text, every=arguments.replace_all)
         if new == old:
             raise ToolError("The edit changes nothing: new_text is the same as old_text, line ends aside.")
+        if near_lines:
+            return new, f"Edited {target.name} at line {near_lines[0]}. old_text {NEAR_MATCH}."
         return new, f"Edited {target.name}" + (f" in {count} places." if count > 1 else ".")
 
     return _action("Edit", target, arguments.new_text, change, context)
@@ -129,8 +132,8 @@ WRITE_FILE = TypedTool(
 
 EDIT_FILE = TypedTool(
     "edit_file",
-    "Replace old_text with new_text in a file that you have read. old_text must match exactly, whitespace included, "
-    "and only once unless replace_all is set: include just enough lines to make it unique.",
+    "Replace old_text with new_text in a file that you have read. Copy old_text exactly. "
+    "It must match only once unless replace_all is set: include just enough lines to make it unique.",
     EditArguments,
     _prepare_edit,
     effect="write",
