@@ -164,8 +164,10 @@ class Document:
     def _most_similar_line(self, wanted: str) -> int | None:
         wanted, best, best_score = wanted[:200], None, float(_MIN_SIMILARITY)
         for index, line in enumerate(until_cancelled(islice(self._loose_lines, _MAX_LINES_COMPARED))):
-            similarity = fuzz.partial_ratio if len(line) > len(wanted) else fuzz.ratio  # it may be part of a line
-            if (score := similarity(wanted, line[:_MAX_QUOTED_COLUMNS], score_cutoff=best_score)) > best_score:
+            score = fuzz.ratio(wanted, line[:_MAX_QUOTED_COLUMNS])
+            if len(line) > len(wanted):  # it may be part of this line, which counts for a little less
+                score = max(score, 0.9 * fuzz.partial_ratio(wanted, line[:_MAX_QUOTED_COLUMNS]))
+            if score > best_score:
                 best, best_score = index, score
         return best
 
