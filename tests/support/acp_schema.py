@@ -11,6 +11,9 @@ FOLDER = Path(sys.prefix, "node", "node_modules", "@agentclientprotocol", "sdk",
 IS_INSTALLED = FOLDER.is_dir()
 NOT_INSTALLED = "ACP messages are not checked against the protocol's schemas: run `make node-clients`"
 
+# Draft fields that the latest schemas no longer have, and that clients built on earlier ones read.
+_WITHDRAWN = {("PromptResponse", "usage")}
+
 
 @cache
 def _definitions(version):
@@ -71,4 +74,5 @@ def check(agent):
         if not method.startswith("_"):
             name = _name_of(version, method, "result" in message)
             _validator(version, name).validate(value)
-            assert not list(_strays(version, _definitions(version)[name], value)), f"undeclared fields in {message}"
+            strays = _strays(version, _definitions(version)[name], value)
+            assert not [each for each in strays if (name, each) not in _WITHDRAWN], f"undeclared fields in {message}"

@@ -1,7 +1,11 @@
-"""One running agent, with the one session that we have in it."""
+"""One running ACP agent, and the one session that we open in it."""
+
+from typing import NamedTuple
 
 import anyio
 
+from acp_protocol.acp import common, updates, v1, v1_updates
+from acp_protocol.lenient import read_leniently
 from acp_protocol.methods import Notification, Request
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import Content, Image, StopReason, Usage
@@ -12,17 +16,15 @@ from acp_runtime.core.subagents.tools import DELEGATE
 from acp_runtime.log import events
 from acp_runtime.system.processes import GRACE_S
 from acp_server import __version__
-from acp_server.subagents.acp import messages
 from acp_server.subagents.acp.connection import Connection
 from acp_server.subagents.acp.launch import Launch
-from acp_server.subagents.acp.messages import salvage
+from acp_server.subagents.acp.messages import read_update, supports, to_usage
 from acp_server.subagents.acp.modes import AgentModes
-from acp_server.subagents.acp.permission import UNANSWERED, Permissions
+from acp_server.subagents.acp.permission import CANCELLED, Permissions
 from acp_server.subagents.acp.transcript import Transcript
 
 CANCEL_S = 1  # how long an agent has to answer a prompt that is cancelled
 
-_OUR_NAME = "acp-server"
 _STOP_REASONS: dict[str, StopReason] = {
     "end_turn": "completed",
     "max_tokens": "max_tokens",
@@ -32,52 +34,57 @@ _STOP_REASONS: dict[str, StopReason] = {
 }
 
 
+class _Listeners(NamedTuple):
+    transcript: Transcript
+    permissions: Permissions
+
+
 class Agent:
-    """It holds a share of `quota` from its start until `aclose`."""
+    """An agent's process and session. It holds a share of `quota` from its start until `aclose`."""
 
     def __init__(self, context: Context, launch: Launch, quota: Quota) -> None:
         self._context, self._launch, self._quota = context, launch, quota
         self._share = quota.share() if context.depth < context.max_depth else 0
-        self._greeting = messages.Greeting()
+        self._initialized = read_leniently(v1.Initialized, {})
         self._modes: AgentModes | None = None
-        self._listeners: tuple[Transcript, Permissions] | None = None  # a replay, or talk between prompts, has none
+        self._listeners: _Listeners | None = None  # None during a replay, and between prompts
         self.usage = Usage()  # for the latest prompt
         self.total_cost_usd: float | None = None
         self.cost_estimated = False
         routes = (
-            Notification("session/update", JsonObject).to(self._hear),
-            Request("session/request_permission", JsonObject, JsonObject).to(self._permit),
+            Notification("session/update", JsonObject).to(self._on_update),
+            Request("session/request_permission", JsonObject, JsonObject).to(self._on_permission_request),
         )
         environment = launch.environment(context, self._share)
         self.connection = Connection(launch, context.cwd, environment, routes, self._catch_up, context.tasks)
         quota.left -= self._share
 
     @property
-    def reopening(self) -> str | None:
-        """The method by which another process of this agent could take up the session."""
-        if self._greeting.offers("sessionCapabilities", "resume"):
+    def resume_method(self) -> str | None:
+        """The method with which a new process of this agent can continue the session, if it has one."""
+        if supports(self._initialized, "sessionCapabilities", "resume"):
             return "session/resume"
-        return "session/load" if self._greeting.offers("loadSession") else None
+        return "session/load" if supports(self._initialized, "loadSession") else None
 
-    async def shake_hands(self) -> None:
-        hello = {
+    async def initialize(self) -> None:
+        params = {
             "protocolVersion": 1,
             "clientCapabilities": {},
-            "clientInfo": {"name": _OUR_NAME, "version": __version__},
+            "clientInfo": {"name": "acp-server", "version": __version__},
             "_meta": {"tenant": self._launch.tenant},
         }
-        self._greeting = salvage(messages.Greeting, await self.connection.ask_briefly("initialize", hello))
-        if (version := self._greeting.protocol_version) != 1:
+        self._initialized = read_leniently(v1.Initialized, await self.connection.ask_with_timeout("initialize", params))
+        if (version := self._initialized.protocol_version) != 1:
             raise self.connection.failure("child_failed", f"does not speak version 1 of ACP (it named {version})")
         opened = await self._open_session()
-        self._modes = AgentModes(self.connection, self._remote, salvage(messages.Modes, opened.modes))
+        self._modes = AgentModes(self.connection, self._remote, opened.modes)
         if (mode := self._context.options.mode) != "full" and mode not in self._modes.offered:
             self._context.feed.notice(
                 f"{self._launch.provider} has no `{mode}` mode: it decides for itself when to ask."
             )
 
     async def follow_mode(self) -> None:
-        """An agent that will not be held to the mode is ended."""
+        """Put the agent in the session's mode, or end it if it refuses."""
         try:
             if self._modes and self.connection.is_open:
                 await self._modes.follow(self._context.options.mode)
@@ -85,25 +92,25 @@ class Agent:
             self.connection.abort(failure)
 
     async def prompt(self, content: tuple[Content, ...], transcript: Transcript) -> StopReason:
-        """If this is cancelled, the agent is told, and heard for a moment longer."""
+        """Send a prompt, and return why the agent stopped.
+
+        On a cancel, tell the agent and log its updates briefly longer.
+        """
         self.usage = Usage()
-        if any(isinstance(part, Image) for part in content) and not self._greeting.offers(
-            "promptCapabilities", "image"
-        ):
+        has_images = any(isinstance(part, Image) for part in content)
+        if has_images and not supports(self._initialized, "promptCapabilities", "image"):
             raise Failure("unsupported_capability", f"{self._launch.provider} does not take images")
         await self.follow_mode()
-        permissions, outcome = (
-            Permissions(self._context, transcript, self._launch.provider),
-            anyio.Future[str | Failure](),
-        )
-        self._listeners = transcript, permissions
+        permissions = Permissions(self._context, transcript, self._launch.provider)
+        outcome = anyio.Future[str | Failure]()
+        self._listeners = _Listeners(transcript, permissions)
         self._context.tasks.start_soon(self._ask, content, outcome)
         try:
             answer = await outcome
         except anyio.get_cancelled_exc_class():
             self.connection.notify("session/cancel", {"sessionId": self._remote})
             permissions.withdraw()
-            with anyio.move_on_after(self._patience_s, shield=True):
+            with anyio.move_on_after(self._cancel_timeout_s, shield=True):
                 await outcome.wait()
             raise
         finally:
@@ -126,26 +133,32 @@ class Agent:
         return self._context.state.remote
 
     @property
-    def _is_one_of_us(self) -> bool:
-        return salvage(messages.Named, self._greeting.agent_info).name == _OUR_NAME
+    def _is_acp_server(self) -> bool:
+        """Whether the agent advertises our extension, and so obeys the subagent limits that it inherits."""
+        return supports(self._initialized, "_meta", common.SDK_EXTENSION)
 
     @property
-    def _patience_s(self) -> float:
-        """An acp-server gets the time to end stubborn agents of its own, which would outlive it if it were killed."""
-        levels = self._context.max_depth - self._context.depth if self._is_one_of_us else 0
+    def _cancel_timeout_s(self) -> float:
+        """How long to wait after a cancel.
+
+        An acp-server needs time to end its own agents, which would otherwise outlive it.
+        """
+        levels = self._context.max_depth - self._context.depth if self._is_acp_server else 0
         return CANCEL_S + levels * (CANCEL_S + 3 * GRACE_S)
 
-    async def _open_session(self) -> messages.Opened:
-        context, ask = self._context, self.connection.ask_briefly
+    async def _open_session(self) -> v1.SessionCreated:
+        context, ask = self._context, self.connection.ask_with_timeout
         params: JsonObject = {"cwd": context.options.cwd, "mcpServers": []}
-        if context.options.directories and self._greeting.offers("sessionCapabilities", "additionalDirectories"):
+        if context.options.directories and supports(self._initialized, "sessionCapabilities", "additionalDirectories"):
             params["additionalDirectories"] = context.options.directories
         if context.state.remote:
-            if self.reopening is None:
+            if self.resume_method is None:
                 why = "cannot resume a session, and the process that held this one has ended: start a new subagent"
                 raise Failure("child_lost", f"{self._launch.provider} {why}")
-            return salvage(messages.Opened, await ask(self.reopening, params | {"sessionId": self._remote}))
-        opened = salvage(messages.Opened, await ask("session/new", params))
+            return read_leniently(
+                v1.SessionCreated, await ask(self.resume_method, params | {"sessionId": self._remote})
+            )
+        opened = read_leniently(v1.SessionCreated, await ask("session/new", params))
         if not opened.session_id:
             raise self.connection.failure("child_failed", "answered session/new without a sessionId")
         await context.journal.record(events.Attached(opened.session_id))
@@ -157,35 +170,37 @@ class Agent:
         except Failure as failure:
             outcome.return_value = failure
         else:
-            answer = salvage(messages.Answer, given)
-            self.usage = salvage(messages.TokensUsed, answer.usage).as_usage()
+            answer = read_leniently(v1.Prompted, given)
+            self.usage = to_usage(answer.usage)
             outcome.return_value = answer.stop_reason
 
-    def _hear(self, params: JsonObject) -> None:
-        about = salvage(messages.FromAgent, params)
-        if about.session_id != self._context.state.remote:
+    def _on_update(self, params: JsonObject) -> None:
+        notification = read_leniently(common.SessionNotification, params)
+        if notification.session_id != self._context.state.remote:
             return
-        update = salvage(messages.Update, about.update)
-        if update.session_update == "current_mode_update":
-            if self._modes and self._modes.strayed(update.current_mode_id, self._context.options.mode):
+        update = read_update(notification.update)
+        if isinstance(update, v1_updates.CurrentModeUpdate):
+            if self._modes and self._modes.must_reset(update.current_mode_id, self._context.options.mode):
                 self._context.tasks.start_soon(self.follow_mode)
-        elif update.session_update == "usage_update":
-            if (cost := salvage(messages.Cost, update.cost)).currency == "USD":
-                self.total_cost_usd = cost.amount
-                self.cost_estimated = cost.meta.get("costEstimated") is True
-        elif self._listeners:
-            self._listeners[0].hear(about.update)
-            if update.session_update == "tool_call" and self._may_delegate(salvage(messages.CallReport, about.update)):
-                self._share = 0  # we cannot see how much of it goes to the levels below, so none comes back
+        elif isinstance(update, updates.UsageUpdate):
+            if update.cost and update.cost.currency == "USD":
+                self.total_cost_usd = update.cost.amount
+                self.cost_estimated = update.cost.extra("costEstimated") is True
+        elif update and self._listeners:
+            self._listeners.transcript.add(update)
+            if isinstance(update, v1_updates.ToolCall) and self._may_delegate(update):
+                self._share = 0  # we cannot see how much of it is used further down, so none is given back
 
-    def _may_delegate(self, call: messages.CallReport) -> bool:
-        """Only an acp-server spends its share, and only through the tools that start or message a subagent."""
-        return self._is_one_of_us and (call.name or DELEGATE).startswith(DELEGATE)
+    def _may_delegate(self, call: v1_updates.ToolCall) -> bool:
+        """Return whether a call may use the agent's share. Only an acp-server's subagent tools do."""
+        return self._is_acp_server and (call.name or DELEGATE).startswith(DELEGATE)
 
-    async def _permit(self, params: JsonObject) -> JsonObject:
-        return await self._listeners[1].answer(salvage(messages.FromAgent, params)) if self._listeners else UNANSWERED
+    async def _on_permission_request(self, params: JsonObject) -> JsonObject:
+        if self._listeners is None:
+            return CANCELLED
+        return await self._listeners.permissions.answer(read_leniently(v1.RequestPermission, params))
 
     async def _catch_up(self) -> None:
         if self._listeners:
-            await self._listeners[0].catch_up()
+            await self._listeners.transcript.catch_up()
             await self._context.feed.drain()

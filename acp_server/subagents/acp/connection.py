@@ -1,4 +1,4 @@
-"""An agent's process and the JSON-RPC connection to it. Whatever goes wrong is a `Failure` that names the cause."""
+"""An agent's process and the JSON-RPC connection to it. Every error is a `Failure` that names the cause."""
 
 from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -20,11 +20,11 @@ from acp_runtime.system.processes import GRACE_S, ServerProcess
 from acp_server.subagents.acp.launch import Launch
 
 MAX_STRAY_BYTES = 1024 * 1024  # in a row, with no message among them
-_LAST_WORDS_S = 0.25
+_FINAL_OUTPUT_S = 0.25
 
 
 class Connection:
-    """`catch_up` is awaited before each read, so that an agent cannot write faster than we take it in."""
+    """A JSON-RPC connection to a new process. `catch_up` is awaited before each read, so the agent cannot outrun us."""
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class Connection:
                 raise self.failure("child_needs_login", f"needs a login ({said}). {advice}") from None
             raise self.failure("child_failed", f"answered {method} with an error: {said}") from None
 
-    async def ask_briefly(self, method: str, params: JsonObject) -> Any:
+    async def ask_with_timeout(self, method: str, params: JsonObject) -> Any:
         with anyio.move_on_after(seconds := self._launch.handshake_timeout_s):
             return await self.ask(method, params)
         raise self.failure("child_timeout", f"did not answer {method} within {seconds:g} s (handshake_timeout_s)")
@@ -74,7 +74,7 @@ class Connection:
         self._peer.notify(Notification(method, JsonObject), params)
 
     def failure(self, reason: Reason, what: str) -> Failure:
-        """With the last of all that the agent wrote besides its messages."""
+        """Return an error that includes the end of the agent's stderr and of any output that was not ACP."""
         tails = {"Its output was not ACP": self._process.stray_output, "Its stderr ends": self._process.stderr()}
         clues = [
             f"{label}: {excerpt}" for label, tail in tails.items() if (excerpt := tail.excerpt(self._launch.secrets))
@@ -82,7 +82,7 @@ class Connection:
         return Failure(reason, ". ".join([f"{self._launch.provider} {what}", *clues]))
 
     def abort(self, fault: Failure) -> None:
-        """End the process, and fail what was asked of it."""
+        """End the process, and fail the requests that are waiting."""
         self._fault = self._fault or fault
         self._running.cancel()
 
@@ -103,24 +103,24 @@ class Connection:
         try:
             await self._process.send(data)
         except OSError:
-            await anyio.sleep(_LAST_WORDS_S)  # they may say why it does not listen, and are still to be read
+            await anyio.sleep(_FINAL_OUTPUT_S)  # its last output may say why it stopped reading
             raise
 
     async def receive(self) -> bytes:
-        """The next whole messages. Banners and logs among them are kept as clues, and not answered."""
+        """Return the next whole messages. Banners and logs among them are kept for error messages, and not answered."""
         messages: list[bytes] = []
         try:
             await self._catch_up()
             while not messages:
                 await anyio.lowlevel.checkpoint()
-                messages = self._sift(await self._process.receive())
+                messages = self._split_messages(await self._process.receive())
         except Failure as failure:
             self.abort(failure)
         except anyio.EndOfStream:
             pass
         return b"".join(messages)
 
-    def _sift(self, data: bytes) -> list[bytes]:
+    def _split_messages(self, data: bytes) -> list[bytes]:
         messages: list[bytes] = []
         stray: list[bytes] = []
         for line in self._lines.feed(data):
@@ -141,7 +141,7 @@ class Connection:
                     watchers.start_soon(self._process.drain_stderr)
                     watchers.start_soon(self._stop_once_dead)
                     await self._peer.serve(self)
-                    self.abort(await self._cause_of_silence())
+                    self.abort(await self._exit_error())
         finally:
             with anyio.CancelScope(shield=True):
                 self._peer.stop()
@@ -149,12 +149,12 @@ class Connection:
             self._ended.set()
 
     async def _stop_once_dead(self) -> None:
-        """Its output does not end with it if a process that it started still holds the pipe."""
+        """Stop reading once the process exits, since one that it started may keep the pipe open."""
         await self._process.wait()
-        await anyio.sleep(_LAST_WORDS_S)  # for what it wrote last
+        await anyio.sleep(_FINAL_OUTPUT_S)  # for what it wrote last
         self._peer.stop()
 
-    async def _cause_of_silence(self) -> Failure:
+    async def _exit_error(self) -> Failure:
         with anyio.move_on_after(GRACE_S):
             await self._process.wait()
         self._process.stray_output.add(b"".join(filter(None, self._lines.feed(b"\n"))))  # an unfinished line

@@ -1,4 +1,4 @@
-"""A subagent's turns, done by an ACP agent."""
+"""Running a subagent's turns in an ACP agent."""
 
 import anyio
 
@@ -17,7 +17,7 @@ from acp_server.subagents.acp.transcript import Transcript
 
 
 class AcpDriver:
-    """The process outlives a turn only if the turn went well and the conversation would be lost with it."""
+    """Drives turns through an agent's process. That outlives a successful turn only if it cannot resume sessions."""
 
     def __init__(self, context: Context, launch: Launch) -> None:
         self._context, self._launch = context, launch
@@ -31,8 +31,8 @@ class AcpDriver:
     async def drive(self, turn: Turn) -> StopReason:
         keep = False
         try:
-            stop_reason = await self._converse(turn)
-            keep = self._agent is not None and self._agent.reopening is None
+            stop_reason = await self._run_turn(turn)
+            keep = self._agent is not None and self._agent.resume_method is None
         finally:
             if not keep:
                 await self.aclose()
@@ -47,7 +47,7 @@ class AcpDriver:
         if agent:
             await agent.aclose()
 
-    async def _converse(self, turn: Turn) -> StopReason:
+    async def _run_turn(self, turn: Turn) -> StopReason:
         context, conditions = self._context, StopConditions(self._context, turn)
         sent = context.state.undo_points[-1].seq
         await conditions.announce()
@@ -71,7 +71,7 @@ class AcpDriver:
     async def _running(self, turn: Turn) -> Agent:
         if self._agent is None:
             self._agent = Agent(self._context, self._launch, turn.ledger.tree.quota)
-            await self._agent.shake_hands()
+            await self._agent.initialize()
         return self._agent
 
     async def _exchange(self, agent: Agent, turn: Turn, content: tuple[Content, ...], permit: Permit) -> StopReason:
@@ -94,7 +94,10 @@ class AcpDriver:
         return stop_reason
 
     def _new_cost(self, total: float | None) -> float | None:
-        """ACP reports the cost of the whole session. A total that has shrunk was counted anew by a new process."""
+        """Return the cost since the last report.
+
+        ACP reports a session's total, which a new process counts from zero.
+        """
         if total is None:
             return None
         charged, self._cost_charged = self._cost_charged, total

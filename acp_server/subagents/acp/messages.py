@@ -1,149 +1,46 @@
-"""What we read of an agent's ACP v1 messages. Agents bend the schema, so a field that does not fit counts as absent."""
+"""What an agent's ACP v1 messages mean to us. Agents bend the schema, so all of them are read leniently."""
 
-from contextlib import suppress
-from functools import cache
-from typing import Annotated, Any, Literal
+from typing import get_args
 
-import msgspec
-from msgspec import Meta
+from acp_protocol.acp import v1
+from acp_protocol.acp.content import ContentBlock, EmbeddedResource, ResourceLink
+from acp_protocol.acp.updates import AgentMessageChunk, AgentThoughtChunk, ToolCallUpdate, UsageUpdate
+from acp_protocol.acp.v1_updates import CurrentModeUpdate, Plan, ToolCall
+from acp_protocol.lenient import read_leniently
+from acp_protocol.values.messages import Text, Usage
 
-from acp_protocol.values.base import Value
-from acp_protocol.values.messages import Usage
+LoggedUpdate = AgentMessageChunk | AgentThoughtChunk | ToolCall | ToolCallUpdate | Plan
+KnownUpdate = LoggedUpdate | CurrentModeUpdate | UsageUpdate
 
-Tokens = Annotated[int, Meta(ge=0, le=2**53)]
-
-_fields = cache(msgspec.structs.fields)
-
-
-def salvage[V: Value](kind: type[V], given: object) -> V:
-    """As much of `given` as fits. Every field of `kind` has a default."""
-    with suppress(msgspec.ValidationError):
-        return msgspec.convert(given, kind)
-    found, kept = given if isinstance(given, dict) else {}, {}
-    for field in _fields(kind):
-        with suppress(msgspec.ValidationError, KeyError):
-            kept[field.name] = msgspec.convert(found[field.encode_name], field.type)
-    return kind(**kept)
+_UPDATES: dict[str, type[KnownUpdate]] = {kind.__struct_config__.tag: kind for kind in get_args(KnownUpdate)}
 
 
-class Named(Value, frozen=True):
-    id: str = ""
-    name: str = ""
+def read_update(given: object) -> KnownUpdate | None:
+    """Return a session update, or None if it is of a kind that we do not use."""
+    tag = given.get("sessionUpdate") if isinstance(given, dict) else None
+    return read_leniently(_UPDATES[tag], given) if isinstance(tag, str) and tag in _UPDATES else None
 
 
-class Greeting(Value, frozen=True):
-    protocol_version: int | None = None
-    agent_info: Any = None
-    agent_capabilities: Any = None
-    auth_methods: tuple[Any, ...] = ()
-
-    def offers(self, *path: str) -> bool:
-        """A capability is `true` or an object."""
-        found = self.agent_capabilities
-        for name in path:
-            found = found.get(name) if isinstance(found, dict) else None
-        return found is True or isinstance(found, dict)
+def supports(agent: v1.Initialized, *path: str) -> bool:
+    """Return whether the agent advertises the capability at this path, as `true` or as an object."""
+    found: object = agent.agent_capabilities
+    for name in path:
+        found = found.get(name) if isinstance(found, dict) else None
+    return found is True or isinstance(found, dict)
 
 
-class Opened(Value, frozen=True):
-    session_id: str = ""
-    modes: Any = None
+def to_usage(used: v1.TokensUsed | None) -> Usage:
+    if used is None:
+        return Usage()
+    # Some agents leave cached tokens out of the input, but the total always has them.
+    input_tokens = max(used.input_tokens, used.total_tokens - used.output_tokens)
+    return Usage(input_tokens, used.output_tokens, used.cached_read_tokens, used.cached_write_tokens)
 
 
-class Modes(Value, frozen=True):
-    current_mode_id: str = ""
-    available_modes: tuple[Any, ...] = ()
-
-
-class Answer(Value, frozen=True):
-    stop_reason: str = ""
-    usage: Any = None
-
-
-class TokensUsed(Value, frozen=True):
-    total_tokens: Tokens = 0
-    input_tokens: Tokens = 0
-    output_tokens: Tokens = 0
-    cached_read_tokens: Tokens = 0
-    cached_write_tokens: Tokens = 0
-
-    def as_usage(self) -> Usage:
-        """Some agents count cached input apart from the rest; the total has it either way."""
-        taken_in = max(self.input_tokens, self.total_tokens - self.output_tokens)
-        return Usage(taken_in, self.output_tokens, self.cached_read_tokens, self.cached_write_tokens)
-
-
-class Cost(Value, frozen=True):
-    amount: Annotated[float, Meta(ge=0, le=1e9)] = 0  # of the whole session
-    currency: str = ""
-    meta: dict[str, Any] = msgspec.field(default_factory=dict, name="_meta")
-
-
-class Block(Value, frozen=True):
-    """A block of a message or of a tool call's content."""
-
-    type: str = ""
-    text: str = ""
-    uri: str = ""
-    content: Any = None
-    resource: Any = None
-    path: str = ""
-    old_text: str | None = None
-    new_text: str = ""
-
-
-def words_of(given: object) -> str:
-    """The text of a content block, or the address of what it links to."""
-    block = salvage(Block, given)
-    if block.type == "resource":
-        block = salvage(Block, block.resource)
-    return block.text or block.uri
-
-
-class Place(Value, frozen=True):
-    path: str = ""
-    line: Annotated[int, Meta(ge=0, lt=2**32)] | None = None
-
-
-class Step(Value, frozen=True):
-    content: str = ""
-    status: Literal["pending", "in_progress", "completed"] = "pending"
-
-
-class CallReport(Value, frozen=True):
-    """What is `None` has not changed."""
-
-    tool_call_id: str = ""
-    title: str | None = None
-    name: str | None = None
-    kind: str | None = None
-    status: Literal["pending", "in_progress", "completed", "failed"] | None = None
-    content: tuple[Any, ...] | None = None
-    locations: tuple[Any, ...] | None = None
-    raw_input: Any = None
-    raw_output: Any = None
-
-
-class Update(Value, frozen=True):
-    """The fields of all the kinds of update, but for those about calls."""
-
-    session_update: str = ""
-    content: Any = None
-    message_id: str | None = None
-    entries: tuple[Any, ...] = ()
-    current_mode_id: str = ""
-    cost: Any = None
-
-
-class Option(Value, frozen=True):
-    option_id: str | None = None
-    kind: str = ""
-
-
-class FromAgent(Value, frozen=True):
-    """The params of an update or of a permission request."""
-
-    session_id: str = ""
-    update: Any = None
-    tool_call: Any = None
-    options: tuple[Any, ...] = ()
+def to_text(block: ContentBlock) -> str:
+    """Return the text of a content block, or the URI that it links to."""
+    if isinstance(block, EmbeddedResource):
+        return block.resource.text or block.resource.uri
+    if isinstance(block, ResourceLink):
+        return block.uri
+    return block.text if isinstance(block, Text) else ""

@@ -1,46 +1,46 @@
-"""An agent's permission requests, put to the user."""
+"""Passing an agent's permission requests to the user."""
 
 import anyio
 import anyio.lowlevel
 
+from acp_protocol.acp.v1 import RequestPermission
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.capabilities import Authorization
 from acp_runtime.core.approval import Denied, ask_user
 from acp_runtime.core.context import Context
-from acp_server.subagents.acp.messages import CallReport, FromAgent, Option, salvage
 from acp_server.subagents.acp.transcript import Transcript
 
-UNANSWERED = {"outcome": {"outcome": "cancelled"}}
+CANCELLED = {"outcome": {"outcome": "cancelled"}}
 
 
 class Permissions:
-    """For one prompt. The user answers for one call, so an option that says "always" is never chosen."""
+    """Answers the requests of one prompt. The user decides on one call, so an "always" option is never chosen."""
 
     def __init__(self, context: Context, transcript: Transcript, provider: str) -> None:
         self._context, self._transcript, self._provider = context, transcript, provider
         self._asking: set[anyio.CancelScope] = set()
         self._withdrawn = False
 
-    async def answer(self, request: FromAgent) -> JsonObject:
+    async def answer(self, request: RequestPermission) -> JsonObject:
         if self._withdrawn:
-            return UNANSWERED
+            return CANCELLED
         with anyio.CancelScope() as asking:
             self._asking.add(asking)
             try:
                 return await self._decide(request)
             finally:
                 self._asking.remove(asking)
-        return UNANSWERED
+        return CANCELLED
 
     def withdraw(self) -> None:
-        """Ask no more, and take back what the user has not answered."""
+        """Cancel the open questions, and any that come later."""
         self._withdrawn = True
         for asking in self._asking:
             asking.cancel()
 
-    async def _decide(self, request: FromAgent) -> JsonObject:
-        options = {each.kind: each.option_id for each in (salvage(Option, given) for given in request.options[::-1])}
-        call, opening = await self._transcript.asked_about(salvage(CallReport, request.tool_call))
+    async def _decide(self, request: RequestPermission) -> JsonObject:
+        options = {each.kind: each.option_id for each in reversed(request.options) if each.option_id}
+        call, opening = await self._transcript.asked_about(request.tool_call)
         await anyio.lowlevel.checkpoint_if_cancelled()
         call.denied = options.get("allow_once") is None
         if call.denied:
@@ -52,4 +52,4 @@ class Permissions:
             except Denied:
                 call.denied = True
         chosen = options.get("reject_once" if call.denied else "allow_once")
-        return UNANSWERED if chosen is None else {"outcome": {"outcome": "selected", "optionId": chosen}}
+        return CANCELLED if chosen is None else {"outcome": {"outcome": "selected", "optionId": chosen}}

@@ -26,7 +26,7 @@ class Auth:
         self._needs_reload |= error_code(error.reason) == AUTH_REQUIRED
 
     def refresh(self) -> None:
-        """Reload the settings after an authentication error, since a client need not say that its user has signed in."""
+        """Reload the settings after an authentication error. A client need not say that its user has signed in."""
         if self._needs_reload:
             self._needs_reload = False
             self._assembly.settings_owner.reload()

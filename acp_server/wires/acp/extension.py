@@ -6,7 +6,7 @@ from functools import cached_property
 import msgspec
 from msgspec.structs import replace
 
-from acp_protocol.acp.common import Extensible
+from acp_protocol.acp.common import SDK_EXTENSION, Extensible
 from acp_protocol.methods import Route
 from acp_protocol.peer import Peer
 from acp_protocol.values.capabilities import CAPABILITIES
@@ -15,7 +15,7 @@ from acp_server.app.assembly import Assembly
 from acp_server.app.client import ClientSetup
 lazy from acp_server.wires.sdk.table import SdkTable
 
-ADVERTISEMENT = {"dev.acp-server/sdk": {"version": 1, "prefix": "_", "capabilities": list(CAPABILITIES)}}
+ADVERTISEMENT = {SDK_EXTENSION: {"version": 1, "prefix": "_", "capabilities": list(CAPABILITIES)}}
 
 
 class Extension:

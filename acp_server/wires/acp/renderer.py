@@ -267,8 +267,7 @@ def message_id(event: progress.Token | progress.Thought) -> str:
     return event.message if isinstance(event, progress.Token) else f"{event.message}_thought"
 
 
-def _cost(event: progress.ContextUsed) -> dict[str, object] | None:
+def _cost(event: progress.ContextUsed) -> updates.Cost | None:
     if event.cost_usd is None:
         return None
-    cost: dict[str, object] = {"amount": event.cost_usd, "currency": "USD"}
-    return cost | {"_meta": {"costEstimated": True}} if event.cost_estimated else cost
+    return updates.Cost(event.cost_usd, "USD", meta={"costEstimated": True} if event.cost_estimated else None)

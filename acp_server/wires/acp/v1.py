@@ -131,7 +131,7 @@ async def _outcome(turn: Turn) -> v1.Prompted:
     if result.error and result.stop_reason == "error":
         raise Failure(cast(Reason, result.error.reason), result.error.message)
     usage = v1.TokensUsed(result.usage.total, *msgspec.structs.astuple(result.usage)) if result.usage.total else None
-    return v1.Prompted(cast(v1.StopReason, STOP_REASONS[result.stop_reason]), usage)
+    return v1.Prompted(STOP_REASONS[result.stop_reason], usage)
 
 
 def _editor_workspace(

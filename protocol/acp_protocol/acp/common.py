@@ -11,6 +11,8 @@ from acp_protocol.values.capabilities import Done
 from acp_protocol.values.messages import Text
 from acp_protocol.values.sessions import ListSessions, SessionList
 
+SDK_EXTENSION = "dev.acp-server/sdk"  # the key in `_meta` of the capabilities that an acp-server advertises
+
 Version = Annotated[int, Meta(ge=0, le=65535)]
 Offered = JsonObject | None  # a capability: an object if it is there
 

@@ -1,8 +1,10 @@
 """What an agent reports through `session/update` in the same shape in both versions of ACP."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from acp_protocol.acp.common import Offered, Select
+from msgspec import Meta
+
+from acp_protocol.acp.common import Extensible, Offered, Select
 from acp_protocol.acp.content import ContentBlock
 from acp_protocol.values.base import JsonObject, Value
 from acp_protocol.values.tools import Location
@@ -76,10 +78,15 @@ class SessionInfoUpdate(Update, frozen=True, tag="session_info_update"):
     title: str | None = None
 
 
+class Cost(Extensible, frozen=True):
+    amount: Annotated[float, Meta(ge=0, le=1e9)]  # of the whole session
+    currency: str
+
+
 class UsageUpdate(Update, frozen=True, tag="usage_update"):
     used: int
     size: int
-    cost: JsonObject | None = None
+    cost: Cost | None = None
 
 
 class Notice(Update, frozen=True, tag="notice"):

@@ -1,6 +1,8 @@
 """The methods that are particular to ACP version 1."""
 
-from typing import Literal
+from typing import Annotated
+
+from msgspec import Meta
 
 from acp_protocol.acp.common import (
     AboutSession,
@@ -96,19 +98,19 @@ class Prompt(Extensible, frozen=True):
     prompt: tuple[ContentBlock, ...]
 
 
-StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"]
+TokenCount = Annotated[int, Meta(ge=0, le=2**53)]
 
 
 class TokensUsed(Value, frozen=True):
-    total_tokens: int
-    input_tokens: int
-    output_tokens: int
-    cached_read_tokens: int
-    cached_write_tokens: int
+    total_tokens: TokenCount
+    input_tokens: TokenCount
+    output_tokens: TokenCount
+    cached_read_tokens: TokenCount
+    cached_write_tokens: TokenCount
 
 
 class Prompted(Value, frozen=True):
-    stop_reason: StopReason
+    stop_reason: str
     usage: TokensUsed | None = None
 
 
