@@ -81,6 +81,7 @@ def describe(event: events.Event, call_titles: Mapping[str, str], separator: str
         case (
             events.Attached()
             | events.Planned()
+            | events.Replying()
             | events.Charged()
             | events.Shortened()
             | events.ImagesDropped()

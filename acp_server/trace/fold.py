@@ -72,6 +72,7 @@ class Fold:
         self._turns: dict[str, Span] = {}
         self._turn = self._step = self.root
         self._steps = 0
+        self._reply_id: str | None = None  # of the reply that is still streaming
         self._calls: dict[str, Span] = {}
         self._agents: dict[str, Span] = {}
 
@@ -80,6 +81,8 @@ class Fold:
             self._before, self._now = self._now, at
             self.root.start = self.root.start or at
         match event:
+            case events.Replying():
+                self._begin_step(event.id)
             case events.Replied():
                 self._reply(event)
             case events.Charged():
@@ -148,12 +151,22 @@ class Fold:
                 assert_never(event)
         self._ready = at
 
+    def _begin_step(self, reply_id: str) -> Span:
+        """Return a reply's span, which exists already if its calls began while it streamed."""
+        if reply_id != self._reply_id:
+            self._steps += 1
+            self._step = Span("step", f"step {self._steps}", "", self._ready, self._now, [], UNFINISHED)
+            self._turn.children.append(self._step)
+            self._reply_id = reply_id
+        return self._step
+
     def _reply(self, event: events.Replied) -> None:
         parts = event.message.content
         words = text_of(parts, "") or next((part.text for part in parts if isinstance(part, Reasoning)), "")
-        self._steps += 1
-        self._step = step = self._add(self._turn, "step", f"step {self._steps}", words, event)
-        step.start, step.busy = self._ready, (self._ready, self._now)
+        step = self._begin_step(event.id)
+        self._reply_id = None
+        step.title, step.busy = _title(words), (step.start, self._now)
+        step.sources.append(event)
         step.charge(event)
         self._close(step, None, event.stop_reason)
 

@@ -40,6 +40,9 @@ class Heard:
     def notice(self, message: str) -> None:
         self.notices.append(message)
 
+    def call(self, parts, use) -> None:
+        pass
+
     def retrying(self, why: str) -> None:
         self.said = self.thoughts = ""
         self.retries.append(why)

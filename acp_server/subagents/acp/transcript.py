@@ -19,7 +19,7 @@ from acp_runtime.base.ids import new_call_id
 from acp_runtime.base.redaction import Stream
 from acp_runtime.core import results
 from acp_runtime.core.context import Context
-from acp_runtime.core.step import Draft
+from acp_runtime.core.draft import Draft
 from acp_runtime.log import events
 from acp_runtime.ports.prices import Charge
 from acp_runtime.ports.tool import ToolResult

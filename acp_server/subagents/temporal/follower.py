@@ -285,6 +285,7 @@ def _is_open(state: State, event: events.Event) -> bool:
             | events.Said()
             | events.Noted()
             | events.Replied()
+            | events.Replying()
             | events.Charged()
             | events.Shortened()
             | events.ImagesDropped()

@@ -47,7 +47,7 @@ async def together(jobs: Sequence[Callable[[], Awaitable[object]]], *, at_once: 
     async def run(job: Callable[[], Awaitable[object]]) -> None:
         await job()
 
-    async with _task_group() as tasks:
+    async with task_group() as tasks:
         for job in jobs[1:]:
             tasks.start_soon(run, job)
         await jobs[0]()
@@ -56,13 +56,14 @@ async def together(jobs: Sequence[Callable[[], Awaitable[object]]], *, at_once: 
 @asynccontextmanager
 async def background() -> AsyncIterator[TaskGroup]:
     """Yield a task group that is cancelled when the block ends. A `Failure` or `OSError` is raised unwrapped."""
-    async with _task_group() as tasks:
+    async with task_group() as tasks:
         yield tasks
         tasks.cancel_scope.cancel()
 
 
 @asynccontextmanager
-async def _task_group() -> AsyncIterator[TaskGroup]:
+async def task_group() -> AsyncIterator[TaskGroup]:
+    """Yield a task group that raises a `Failure` or `OSError` as it is, not in an exception group."""
     try:
         async with anyio.create_task_group() as tasks:
             yield tasks

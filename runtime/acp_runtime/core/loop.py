@@ -6,9 +6,11 @@ from msgspec.json import encode
 
 from acp_protocol.values.messages import StopReason, text_of
 from acp_protocol.values.tools import Mode, ToolFilter
+from acp_runtime.base.concurrency import task_group
 from acp_runtime.base.errors import Failure
 from acp_runtime.core.context import Context
 from acp_runtime.core.pipeline import Call, CallScope, Pipeline
+from acp_runtime.core.schedule import CallSchedule
 from acp_runtime.core.step import Stepper
 from acp_runtime.core.stop_conditions import SCHEMA_TOPIC, StopConditions
 from acp_runtime.core.toolbox import Toolbox
@@ -80,11 +82,13 @@ class Loop:
                 detector.reset()
             await self._reminders.before_step()
             await context.feed.drain()
-            if not await stepper.step():
-                continue
+            async with task_group() as tasks:
+                schedule = CallSchedule(self._pipeline, scope, tasks)
+                if not await stepper.step(schedule):
+                    continue
+                await schedule.run_rest(context.state.history.unanswered)
 
-            if uses := context.state.history.unanswered:
-                calls = await self._pipeline.run_all(uses, scope)
+            if (calls := schedule.calls) and progress.stop_reason != "refusal":
                 await detector.review(calls)
                 await self._reminders.after_calls(calls)
                 await self._reminders.after_reply(progress.stop_reason)

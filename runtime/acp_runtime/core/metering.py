@@ -1,13 +1,13 @@
 """Metering model calls: the budget grants each one beforehand and is told its cost afterwards, however it ends."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
 import anyio
 from msgspec.structs import replace
 
 from acp_protocol.values.capabilities import AcquireBudget, Completion, RecordUsage
-from acp_protocol.values.messages import Usage
+from acp_protocol.values.messages import Part, ToolUse, Usage
 from acp_protocol.values.progress import ModelCalled
 from acp_runtime.base.errors import Failure
 from acp_runtime.core.budget import Ledger
@@ -31,6 +31,8 @@ class SilentListener:
     def text(self, piece: str) -> None: ...
 
     def thought(self, piece: str) -> None: ...
+
+    def call(self, parts: Sequence[Part], use: ToolUse) -> None: ...
 
     def notice(self, message: str) -> None: ...
 

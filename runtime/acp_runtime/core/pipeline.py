@@ -8,7 +8,6 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import groupby
 
 import anyio
 import anyio.lowlevel
@@ -20,7 +19,6 @@ from acp_protocol.values.base import JsonObject, decode, too_deep
 from acp_protocol.values.messages import Text, ToolUse, text_of
 from acp_protocol.values.progress import CallOutcome, ToolOutput
 from acp_protocol.values.tools import Access, ToolFilter, ToolView
-from acp_runtime.base.concurrency import together
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
 from acp_runtime.base.paths import is_within
@@ -79,20 +77,6 @@ class Pipeline:
         if self._workspace is None:
             self._workspace = self.context.services.open_workspace(self.context.where)
         return self._workspace
-
-    async def run_all(self, uses: Sequence[ToolUse], scope: CallScope) -> list[Call]:
-        """Run calls in the model's order. Consecutive calls that may overlap run together."""
-        done: list[Call] = []
-
-        async def run(use: ToolUse) -> None:
-            done.append(await self.run(use, scope))
-
-        for parallel, group in groupby(uses, lambda use: bool((tool := self.toolbox.get(use.name)) and tool.parallel)):
-            jobs = [partial(run, use) for use in group]
-            for batch in [jobs] if parallel else [[job] for job in jobs]:
-                await anyio.lowlevel.checkpoint_if_cancelled()
-                await together(batch)
-        return done
 
     async def run(self, use: ToolUse, scope: CallScope) -> Call:
         """Run one call and log it. A tool's failure is the call's outcome, and is not raised."""

@@ -1,72 +1,23 @@
 """One step: streaming the next reply into the log, and repairing a history that the model cannot take."""
 
 import re
-from collections.abc import Iterator
 
-from msgspec.structs import replace
-
-from acp_protocol.values import progress
 from acp_protocol.values.capabilities import Completion
-from acp_protocol.values.messages import AssistantMessage, Reasoning, StopReason, Text, ToolUse, UserMessage
-from acp_runtime.base.ids import new_call_id, new_id
+from acp_protocol.values.messages import StopReason, Text, UserMessage
 from acp_runtime.core.compaction import Compactor
 from acp_runtime.core.context import Context
+from acp_runtime.core.draft import EagerDraft
 from acp_runtime.core.metering import Permit, SilentListener, metered
-from acp_runtime.core.subscribers import Feed
+from acp_runtime.core.schedule import CallSchedule
 from acp_runtime.core.turn import Turn
 from acp_runtime.log import events
-from acp_runtime.log.history import image_bytes, size_of
+from acp_runtime.log.history import image_bytes, size_of, text_lengths
 from acp_runtime.ports.model import BYTES_PER_TOKEN, TOO_LONG, Entry, ModelError, ModelRequest
 from acp_runtime.ports.options import TurnConfig
 
 # A failure that names no cause may be an overflow if the request is at least this long, in tokens.
 _SUSPECT_HISTORY = 1000  # for a refusal: the whole history
 _SUSPECT_GROWTH = 16_000  # for an outage, which is likelier to be just that: what is new since the last reply
-
-
-class Draft:
-    """A reply while it is being written: sent to the subscribers, and kept in case it is cut short."""
-
-    def __init__(self, feed: Feed, turn: str) -> None:
-        self._feed, self._turn = feed, turn
-        self.drain = feed.drain
-        self._start()
-
-    def text(self, piece: str) -> None:
-        if not self._text:
-            self._feed.start_reply(self._progress_so_far)
-        self._text.append(piece)
-        self._feed.emit(progress.Token(piece, self.id, run=self._turn))
-
-    def thought(self, piece: str) -> None:
-        if not self._thought:
-            self._feed.start_reply(self._progress_so_far)
-        self._thought.append(piece)
-        self._feed.emit(progress.Thought(piece, self.id, run=self._turn))
-
-    def notice(self, message: str) -> None:
-        self._feed.emit(progress.Notice(message, run=self._turn))
-
-    def retrying(self, why: str) -> None:
-        self.notice(why)
-        self._start()
-
-    def so_far(self) -> AssistantMessage:
-        """Return what has arrived. It has no origin, so its unsigned reasoning is never sent back to a provider."""
-        parts = Reasoning("".join(self._thought)), Text("".join(self._text))
-        return AssistantMessage(tuple(part for part in parts if part.text))
-
-    def _progress_so_far(self) -> Iterator[progress.ProgressEvent]:
-        if self._thought:
-            yield progress.Thought("".join(self._thought), self.id, run=self._turn)
-        if self._text:
-            yield progress.Token("".join(self._text), self.id, run=self._turn)
-
-    def _start(self) -> None:
-        self.id = new_id("msg")
-        self._text: list[str] = []
-        self._thought: list[str] = []
-
 
 _SHORT_REQUEST = UserMessage((Text("Reply with the word OK."),))
 
@@ -82,12 +33,12 @@ class Stepper:
         self._advised = False
         self._length_is_suspect = False  # since the last reply, a short request has worked where the real one failed
 
-    async def step(self) -> bool:
+    async def step(self, schedule: CallSchedule) -> bool:
         """Log the model's next reply. Return False if the history had to be repaired first."""
         if await self._compactor.when_nearly_full():
             return False
         try:
-            if not await self._reply():
+            if not await self._reply(schedule):
                 await self._compactor.as_advised()
                 return False
         except ModelError as error:
@@ -100,19 +51,25 @@ class Stepper:
         self._context.feed.emit_all(self._context.context_used())
         return True
 
-    async def _reply(self) -> bool:
-        context, draft = self._context, Draft(self._context.feed, self._turn.id)
-        async with metered(context, self._turn.ledger, self._config.model, self._history.tokens) as permit:
+    async def _reply(self, schedule: CallSchedule) -> bool:
+        context, turn = self._context, self._turn
+        draft = EagerDraft(context, turn.id, self._config.model, schedule)
+        async with metered(context, turn.ledger, self._config.model, self._history.tokens) as permit:
             self._advised = permit.compact and not self._advised  # heeded once for each step
             if self._advised:
                 return False
             completion = await self._ask(permit, draft)
-            # Providers send ids that are empty or used twice.
-            parts = (replace(p, id=new_call_id()) if isinstance(p, ToolUse) else p for p in completion.message.content)
-            message = replace(completion.message, content=tuple(parts))
-            cost = permit.charge.cost_usd, permit.charge.estimated
             await context.journal.record(
-                events.Replied(self._turn.id, draft.id, message, completion.stop_reason, completion.usage, *cost)
+                events.Replied(
+                    turn=turn.id,
+                    id=draft.id,
+                    message=draft.finish(completion.message if completion else None),
+                    stop_reason=completion.stop_reason if completion else "error",
+                    usage=completion.usage if completion else None,
+                    cost_usd=permit.charge.cost_usd,
+                    cost_estimated=permit.charge.estimated,
+                    already_logged=text_lengths(draft.begun),
+                )
             )
         return True
 
@@ -120,11 +77,16 @@ class Stepper:
         config = self._config
         return ModelRequest(*self._context.about, config.system_prompt, config.tools, history, config.effort)
 
-    async def _ask(self, permit: Permit, draft: Draft) -> Completion:
+    async def _ask(self, permit: Permit, draft: EagerDraft) -> Completion | None:
+        """Return the model's reply, or None if it broke off after some of its calls had begun."""
         try:
             return await permit.complete(self._request(self._history.entries), draft)
         except BaseException as error:
-            if (received := draft.so_far()).content:
+            if draft.begun and isinstance(error, ModelError):
+                draft.notice(f"The reply broke off, and stands as far as the calls that had begun. {error.problem}")
+                return None
+            draft.finish(None)
+            if not draft.begun and (received := draft.so_far()).content:
                 failed = isinstance(error, Exception) or self._context.interrupted
                 why: StopReason = "error" if failed else "cancelled"
                 self._turn.cut_short = [events.Replied(self._turn.id, draft.id, received, why)]

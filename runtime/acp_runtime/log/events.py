@@ -72,6 +72,14 @@ class Noted(Logged, frozen=True):
     item: str | None = None  # its id, if it came through the inbox
 
 
+class Replying(Logged, frozen=True):
+    """A piece of a reply that is still streaming, up to a call that begins now. `Replied` follows with the whole."""
+
+    turn: str
+    id: str
+    message: AssistantMessage
+
+
 class Replied(Logged, frozen=True):
     """A whole reply or, with the stop reason `cancelled` or `error`, the part that arrived."""
 
@@ -82,6 +90,7 @@ class Replied(Logged, frozen=True):
     usage: Usage | None = None
     cost_usd: float | None = None
     cost_estimated: bool = False
+    already_logged: tuple[int, int] = (0, 0)  # the characters of its thoughts and its text that `Replying` events hold
 
 
 class Charged(Logged, frozen=True):
@@ -200,6 +209,7 @@ Event = (
     | Planned
     | Said
     | Noted
+    | Replying
     | Replied
     | Charged
     | Shortened

@@ -4,7 +4,7 @@ Whatever the log holds, the result is one that every API takes: no empty message
 one, and the answers to a reply's calls right after it, complete and in the model's order.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 
 from msgspec import Struct
@@ -16,6 +16,7 @@ from acp_protocol.values.messages import (
     Image,
     Message,
     Part,
+    Reasoning,
     Text,
     ToolAnswer,
     ToolMessage,
@@ -49,6 +50,12 @@ def is_empty(message: AssistantMessage) -> bool:
         isinstance(part, ToolUse) or (isinstance(part, Text) and part.text and not part.text.isspace())
         for part in message.content
     )
+
+
+def text_lengths(parts: Sequence[Part]) -> tuple[int, int]:
+    """Return how many characters of thoughts, and how many of text, a reply's parts hold."""
+    thoughts = sum(len(part.text) for part in parts if isinstance(part, Reasoning))
+    return thoughts, sum(len(part.text) for part in parts if isinstance(part, Text))
 
 
 def tokens_in(text: str) -> int:
@@ -142,6 +149,7 @@ class History:
         self.accepted = 0  # how many entries a provider has taken
         self.prefix = 0  # the tokens of the system prompt and the tools, which come before the entries
         self.rewrites = 0
+        self.started_reply: AssistantMessage | None = None  # as far as its calls have begun, while it streams
         self._calls: dict[str, ToolUse] = {}
         self._answers: dict[str, ToolAnswer] = {}
         self._latest_words = 0  # how many blocks at the end are what the user said last
@@ -150,6 +158,11 @@ class History:
     @property
     def unanswered(self) -> list[ToolUse]:
         return [call for call in self._calls.values() if call.id not in self._answers]
+
+    @property
+    def is_in_step(self) -> bool:
+        """Whether a reply is still streaming, or has calls that are unanswered."""
+        return bool(self._calls)
 
     def set_prefix(self, size: int) -> None:
         tokens = size // BYTES_PER_TOKEN
@@ -170,27 +183,38 @@ class History:
         """Make the next user message a new one, instead of joining it to the last."""
         self._sealed = self.entries[-1] if self.entries else None
 
+    def extend_reply(self, piece: AssistantMessage) -> None:
+        """Add to a reply that is still streaming, so that its calls can be answered before it ends."""
+        earlier = self.started_reply.content if self.started_reply else ()
+        self.started_reply = replace(piece, content=earlier + piece.content)
+        self._calls |= {call.id: call for call in piece.calls}
+
     def reply(self, message: AssistantMessage, tokens: int | None) -> None:
-        self.accepted, self._latest_words = len(self.entries), 0
+        self.accepted, self._latest_words, self.started_reply = len(self.entries), 0, None
         if not is_empty(message):
             self.entries.append(Entry(message))
             self._calls = {call.id: call for call in message.calls}
-        self.tokens = tokens or self.tokens + estimate_tokens(message.content)
+        early_results = sum(estimate_tokens(answer.content) for answer in self._answers.values())
+        self.tokens = tokens + early_results if tokens else self.tokens + estimate_tokens(message.content)
+        self._end_step_if_answered()
 
     def answer(self, answer: ToolAnswer) -> None:
         """Add a call's result. It is ignored if the model did not make the call."""
         if answer.call in self._calls:
             self._answers[answer.call] = answer
             self.tokens += estimate_tokens(answer.content)
-            if len(self._answers) == len(self._calls):
-                self.entries.append(Entry(ToolMessage(tuple(self._answers[call] for call in self._calls))))
-                self._calls, self._answers = {}, {}
+            self._end_step_if_answered()
+
+    def _end_step_if_answered(self) -> None:
+        if self._calls and len(self._answers) == len(self._calls) and self.started_reply is None:
+            self.entries.append(Entry(ToolMessage(tuple(self._answers[call] for call in self._calls))))
+            self._calls, self._answers = {}, {}
 
     def fork(self) -> History:
         """Return a copy up to the last complete step. It shares the messages and their cached encodings."""
         fork = copy(self)
-        fork.entries = self.entries[:-1] if self._calls else self.entries[:]
-        fork._calls, fork._answers = {}, {}
+        fork.entries = self.entries[:-1] if self._calls and not self.started_reply else self.entries[:]
+        fork._calls, fork._answers, fork.started_reply = {}, {}, None
         fork.end_turn()
         fork.seal()
         return fork

@@ -37,7 +37,7 @@ def to_progress(event: events.Event, open_turn: str | None) -> Iterator[progress
             if event.error:
                 yield progress.Error(event.error.message, event.error.reason, run=event.turn)
             yield progress.Finished(event.stop_reason, event.usage, run=event.turn)
-        case events.Replied():
+        case events.Replying() | events.Replied():
             pass  # its text has already streamed
         case (
             events.Configured()
@@ -59,9 +59,15 @@ def to_progress(event: events.Event, open_turn: str | None) -> Iterator[progress
 
 def to_replayed_progress(event: events.Event) -> Iterator[progress.ProgressEvent]:
     """Yield an event's progress for a replay, which includes the text that streamed at the time."""
-    if isinstance(event, events.Replied):
+    if isinstance(event, events.Replying | events.Replied):
+        thoughts, text = event.already_logged if isinstance(event, events.Replied) else (0, 0)
         for part in event.message.content:
-            if isinstance(part, Text | Reasoning) and part.text:
-                kind = progress.Token if isinstance(part, Text) else progress.Thought
-                yield kind(part.text, event.id, run=event.turn)
+            if isinstance(part, Reasoning):
+                if rest := part.text[thoughts:]:
+                    yield progress.Thought(rest, event.id, run=event.turn)
+                thoughts = max(0, thoughts - len(part.text))
+            elif isinstance(part, Text):
+                if rest := part.text[text:]:
+                    yield progress.Token(rest, event.id, run=event.turn)
+                text = max(0, text - len(part.text))
     yield from to_progress(event, None)

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from acp_protocol.values.messages import Text
+from acp_protocol.values.messages import StopReason, Text
 from acp_protocol.values.progress import Fault
 from acp_protocol.values.tools import ToolView
 from acp_runtime.log import events
+from acp_runtime.log.history import text_lengths
 from acp_runtime.log.state import State
 
 Cause = Literal["cancelled", "interrupted"]
@@ -22,7 +23,13 @@ def abandon(turn: str | None, call: str, cause: Cause, *, running: bool) -> even
 
 
 def close_calls(state: State, turn: str | None, cause: Cause) -> Iterator[events.Event]:
-    """Yield the events that close each unanswered call of a turn, or of no turn."""
+    """Yield the events that close each unanswered call of a turn, or of no turn.
+
+    A reply that was still streaming is closed first, as far as the calls that had begun.
+    """
+    if turn and state.turn and (started := state.history.started_reply):
+        why: StopReason = "cancelled" if cause == "cancelled" else "error"
+        yield events.Replied(turn, state.turn.reply, started, why, already_logged=text_lengths(started.content))
     for call, opened in state.calls.items():
         if opened.turn == turn:
             yield abandon(turn, call, cause, running=opened.running)

@@ -22,6 +22,7 @@ _TITLE_LENGTH = 80
 class OpenTurn(Struct):
     id: str
     steps: int = 0
+    reply: str = ""  # the id of the latest reply whose calls began while it streamed
     empty_replies: int = 0  # in a row
     stop_reason: StopReason = "completed"  # of the last reply
     text: str = ""
@@ -131,6 +132,10 @@ class State:
                 self.history.note(event.text)
                 if event.topic:
                     self.notes = self.notes | {event.topic: event.text}
+            case events.Replying():
+                assert self.turn
+                self.turn.reply = event.id
+                self.history.extend_reply(event.message)
             case events.Replied():
                 self._reply(event)
             case events.Charged():
@@ -159,6 +164,7 @@ class State:
     def _reply(self, event: events.Replied) -> None:
         assert self.turn
         self.history.reply(event.message, event.usage.total if event.usage else None)
+        self._see_reads()
         self.turn.steps += 1
         self.turn.empty_replies = self.turn.empty_replies + 1 if is_empty(event.message) else 0
         self.turn.stop_reason = event.stop_reason
@@ -182,7 +188,10 @@ class State:
         self._read_in_step |= event.seen
         if event.changes:
             self.seen |= event.seen
-        if not self.history.unanswered:
+        self._see_reads()
+
+    def _see_reads(self) -> None:
+        if not self.history.is_in_step:
             self.seen |= self._read_in_step
             self._read_in_step = {}
 

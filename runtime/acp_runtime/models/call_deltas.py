@@ -68,6 +68,12 @@ class CallAssembler:
         self._by_index: dict[int | None, _Call] = {}
         self._by_id: dict[tuple[int | None, str], _Call] = {}
 
+    @property
+    def count(self) -> int:
+        """How many calls have begun. A last one that may be an echo does not count yet."""
+        last = self._calls[-1] if self._calls else None
+        return len(self._calls) - bool(last and last.may_be_echo and not last.arguments)
+
     def add(self, piece: CallDelta) -> None:
         function = piece.function or _Function()
         id, name, arguments = piece.id or "", function.name or "", function.arguments

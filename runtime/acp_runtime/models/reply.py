@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from itertools import pairwise
 from typing import Any, Literal
 
 import msgspec
@@ -15,6 +16,7 @@ from acp_runtime.ports.model import Listener
 Stop = Literal["completed", "max_tokens", "refusal"]
 
 MAX_REPLY_CHARACTERS = 128 << 20
+_MAX_EARLY_CALLS = 64  # each costs a pass over the reply
 _MAX_TOKENS = 1 << 40
 _TICKS_PER_DOLLAR = 10**10
 _CHARACTERS_PER_TOKEN = 4
@@ -67,6 +69,8 @@ class Reply(ABC):
         self.usage: Usage | None = None
         self.cost_usd: float | None = None  # as the provider reports it
         self._written = 0  # characters of text, thoughts and arguments
+        self._calls_begun = self._calls_sent = 0
+        self._send_call = listener.call
         self._send_text, self._send_thought = listener.text, listener.thought
         self._send = self._send_text
         self._unsent: list[str] = []
@@ -95,12 +99,14 @@ class Reply(ABC):
             self._flush()
         if self.size > MAX_REPLY_CHARACTERS:
             raise Fault(f"the reply is longer than {MAX_REPLY_CHARACTERS:,} characters", retries=0)
+        if self.stop is None and self._calls_sent < min(self._calls_begun - 1, _MAX_EARLY_CALLS):
+            self._send_complete_calls()
 
     def completion(self, origin: str) -> Completion:
         if self.stop is None:
             raise Fault("the stream stopped before the reply was complete")
         parts = self._parts()
-        if any(too_deep(part.opaque) for part in parts if not isinstance(part, Text)):
+        if _nests_too_deeply(parts):
             raise Fault("the reply holds data that is nested too deeply", retries=1)
         if self.stop == "refusal":
             parts = [part for part in parts if not isinstance(part, ToolUse)]
@@ -118,6 +124,19 @@ class Reply(ABC):
         written = math.ceil(self._written / _CHARACTERS_PER_TOKEN)
         return msgspec.structs.replace(usage, output_tokens=max(usage.output_tokens, written))
 
+    def _send_complete_calls(self) -> None:
+        """Give the listener the calls that another has followed. Only that shows that a call was not cut off."""
+        parts = self._parts()
+        places = [-1, *(at for at, part in enumerate(parts) if isinstance(part, ToolUse))]
+        for before, at in list(pairwise(places))[self._calls_sent : self._calls_begun - 1]:
+            use, leading = parts[at], parts[before + 1 : at]
+            assert isinstance(use, ToolUse)
+            if not is_complete(use) or _nests_too_deeply([*leading, use]):
+                self._calls_sent = _MAX_EARLY_CALLS  # the rest wait for the end of the reply
+                return
+            self._calls_sent += 1
+            self._send_call(leading, use)
+
     def _done(self) -> None:
         self.ended = True
 
@@ -134,6 +153,10 @@ class Reply(ABC):
         if text := "".join(self._unsent):
             self._send(text)
         self._unsent.clear()
+
+
+def _nests_too_deeply(parts: list[Part]) -> bool:
+    return any(too_deep(part.opaque) for part in parts if not isinstance(part, Text))
 
 
 def _clamped(usage: Usage) -> Usage:

@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from acp_protocol.values.capabilities import Completion
-from acp_protocol.values.messages import Effort, Message, Usage
+from acp_protocol.values.messages import Effort, Message, Part, ToolUse, Usage
 from acp_protocol.values.tools import ToolSpec
 from acp_runtime.base.errors import Failure
 
@@ -97,11 +97,14 @@ class Listener(Protocol):
 
     def thought(self, piece: str) -> None: ...
 
+    def call(self, parts: Sequence[Part], use: ToolUse) -> None:
+        """Take a call that is complete while the reply goes on, with the parts between it and the call before."""
+
     def notice(self, message: str) -> None:
         """Tell the user something that is no part of the reply."""
 
     def retrying(self, why: str) -> None:
-        """Discard what was received so far: the attempt failed, and another follows."""
+        """Discard what was received so far, since another attempt follows. Raises `ModelError` to forbid that."""
 
     async def drain(self) -> None:
         """Wait until there is room for more."""

@@ -187,6 +187,7 @@ class MessagesReply(Reply):
         elif kind == "content_block_start" and parsed.content_block:
             self._by_index[parsed.index] = block = _Block(parsed.content_block)
             self._blocks.append(block)
+            self._calls_begun += block.start.type == "tool_use"
             self._extend(parsed.index, parsed.content_block)
             if len(self._blocks) > 1 or block.start.type == "tool_use":  # else it may open before there is output
                 self.size += len(event)

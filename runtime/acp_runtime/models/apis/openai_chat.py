@@ -212,6 +212,7 @@ class ChatReply(Reply):
             self._emit(text)
         for piece in delta.tool_calls or ():
             self._calls.add(piece)
+            self._calls_begun = self._calls.count
             if piece.function and piece.function.arguments:
                 self._written += len(str(piece.function.arguments))
         if delta.reasoning_details or delta.tool_calls:

@@ -136,7 +136,6 @@ class ResponsesReply(Reply):
         self._text: list[str] = []
         self._thinking = False
         self._items: list[_Item] = []
-        self._calls_begun = 0
 
     def _read_event(self, event: str) -> None:
         parsed = decode(_EVENT, event)

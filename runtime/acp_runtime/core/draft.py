@@ -1,0 +1,127 @@
+"""A reply while it streams: its text goes to the subscribers, and each of its calls starts once it is complete."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from acp_protocol.values import progress
+from acp_protocol.values.messages import AssistantMessage, Part, Reasoning, Text, ToolUse
+from acp_runtime.base.ids import new_call_id, new_id
+from acp_runtime.core.context import Context
+from acp_runtime.core.schedule import CallSchedule
+from acp_runtime.core.subscribers import Feed
+from acp_runtime.log import events
+from acp_runtime.log.history import text_lengths
+from acp_runtime.ports.model import ModelError
+
+
+class Draft:
+    """Sends a reply's text to the subscribers, and keeps it in case the reply is cut short."""
+
+    def __init__(self, feed: Feed, turn: str) -> None:
+        self._feed, self._turn = feed, turn
+        self.drain = feed.drain
+        self._start()
+
+    def text(self, piece: str) -> None:
+        if not self._text:
+            self._feed.start_reply(self._unlogged_progress)
+        self._text.append(piece)
+        self._feed.emit(progress.Token(piece, self.id, run=self._turn))
+
+    def thought(self, piece: str) -> None:
+        if not self._thought:
+            self._feed.start_reply(self._unlogged_progress)
+        self._thought.append(piece)
+        self._feed.emit(progress.Thought(piece, self.id, run=self._turn))
+
+    def notice(self, message: str) -> None:
+        self._feed.emit(progress.Notice(message, run=self._turn))
+
+    def retrying(self, why: str) -> None:
+        self.notice(why)
+        self._start()
+
+    def so_far(self) -> AssistantMessage:
+        """Return what has arrived. It has no origin, so its unsigned reasoning is never sent back to a provider."""
+        parts = Reasoning("".join(self._thought)), Text("".join(self._text))
+        return AssistantMessage(tuple(part for part in parts if part.text))
+
+    def logged_lengths(self) -> tuple[int, int]:
+        """Return how many characters of the thoughts and of the text are already in the log."""
+        return 0, 0
+
+    def _unlogged_progress(self) -> Iterator[progress.ProgressEvent]:
+        logged_thought, logged_text = self.logged_lengths()
+        if thought := "".join(self._thought)[logged_thought:]:
+            yield progress.Thought(thought, self.id, run=self._turn)
+        if text := "".join(self._text)[logged_text:]:
+            yield progress.Token(text, self.id, run=self._turn)
+
+    def _start(self) -> None:
+        self.id = new_id("msg")
+        self._text: list[str] = []
+        self._thought: list[str] = []
+
+
+class EagerDraft(Draft):
+    """A draft that starts each call as soon as it is complete.
+
+    The reply is logged up to a call before that call begins. From then on it cannot be retried, since the call would
+    run twice: if the stream fails, the reply stands as far as the calls that began.
+    """
+
+    def __init__(self, context: Context, turn: str, model: str, schedule: CallSchedule) -> None:
+        self._context, self._model, self._schedule = context, model, schedule
+        super().__init__(context.feed, turn)
+
+    def _start(self) -> None:
+        super()._start()
+        self.begun: list[Part] = []  # the reply, up to the last call that has begun
+        self._scheduled: list[ToolUse] = []
+        self._final: set[str] | None = None  # the ids of its calls, once the reply has ended
+
+    def call(self, parts: Sequence[Part], use: ToolUse) -> None:
+        use = replace(use, id=new_call_id())
+        self._scheduled.append(use)
+        self._schedule.start(use, partial(self._may_begin, self.id, parts, use))
+
+    def retrying(self, why: str) -> None:
+        if self.begun:
+            raise ModelError("model_unavailable", why)
+        super().retrying(why)
+
+    def logged_lengths(self) -> tuple[int, int]:
+        started = self._context.state.history.started_reply
+        return text_lengths(started.content) if started else (0, 0)
+
+    def finish(self, whole: AssistantMessage | None) -> AssistantMessage:
+        """Return the reply to log, given the whole of it, or None if the stream failed.
+
+        Scheduled calls that are not in it, as after a refusal, never begin.
+        """
+        early = [(use.name, use.arguments) for use in self._scheduled]
+        if whole is None or [(use.name, use.arguments) for use in whole.calls[: len(early)]] != early:
+            if self.begun or whole is None:
+                whole = AssistantMessage(tuple(self.begun), self._model)
+                self._final = {use.id for use in whole.calls}
+                return whole
+            self._scheduled = []
+        # Providers send ids that are empty or used twice.
+        ids = (use.id for use in self._scheduled)
+        parts = (replace(p, id=next(ids, "") or new_call_id()) if isinstance(p, ToolUse) else p for p in whole.content)
+        whole = replace(whole, content=tuple(parts))
+        self._final = {use.id for use in whole.calls}
+        return whole
+
+    async def _may_begin(self, reply: str, parts: Sequence[Part], use: ToolUse) -> bool:
+        """Return whether a scheduled call is still part of the reply, and make sure that the log has it."""
+        if reply != self.id:  # the attempt was retried
+            return False
+        if self._final is not None:
+            return use.id in self._final
+        self.begun += (*parts, use)
+        message = AssistantMessage((*parts, use), self._model)
+        await self._context.journal.record(events.Replying(self._turn, self.id, message))
+        return True

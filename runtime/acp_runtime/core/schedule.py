@@ -1,0 +1,56 @@
+"""The order in which a reply's calls run."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+import anyio
+import anyio.lowlevel
+from anyio.abc import TaskGroup
+
+from acp_protocol.values.messages import ToolUse
+from acp_runtime.core.pipeline import Call, CallScope, Pipeline
+
+
+class CallSchedule:
+    """Runs one reply's calls in the model's order, as they arrive. Consecutive calls that may overlap run together."""
+
+    def __init__(self, pipeline: Pipeline, scope: CallScope, tasks: TaskGroup) -> None:
+        self._pipeline, self._scope, self._tasks = pipeline, scope, tasks
+        self.calls: list[Call] = []  # those that have ended
+        self._ended: dict[str, anyio.Event] = {}  # by call id
+        self._group: list[anyio.Event] = []  # the latest calls, which run together
+        self._group_before: list[anyio.Event] = []
+        self._group_overlaps = False
+
+    def start(self, use: ToolUse, may_begin: Callable[[], Awaitable[bool]] | None = None) -> None:
+        """Schedule a call. When its time comes it is dropped, unless `may_begin` returns True."""
+        self._tasks.start_soon(self._run, use, self._place(use), may_begin)
+
+    async def run_rest(self, uses: Sequence[ToolUse]) -> None:
+        """Schedule those of the calls that are not scheduled yet. The task group's exit waits for them all."""
+        if rest := [use for use in uses if use.id not in self._ended]:
+            for use in rest[:-1]:
+                self.start(use)
+            after = self._place(rest[-1])
+            if len(self._ended) > 1:
+                await anyio.lowlevel.checkpoint()  # lets the earlier calls begin first
+            await self._run(rest[-1], after, None)  # in this task, since most replies have just one call
+
+    def _place(self, use: ToolUse) -> list[anyio.Event]:
+        """Put a call behind the others, and return the endings that it must wait for."""
+        overlaps = bool((tool := self._pipeline.toolbox.get(use.name)) and tool.parallel)
+        if not (overlaps and self._group_overlaps):
+            self._group_before, self._group, self._group_overlaps = self._group, [], overlaps
+        ended = self._ended[use.id] = anyio.Event()
+        self._group.append(ended)
+        return self._group_before
+
+    async def _run(
+        self, use: ToolUse, after: list[anyio.Event], may_begin: Callable[[], Awaitable[bool]] | None
+    ) -> None:
+        for ended in after:
+            if not ended.is_set():
+                await ended.wait()
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        if may_begin is None or await may_begin():
+            self.calls.append(await self._pipeline.run(use, self._scope))
+        self._ended[use.id].set()
