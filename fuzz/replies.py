@@ -12,6 +12,7 @@ from acp_runtime.models.apis.anthropic import Messages
 from acp_runtime.models.apis.openai_chat import ChatCompletions
 from acp_runtime.models.apis.openai_responses import Responses
 from acp_runtime.models.errors import Fault
+from acp_runtime.models.options import Options
 from acp_runtime.models.providers import Provider
 from acp_runtime.models.reply import is_complete
 from acp_runtime.models.sse import EventParser
@@ -63,7 +64,7 @@ def check(data):
         assert msgspec.json.decode(msgspec.json.encode(outcome), type=Completion) == outcome
         if kept := sendable(message, "lab/test"):
             history = [wire for wire in [api.encode_message(kept)] if wire]
-            json.loads(api.body(ModelRequest("session", "agent", "", (), ()), b"", history))
+            json.loads(api.body(ModelRequest("session", "agent", "", (), ()), Options(), b"", history))
 
 
 def _read(api, chunks):

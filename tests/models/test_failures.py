@@ -200,3 +200,32 @@ async def test_an_endless_reply_is_cut_short(monkeypatch):
     monkeypatch.setattr(reply_module, "MAX_REPLY_CHARACTERS", 1000)
     async with serving("openai-chat", Reply(raw=itertools.repeat(chat_chunk({"content": "more"})))) as (client, _):
         assert "longer than" in (await client.failure()).message
+
+
+@pytest.mark.parametrize(
+    ("message", "wait"),
+    [
+        ("Rate limit reached on tokens per min (TPM). Please try again in 6.5s. Visit the docs.", 6.5),
+        ("Please try again in 1m2s.", 62),
+        ("Please try again in 250ms.", 0.25),
+        ("Please retry after 7 seconds.", 7),
+    ],
+)
+async def test_a_wait_that_the_message_names_is_obeyed(waits, message, wait):
+    in_stream = Reply(raw=[failed("rate_limit_exceeded", message)])
+    async with serving("openai-responses", Reply([message], status=429), in_stream, say("ok")) as (client, _):
+        await client.ask()
+    assert waits == [wait, wait]
+
+
+async def test_the_default_retries_outlast_a_rate_limits_minute(waits):
+    async with serving("openai-chat", Reply(status=429), retry_delay_s=0.5, max_retries=6) as (client, _):
+        await client.failure()
+    assert sum(waits) > 60
+
+
+@pytest.mark.parametrize(("status", "advice", "attempts"), [(500, "false", 1), (400, "true", 4)])
+async def test_the_servers_advice_on_retrying_is_followed(status, advice, attempts):
+    async with serving("anthropic", Reply(status=status, headers={"x-should-retry": advice})) as (client, server):
+        await client.failure()
+    assert len(server.requests) == attempts

@@ -52,7 +52,7 @@ async def test_an_effort_is_sent_only_when_it_is_chosen(api):
         await client.ask()
         await client.ask(effort="high")
     plain, chosen = (request.raw for request in server.requests)
-    assert (b"effort" in plain, b"thinking" in plain, b'effort":"high"' in chosen) == (False, False, True)
+    assert (b"effort" in plain, b'effort":"high"' in chosen) == (False, True)
 
 
 @pytest.mark.anyio

@@ -218,3 +218,68 @@ async def test_opaque_data_that_could_not_be_encoded_again_is_refused():
     frame = chat_chunk({"reasoning_details": [details], "content": "a"}, "stop")
     async with serving("openai-chat", Reply(raw=[frame])) as (client, _):
         assert "nested too deeply" in (await client.failure()).message
+
+
+async def test_content_as_a_list_of_parts_is_read_and_goes_back_as_one():
+    thinking = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+    text = {"type": "text", "text": "Yes."}
+    frames = (
+        chat_chunk({"content": [thinking, {"type": "reference", "text": 1}]}),
+        chat_chunk({"content": [text]}, "stop"),
+    )
+    assert [part.text for part in (await completion_of("openai-chat", *frames)).message.content] == ["Hm.", "Yes."]
+    assert (await replay_of("openai-chat", *frames))["messages"][2]["content"] == [thinking, text]
+
+
+@pytest.mark.parametrize(
+    ("written", "thought", "said"),
+    [
+        ("\n<think>a < b</think>\n\n  Yes.", "a < b", "  Yes."),
+        ("<think>never closed </th", "never closed </th", ""),
+        ("Use <think> tags.</think>", "", "Use <think> tags.</think>"),
+        ("<thin", "", "<thin"),
+    ],
+)
+async def test_think_tags_that_open_a_reply_are_thoughts_however_they_are_cut(written, thought, said):
+    for chunks in [written], list(written):
+        async with serving("openai-chat", Reply(chunks)) as (client, _):
+            completion = await client.ask()
+        assert (client.heard.thoughts, client.heard.said, text_of(completion.message.content)) == (thought, said, said)
+
+
+async def test_think_tags_go_back_to_the_model_that_wrote_them():
+    body = await replay_of("openai-chat", chat_chunk({"content": "<think>Hm.</think>\n\nYes."}, "stop"))
+    assert body["messages"][2]["content"] == "<think>Hm.</think>\n\nYes."
+
+
+async def test_an_unknown_item_is_nothing_whatever_its_fields_hold():
+    novelty = {"type": "tool_search_call", "arguments": {}, "content": "x"}
+    completion = await completion_of("openai-responses", *finished(novelty, MESSAGE), completed(output=[novelty]))
+    assert completion.message.content == (Text("Hi"),)
+
+
+async def test_an_unknown_block_is_nothing_whatever_its_fields_hold():
+    completion = await completion_of(
+        "anthropic",
+        event("content_block_start", index=0, content_block={"type": "novelty", "input": "x", "data": []}),
+        event("content_block_delta", index=0, delta={"type": "novelty_delta", "text": {}}),
+        event("content_block_start", index=1, content_block={"type": "text", "text": "Hi"}),
+        event("message_delta", delta={"stop_reason": "end_turn"}),
+    )
+    assert completion.message.content == (Text("Hi"),)
+
+
+async def test_responses_gets_its_items_back_with_their_ids_and_argument_bytes():
+    reasoning = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "x"}
+    content = [{"type": "output_text", "text": "Hi", "annotations": []}]
+    message = {**MESSAGE, "id": "msg_1", "role": "assistant", "status": "completed", "content": content}
+    items = [reasoning, message, {**CALL, "id": "fc_1", "arguments": '{ "b": 1.50, "a": "\\u00e9" }'}]
+    assert (await replay_of("openai-responses", *finished(*items), completed()))["input"][1:-1] == items
+
+
+async def test_the_user_is_told_why_anthropic_refused():
+    details = {"type": "refusal", "category": "cyber", "explanation": "It could\nenable harm."}
+    frame = event("message_delta", delta={"stop_reason": "refusal", "stop_details": details})
+    async with serving("anthropic", Reply(raw=[frame])) as (client, _):
+        await client.ask()
+    assert client.heard.notices == ["The provider refused the request: It could enable harm."]

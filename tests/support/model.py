@@ -18,6 +18,7 @@ from urllib.parse import urlsplit
 
 from support.model_history import Item, Json, Refused, read_history
 from support.model_streams import STREAMS, Reply, chat_chunk, event, sse
+from support.model_vendors import as_the_vendor_sends, check_vendor_rules
 
 __all__ = ["APIS", "Item", "Model", "Reply", "Request", "call", "chat_chunk", "event", "in_order", "say", "sse"]
 
@@ -105,6 +106,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(raw)
         try:
             items = read_history(api, body)
+            check_vendor_rules(api, body)
         except Refused as refusal:
             self.server.refusals.append(str(refusal))
             return self._send(Reply([str(refusal)], status=400), api)
@@ -112,7 +114,7 @@ class _Handler(BaseHTTPRequestHandler):
         request = Request(api, body, raw, headers, items, self.path)
         if self.server.keep:
             self.server.requests.append(request)
-        return self._send(self.server.script(request), api)
+        return self._send(as_the_vendor_sends(self.server.script(request), api, body), api)
 
     def _send(self, reply: Reply, api: str | None) -> None:
         self.send_response(reply.status)

@@ -73,12 +73,12 @@ class Client:
 
 @asynccontextmanager
 async def client_of(
-    url: str, api: str = "openai-chat", network: Network = DIRECT, **fields: Any
+    url: str, api: str = "openai-chat", network: Network = DIRECT, name: str = NAME, **fields: Any
 ) -> AsyncIterator[Client]:
     fields = {"api_key_env": "LAB_KEY", "retry_delay_s": 0, "max_retries": 3, **fields}
     provider = Provider(name="lab", api=api, base_url=url, **fields)
     async with aclosing(ModelCatalog({"lab": provider}, {"lab": KEY}, network)) as catalog:
-        yield Client(catalog, NAME)
+        yield Client(catalog, name)
 
 
 @asynccontextmanager

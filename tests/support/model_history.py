@@ -66,7 +66,8 @@ def _said(kind: str, content: str | list[Json], call_id: str = "") -> Item:
     parts = [{"text": content}] if isinstance(content, str) else content
     texts = [part["text"] for part in parts if "text" in part]
     _require(parts and all(text.strip() for text in texts), f"empty {kind} content")
-    return Item(kind, "\n".join(texts), call_id, images=len(parts) - len(texts))
+    images = sum("text" not in part and "thinking" not in part for part in parts)
+    return Item(kind, "\n".join(texts), call_id, images=images)
 
 
 def _call(call_id: str, name: str, arguments: object) -> Item:

@@ -24,6 +24,7 @@ class Reply:
     usage: tuple[int, int] = (100, 10)  # all input tokens, output tokens
     cached: int = 0  # how many of the input tokens were read from the cache
     stop: str = "completed"  # or max_tokens, refusal
+    signature: str = SIGNATURE
     drop: bool = False  # hang up in place of ending the body
 
 
@@ -90,8 +91,8 @@ def _responses(reply: Reply) -> Iterator[bytes]:
     response = {"id": f"resp_{next(_ids)}", "object": "response", "created_at": 1, "model": "fake", "output": []}
     response |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
     yield step("created", response={**response, "status": "in_progress"})
-    if reply.thought:
-        end = {"summary": [{"type": "summary_text", "text": reply.thought}], "encrypted_content": SIGNATURE}
+    if reply.thought or reply.signature != SIGNATURE:
+        end = {"summary": [{"type": "summary_text", "text": reply.thought}], "encrypted_content": reply.signature}
         start = {"type": "reasoning", "summary": []}
         yield from item(start, end, "reasoning_summary_text.delta", [reply.thought], summary_index=0)
     if reply.chunks:
@@ -132,8 +133,8 @@ def _anthropic(reply: Reply) -> Iterator[bytes]:
     usage = {"input_tokens": sent - reply.cached, "cache_read_input_tokens": reply.cached, "output_tokens": 1}
     message = {"id": f"msg_{next(_ids)}", "type": "message", "role": "assistant", "model": "fake", "content": []}
     yield event("message_start", message={**message, "usage": usage})
-    if reply.thought:
-        deltas = ("thinking_delta", "thinking", [reply.thought]), ("signature_delta", "signature", [SIGNATURE])
+    if reply.thought or reply.signature != SIGNATURE:
+        deltas = ("thinking_delta", "thinking", [reply.thought]), ("signature_delta", "signature", [reply.signature])
         yield from block({"type": "thinking", "thinking": "", "signature": ""}, *deltas)
     if reply.chunks:
         yield from block({"type": "text", "text": ""}, ("text_delta", "text", reply.chunks))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from functools import partial
+from typing import get_args
 
 import msgspec
 
@@ -25,7 +26,7 @@ from acp_server.wires.harness.render import HarnessRenderer
 from acp_server.wires.inputs import to_content
 
 _DEFAULT_PROVIDER, _ITS_PRESET = "deepseek-official", "deepseek"
-_EFFORTS: dict[str, Effort] = {"low": "low", "medium": "medium", "high": "high", "max": "high"}
+_EFFORTS: dict[str, Effort] = {effort: effort for effort in get_args(Effort)}
 
 
 class _Harness:

@@ -61,7 +61,7 @@ class ToolMessage(Value, frozen=True, tag_field="role", tag="tool"):
 
 Message = UserMessage | AssistantMessage | ToolMessage
 
-Effort = Literal["low", "medium", "high"]  # of reasoning
+Effort = Literal["low", "medium", "high", "xhigh", "max"]  # of reasoning
 StopReason = Literal["completed", "cancelled", "error", "max_tokens", "max_steps", "budget", "refusal", "goal_unmet"]
 
 

@@ -22,9 +22,11 @@ from acp_protocol.values.messages import (
     UserMessage,
 )
 from acp_protocol.values.tools import ToolSpec
+from acp_runtime.models.options import Options
 from acp_runtime.models.providers import Provider
 from acp_runtime.models.reply import Reply, parse_arguments
 from acp_runtime.ports.model import Listener, ModelRequest
+lazy from acp_runtime.models import schemas
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
@@ -42,6 +44,10 @@ class Api(ABC):
     def headers(self, key: str) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"} if key else {}
 
+    def options(self, request: ModelRequest, *, has_paused: bool) -> Options:
+        """Return the optional settings that this API would like to send. `has_paused` is as in `PauseTracker`."""
+        return Options(request.effort, thoughts=True)
+
     @abstractmethod
     def encode_tool(self, tool: ToolSpec) -> JsonObject: ...
 
@@ -50,7 +56,7 @@ class Api(ABC):
         """Return the wire form of a message from `sendable`. Only `body` reads it."""
 
     @abstractmethod
-    def body(self, request: ModelRequest, tools: bytes, history: Sequence[bytes]) -> bytes:
+    def body(self, request: ModelRequest, options: Options, tools: bytes, history: Sequence[bytes]) -> bytes:
         """Return the request, given its encoded tools (joined by commas) and messages (none of them empty)."""
 
     @abstractmethod
@@ -66,13 +72,20 @@ class Api(ABC):
 
 
 def _with_extras(fields: JsonObject, extras: JsonObject) -> JsonObject:
-    """Return the fields with `extra_body` applied. It replaces ours, except for an effort that the session chose."""
+    """Return the fields with `extra_body` applied. It replaces ours, except for an effort that the session chose.
+
+    The tables that hold several of our settings are merged instead of replaced.
+    """
     merged = fields | extras
-    for name in ("reasoning_effort", "reasoning", "output_config"):
-        if ours := fields.get(name):
-            both_tables = isinstance(ours, dict) and isinstance(merged[name], dict)
-            merged[name] = merged[name] | ours if both_tables else ours
-    return merged
+    for name in ("reasoning", "output_config", "text"):
+        if isinstance(ours := fields.get(name), dict) and isinstance(theirs := extras.get(name), dict):
+            merged[name] = ours | theirs | ({"effort": ours["effort"]} if "effort" in ours else {})
+    return merged | ({"reasoning_effort": fields["reasoning_effort"]} if "reasoning_effort" in fields else {})
+
+
+def present(**fields: object) -> JsonObject | None:
+    """Return a table of the fields that have a value, or None if none has."""
+    return {name: value for name, value in fields.items() if value is not None} or None
 
 
 def encode(value: object) -> bytes:
@@ -85,6 +98,11 @@ def encode(value: object) -> bytes:
 def encode_each(values: Iterable[JsonObject]) -> bytes:
     """Return the items of a JSON array, without its brackets."""
     return b",".join(map(encode, values))
+
+
+def named_schema(schema: JsonObject) -> JsonObject:
+    """Return a closed schema as both of OpenAI's APIs take one for structured output."""
+    return {"name": "result", "schema": schema, "strict": schemas.requires_everything(schema)}
 
 
 def data_url(image: Image) -> str:
@@ -122,5 +140,16 @@ def _part(part: Part, *, own: bool) -> Part | None:
     if isinstance(part, Reasoning):
         return part if own and part.opaque else None
     name = re.sub(r"[^A-Za-z0-9_-]", "_", part.name[:64]) or "_"
-    arguments = encode(parse_arguments(part.arguments) or {}).decode()
+    parsed = parse_arguments(part.arguments)
+    as_written = own and parsed is not None and _is_strict_json(part.arguments)
+    arguments = part.arguments if as_written else encode(parsed or {}).decode()
     return ToolUse(part.id, name, arguments, part.opaque if own else None)
+
+
+def _is_strict_json(text: str) -> bool:
+    """Return whether any parser would take the text. Ours also takes lone surrogates."""
+    try:
+        msgspec.json.decode(text)
+    except msgspec.DecodeError, UnicodeError:
+        return False
+    return True

@@ -18,7 +18,7 @@ lazy from acp_runtime.models.dispatcher import Dispatcher
 lazy from acp_runtime.models.http import HttpClient
 lazy from acp_runtime.models.local.model import LocalModel
 lazy from acp_runtime.models.lookups import Lookups
-lazy from acp_runtime.models.ollama import OllamaModel
+lazy from acp_runtime.models.window import ReportedWindow
 
 # How to open a model, by its provider's `api`. The rows are lambdas so that only the API in use is imported.
 APIS: dict[str, Callable[[ModelCatalog, str, Provider], Model]] = {
@@ -95,11 +95,11 @@ class ModelCatalog:
         key = self._key(provider) if key is None else key
         served_as = name.partition("/")[2]
         model: Model = RemoteModel(name, provider, key, api(provider, served_as), self.http())
-        if not (provider.has_props or provider.has_ps):
+        if not (provider.has_props or provider.has_ps or provider.has_max_model_len or provider.has_loaded_instances):
             return Dispatcher(name, model, provider.tool_dispatcher)
         lookups = Lookups(self.http(), provider, key)
-        if provider.has_ps:
-            model = OllamaModel(name, model, partial(lookups.loaded_window, served_as))
+        if source := lookups.window_source(served_as):
+            model = ReportedWindow(name, model, *source)
         return Dispatcher(name, model, provider.tool_dispatcher, lookups.takes_tools if provider.has_props else None)
 
     def local(self, name: str, provider: Provider) -> Model:

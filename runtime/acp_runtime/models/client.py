@@ -12,12 +12,13 @@ import anyio
 from acp_protocol.values.capabilities import Completion
 from acp_protocol.values.messages import Message
 from acp_runtime.models.api import Api, encode_each, sendable
-from acp_runtime.models.errors import Fault, StaleReasoning, reported
+from acp_runtime.models.errors import Fault, RateLimited, StaleReasoning, printable_line, reported
 from acp_runtime.models.http import HttpClient, Response
+from acp_runtime.models.options import Options, PauseTracker, known_refusals
 from acp_runtime.models.providers import Provider
 from acp_runtime.models.reply import Reply
 from acp_runtime.models.sse import EventParser
-from acp_runtime.ports.model import ByToolSet, Listener, ModelError, ModelRequest
+from acp_runtime.ports.model import TOO_LONG, ByToolSet, Listener, ModelError, ModelRequest
 
 _MAX_BACKOFF_S = 30
 _MAX_RETRY_AFTER_S = 120
@@ -43,15 +44,36 @@ class RemoteModel:
         self._headers = {"Content-Type": "application/json", "Accept": "text/event-stream", **api.headers(key)}
         self._tools = ByToolSet(lambda tools: encode_each(map(api.encode_tool, tools)))
         self._plain, self._signed = partial(self._encode, origin=None), partial(self._encode, origin=name)
+        self._refused = known_refusals(name.partition("/")[2])
+        self._pauses = PauseTracker()
         self._stale: dict[str, int] = {}  # by session: how many of its first messages go without their reasoning
 
     async def complete(self, request: ModelRequest, listener: Listener) -> Completion:
+        """Send the request, leaving out each optional setting that the server refuses."""
+        wanted = self._api.options(request, has_paused=self._pauses.has_paused(request.session_id))
+        refused = self._refused
+        while True:
+            options = wanted.without(refused)
+            try:
+                completion = await self._complete(request, options, listener)
+                break
+            except ModelError as error:
+                if error.reason != "model_rejected" or not (blamed := options.blamed_by(error.said)):
+                    raise
+                refused |= {blamed}
+        if wanted.effort in refused - self._refused:
+            instead = f"so {options.effort} is used" if options.effort else "so none is sent"
+            listener.notice(f"{self._name} does not take the effort {wanted.effort}, {instead}.")
+        self._refused |= refused  # only now is it certain that they were the cause
+        return completion
+
+    async def _complete(self, request: ModelRequest, options: Options, listener: Listener) -> Completion:
         retries = 0
         while True:
             headers: dict[str, str] = {}
             reply = self._api.reply(listener)
             try:
-                with self._http.post(self._url, self._headers, self._body(request)) as response:
+                with self._http.post(self._url, self._headers, self._body(request, options)) as response:
                     headers = response.headers
                     await read_reply(response, reply, listener, self._provider)
                     return reply.completion(self._name)
@@ -66,31 +88,42 @@ class RemoteModel:
                     self._stale[request.session_id] = len(request.history)
                     listener.retrying(f"{why} Trying again without the earlier reasoning.")
                     continue
-                if retries >= self._provider.max_retries or (fault.retries is not None and retries >= fault.retries):
+                if retries >= self._retries_for(fault, headers):
                     remedy = self._how_to_authenticate() if fault.reason == "model_auth" else ""
                     said = self._without_name(self._without_key(fault.detail))
                     raise ModelError(
                         fault.reason, why, remedy, said=said, may_be_overflow=fault.may_be_overflow
                     ) from None
-                delay = _retry_after(headers) or fault.wait_s or self._backoff(retries)
+                delay = _retry_after(headers) or fault.wait_s or self._backoff(fault, retries)
                 if delay > _MAX_RETRY_AFTER_S:
                     raise ModelError(fault.reason, f"{why} It asks for a wait of {delay:.0f} s.") from None
             listener.retrying(f"{why} Trying again in {delay:.1f} s.")
             retries += 1
             await anyio.sleep(delay)
 
-    def _body(self, request: ModelRequest) -> bytes:
+    def _body(self, request: ModelRequest, options: Options) -> bytes:
         if (stale := self._stale.get(request.session_id, 0)) > len(request.history):  # after an undo or a summary
             stale = self._stale[request.session_id] = len(request.history)
         history = [entry.encoded(self._plain) for entry in request.history[:stale]]
         history += [entry.encoded(self._signed) for entry in request.history[stale:]]
-        return self._api.body(request, self._tools[request.tools], [*filter(None, history)])
+        return self._api.body(request, options, self._tools[request.tools], [*filter(None, history)])
 
     def _encode(self, message: Message, origin: str | None) -> bytes:
         kept = sendable(message, origin)
         return self._api.encode_message(kept) if kept else b""
 
-    def _backoff(self, retries: int) -> float:
+    def _retries_for(self, fault: Fault, headers: dict[str, str]) -> int:
+        """Return how many retries a fault is worth. Anthropic and OpenAI may say so in a header."""
+        advice = headers.get("x-should-retry")
+        if advice == "false":
+            return 0
+        if fault.retries is None or (advice == "true" and fault.reason not in TOO_LONG):
+            return self._provider.max_retries
+        return min(fault.retries, self._provider.max_retries)
+
+    def _backoff(self, fault: Fault, retries: int) -> float:
+        if isinstance(fault, RateLimited):
+            retries += 2  # so that the default retries outlast a limit's minute
         jitter = 0.75 + os.urandom(1)[0] / 1024  # so that parallel sessions do not come back together
         return min(self._provider.retry_delay_s * 2.0 ** min(retries, 16), _MAX_BACKOFF_S) * jitter
 
@@ -98,7 +131,7 @@ class RemoteModel:
         """Return one line for the user, without the keys that providers echo or a password from the URL."""
         detail = self._without_key(fault.detail)
         text = re.sub(r"(?<=://)[^/\s]*@", "", f"{self._name} failed at {self._endpoint}: {detail}")
-        return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).rstrip(". ") + "."
+        return printable_line(text).rstrip(". ") + "."
 
     def _without_key(self, detail: str) -> str:
         if self._key:

@@ -19,6 +19,8 @@ _STALE_REASONING = (
     r"invalid_encrypted_content|of type 'reasoning' was provided without"
     r"|signature.{0,20}thinking|thinking.{0,40}blocks? .{0,60}(modified|bound)|(corrupted|invalid) thought signature"
 )
+_DURATION = r"(\d{1,9}(?:\.\d+)?) ?(ms|milli|h|m|s)[a-z]*"  # as in "1m2.5s" and "6 seconds"
+_SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 _REFUSED_WITH_500 = r"image input is not supported|failed to load image|jinja|unsupported param"  # llama.cpp
 _REFUSED_IN_STREAM = r"invalid_|not_found|_policy|image_"
 
@@ -52,6 +54,10 @@ class StaleReasoning(Fault):
     """The provider no longer accepts reasoning that it signed, because the key or the earlier history changed."""
 
 
+class RateLimited(Fault):
+    """Too many requests or tokens were sent. Such limits are usually for a minute."""
+
+
 def reported(body: str, status: int | None = None) -> Fault:
     """Return the fault that an error response describes. An error that came inside a 200 has no status."""
     error = _unwrap(body)
@@ -67,9 +73,8 @@ def reported(body: str, status: int | None = None) -> Fault:
         return Fault(detail, retries=0)
     if says(_LARGER_THAN_RATE_LIMIT):
         return Fault(detail, "context_overflow", retries=0)
-    if status == 429:
-        asked = re.search(r"'retryDelay': '(\d{1,9}(?:\.\d+)?)s'", wording)  # Gemini's, which it rounds down
-        return Fault(detail, wait_s=float(asked[1]) + 1 if asked else 0)
+    if status == 429 or (status is None and says("rate_limit")):
+        return RateLimited(detail, wait_s=_named_delay(wording))
     if names_overflow(wording):
         return Fault(detail, "context_overflow", retries=0)
     if status == 413:
@@ -80,10 +85,24 @@ def reported(body: str, status: int | None = None) -> Fault:
         return Fault(detail, "model_auth", retries=0)
     if says(_STALE_REASONING):
         return StaleReasoning(detail, "model_rejected", retries=0)
-    refused = says(_REFUSED_IN_STREAM) if status is None else status < 500 and status != 408
+    refused = says(_REFUSED_IN_STREAM) if status is None else status < 500 and status not in (408, 409)
     if refused or says(_REFUSED_WITH_500):
         return Fault(detail, "model_rejected", retries=0, may_be_overflow=not says(_CONTENT_REFUSED))
     return Fault(detail)
+
+
+def printable_line(text: str) -> str:
+    """Return a server's text as one line, without control characters."""
+    return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text)
+
+
+def _named_delay(wording: str) -> float:
+    """Return the seconds that an error's text asks us to wait, or 0."""
+    if rounded_down := re.search(r"'retryDelay': '(\d{1,9}(?:\.\d+)?)s'", wording):  # Gemini
+        return float(rounded_down[1]) + 1
+    named = re.search(rf"(?:try again|retry) (?:in|after) ((?:{_DURATION} ?)+)", wording, re.IGNORECASE)
+    durations = re.findall(_DURATION, named[1].lower()) if named else []
+    return sum(float(number) * _SECONDS[unit] for number, unit in durations)
 
 
 def _unwrap(body: str) -> JsonObject:

@@ -56,8 +56,11 @@ class Provider(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     stream_usage: bool = True  # Chat: ask for usage with `stream_options`
     needs_reasoning_content: bool = False  # Chat: the field must be on every assistant message
     needs_thought_signature: bool = False  # Chat: a message's first call must be signed
+    gemini_dialect: bool = False  # Chat: ask for thoughts in Google's field, and simplify the tools' schemas
     needs_reply_after_tools: bool = False  # Chat: the user may not speak right after a tool
-    has_props: bool = False  # llama.cpp's `/props` says whether the model can be shown tools
+    has_props: bool = False  # llama.cpp's `/props` gives the window, and says whether the model can be shown tools
+    has_max_model_len: bool = False  # vLLM's `/v1/models` says what each model's window is
+    has_loaded_instances: bool = False  # LM Studio's `/api/v1/models` says with which window a model is loaded
     has_ps: bool = False  # Ollama's `/api/ps` says with which window a model is loaded
 
 
@@ -104,6 +107,7 @@ _PRESETS = (
         api_key_env="GEMINI_API_KEY",
         default_model="gemini-4-hydrogen",
         needs_thought_signature=True,
+        gemini_dialect=True,
     ),
     Provider(
         name="deepseek",
@@ -125,8 +129,8 @@ _PRESETS = (
     ),
     replace(_local("ollama", 11434), has_ps=True),
     _local("llamacpp", 8080, has_props=True),
-    _local("vllm", 8000),
-    _local("lmstudio", 1234),
+    replace(_local("vllm", 8000), has_max_model_len=True),
+    replace(_local("lmstudio", 1234), has_loaded_instances=True),
     replace(
         _local("local", 0, has_props=True),
         api="local",

@@ -10,13 +10,14 @@ import msgspec
 from acp_protocol.values.base import JsonObject, decode, too_deep
 from acp_protocol.values.capabilities import Completion
 from acp_protocol.values.messages import AssistantMessage, Part, Text, ToolUse, Usage
-from acp_runtime.models.errors import Fault
+from acp_runtime.models.errors import Fault, printable_line
 from acp_runtime.ports.model import Listener
 
 Stop = Literal["completed", "max_tokens", "refusal"]
 
 MAX_REPLY_CHARACTERS = 128 << 20
 _MAX_EARLY_CALLS = 64  # each costs a pass over the reply
+_MAX_EXPLANATION = 600
 _MAX_TOKENS = 1 << 40
 _TICKS_PER_DOLLAR = 10**10
 _CHARACTERS_PER_TOKEN = 4
@@ -25,6 +26,12 @@ _OBJECT = msgspec.json.Decoder(JsonObject)
 
 class Partial(msgspec.Struct, gc=False):
     """The fields that we read from a provider's JSON. Servers omit or null almost any of them."""
+
+
+class Typed(Partial):
+    """The type of any object."""
+
+    type: str = ""
 
 
 class CachedTokens(Partial):
@@ -72,6 +79,7 @@ class Reply(ABC):
         self._calls_begun = self._calls_sent = 0
         self._send_call = listener.call
         self._send_text, self._send_thought = listener.text, listener.thought
+        self._notice = listener.notice
         self._send = self._send_text
         self._unsent: list[str] = []
 
@@ -136,6 +144,10 @@ class Reply(ABC):
                 return
             self._calls_sent += 1
             self._send_call(leading, use)
+
+    def _explain_refusal(self, why: object) -> None:
+        if why:
+            self._notice(f"The provider refused the request: {printable_line(str(why)[:_MAX_EXPLANATION])}")
 
     def _done(self) -> None:
         self.ended = True

@@ -25,9 +25,10 @@ from acp_protocol.values.messages import (
     Usage,
 )
 from acp_protocol.values.tools import ToolSpec
-from acp_runtime.models.api import Api, encode_each
+from acp_runtime.models.api import Api, encode, encode_each, present
 from acp_runtime.models.errors import Fault, reported
-from acp_runtime.models.reply import Billed, Partial, Reply, Stop, parse_arguments
+from acp_runtime.models.options import Options
+from acp_runtime.models.reply import Billed, Partial, Reply, Stop, Typed
 from acp_runtime.ports.model import Listener, ModelRequest
 
 _USER, _ASSISTANT = b"u", b"a"
@@ -41,6 +42,9 @@ class Messages(Api):
     def headers(self, key: str) -> dict[str, str]:
         return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
 
+    def options(self, request: ModelRequest, *, has_paused: bool) -> Options:
+        return Options(request.effort, thoughts=True, hour_cache=False)
+
     def encode_tool(self, tool: ToolSpec) -> JsonObject:
         return {"name": tool.name, "description": tool.description, "input_schema": tool.input_schema}
 
@@ -50,15 +54,20 @@ class Messages(Api):
         role = _ASSISTANT if isinstance(message, AssistantMessage) else _USER
         return role + encode_each(map(_block, message.content))
 
-    def body(self, request: ModelRequest, tools: bytes, history: Sequence[bytes]) -> bytes:
-        fields: JsonObject = {"max_tokens": self._max_tokens()}
-        if request.effort:  # some models think only when they are asked to
-            fields |= {"output_config": {"effort": request.effort}, "thinking": {"type": "adaptive"}}
+    def body(self, request: ModelRequest, options: Options, tools: bytes, history: Sequence[bytes]) -> bytes:
+        cache = {"type": "ephemeral", "ttl": "1h"} if options.hour_cache else {"type": "ephemeral"}
+        output_format = options.output_schema and {"type": "json_schema", "schema": options.output_schema}
+        fields: JsonObject = {
+            "max_tokens": self._max_tokens(),
+            # Unless it is asked for a summary, Claude shows neither its thinking nor its words between calls.
+            "thinking": {"type": "adaptive", "display": "summarized"} if options.thoughts else None,
+            "output_config": present(effort=options.effort, format=output_format),
+        }
         if request.system_prompt.strip():  # the cache's order is tools, system, messages
-            fields["system"] = [{"type": "text", "text": request.system_prompt, "cache_control": {"type": "ephemeral"}}]
+            fields["system"] = [{"type": "text", "text": request.system_prompt, "cache_control": cache}]
         elif tools:
-            tools = _cached(tools)
-        return self._envelope(fields, tools, b"messages", _turns(history))
+            tools = _cached(tools, cache)
+        return self._envelope(fields, tools, b"messages", _turns(history, cache))
 
     def reply(self, listener: Listener) -> MessagesReply:
         return MessagesReply(listener)
@@ -69,7 +78,7 @@ class Messages(Api):
         return self._provider.max_output_tokens or (min(_MAX_TOKENS, window // 4 or 1) if window else _MAX_TOKENS)
 
 
-def _turns(history: Sequence[bytes]) -> list[bytes]:
+def _turns(history: Sequence[bytes], cache: JsonObject) -> list[bytes]:
     runs = [(role, b",".join(wire[1:] for wire in run)) for role, run in groupby(history, lambda wire: wire[:1])]
     turns = []
     for at, (role, blocks) in enumerate(runs):
@@ -77,13 +86,14 @@ def _turns(history: Sequence[bytes]) -> list[bytes]:
             turns.append(b'{"role":"assistant","content":[%b]}' % blocks)
         else:
             # Mark this request's end, and the previous one's: unaided, the cache looks back only 20 blocks.
-            turns.append(b'{"role":"user","content":[%b]}' % (_cached(blocks) if at >= len(runs) - 3 else blocks))
+            content = _cached(blocks, cache) if at >= len(runs) - 3 else blocks
+            turns.append(b'{"role":"user","content":[%b]}' % content)
     return turns
 
 
-def _cached(objects: bytes) -> bytes:
+def _cached(objects: bytes, cache: JsonObject) -> bytes:
     """Return encoded objects with a cache breakpoint on the last."""
-    return objects[:-1] + b',"cache_control":{"type":"ephemeral"}}'
+    return objects[:-1] + b',"cache_control":%b}' % encode(cache)
 
 
 def _block(part: Content | Part) -> JsonObject:
@@ -93,7 +103,7 @@ def _block(part: Content | Part) -> JsonObject:
         return {"type": "image", "source": {"type": "base64", "media_type": part.mime_type, "data": part.data}}
     if isinstance(part, Reasoning):
         return {**part.opaque, "thinking": part.text} if part.opaque["type"] == "thinking" else dict(part.opaque)
-    return {"type": "tool_use", "id": part.id, "name": part.name, "input": parse_arguments(part.arguments)}
+    return {"type": "tool_use", "id": part.id, "name": part.name, "input": msgspec.Raw(part.arguments)}
 
 
 def _result(answer: ToolAnswer) -> JsonObject:
@@ -122,6 +132,7 @@ class _Content(Partial):
     input: JsonObject | None = None
     partial_json: str | None = None
     stop_reason: str | None = None
+    stop_details: JsonObject | None = None
 
 
 class _Usage(Billed):
@@ -145,7 +156,36 @@ class _Event(Partial):
     error: Any = None
 
 
+class _Outline(Partial):
+    """Only the types in an event, which can be read whatever its other fields hold."""
+
+    type: str = ""
+    index: Any = None
+    content_block: Typed | None = None
+    delta: Any = None
+
+
 _EVENT = msgspec.json.Decoder(_Event)
+_OUTLINE = msgspec.json.Decoder(_Outline)
+_KNOWN_TYPES = {
+    *("message_start", "message_delta", "content_block_start", "content_block_delta", "error"),
+    *("text", "thinking", "redacted_thinking", "tool_use"),
+    *("text_delta", "thinking_delta", "signature_delta", "input_json_delta"),
+}
+
+
+def _decode_event(event: str) -> _Event:
+    """Decode an event. One of an unknown type, whose fields may clash with ours, is read as empty."""
+    try:
+        return decode(_EVENT, event)
+    except msgspec.ValidationError:
+        outline = decode(_OUTLINE, event)
+        if outline.content_block and outline.content_block.type not in _KNOWN_TYPES and isinstance(outline.index, int):
+            return _Event(outline.type, outline.index, _Content(outline.content_block.type))
+        delta_type = outline.delta.get("type") if isinstance(outline.delta, dict) else None
+        if outline.type not in _KNOWN_TYPES or (isinstance(delta_type, str) and delta_type not in _KNOWN_TYPES):
+            return _Event()
+        raise
 
 
 class _Block(msgspec.Struct):
@@ -180,7 +220,7 @@ class MessagesReply(Reply):
         self._counts = _Usage()
 
     def _read_event(self, event: str) -> None:
-        parsed = decode(_EVENT, event)
+        parsed = _decode_event(event)
         kind = parsed.type
         if kind == "content_block_delta" and parsed.delta:
             self._extend(parsed.index, parsed.delta)
@@ -196,11 +236,16 @@ class MessagesReply(Reply):
         elif kind == "message_delta":
             self._count(parsed.usage)
             if parsed.delta and parsed.delta.stop_reason:
-                self.stop = _STOPS.get(parsed.delta.stop_reason, "completed")
+                self._finish(parsed.delta.stop_reason, parsed.delta.stop_details or {})
         elif kind == "message_stop":
             self.ended = True
         elif parsed.error or kind.endswith("error"):
             raise reported(event)
+
+    def _finish(self, reason: str, details: JsonObject) -> None:
+        self.stop = _STOPS.get(reason, "completed")
+        if reason == "refusal":
+            self._explain_refusal(details.get("explanation") or details.get("category"))
 
     def _extend(self, index: int, content: _Content) -> None:
         block = self._by_index.get(index)

@@ -4,7 +4,7 @@ Many chat templates refuse two user messages in a row. Joining them would change
 assistant reply is put between them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -25,11 +25,14 @@ from acp_protocol.values.messages import (
     text_of,
 )
 from acp_protocol.values.tools import ToolSpec
-from acp_runtime.models.api import Api, data_url, encode, encode_each
+from acp_runtime.models.api import Api, data_url, encode, encode_each, named_schema, present
 from acp_runtime.models.call_deltas import CallAssembler, CallDelta
 from acp_runtime.models.errors import Fault, reported
+from acp_runtime.models.options import Options
 from acp_runtime.models.reply import Billed, CachedTokens, Partial, Reply, Stop, is_complete
+from acp_runtime.models.think_tags import ThinkTags
 from acp_runtime.ports.model import Listener, ModelRequest
+lazy from acp_runtime.models import schemas
 
 _USER, _TOOL = b'{"role":"user"', b'{"role":"tool"'  # how encoded messages start
 # What Gemini takes in place of a signature, on a call that another model made.
@@ -40,8 +43,14 @@ class ChatCompletions(Api):
     def endpoint(self, base_url: str) -> str:
         return f"{base_url}/chat/completions"
 
+    def options(self, request: ModelRequest, *, has_paused: bool) -> Options:
+        # Gemini refuses a request with both its own thinking field and `reasoning_effort`.
+        thoughts = self._provider.gemini_dialect and "reasoning_effort" not in self._provider.extra_body
+        return Options(request.effort, thoughts)
+
     def encode_tool(self, tool: ToolSpec) -> JsonObject:
-        function = {"name": tool.name, "description": tool.description, "parameters": tool.input_schema}
+        schema = schemas.for_gemini(tool.input_schema) if self._provider.gemini_dialect else tool.input_schema
+        function = {"name": tool.name, "description": tool.description, "parameters": schema}
         return {"type": "function", "function": function}
 
     def encode_message(self, message: Message) -> bytes:
@@ -51,12 +60,18 @@ class ChatCompletions(Api):
             return self._tool_results(message)
         return _user_message(message.content)
 
-    def body(self, request: ModelRequest, tools: bytes, history: Sequence[bytes]) -> bytes:
-        fields = {
+    def body(self, request: ModelRequest, options: Options, tools: bytes, history: Sequence[bytes]) -> bytes:
+        schema = options.output_schema
+        fields: JsonObject = {
             "stream_options": {"include_usage": True} if self._provider.stream_usage else None,
             "max_tokens": self._provider.max_output_tokens,
-            "reasoning_effort": request.effort,
+            "response_format": schema and {"type": "json_schema", "json_schema": named_schema(schema)},
         }
+        if options.thoughts:
+            thinking = present(include_thoughts=True, thinking_level=options.effort)
+            fields["extra_body"] = {"google": {"thinking_config": thinking}}
+        else:
+            fields["reasoning_effort"] = options.effort
         return self._envelope(fields, tools, b"messages", self._messages(request.system_prompt, history))
 
     def reply(self, listener: Listener) -> ChatReply:
@@ -100,14 +115,28 @@ class ChatCompletions(Api):
         if self._provider.needs_reasoning_content:
             wire["reasoning_content"] = ""
         for part in message.content:
-            if isinstance(part, Reasoning):  # it goes back in the field that it came in
-                is_text = isinstance(part.opaque, str)
-                wire |= {part.opaque: part.text} if is_text else {"reasoning_details": _with_ids(part.opaque, message)}
+            if isinstance(part, Reasoning):
+                wire |= _reasoning_fields(part, message)
         if calls := [_call(call) for call in message.calls]:
             if self._provider.needs_thought_signature:
                 calls[0].setdefault("extra_content", _UNSIGNED)
             wire["tool_calls"] = calls
         return wire
+
+
+def _reasoning_fields(reasoning: Reasoning, message: AssistantMessage) -> JsonObject:
+    """Return the fields that send reasoning back in the form that it came in, which `opaque` records."""
+    text = text_of(message.content)
+    match reasoning.opaque:
+        case "<think>":
+            return {"content": f"<think>{reasoning.text}</think>\n\n{text}"}
+        case "content":
+            thinking = {"type": "thinking", "thinking": [{"type": "text", "text": reasoning.text}]}
+            return {"content": [thinking, {"type": "text", "text": text}] if text else [thinking]}
+        case str(field):
+            return {field: reasoning.text}
+        case blocks:
+            return {"reasoning_details": _with_ids(blocks, message)}
 
 
 def _with_ids(blocks: list[JsonObject], message: AssistantMessage) -> list[JsonObject]:
@@ -138,12 +167,15 @@ def _part(part: Content) -> JsonObject:
     return {"type": "image_url", "image_url": {"url": data_url(part)}}
 
 
-_STOPS: dict[str, Stop] = {"length": "max_tokens", "model_length": "max_tokens", "content_filter": "refusal"}
+_STOPS: dict[str, Stop] = {
+    **dict.fromkeys(("length", "model_length", "max_tokens"), "max_tokens"),
+    **dict.fromkeys(("content_filter", "safety", "recitation", "prohibited_content", "blocklist", "spii"), "refusal"),
+}
 _BROKEN_OFF = ("error", "abort", "network_error", "insufficient_system_resource", "function_call_filter")
 
 
 class _Delta(Partial):
-    content: str | None = None
+    content: str | list[JsonObject] | None = None  # Mistral's is a list of parts
     refusal: str | None = None
     reasoning_content: str | None = None  # DeepSeek, llama.cpp
     reasoning: str | None = None  # OpenRouter, Ollama, vLLM
@@ -177,9 +209,10 @@ class ChatReply(Reply):
         super().__init__(listener)
         self._text: list[str] = []
         self._thoughts: list[str] = []
-        self._thought_field: str | None = None
+        self._thought_form: str | None = None  # as `_reasoning_fields` takes it
         self._details: list[JsonObject] = []
         self._calls = CallAssembler()
+        self._tags = ThinkTags()
         self._refused = False
 
     def _read_event(self, event: str) -> None:
@@ -201,15 +234,14 @@ class ChatReply(Reply):
 
     def _read_delta(self, delta: _Delta, size: int) -> None:
         if thought := delta.reasoning_content or delta.reasoning:
-            self._thought_field = "reasoning_content" if delta.reasoning_content else "reasoning"
-            self._thoughts.append(thought)
-            self._emit(thought, thought=True)
+            self._add_thought(thought, "reasoning_content" if delta.reasoning_content else "reasoning")
         self._details += delta.reasoning_details or ()
         if delta.refusal:
             self._refused = True
-        if text := delta.content or delta.refusal:
-            self._text.append(text)
-            self._emit(text)
+        if isinstance(content := delta.content or delta.refusal, str):
+            self._read_text(content)
+        elif content:
+            self._read_parts(content)
         for piece in delta.tool_calls or ():
             self._calls.add(piece)
             self._calls_begun = self._calls.count
@@ -218,10 +250,45 @@ class ChatReply(Reply):
         if delta.reasoning_details or delta.tool_calls:
             self.size += size
 
+    def _read_parts(self, parts: list[JsonObject]) -> None:
+        for part in parts:
+            match part:
+                case {"type": "text", "text": str(text)}:
+                    self._read_text(text)
+                case {"type": "thinking", "thinking": str(thought)}:
+                    self._add_thought(thought, "content")
+                case {"type": "thinking", "thinking": list(pieces)}:
+                    texts = (each.get("text") for each in pieces if isinstance(each, dict))
+                    self._add_thought("".join(text for text in texts if isinstance(text, str)), "content")
+
+    def _read_text(self, text: str) -> None:
+        if self._tags.is_past_thoughts:
+            self._text.append(text)
+            self._emit(text)
+        else:
+            self._add_runs(self._tags.feed(text))
+
+    def _add_runs(self, runs: Iterable[tuple[str, bool]]) -> None:
+        for text, is_thought in runs:
+            if is_thought:  # Gemini's tags hold only a summary, which it does not want back
+                self._add_thought(text, "<think>" if self._tags.tag == "<think>" else None)
+            else:
+                self._text.append(text)
+                self._emit(text)
+
+    def _add_thought(self, thought: str, form: str | None) -> None:
+        if thought:
+            self._thought_form = form
+            self._thoughts.append(thought)
+            self._emit(thought, thought=True)
+
     def _finish(self, reason: str) -> None:
-        kind = reason.partition(":")[0]  # Gemini adds its own word, as in `content_filter: RECITATION`
+        kind = reason.partition(":")[0].lower()  # Gemini adds its own word, as in `content_filter: RECITATION`
         if kind in _BROKEN_OFF:
             raise Fault(f"the server broke off the reply: {reason}")
+        self._add_runs(self._tags.finish())
+        if self.stop is None and _STOPS.get(kind) == "refusal":
+            self._explain_refusal(f"its filter stopped the reply ({reason}).")
         self.stop = "refusal" if self._refused else _STOPS.get(kind, "completed")
 
     def _done(self) -> None:
@@ -235,7 +302,7 @@ class ChatReply(Reply):
         uses = self._calls.uses()
         if self._thoughts or self._details:
             blocks = _with_call_positions(_merge_reasoning(self._details), uses)
-            parts.append(Reasoning("".join(self._thoughts), blocks or self._thought_field))
+            parts.append(Reasoning("".join(self._thoughts), blocks or self._thought_form))
         if self._text:
             parts.append(Text("".join(self._text)))
         return [*parts, *uses]

@@ -22,10 +22,14 @@ from acp_protocol.values.messages import (
     text_of,
 )
 from acp_protocol.values.tools import ToolSpec
-from acp_runtime.models.api import Api, data_url, encode, encode_each
+from acp_runtime.models.api import Api, data_url, encode, encode_each, named_schema, present
 from acp_runtime.models.errors import Fault, reported
-from acp_runtime.models.reply import Billed, CachedTokens, Partial, Reply
+from acp_runtime.models.options import THOUGHTS, Options, known_refusals
+from acp_runtime.models.reply import Billed, CachedTokens, Partial, Reply, Typed
 from acp_runtime.ports.model import Listener, ModelRequest
+
+_FOLLOWING_IDS = "following_ids"  # our own field in a stored reasoning item: the ids of the items after it, by type
+_KNOWN_ITEMS = "message", "reasoning", "function_call"
 
 
 class Responses(Api):
@@ -46,12 +50,14 @@ class Responses(Api):
             )
         return encode({"type": "message", "role": "user", "content": _content(message.content)})
 
-    def body(self, request: ModelRequest, tools: bytes, history: Sequence[bytes]) -> bytes:
+    def body(self, request: ModelRequest, options: Options, tools: bytes, history: Sequence[bytes]) -> bytes:
+        output_format = options.output_schema and {"type": "json_schema", **named_schema(options.output_schema)}
         fields = {
             "store": False,
-            "include": ["reasoning.encrypted_content"],
+            "include": None if THOUGHTS in known_refusals(self._model) else ["reasoning.encrypted_content"],
             "max_output_tokens": self._provider.max_output_tokens,
-            "reasoning": request.effort and {"effort": request.effort},
+            "reasoning": present(effort=options.effort, summary="auto" if options.thoughts else None),
+            "text": present(format=output_format),
             "prompt_cache_key": request.session_id[:64] if self._provider.prompt_cache_key else None,
             "instructions": request.system_prompt if request.system_prompt.strip() else None,
         }
@@ -62,17 +68,33 @@ class Responses(Api):
 
 
 def _items(message: AssistantMessage) -> Iterator[JsonObject]:
+    """Yield a reply's items as they came. An item's id is sent only along with the reasoning that led to it."""
     label: JsonObject = {}
+    ids: dict[str, Iterator[str]] = {}  # by type of item
     for part in message.content:
         if isinstance(part, Text):
-            yield {"type": "message", "role": "assistant", "content": part.text, **label}
+            yield _with_id({"type": "message", "role": "assistant", "content": part.text, **label}, ids)
             label = {}
         elif isinstance(part, ToolUse):
-            yield {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": part.arguments}
-        elif "phase" in part.opaque:
+            call = {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": part.arguments}
+            yield _with_id(call, ids)
+        elif isinstance(part.opaque, str):
+            label = {"phase": part.opaque}
+        elif "phase" in part.opaque:  # as release 0.1.0 stored it
             label = part.opaque
         else:
-            yield part.opaque
+            item = dict(part.opaque)
+            ids = {kind: iter(each) for kind, each in item.pop(_FOLLOWING_IDS, {}).items()}
+            yield item
+
+
+def _with_id(item: JsonObject, ids: dict[str, Iterator[str]]) -> JsonObject:
+    if not (item_id := next(ids.get(item["type"], iter(())), None)):
+        return item
+    if item["type"] != "message":
+        return {**item, "id": item_id}
+    content = [{"type": "output_text", "text": item["content"], "annotations": []}]
+    return {**item, "id": item_id, "status": "completed", "content": content}
 
 
 def _content(content: Sequence[Content]) -> str | list[JsonObject]:
@@ -113,7 +135,7 @@ class _Usage(Billed):
 
 class _Response(Partial):
     status: str | None = None
-    output: list[_Item] | None = None
+    output: list[msgspec.Raw] | None = None
     usage: _Usage | None = None
     incomplete_details: JsonObject | None = None
 
@@ -121,12 +143,20 @@ class _Response(Partial):
 class _Event(Partial):
     type: str = ""
     delta: Any = None
-    item: _Item | None = None
+    item: msgspec.Raw = msgspec.Raw(b"null")
     response: _Response | None = None
     error: Any = None
 
 
 _EVENT = msgspec.json.Decoder(_Event)
+_TYPED = msgspec.json.Decoder[Typed | None](Typed | None)
+_ITEM = msgspec.json.Decoder(_Item)
+
+
+def _decode_item(raw: msgspec.Raw) -> _Item:
+    """Decode an item. One of an unknown type, whose fields may clash with ours, is read as empty."""
+    typed = decode(_TYPED, bytes(raw))
+    return decode(_ITEM, bytes(raw)) if typed and typed.type in _KNOWN_ITEMS else _Item()
 
 
 class ResponsesReply(Reply):
@@ -146,10 +176,10 @@ class ResponsesReply(Reply):
             raise reported(event)
         elif kind == "response.reasoning_summary_part.added" and self._thinking:
             self._emit("\n\n", thought=True)
-        elif kind == "response.output_item.added" and parsed.item:
-            self._calls_begun += parsed.item.type == "function_call"
-        elif kind == "response.output_item.done" and parsed.item:
-            self._items.append(parsed.item)
+        elif kind == "response.output_item.added":
+            self._calls_begun += _decode_item(parsed.item).type == "function_call"
+        elif kind == "response.output_item.done":
+            self._items.append(_decode_item(parsed.item))
             self.size += len(event)
         elif kind in ("response.completed", "response.incomplete") and parsed.response:
             if parsed.response.status == "failed":
@@ -170,7 +200,8 @@ class ResponsesReply(Reply):
             self._written += len(delta)
 
     def _finish(self, response: _Response, *, cut_off: bool) -> None:
-        self._items = max(self._items, response.output or [], key=len)  # servers leave out the one or the other
+        if len(output := response.output or []) > len(self._items):  # servers leave out the one or the other
+            self._items = [_decode_item(item) for item in output]
         if usage := response.usage:
             details = usage.input_tokens_details or CachedTokens()
             self.usage = details.within(usage.input_tokens or 0, usage.output_tokens or 0)
@@ -181,13 +212,24 @@ class ResponsesReply(Reply):
             raise Fault("a tool call was begun and never finished")
         filtered = (response.incomplete_details or {}).get("reason") == "content_filter"
         refused = any(piece.refusal for item in self._items for piece in item.content or ())
+        self._explain_refusal(filtered and "its content filter stopped the reply.")
         self.stop = "refusal" if filtered or refused else "max_tokens" if cut_off else "completed"
         self.ended = True
         if not self._text:
             self._emit(text_of(self._parts()))
 
     def _parts(self) -> list[Part]:
-        parts = [part for item in self._items for part in _parts_of(item)]
+        parts: list[Part] = []
+        ids: dict[str, list[str]] = {}  # of the items since the last reasoning
+        for item in self._items:
+            found = list(_parts_of(item))
+            if item.type == "reasoning":
+                ids = {}
+                if isinstance(reasoning := found[0], Reasoning) and reasoning.opaque:
+                    reasoning.opaque[_FOLLOWING_IDS] = ids
+            elif found and item.id and (item.type != "message" or text_of(found).strip()):
+                ids.setdefault(item.type, []).append(item.id)
+            parts += found
         if not text_of(parts) and (text := "".join(self._text)):  # the message's item was never finished
             parts.insert(sum(isinstance(part, Reasoning) for part in parts), Text(text))
         return parts
@@ -203,5 +245,5 @@ def _parts_of(item: _Item) -> Iterator[Part]:
         yield Reasoning(text, msgspec.to_builtins(replay) if item.encrypted_content or item.content else None)
     elif item.type == "message" and (text := "".join(each.text or each.refusal or "" for each in item.content or ())):
         if item.phase:  # the model wants this label back, and text has no place for opaque data
-            yield Reasoning("", {"phase": item.phase})
+            yield Reasoning("", item.phase)
         yield Text(text)
