@@ -19,7 +19,7 @@ _WIDTH_IN_A_PIPE = 120
 
 
 def trace(arguments: Namespace, flags: Flags) -> int:
-    read = system.run(_read, arguments.id, flags)
+    read = system.run(_read, arguments.id, flags, arguments.html is not None)
     if arguments.html is None:
         _print(read)
     else:
@@ -27,9 +27,9 @@ def trace(arguments: Namespace, flags: Flags) -> int:
     return 0
 
 
-async def _read(session_id: str, flags: Flags) -> Trace:
+async def _read(session_id: str, flags: Flags, whole_output: bool) -> Trace:
     async with assemble(flags) as assembly:
-        return await read_trace(assembly.open_store(), session_id)
+        return await read_trace(assembly.open_store(), session_id, whole_output=whole_output)
 
 
 def _print(read: Trace) -> None:

@@ -19,7 +19,7 @@ _NOTE = "Note to the model"
 
 
 class Section(NamedTuple):
-    style: Literal["fact", "prose", "code", "diff"]
+    style: Literal["fact", "prose", "code", "output", "diff"]
     label: str
     text: str
 
@@ -59,7 +59,7 @@ def describe(event: events.Event, call_titles: Mapping[str, str], separator: str
         case events.CallClosed():
             return Description(
                 heading=f"Tool: {call_titles.get(event.call, event.call)} ({event.outcome})",
-                body=Section("code", "Result", legible(event.content, separator)),
+                body=Section("output", "Result", legible(event.content, separator)),
                 details=(Section("fact", "Exit code", "" if event.exit_code is None else str(event.exit_code)),),
                 diffs=event.diffs,
                 abridge=True,
@@ -75,7 +75,7 @@ def describe(event: events.Event, call_titles: Mapping[str, str], separator: str
             )
         case events.TurnFinished():
             heading = "" if event.stop_reason == "completed" else f"The turn ended ({event.stop_reason})"
-            return Description(heading, Section("code", "Error", event.error.message if event.error else ""))
+            return Description(heading, Section("output", "Error", event.error.message if event.error else ""))
         case events.Undone():
             return Description("The last turn was undone")
         case (
@@ -109,7 +109,8 @@ def _sections(event: events.Event, span: Span, cwd: str) -> Iterator[Section]:
     yield from description.details
     yield description.body
     for diff in description.diffs:
-        yield Section("diff", shortened(diff.path, cwd), _unified(diff))
+        is_new = diff.old_text is None
+        yield Section("diff", shortened(diff.path, cwd) + (" (new file)" if is_new else ""), _unified(diff))
 
 
 def _describe_reply(event: events.Replied) -> Description:
@@ -140,5 +141,8 @@ def _arguments(arguments: JsonObject) -> str:
 
 
 def _unified(diff: Diff) -> str:
-    """Return a diff's hunks, with a line of `@` between them."""
-    return "\n@\n".join("\n".join(line.rstrip("\r\n") for line in hunk.lines) for hunk in hunks(diff))
+    """Return a diff's hunks, each after its header. That is a bare `@@` if it has no line numbers or no lines."""
+    lines = []
+    for hunk in hunks(diff):
+        lines += ["@@" if diff.first_line is None else hunk.header, *(line.rstrip("\r\n") for line in hunk.lines)]
+    return "\n".join(lines) or "@@"

@@ -1,5 +1,6 @@
 """One session's log, folded into spans. It does no I/O, and accepts a log that stops anywhere."""
 
+import re
 from typing import Literal, assert_never
 
 from msgspec import Struct, field
@@ -13,6 +14,9 @@ Kind = Literal["session", "turn", "step", "tool", "agent", "note"]
 UNFINISHED = "unfinished"
 _TITLE_CHARS = 160
 _NO_USAGE = Usage()
+# The log has a job's start and end only as what the model was told.
+_JOB_STARTED = re.compile(r"Started (job_\w+)\.")
+_JOB_FAILED = re.compile(r"The background job (job_\w+) \(.*\) ended with exit code (?!0\.)")
 
 
 class Span(Struct):
@@ -75,6 +79,7 @@ class Fold:
         self._reply_id: str | None = None  # of the reply that is still streaming
         self._calls: dict[str, Span] = {}
         self._agents: dict[str, Span] = {}
+        self._jobs: dict[str, Span] = {}  # the call that started each
 
     def apply(self, at: int, event: events.Event) -> None:
         if at != self._now:
@@ -112,8 +117,9 @@ class Fold:
                 self._turn.sources.append(event)
             case events.Said():
                 self._add(self._turn, "note", event.via, text_of(event.content), event)
-            case events.Noted() if self._turn is not self.root:
-                self._turn.sources.append(event)
+            case events.Noted():
+                if not self.mark_failed_job(event) and self._turn is not self.root:
+                    self._turn.sources.append(event)
             case events.Compacted():
                 span = self._add(self._turn, "step", "compaction", event.summary, event)
                 span.start = self._ready if self._turn is not self.root else self._now
@@ -140,7 +146,6 @@ class Fold:
                 events.Imported()
                 | events.Attached()
                 | events.Planned()
-                | events.Noted()
                 | events.ImagesDropped()
                 | events.Granted()
                 | events.TurnFinished()
@@ -159,6 +164,14 @@ class Fold:
             self._turn.children.append(self._step)
             self._reply_id = reply_id
         return self._step
+
+    def mark_failed_job(self, note: events.Noted) -> bool:
+        """Mark the call that started a background job, if the note says that it failed, and return whether it did."""
+        if not (failed := _JOB_FAILED.match(note.text)) or not (span := self._jobs.pop(failed[1], None)):
+            return False
+        span.status = "job failed"
+        span.sources.append(note)
+        return True
 
     def _reply(self, event: events.Replied) -> None:
         parts = event.message.content
@@ -179,6 +192,8 @@ class Fold:
         span = self._calls.pop(event.call)
         self._close(span, event, event.outcome)
         span.busy = span.busy and (span.busy[0], span.end)
+        if span.label == "shell" and (started := _JOB_STARTED.search(text_of(event.content))):
+            self._jobs[started[1]] = span
 
     def _delegate(self, event: events.SubagentStarted) -> None:
         """Turn the span of the call that started a subagent into the subagent's span."""

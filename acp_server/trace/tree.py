@@ -1,14 +1,23 @@
 """A session's spans, with those of all its subagents in their places."""
 
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from acp_protocol.values.messages import Text, text_of
+from acp_runtime.log import events
+from acp_runtime.log.inbox import waiting_in
 from acp_runtime.log.journal import read_log
-from acp_runtime.ports.store import Store, UnknownSession
+from acp_runtime.ports.store import Store, StoredSession, UnknownSession
 from acp_server.trace.fold import Delegation, Fold, Span
+
+MAX_WHOLE_OUTPUT_BYTES = 64 * 2**20  # in one trace; later results stay cut, as the model saw them
+
+_CUT = re.compile(r'\n\[Cut from \d+ bytes\. [^\n]*?id="(\w+)"[^\n]*\]\n')
 
 
 class Trace(Struct, frozen=True):
@@ -27,9 +36,29 @@ class Trace(Struct, frozen=True):
         return stretches
 
 
-async def read_trace(store: Store, session_id: str) -> Trace:
+class _WholeOutput:
+    """Puts the stored text of long results back in place of the two ends that the model saw, up to a limit."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._room = max_bytes
+
+    async def restore(self, stored: StoredSession, event: events.CallClosed) -> events.CallClosed:
+        first = event.content[0] if event.content else None
+        if self._room <= 0 or not isinstance(first, Text):
+            return event
+        for cut in _CUT.finditer(first.text):
+            whole = (await stored.artifact(cut[1]) or b"").decode(errors="replace")
+            start, end = first.text[: cut.start()], first.text[cut.end() :]
+            if whole and whole.startswith(start):  # or else the output only quotes such a line
+                self._room -= len(whole)
+                hooks_said = "" if whole.endswith(end) else "".join(end.partition("\n[A hook says: ")[1:])
+                return replace(event, content=(Text(whole + hooks_said), *event.content[1:]))
+        return event
+
+
+async def read_trace(store: Store, session_id: str, *, whole_output: bool = False) -> Trace:
     """Read a session's trace. Nothing is written, so the session may be running in another process."""
-    fold = await _read(store, session_id)
+    fold = await _read(store, session_id, _WholeOutput(MAX_WHOLE_OUTPUT_BYTES if whole_output else 0))
     root = fold.root
     root.title = fold.options.title or next((span.title for span in root.children), "")
     root.add_up()
@@ -44,17 +73,20 @@ def walk(span: Span, depth: int = 0) -> Iterator[tuple[Span, int]]:
             yield from walk(child, depth + 1)
 
 
-async def _read(store: Store, session_id: str) -> Fold:
+async def _read(store: Store, session_id: str, output: _WholeOutput) -> Fold:
     stored = await store.open(session_id)
     fold = Fold(session_id, own_only=stored.parent is not None)
     async for row, event in read_log(stored, stored.inherited if stored.parent else 0):
-        fold.apply(row.at, event)
+        fold.apply(row.at, await output.restore(stored, event) if isinstance(event, events.CallClosed) else event)
+    for item in await waiting_in(stored):  # a job may have failed since the last step
+        if item.kind == "note":
+            fold.mark_failed_job(events.Noted(text_of(item.content)))
     runs: dict[str, list[Delegation]] = defaultdict(list)
     for delegation in fold.delegations:
         runs[delegation.started.subagent].append(delegation)
     for subagent, delegations in runs.items():
         try:
-            child = await _read(store, subagent)
+            child = await _read(store, subagent, output)
         except UnknownSession:  # it is being deleted
             continue
         _attach_to_runs(child.root.children, [run.span for run in delegations])

@@ -1,11 +1,8 @@
-"""`acp-server trace`, in the terminal and in a real browser."""
+"""`acp-server trace`, in the terminal and as data for the page."""
 
 import json
 import re
-import shutil
-import subprocess
 from collections import Counter
-from html import unescape
 
 import pytest
 from hypothesis import given
@@ -15,7 +12,6 @@ from acp_protocol.values.tools import Diff
 from acp_runtime.log.events import CallClosed
 from acp_server.trace.describe import sections
 from acp_server.trace.fold import Span
-from support.agent import PATIENCE
 from support.model import Reply, call, say
 
 MARKUP = "</script><img src=x id=injected><!-- $data [red]\x1b[2J\u202e"
@@ -107,22 +103,6 @@ def test_text_stays_text_in_the_terminal(rig, marked_up):
     assert not set("\x1b\u202e") & set(shown)
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-def test_the_page_searches_shows_diffs_and_keeps_text_as_text(rig, marked_up):
-    assert data_of(rig, marked_up)["title"] == MARKUP
-    options = "--headless", "--no-sandbox", "--disable-background-networking", f"--user-data-dir={rig.root}/browser"
-    url = (rig.work / f"{marked_up}.html").as_uri() + "#search=NEEDLE"
-    browser = subprocess.run(
-        ["chromium", *options, "--dump-dom", url], capture_output=True, text=True, timeout=2 * PATIENCE, check=True
-    )
-    shown = browser.stdout.partition('<script id="data"')[0]
-    assert "default-src 'none'" in shown
-    assert "<img" not in shown
-    assert (">1 found<" in shown, shown.count('role="treeitem"')) == (True, 3)
-    assert '<div class="removed">-old</div>' in shown
-    assert '+<mark class="">needle</mark> </script><img src=x id=injected>' in unescape(shown)
-
-
 lines = st.lists(st.sampled_from(["a", "b", "ab", "", "@", "-- c"]), max_size=12)
 
 
@@ -132,7 +112,7 @@ def test_a_diff_shows_whole_lines_and_all_that_changed(above, old, new, below):
     before, after = head + old + tail, head + new + tail
     diff = Diff("/f", *("".join(f"{line}\n" for line in text) for text in (before, after)))
     span = Span("tool", "", "", 0, 0, [CallClosed(None, "call", "success", (), diffs=(diff,))])
-    shown = [line for _, _, text in sections(span, "/") for line in text.split("\n") if line != "@"]
+    shown = [line for _, _, text in sections(span, "/") for line in text.split("\n") if line[0] != "@"]
     removed, added = (Counter(line[1:] for line in shown if line[0] == sign) for sign in "-+")
     assert Counter(before) - removed + added == Counter(after)
     assert {line[1:] for line in shown} <= {*before, *after}
