@@ -1,6 +1,6 @@
 """The blocking client: the asynchronous one, run in a thread of its own.
 
-Each class here is the twin of an asynchronous one, from which its methods take their signatures and their docs.
+Each class here wraps an asynchronous one, from which its methods take their signatures and their docs.
 """
 
 import threading
@@ -47,7 +47,7 @@ class _Loop:
         if self._portal is None:
             raise ClientClosed
         if threading.get_ident() == self._thread:
-            raise RuntimeError("an async callback cannot block: use the twin, as in `await session.aio.tools()`")
+            raise RuntimeError("an async callback cannot block: use `.aio`, as in `await session.aio.tools()`")
         future = self._portal.start_task_soon(function)
         try:
             return future.result()
@@ -55,7 +55,7 @@ class _Loop:
             future.cancel()  # if it is not done, we were interrupted
 
 
-class _Twin[A]:
+class _Blocking[A]:
     def __init__(self, aio: A, loop: _Loop) -> None:
         self.aio = aio  # for async tools and capabilities, which run in the client's own event loop
         self._loop = loop
@@ -76,15 +76,15 @@ def _blocking[**P](method: _Method[P, Awaitable[EventStream]]) -> _Method[P, Eve
 def _blocking[**P, R](method: _Method[P, Awaitable[R]]) -> _Method[P, R]: ...
 def _blocking(method: Callable[..., Awaitable[Any]]) -> Callable[..., Any]:
     @wraps(method)
-    def call(self: _Twin[Any], /, *args: object, **kwargs: object) -> object:
+    def call(self: _Blocking[Any], /, *args: object, **kwargs: object) -> object:
         result = self._loop.call(partial(method, self.aio, *args, **kwargs))
-        twin = _TWINS.get(type(result))
-        return twin(result, self._loop) if twin else result
+        wrapper = _BLOCKING_CLASSES.get(type(result))
+        return wrapper(result, self._loop) if wrapper else result
 
     return call
 
 
-class Events(_Twin[EventStream]):
+class Events(_Blocking[EventStream]):
     def __iter__(self) -> Self:
         return self
 
@@ -94,8 +94,8 @@ class Events(_Twin[EventStream]):
         return self.aio.ready.popleft()
 
 
-class Turn[T = str](_Twin[AsyncTurn[T]]):
-    """Iterate it for its events, those of its subagents included. It runs whether or not anybody does."""
+class Turn[T = str](_Blocking[AsyncTurn[T]]):
+    """A running turn. Iterate over it for its events and its subagents'; it runs whether or not you do."""
 
     @property
     def id(self) -> str:
@@ -105,7 +105,7 @@ class Turn[T = str](_Twin[AsyncTurn[T]]):
         return Events(aiter(self.aio), self._loop)
 
     def result(self) -> Result[T]:
-        """Wait for the end. Raises `TurnFailed` if that is an error."""
+        """Wait for the turn to end, and return its result. Raises `TurnFailed` if it ends in an error."""
         return self._loop.call(self.aio.result)
 
     steer = _blocking(AsyncTurn.steer)
@@ -113,20 +113,20 @@ class Turn[T = str](_Twin[AsyncTurn[T]]):
     cancel = _blocking(AsyncTurn.cancel)
 
 
-class Subagent[T = str](_Twin[AsyncSubagent[T]]):
+class Subagent[T = str](_Blocking[AsyncSubagent[T]]):
     @property
     def id(self) -> str:
         return self.aio.id
 
     def wait(self) -> Result[T]:
-        """Its latest result, once it is idle. Raises `TurnFailed` if that is an error."""
+        """Wait until it is idle, and return its latest result. Raises `TurnFailed` if that is an error."""
         return self._loop.call(self.aio.wait)
 
     send = _blocking(AsyncSubagent.send)
     cancel = _blocking(AsyncSubagent.cancel)
 
 
-class Session(_Twin[AsyncSession]):
+class Session(_Blocking[AsyncSession]):
     @property
     def id(self) -> str:
         return self.aio.id
@@ -152,7 +152,7 @@ class Session(_Twin[AsyncSession]):
     subagents = _blocking(AsyncSession.subagents)
 
 
-class Client(_Twin[AsyncClient], anyio.ContextManagerMixin):
+class Client(_Blocking[AsyncClient], anyio.ContextManagerMixin):
     """`with Client() as client:` runs a server for the length of the block. Any thread may use it."""
 
     def __init__(self, **options: Unpack[ClientOptions]) -> None:
@@ -171,7 +171,7 @@ class Client(_Twin[AsyncClient], anyio.ContextManagerMixin):
     watch = _blocking(AsyncClient.watch)
 
 
-_TWINS: dict[type, type[_Twin[Any]]] = {
+_BLOCKING_CLASSES: dict[type, type[_Blocking[Any]]] = {
     AsyncSession: Session,
     AsyncTurn: Turn,
     AsyncSubagent: Subagent,

@@ -16,7 +16,7 @@ async def invoke(function: Callable[..., Any], /, *arguments: object) -> Any:
     # Callbacks may wait for each other through the server, so a shared limit on threads could deadlock them.
     # The peer's limit on open requests is the bound.
     result = await anyio.to_thread.run_sync(
-        _contained, function, *arguments, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(math.inf)
+        _call_safely, function, *arguments, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(math.inf)
     )
     return await _finish(result) if inspect.isawaitable(result) else result
 
@@ -25,8 +25,8 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
 
 
-def _contained(function: Callable[..., object], /, *arguments: object) -> Any:
-    """What is no `Exception`, such as `SystemExit`, would end the whole connection."""
+def _call_safely(function: Callable[..., object], /, *arguments: object) -> Any:
+    """Call a function, turning `SystemExit` and the like into errors. They would otherwise end the connection."""
     try:
         return function(*arguments)
     except Exception:
@@ -40,7 +40,7 @@ async def _finish(work: Awaitable[object]) -> object:
         return await work
     except anyio.get_cancelled_exc_class() as cancellation:
         await anyio.lowlevel.checkpoint_if_cancelled()
-        # It awaited an asyncio task that was cancelled. Let through, that would cancel the whole connection.
+        # It awaited a cancelled asyncio task. Passing that on would cancel the whole connection.
         raise RuntimeError("something that it waited for was cancelled") from cancellation
     except SystemExit as error:
         raise RuntimeError(describe(error)) from error

@@ -14,9 +14,10 @@ from acp_protocol.values.capabilities import Answer, Approval, Approver, Questio
 
 
 class Capabilities(TypedDict, total=False):
-    """Each has the methods of its protocol in `acp_protocol.values.capabilities`, synchronous or not.
+    """The capabilities that a client can provide.
 
-    Where the protocol has only one method, a function will do.
+    Each is an object with the methods of its protocol in `acp_protocol.values.capabilities`, synchronous or not. Where
+    the protocol has only one method, a function will do.
     """
 
     approval: Callable[[RequestApproval], Approval | bool | Awaitable[Approval | bool]] | Approver | None
@@ -32,21 +33,21 @@ class Capabilities(TypedDict, total=False):
     learning: object
 
 
-def routes_of(capability: str, answerer: object) -> Iterator[Route]:
+def routes_of(capability: str, provider: object) -> Iterator[Route]:
     requests = requests_of(capability)
-    if isinstance(answerer, type):
-        raise TypeError(f"{capability}= takes an object, not a class: pass {answerer.__name__}()")
+    if isinstance(provider, type):
+        raise TypeError(f"{capability}= takes an object, not a class: pass {provider.__name__}()")
     for name, request in requests.items():
-        method = getattr(answerer, name, answerer if len(requests) == 1 else None)
+        method = getattr(provider, name, provider if len(requests) == 1 else None)
         if not callable(method):
             raise TypeError(
-                f"{capability}= needs a method {name}(request), which {type(answerer).__name__} does not have"
+                f"{capability}= needs a method {name}(request), which {type(provider).__name__} does not have"
             )
         yield request.to(partial(_answer, request, method))
 
 
 def as_answer[V: Value](kind: type[V], value: object) -> V:
-    """An answer is given whole, or as just its first field: `True` stands for `Approval(approved=True)`."""
+    """Return a capability's answer. It may be given as just its first field, such as `True` for an `Approval`."""
     if isinstance(value, kind):
         return value
     try:

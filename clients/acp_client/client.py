@@ -15,7 +15,7 @@ from acp_client.host import Host
 from acp_client.inputs import SessionOptions
 from acp_client.process import Launch, StrPath
 from acp_client.results import Output
-from acp_client.session import AsyncSession, equip
+from acp_client.session import AsyncSession, add_tools_or_delete
 from acp_client.subagent import AsyncSubagent
 from acp_client.tools import Tools
 from acp_protocol.acp.content import McpServer
@@ -42,8 +42,8 @@ class AsyncClient(anyio.AsyncContextManagerMixin):
     async def __asynccontextmanager__(self) -> AsyncIterator[Self]:
         offered = {name: each for name, each in self._options.items() if name in CAPABILITIES and each is not None}
         info = methods.Info("acp_client")
-        hello = methods.Initialize(methods.SDK_VERSION, info, self._options.get("tenant"), tuple(offered))
-        async with connect(self._options, Host(offered), hello) as connection:
+        initialize = methods.Initialize(methods.SDK_VERSION, info, self._options.get("tenant"), tuple(offered))
+        async with connect(self._options, Host(offered), initialize) as connection:
             self._open = connection
             try:
                 yield self
@@ -58,10 +58,10 @@ class AsyncClient(anyio.AsyncContextManagerMixin):
         mcp_servers: Iterable[McpServer] = (),
         **options: Unpack[SessionOptions],
     ) -> AsyncSession:
-        """Begin a conversation that works in the folder `cwd`."""
+        """Start a session that works in the folder `cwd`."""
         params = methods.CreateSession(os.path.abspath(cwd), mcp_servers=tuple(mcp_servers), **options)
         created = await self._connection.request(methods.SESSION_CREATE, params)
-        return await equip(AsyncSession(self._connection, created.session_id), tools)
+        return await add_tools_or_delete(AsyncSession(self._connection, created.session_id), tools)
 
     async def resume_session(
         self, session_id: str, *, cwd: StrPath | None = None, tools: Tools = (), mcp_servers: Iterable[McpServer] = ()
@@ -79,7 +79,7 @@ class AsyncClient(anyio.AsyncContextManagerMixin):
         return session
 
     async def sessions(self, cwd: StrPath | None = None) -> list[SessionInfo]:
-        """The stored sessions, of one folder or of all, the latest first."""
+        """Return the stored sessions of one folder or of all, newest first."""
         folder = None if cwd is None else os.path.abspath(cwd)
         sessions: list[SessionInfo] = []
         cursor = None
@@ -97,11 +97,11 @@ class AsyncClient(anyio.AsyncContextManagerMixin):
         return AsyncSubagent(self._connection, subagent_id, Output(output))
 
     async def subagent_providers(self) -> tuple[methods.ProviderInfo, ...]:
-        """Who can run subagents, and what each can do."""
+        """Return the subagent providers, and what each can do."""
         return (await self._connection.request(methods.SUBAGENT_PROVIDERS, Done())).providers
 
     async def watch(self) -> EventStream:
-        """The events of all sessions from now on, also those of work that is in no turn."""
+        """Return the events of all sessions from now on, including work outside any turn."""
         return self._connection.watch()
 
     @property

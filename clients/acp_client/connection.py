@@ -1,4 +1,4 @@
-"""The life of one server: start it, ask it things, and see it gone whatever happens."""
+"""The connection to one server: starting it, sending it requests, and making sure that it ends."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 from anyio.abc import TaskGroup
 
-from acp_client.errors import AcpError, ClientClosed, refusal
+from acp_client.errors import AcpError, ClientClosed, request_error
 from acp_client.events import EVERYTHING, EventStream
 from acp_client.host import Host, check_size
 from acp_client.process import GRACE_S, Launch, ServerProcess
@@ -32,14 +32,14 @@ class Connection:
             return await self._peer.request(method, check_size(params), on_late=on_late)
         except ConnectionClosed:
             await self._ended.wait()
-            raise ClientClosed() if self._closing else self._process.obituary() from None
+            raise ClientClosed() if self._closing else self._process.exit_error() from None
         except RpcError as error:
-            raise ClientClosed() if self._closing else refusal(error) from None
+            raise ClientClosed() if self._closing else request_error(error) from None
 
     def request_soon[P, R](
         self, method: Request[P, R], params: P, then: Callable[[R | AcpError], None] = lambda _: None
     ) -> None:
-        """Ask in the background."""
+        """Send a request in the background, and pass its result or error to `then`."""
 
         async def ask() -> None:
             try:
@@ -54,18 +54,18 @@ class Connection:
 
     def watch(self) -> EventStream:
         if self._ended.is_set():
-            raise self._process.obituary()
+            raise self._process.exit_error()
         stream = EventStream()
         self.host.events.subscribe(EVERYTHING, stream)
         return stream
 
-    async def open(self, hello: methods.Initialize) -> None:
-        self._spawn(self._process.keep_last_words)
+    async def open(self, initialize: methods.Initialize) -> None:
+        self._spawn(self._process.read_stderr)
         self._spawn(self._serve)
         with anyio.move_on_after(START_TIMEOUT_S):
-            await self.request(methods.INITIALIZE, hello)
+            await self.request(methods.INITIALIZE, initialize)
             return
-        raise self._process.obituary(f"did not answer within {START_TIMEOUT_S} s")
+        raise self._process.exit_error(f"did not answer within {START_TIMEOUT_S} s")
 
     async def close(self) -> None:
         self._closing = True
@@ -84,10 +84,10 @@ class Connection:
                 await self._process.wait()
         finally:
             self._ended.set()
-            self.host.events.end(None if self._closing else self._process.obituary())
+            self.host.events.end(None if self._closing else self._process.exit_error())
 
     def _spawn(self, job: Callable[[], Awaitable[None]]) -> None:
-        """Each job ends with the process. Until then it is needed for an orderly end, so no cancellation reaches it."""
+        """Run a job until the process ends. It is shielded from cancellation, since an orderly shutdown needs it."""
 
         async def shielded() -> None:
             with anyio.CancelScope(shield=True):
@@ -97,13 +97,13 @@ class Connection:
 
 
 @asynccontextmanager
-async def connect(launch: Launch, host: Host, hello: methods.Initialize) -> AsyncIterator[Connection]:
+async def connect(launch: Launch, host: Host, initialize: methods.Initialize) -> AsyncIterator[Connection]:
     raised: BaseException | None = None
     process = await ServerProcess.start(launch)
     async with anyio.create_task_group() as tasks:
         connection = Connection(process, host, tasks)
         try:
-            await connection.open(hello)
+            await connection.open(initialize)
             yield connection
         except anyio.get_cancelled_exc_class():
             raise

@@ -4,10 +4,10 @@ from acp_protocol.errors import RpcError
 
 
 class AcpError(Exception):
-    """The base of all that the client raises about the server."""
+    """The base class of the errors that concern the server."""
 
     def __reduce__(self) -> tuple[object, ...]:
-        """So that it can leave a process pool, though the subclasses' constructors do not take `args`."""
+        """Support pickling, as for a process pool, though the subclasses' constructors do not take `args`."""
         return type(self).__new__, (type(self), *self.args), self.__dict__
 
 
@@ -17,10 +17,10 @@ class ClientClosed(AcpError):
 
 
 class ServerDied(AcpError):
-    """The server could not be started, or went away. `stderr` is the last that it wrote there."""
+    """The server could not be started, or has exited. `stderr` holds the end of its error output."""
 
     def __init__(self, problem: str, returncode: int | None = None, stderr: str = "") -> None:
-        super().__init__(f"{problem}. Its last words:\n{stderr}" if stderr else problem)
+        super().__init__(f"{problem}. Its stderr ends:\n{stderr}" if stderr else problem)
         self.returncode, self.stderr = returncode, stderr
 
 
@@ -37,7 +37,7 @@ class UnknownSession(RequestFailed):
 
 
 class SessionBusy(RequestFailed):
-    """The session has work in hand, perhaps in another process."""
+    """The session is working, perhaps in another process."""
 
 
 class Blocked(RequestFailed):
@@ -47,5 +47,5 @@ class Blocked(RequestFailed):
 _BY_REASON = {"unknown_session": UnknownSession, "session_busy": SessionBusy, "blocked": Blocked}
 
 
-def refusal(error: RpcError) -> RequestFailed:
+def request_error(error: RpcError) -> RequestFailed:
     return _BY_REASON.get(error.reason or "", RequestFailed)(error)

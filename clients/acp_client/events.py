@@ -1,7 +1,7 @@
-"""Progress, sorted to those who want it.
+"""Routing progress events to their subscribers.
 
-An event's topics are its session and turn, and those of each ancestor that set that session to work. A stream hears
-one topic. It lives only as long as somebody holds it, and keeps a bounded backlog for a reader who lags or never comes.
+An event's topics are its session and turn, and those of each ancestor that started that session. A stream receives one
+topic. It lives only while somebody holds it, and keeps a bounded backlog for a reader who lags or never comes.
 """
 
 from collections import deque
@@ -33,7 +33,7 @@ class _Entry(NamedTuple):
 
 
 class EventStream:
-    """Each event is read once. A loop that is left early can be taken up again."""
+    """An iterator of events, each read once. A loop that is left early can be continued."""
 
     def __init__(self) -> None:
         self.ready: deque[Event] = deque()  # the reader's own, so that one in another thread can empty it
@@ -52,7 +52,7 @@ class EventStream:
         return self.ready.popleft()
 
     async def fill(self) -> bool:
-        """Wait until an event is `ready`. False if there will be no more."""
+        """Wait until an event is in `ready`. Return False if there will be no more."""
         while not (self.ready or self._backlog or self._ended):
             if self._changed.is_set():
                 self._changed = anyio.Event()

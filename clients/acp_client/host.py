@@ -1,4 +1,4 @@
-"""Our side of the connection: all that the server may ask or tell us."""
+"""The client's side of the connection: the requests and notifications that the server may send."""
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
@@ -27,7 +27,7 @@ class Host:
     def __init__(self, capabilities: Mapping[str, object]) -> None:
         self.events = EventHub()
         self.tools = ToolTable()
-        self._routes = [route for name, answerer in capabilities.items() for route in routes_of(name, answerer)]
+        self._routes = [route for name, provider in capabilities.items() for route in routes_of(name, provider)]
         self._complete = getattr(capabilities.get("model"), "complete", None)
 
     def router(self, peer: Peer) -> _Router:
@@ -52,7 +52,10 @@ class _Router:
 
 
 def check_size[T](value: T) -> T:
-    """The server cannot tell whose message an overlong line was, so one that is sent leaves somebody waiting."""
+    """Refuse a message that is too long.
+
+    The server could not tell which request it was, so nobody would get an answer.
+    """
     if len(msgspec.json.encode(value)) > MAX_LINE_BYTES - _ENVELOPE_BYTES:
         message = f"the message is longer than {MAX_LINE_BYTES >> 20} MiB"
         raise RpcError(errors.INVALID_REQUEST, message, {"reason": "too_large"})

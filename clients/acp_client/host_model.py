@@ -16,10 +16,10 @@ Take = Callable[[object], Coroutine[object, object, None]]
 
 
 class HostModel:
-    """The user's `complete` returns one piece or yields many.
+    """Serves a model from the user's `complete`, which returns one piece or yields many.
 
-    A piece is a `str` of text, `Reasoning`, a `ToolUse` or the `Usage`, and the reply is their sum. A `Completion` or
-    an `AssistantMessage` is the whole reply, in place of that sum.
+    A piece is a `str` of text, `Reasoning`, a `ToolUse` or the `Usage`, and together they make the reply. A
+    `Completion` or an `AssistantMessage` is the whole reply instead.
     """
 
     def __init__(self, complete: Callable[[Complete], object], peer: Peer) -> None:
@@ -52,11 +52,11 @@ class HostModel:
                     raise TypeError(f"{type(piece).__name__} is not a piece of a model's reply")
             await self._peer.drain()
 
-        await _hand_over(await invoke(self._complete, request), take)
+        await _consume(await invoke(self._complete, request), take)
         return whole or Completion(message or AssistantMessage(tuple(_joined(parts))), usage)
 
 
-async def _hand_over(reply: object, take: Take) -> None:
+async def _consume(reply: object, take: Take) -> None:
     if isinstance(reply, AsyncGenerator):
         async with aclosing(reply):
             async for piece in reply:
@@ -68,7 +68,7 @@ async def _hand_over(reply: object, take: Take) -> None:
 
 
 def _iterate(pieces: Iterator[object], take: Take) -> None:
-    """All in one thread, since a generator may hold what is bound to one."""
+    """Read all the pieces in one thread, since a generator may hold objects that are bound to its thread."""
     try:
         for piece in pieces:
             from_thread.check_cancelled()

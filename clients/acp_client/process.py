@@ -19,16 +19,16 @@ _STDERR_BYTES = 8 * 1024
 _READ_BYTES = 256 * 1024
 _OWN_SERVER = (sys.executable, "-P", "-m", "acp_server")  # -P: the current directory's modules stay out
 
-# In a session or group of its own it gets no Ctrl-C from the terminal: what that means is for our caller to say.
+# In its own process group the server gets no Ctrl-C from the terminal, so the caller decides what that means.
 if sys.platform == "win32":
-    _APART: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    _OWN_PROCESS_GROUP: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
 else:
-    _APART: dict[str, Any] = {"start_new_session": True}
+    _OWN_PROCESS_GROUP: dict[str, Any] = {"start_new_session": True}
 
 
 class Launch(TypedDict, total=False):
     command: Sequence[StrPath]  # default: the acp-server of this Python environment
-    env: Mapping[str, str | None]  # laid over our own; None takes a variable away
+    env: Mapping[str, str | None]  # added to this process's environment; None removes a variable
     home: StrPath  # the folder of the settings and the sessions
     profile: str | None
 
@@ -40,8 +40,8 @@ class ServerProcess:
         assert process.stderr
         self._process = process
         self._stdin, self._stdout, self._stderr = process.stdin, process.stdout, process.stderr
-        self._last_words = b""
-        self._silent = anyio.Event()
+        self._stderr_tail = b""
+        self._stderr_closed = anyio.Event()
 
     @classmethod
     async def start(cls, launch: Launch) -> Self:
@@ -55,7 +55,7 @@ class ServerProcess:
             changed["ACP_SERVER_HOME"] = os.path.abspath(launch["home"])
         env = {name: value for name, value in changed.items() if value is not None}
         try:
-            return cls(await anyio.open_process(command, env=env, **_APART))
+            return cls(await anyio.open_process(command, env=env, **_OWN_PROCESS_GROUP))
         except OSError as error:
             raise ServerDied(f"{os.fspath(command[0])} cannot be started: {error.strerror}") from error
 
@@ -71,31 +71,31 @@ class ServerProcess:
         except (anyio.BrokenResourceError, anyio.ClosedResourceError) as error:
             raise BrokenPipeError from error
 
-    async def keep_last_words(self) -> None:
+    async def read_stderr(self) -> None:
         with suppress(anyio.ClosedResourceError):
             async for chunk in self._stderr:
-                self._last_words = (self._last_words + chunk)[-_STDERR_BYTES:]
-        self._silent.set()
+                self._stderr_tail = (self._stderr_tail + chunk)[-_STDERR_BYTES:]
+        self._stderr_closed.set()
 
     async def wait(self) -> None:
-        """Give a server that is on its way out the time to finish."""
+        """Give a server that is exiting the time to finish."""
         with anyio.move_on_after(GRACE_S):
             await self._process.wait()
         with anyio.move_on_after(0.5):  # something that it started may hold the pipe
-            await self._silent.wait()
+            await self._stderr_closed.wait()
 
-    def obituary(self, problem: str | None = None) -> ServerDied:
+    def exit_error(self, problem: str | None = None) -> ServerDied:
         status = self._process.returncode
         problem = problem or ("closed its connection" if status is None else f"exited with status {status}")
-        return ServerDied(f"the server {problem}", status, self._last_words.decode(errors="replace").strip())
+        return ServerDied(f"the server {problem}", status, self._stderr_tail.decode(errors="replace").strip())
 
     async def aclose(self) -> None:
         """Close its input, which tells it to save and exit. If it does not, terminate it, and at last kill it."""
         try:
             await self._stdin.aclose()
-            with anyio.move_on_after(GRACE_S) as patience:
+            with anyio.move_on_after(GRACE_S) as timeout:
                 await self._process.wait()
-            if patience.cancelled_caught:
+            if timeout.cancelled_caught:
                 with suppress(ProcessLookupError), anyio.move_on_after(1):
                     self._process.terminate()
                     await self._process.wait()

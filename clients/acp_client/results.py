@@ -1,4 +1,4 @@
-"""How a turn or a subagent ended, with its answer as the type that was asked for."""
+"""The result of a turn or a subagent, with its answer as the type that was asked for."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -54,7 +54,7 @@ class Result[T = str]:
             raise _failure(self)
         try:
             return self._output.read(self._ended)
-        except ValueError as error:  # a validator knows more than the schema, which is all that the server checks
+        except ValueError as error:  # a validator can be stricter than the schema that the server checked
             raise TurnFailed("invalid_output", f"the answer is not valid: {error}", self) from error
 
 

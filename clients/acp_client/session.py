@@ -40,12 +40,12 @@ class AsyncSession:
     ) -> AsyncTurn[T]:
         """Queue a turn, and return once it is stored."""
         answer = Output(output)
-        with self._connection.host.events.recording(self.id) as heard:  # its first events may come before its id
+        with self._connection.host.events.recording(self.id) as events:  # its first events may come before its id
             turn = await self._start(prompt, answer, options)
-        return AsyncTurn(self._connection, turn, answer, heard)
+        return AsyncTurn(self._connection, turn, answer, events)
 
     async def turn[T = str](self, turn_id: str, *, output: TypeForm[T] | None = None) -> AsyncTurn[T]:
-        """A turn that was started earlier. If it is still queued, it now runs."""
+        """Return a turn that was started earlier. If it is still queued, it now runs."""
         return AsyncTurn(self._connection, methods.AboutTurn(self.id, turn_id), Output(output), EventStream())
 
     async def steer(self, prompt: Prompt) -> str | None:
@@ -57,7 +57,7 @@ class AsyncSession:
         await self._request(methods.TURN_INJECT, methods.AddInput(self.id, as_input(prompt)))
 
     async def cancel(self) -> None:
-        """Cancel the turn that runs and all that wait."""
+        """Cancel the running turn and all queued ones."""
         await self._request(methods.TURN_CANCEL, methods.CancelTurns(self.id))
 
     async def configure(self, **changes: Unpack[SessionChanges]) -> methods.SessionState:
@@ -65,9 +65,9 @@ class AsyncSession:
         return await self._request(methods.SESSION_CONFIGURE, methods.ConfigureSession(self.id, **changes))
 
     async def fork(self, *, after_turn: str | None = None, tools: Tools = ()) -> AsyncSession:
-        """A new session with this one's history and tools, and these tools too."""
+        """Return a new session with this one's history and tools, plus `tools`."""
         created = await self._request(methods.SESSION_FORK, methods.ForkSession(self.id, after_turn))
-        return await equip(
+        return await add_tools_or_delete(
             AsyncSession(self._connection, created.session_id), [*self._connection.host.tools.of(self.id), *tools]
         )
 
@@ -80,7 +80,7 @@ class AsyncSession:
         return await self._request(methods.SESSION_UNDO, self._about)
 
     async def events(self, *, after_seq: int = 0) -> list[JsonObject]:
-        """The stored log."""
+        """Return the stored log."""
         events: list[JsonObject] = []
         while page := (await self._request(methods.SESSION_EVENTS, methods.ListEvents(self.id, after_seq))).events:
             events += page
@@ -88,17 +88,17 @@ class AsyncSession:
         return events
 
     async def close(self) -> None:
-        """Cancel its work and free what it holds. It can be resumed."""
+        """Cancel the session's work and free its resources. It can be resumed later."""
         await self._request(methods.SESSION_CLOSE, self._about)
         self._connection.host.tools.forget(self.id)
 
     async def delete(self) -> None:
-        """Erase it and its subagents."""
+        """Erase the session and its subagents."""
         await self._request(methods.SESSION_DELETE, self._about)
         self._connection.host.tools.forget(self.id)
 
     async def tools(self) -> tuple[ToolSpec, ...]:
-        """All the tools that the model may use."""
+        """Return all the tools that the model may use."""
         return (await self._request(methods.TOOL_LIST, self._about)).tools
 
     async def add_tools(self, *tools: Callable[..., Any]) -> None:
@@ -131,7 +131,7 @@ class AsyncSession:
         return AsyncSubagent(self._connection, started.subagent_id, answer)
 
     async def subagents(self) -> tuple[methods.SubagentInfo, ...]:
-        """Its children, running or not."""
+        """Return the session's subagents, running or not."""
         return (await self._request(methods.SUBAGENT_LIST, self._about)).subagents
 
     async def _start(self, prompt: Prompt, answer: Output[Any], options: TurnOptions) -> methods.AboutTurn:
@@ -143,8 +143,8 @@ class AsyncSession:
         self._connection.request_soon(methods.TURN_CANCEL, methods.CancelTurns(self.id, turn_id))
 
 
-async def equip(new: AsyncSession, tools: Tools) -> AsyncSession:
-    """Give a new session its tools. If they are refused, the caller never sees it, so it is not left behind."""
+async def add_tools_or_delete(new: AsyncSession, tools: Tools) -> AsyncSession:
+    """Add a new session's tools. If they are refused, delete the session, which the caller would never see."""
     try:
         await new.add_tools(*tools)
     except Exception:

@@ -14,7 +14,7 @@ from acp_protocol.sdk.host import CallHostTool
 
 
 class TerseSchema(GenerateJsonSchema):
-    """Without the titles that only repeat a field's name, and cost tokens in every request."""
+    """Leaves out the titles that only repeat a field's name, since they cost tokens in every request."""
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
@@ -45,7 +45,7 @@ class Signature:
                 self.schema["properties"][each.arg_name].setdefault("description", each.description)
 
     def bind(self, call: CallHostTool) -> dict[str, Any]:
-        """The call's arguments, as the types that the function asks for."""
+        """Return the call's arguments, converted to the types that the function asks for."""
         values = self._model.model_validate_json(to_json(call.arguments))  # as JSON, so that strict types parse too
         arguments = {field.removeprefix("argument_"): value for field, value in values}
         return arguments | dict.fromkeys(self._contexts, call)
@@ -56,7 +56,7 @@ class Signature:
 
 
 def _fixed(function: Callable[..., object]) -> set[str]:
-    """The parameters that a partial binds, under however many wrappers."""
+    """Return the parameters that a partial binds, through any number of wrappers."""
     if not isinstance(function, partial):
         return _fixed(function.__wrapped__) if hasattr(function, "__wrapped__") else set()
     inner = _fixed(function.func)

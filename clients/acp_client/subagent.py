@@ -13,13 +13,13 @@ class AsyncSubagent[T = str]:
         self._connection, self._output = connection, output
 
     async def wait(self) -> Result[T]:
-        """Its latest result, once it is idle. Raises `TurnFailed` if that is an error."""
+        """Wait until it is idle, and return its latest result. Raises `TurnFailed` if that is an error."""
         ended = await self._connection.request(methods.SUBAGENT_WAIT, methods.AboutSubagent(self.id))
         text = ended.last_assistant_message
         return self._output.result(TurnResult(ended.stop_reason, text, ended.usage, ended.structured, ended.error))
 
     async def send(self, prompt: Prompt) -> None:
-        """Steer it if it is busy, or else set it to work again."""
+        """Send a message, which steers the subagent if it is busy and otherwise starts its next turn."""
         params = methods.SendToSubagent(self.id, as_input(prompt), self._output.schema)
         await self._connection.request(methods.SUBAGENT_SEND, params)
 

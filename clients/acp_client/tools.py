@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 class Tool[**P, R]:
-    """A function, callable as before, with what the model is told about it."""
+    """A function with the description and schema that the model sees. It can still be called as before."""
 
     def __init__(
         self, function: Callable[P, R], name: str | None = None, description: str | None = None, read_only: bool = False
@@ -33,7 +33,7 @@ class Tool[**P, R]:
         return self._function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Tool[..., R]:
-        """As a method, it is bound like any function."""
+        """Bind to an instance, as any method does."""
         return Tool(self._function.__get__(instance, owner), self.name, self._description, self._read_only)
 
     @cached_property
@@ -44,7 +44,7 @@ class Tool[**P, R]:
     async def run(self, call: CallHostTool) -> ToolOutcome:
         try:
             work = partial(self._function, **self._signature.bind(call))
-            result = await (invoke(work) if iscoroutinefunction(work) else invoke(_drained, work))
+            result = await (invoke(work) if iscoroutinefunction(work) else invoke(_call_and_exhaust, work))
             if isinstance(result, AsyncIterator):
                 result = await invoke(_collected, result)
             elif isinstance(result, Iterator):  # which a coroutine returned
@@ -60,8 +60,8 @@ class Tool[**P, R]:
         return Signature(self.name, self._function)
 
 
-def _drained(work: Callable[[], object]) -> object:
-    """A generator has yet to do its work, and a database's cursor works only in the thread that made it."""
+def _call_and_exhaust(work: Callable[[], object]) -> object:
+    """Call a function, and read any iterator that it returns in this thread, as a database cursor requires."""
     return list(result) if isinstance(result := work(), Iterator) else result
 
 
@@ -95,7 +95,7 @@ class ToolTable:
 
     @contextmanager
     def adding(self, session_id: str, functions: Tools) -> Iterator[tuple[HostTool, ...]]:
-        """The new tools answer while the server is being told of them, and stay only if it agrees."""
+        """Add tools while the block registers them with the server, and remove them again if that fails."""
         tools = [each if isinstance(each, Tool) else Tool(each) for each in functions]
         specs = tuple(each.spec for each in tools)
         table = self._tools.setdefault(session_id, {})

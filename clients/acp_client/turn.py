@@ -12,22 +12,24 @@ from acp_protocol.values.progress import TurnResult
 
 
 class AsyncTurn[T = str]:
-    """Iterate it for its events, those of its subagents included. It runs whether or not anybody does."""
+    """A running turn. Iterate over it for its events and its subagents'; it runs whether or not you do."""
 
-    def __init__(self, connection: Connection, about: methods.AboutTurn, output: Output[T], heard: EventStream) -> None:
+    def __init__(
+        self, connection: Connection, about: methods.AboutTurn, output: Output[T], events: EventStream
+    ) -> None:
         self.session_id, self.id = about.session_id, about.turn_id
-        self._connection, self._output, self._events = connection, output, heard
+        self._connection, self._output, self._events = connection, output, events
         self._ended = anyio.Future[TurnResult | AcpError]()
-        heard.keep_only(self.id)
-        connection.host.events.subscribe(self.id, heard)
-        # The answer ends the events, not `Finished`: a turn that ended earlier, or runs elsewhere, sends none.
+        events.keep_only(self.id)
+        connection.host.events.subscribe(self.id, events)
+        # The stream ends with the response, since a turn that has ended or runs elsewhere sends no `Finished`.
         connection.request_soon(methods.TURN_WAIT, about, self._end)
 
     def __aiter__(self) -> EventStream:
         return self._events
 
     async def result(self) -> Result[T]:
-        """Wait for the end. Raises `TurnFailed` if that is an error."""
+        """Wait for the turn to end, and return its result. Raises `TurnFailed` if it ends in an error."""
         ended = await self._ended
         if isinstance(ended, AcpError):
             raise ended

@@ -13,7 +13,7 @@ NOT_FOUND = -32002
 
 
 class RpcError(Exception):
-    """An error response: raised by a handler to send one, and to a caller who is sent one."""
+    """An error response. A handler raises it to send one, and a caller gets it on receiving one."""
 
     def __init__(self, code: int, message: str, data: Any = None) -> None:
         super().__init__(message)

@@ -4,7 +4,7 @@ MAX_LINE_BYTES = 64 * 1024 * 1024
 
 
 class LineSplitter:
-    """Cuts a stream into lines, in linear time. An overlong line is never held: it comes out as one `None`."""
+    """Splits a stream into lines, in linear time. An overlong line is dropped, and comes out as one `None`."""
 
     def __init__(self, limit: int = MAX_LINE_BYTES) -> None:
         self._limit = limit

@@ -15,7 +15,7 @@ _RESTRICTS = (
 
 
 def read[T](kind: type[T], data: msgspec.Raw) -> T:
-    """Params or a result. What is absent or null counts as an empty object."""
+    """Decode params or a result. An absent or null value counts as an empty object."""
     empty = len(data) <= len(b"null") and bytes(data) in (b"", b"null")
     text = b"{}" if empty else cast(bytes, data)
     if isinstance(value := decode(decoder_of(kind), text), Restricting):

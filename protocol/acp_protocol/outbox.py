@@ -46,7 +46,7 @@ class Outbox:
             await self._emptied.wait()
 
     def close(self) -> None:
-        """Take no more. `write_to` returns once it has written what is left."""
+        """Stop accepting messages. `write_to` returns once it has written the rest."""
         self._closed = True
         self._filled.set()
         self._emptied.set()

@@ -37,18 +37,18 @@ log = logging.getLogger(__name__)
 
 class Transport(Protocol):
     async def receive(self) -> bytes:
-        """The next bytes, or none at the end."""
+        """Return the next bytes, or empty bytes at the end."""
 
     async def send(self, data: bytes) -> None:
-        """Raises `OSError` when nobody reads any more."""
+        """Write all the data. Raises `OSError` if the reader has gone."""
 
 
 class Router(Protocol):
     def route(self, method: str) -> Route:
-        """Raises `RpcError` for a method that cannot be called."""
+        """Return a method's route. Raises `RpcError` if it cannot be called."""
 
     def explain(self, error: Exception) -> RpcError | None:
-        """The response to a handler's exception, or None if it is a bug."""
+        """Return the error response for a handler's exception, or None if the exception is a bug."""
 
 
 class _Envelope(Struct):
@@ -79,8 +79,8 @@ class Peer:
         self._transport = transport
         self._outbox = Outbox()
         self._ids = itertools.count(1)
-        self._asked: dict[RequestId, Callable[[_Envelope | None], None]] = {}
-        self._answering: dict[RequestId, anyio.CancelScope] = {}
+        self._outgoing: dict[RequestId, Callable[[_Envelope | None], None]] = {}
+        self._incoming: dict[RequestId, anyio.CancelScope] = {}
         self._open = 0
         self._reading = anyio.CancelScope()
 
@@ -101,34 +101,38 @@ class Peer:
 
     def stop(self) -> None:
         self._reading.cancel()
-        while self._asked:
-            self._asked.popitem()[1](None)
+        while self._outgoing:
+            self._outgoing.popitem()[1](None)
 
     async def request[P, R](
         self, method: Request[P, R], params: P, *, withdraw: bool = True, on_late: Callable[[R], None] | None = None
     ) -> R:
-        """If the caller is cancelled, the request is withdrawn, and a result that comes even so goes to `on_late`."""
+        """Send a request, and return its result.
+
+        If the caller is cancelled, `$/cancel_request` is sent unless `withdraw` is false, and a result that still comes
+        goes to `on_late`.
+        """
         if self._reading.cancel_called:
             raise ConnectionClosed
         number, pending = next(self._ids), anyio.Future[_Envelope | None]()
         self._outbox.put({"jsonrpc": "2.0", "id": number, "method": method.name, "params": params})
-        self._asked[number] = partial(setattr, pending, "return_value")
+        self._outgoing[number] = partial(setattr, pending, "return_value")
         try:
             response = await pending
         except anyio.get_cancelled_exc_class():
 
-            def hear_late(late: _Envelope | None) -> None:
+            def deliver_late(late: _Envelope | None) -> None:
                 with suppress(RpcError):
                     if on_late:
                         on_late(_result(method, late))
 
-            if self._asked.pop(number, None) is None:
-                hear_late(pending.return_value)
+            if self._outgoing.pop(number, None) is None:
+                deliver_late(pending.return_value)
                 raise
             if withdraw:
                 self.notify(_CANCEL, _Cancellation(number))
             if on_late:
-                self._asked[number] = hear_late
+                self._outgoing[number] = deliver_late
             raise
         return _result(method, response)
 
@@ -136,7 +140,7 @@ class Peer:
         self._outbox.put(_notification(method, params))
 
     def notify_text[P](self, method: Notification[P], key: Hashable, piece: str, wrap: Callable[[str], P]) -> None:
-        """Notify of a piece of a text. If the reader lags, adjacent pieces with one key are sent as one."""
+        """Send a piece of streamed text. If the reader lags, adjacent pieces with one key are sent as one."""
         self._outbox.put_text(key, piece, lambda text: _notification(method, wrap(text)))
 
     async def drain(self) -> None:
@@ -152,7 +156,7 @@ class Peer:
             self.stop()
 
     async def _read(self, router: Router, handlers: TaskGroup) -> None:
-        async def take(data: bytes) -> None:  # a frame of its own, so that no long line outlives its turn
+        async def take(data: bytes) -> None:  # a separate function, so that a long line is freed once handled
             for line in splitter.feed(data):
                 if line is None or not line.isspace():
                     await self._dispatch(line, router, handlers)
@@ -166,30 +170,30 @@ class Peer:
         message = _Envelope()
         try:
             message = _parse(line)
-            if message.method is None and (message.result or message.error or message.id in self._asked):
-                if deliver := self._asked.pop(message.id, None):
+            if message.method is None and (message.result or message.error or message.id in self._outgoing):
+                if deliver := self._outgoing.pop(message.id, None):
                     deliver(message)
             elif message.id is UNSET and isinstance(message.method, str):
-                self._hear(message, router)
+                self._handle_notification(message, router)
             else:
                 self._admit(message)
-                self._answering[message.id] = scope = anyio.CancelScope()
-                handlers.start_soon(self._answer, message, router, scope)
+                self._incoming[message.id] = scope = anyio.CancelScope()
+                handlers.start_soon(self._handle_request, message, router, scope)
                 await anyio.lowlevel.checkpoint()
         except RpcError as error:
-            self._refuse(None if message.id is UNSET else message.id, error)
+            self._send_error(None if message.id is UNSET else message.id, error)
             await self.drain()
 
     def _admit(self, message: _Envelope) -> None:
         if message.jsonrpc != "2.0" or not isinstance(message.method, str):
             raise RpcError(errors.INVALID_REQUEST, 'a request needs "jsonrpc": "2.0" and a "method" that is a string')
-        if message.id in self._answering:
+        if message.id in self._incoming:
             raise RpcError(errors.INVALID_REQUEST, "a request with this id is still open")
         if self._open >= MAX_OPEN_REQUESTS:
             raise RpcError(errors.INVALID_REQUEST, f"more than {MAX_OPEN_REQUESTS} requests are open")
         self._open += 1
 
-    def _hear(self, message: _Envelope, router: Router) -> None:
+    def _handle_notification(self, message: _Envelope, router: Router) -> None:
         try:
             method, handler = (
                 _CANCEL.to(self._cancel) if message.method == _CANCEL.name else router.route(message.method)
@@ -202,10 +206,10 @@ class Peer:
             log.exception("the handler of %r failed", message.method)
 
     def _cancel(self, params: _Cancellation) -> None:
-        if scope := self._answering.get(params.request_id):
+        if scope := self._incoming.get(params.request_id):
             scope.cancel()
 
-    async def _answer(self, message: _Envelope, router: Router, scope: anyio.CancelScope) -> None:
+    async def _handle_request(self, message: _Envelope, router: Router, scope: anyio.CancelScope) -> None:
         error: RpcError | None = RpcError(errors.REQUEST_CANCELLED, "the request was cancelled")
         try:
             with scope:
@@ -219,12 +223,12 @@ class Peer:
                 error = RpcError(errors.INTERNAL_ERROR, f"internal error: {cause!r}")
         finally:
             if error:
-                self._refuse(message.id, error)
-            del self._answering[message.id]
-        await self.drain()  # holds its place, so that a client that never reads cannot fill our memory
+                self._send_error(message.id, error)
+            del self._incoming[message.id]
+        await self.drain()  # the request stays open, so that a client that never reads cannot fill our memory
         self._open -= 1
 
-    def _refuse(self, request: RequestId, error: RpcError) -> None:
+    def _send_error(self, request: RequestId, error: RpcError) -> None:
         one_line = " ".join(error.message.split()).encode(errors="replace").decode()
         body = {"code": error.code, "message": one_line} | ({} if error.data is None else {"data": error.data})
         self._outbox.put({"jsonrpc": "2.0", "id": request, "error": body})
@@ -254,7 +258,7 @@ def _parse(line: bytes | None) -> _Envelope:
         try:
             message = decode(_envelopes, line)
         except msgspec.ValidationError:
-            decode(msgspec.json.Decoder(Raw), line)  # `not json` is first met as a value of the wrong type
+            decode(msgspec.json.Decoder(Raw), line)  # `not json` fails as a wrong type before it fails as JSON
             raise RpcError(errors.INVALID_REQUEST, "a message must be one JSON object") from None
     except msgspec.DecodeError as error:
         raise RpcError(errors.PARSE_ERROR, str(error)) from None

@@ -36,7 +36,7 @@ class Descriptors:
 
 
 class BlockingDescriptors(Descriptors):
-    """For Windows, whose event loop cannot watch them. Threads do the waiting, and are left behind at the end."""
+    """A transport for Windows, whose event loop cannot watch descriptors. Threads wait, and are abandoned at exit."""
 
     async def receive(self) -> bytes:
         try:
@@ -52,7 +52,10 @@ class BlockingDescriptors(Descriptors):
 
 @contextmanager
 def claim_stdio() -> Iterator[Descriptors]:
-    """Move the protocol to descriptors that no child inherits. For good, stdin is empty and stdout is stderr."""
+    """Move the protocol to descriptors that no child inherits.
+
+    From then on stdin is empty and stdout goes to stderr.
+    """
     claimed = os.dup(0), os.dup(1)  # on Windows too they are binary, since Python makes them so as it starts
     with open(os.devnull) as empty:
         os.dup2(empty.fileno(), 0)

@@ -29,7 +29,7 @@ MODEL_DELTA = Notification("model/delta", ModelDelta, "A piece of the reply that
 
 @cache
 def requests_of(capability: str) -> dict[str, Request[Any, Any]]:
-    """A capability's reverse requests, by the names of its protocol's methods."""
+    """Return a capability's reverse requests, by the names of its protocol's methods."""
     requests = {}
     for name, method in vars(CAPABILITIES[capability]).items():
         if not name.startswith("_"):

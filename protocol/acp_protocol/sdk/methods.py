@@ -70,7 +70,7 @@ class SessionState(AboutSession, frozen=True):
 
 
 class ConfigureSession(AboutSession, Restricting, frozen=True):
-    """What is left out stays as it is; null goes back to the default."""
+    """Changes to a session. An absent field is unchanged, and null restores the default."""
 
     model: str | UnsetType | None = UNSET
     mode: Mode | UnsetType = UNSET

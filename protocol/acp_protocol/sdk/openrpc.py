@@ -51,7 +51,7 @@ def document() -> JsonObject:
 
 
 def _declared() -> Iterator[tuple[Method, str]]:
-    """Each with its sender. In either module, the side that answers the requests sends the notifications."""
+    """Yield each method with its sender. In each module, the side that answers requests sends the notifications."""
     for module, asker, answerer in ((methods, "client", "server"), (host, "server", "client")):
         for value in vars(module).values():
             if isinstance(value, Request | Notification):
@@ -61,7 +61,7 @@ def _declared() -> Iterator[tuple[Method, str]]:
 
 
 def _parameters(params: JsonObject) -> list[JsonObject]:
-    """OpenRPC wants the required ones first."""
+    """Return a method's params, the required ones first, as OpenRPC demands."""
     required = params["required"]
     names = sorted(params["properties"], key=lambda name: name not in required)
     return [{"name": name, "required": name in required, "schema": params["properties"][name]} for name in names]

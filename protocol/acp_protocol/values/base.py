@@ -14,15 +14,15 @@ _ESCAPE = rb"(?is)(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\ud[89a-f][0-9a-f
 
 
 class Value(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
-    """Immutable, camelCase in JSON, and tolerant of fields that it does not know."""
+    """The base of all values: immutable, camelCase in JSON, and tolerant of unknown fields."""
 
 
 class Restricting(Value, frozen=True):
-    """Params that set an agent up or to work. An unknown one is refused if its name speaks of a restriction."""
+    """Params that configure or start an agent. An unknown one is refused if its name suggests a restriction."""
 
 
 def decoder_of[T](kind: type[T]) -> msgspec.json.Decoder[T]:
-    """Built at first use, since one for a large union takes a millisecond."""
+    """Return a type's decoder. It is built at first use, since one for a large union takes a millisecond."""
     return _decoders(kind)  # type: ignore[arg-type]
 
 
@@ -44,13 +44,13 @@ def decode[T](decoder: msgspec.json.Decoder[T], data: bytes | str) -> T:
 
 
 def traceparent_of(meta: object) -> str | None:
-    """The W3C trace context in a request's `_meta`."""
+    """Return the W3C trace context in a request's `_meta`, if it has one."""
     value = meta.get("traceparent") if isinstance(meta, dict) else None
     return value[:512] if isinstance(value, str) else None
 
 
 def too_deep(value: object) -> bool:
-    """Whether decoded JSON has more than `MAX_NESTING` levels, so that encoding it again could exhaust the stack."""
+    """Return whether decoded JSON has over `MAX_NESTING` levels, so that encoding it could exhaust the stack."""
     level = [value]
     for _ in range(MAX_NESTING):
         lists = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))

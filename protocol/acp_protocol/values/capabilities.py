@@ -1,7 +1,7 @@
-"""The questions that the runtime puts to its host, each declared once.
+"""The capabilities that a host can provide to the runtime, each declared once.
 
-A capability is a `Protocol` whose methods take one request and return one answer. The built-in defaults implement
-these protocols, and the reverse requests, the client's dispatch and the published schema derive from them.
+A capability is a `Protocol` whose methods take one request and return one answer. The built-in defaults implement these
+protocols, and the reverse requests, the client's dispatch and the published schema derive from them.
 """
 
 from typing import Annotated, Literal, Protocol
@@ -20,7 +20,7 @@ class HostRequest(Value, frozen=True):
 
 
 class Done(Value, frozen=True):
-    """An answer that says nothing more."""
+    """An empty result."""
 
 
 class Definition(Value, frozen=True):
@@ -191,7 +191,7 @@ class BudgetGate(Protocol):
         """Asked before each model call. It may wait, and may ask for the history to be compacted."""
 
     async def record(self, request: RecordUsage) -> Done:
-        """Settles a granted call, also one that failed or was cancelled."""
+        """Records the usage of a granted call, including one that failed or was cancelled."""
 
 
 class Recall(HostRequest, frozen=True):
@@ -253,7 +253,7 @@ class RecordExperience(HostRequest, frozen=True):
 
 
 class ExperienceStore(Protocol):
-    """How tasks went before, for each agent apart. A failure is a notice, and the turn goes on."""
+    """How earlier tasks went, kept separately for each agent. A failure is a notice, and the turn goes on."""
 
     async def recall(self, request: RecallExperience) -> Experiences:
         """Asked at the start of a turn. The best come first: what does not fit is cut from the end."""
@@ -271,7 +271,7 @@ class TurnComplete(HostRequest, frozen=True):
 
 
 class LearningSink(Protocol):
-    """Hears how each turn went. A failure is a notice."""
+    """Receives the outcome of each turn. A failure is a notice."""
 
     async def turn_complete(self, request: TurnComplete) -> Done:
         """Told after each turn."""

@@ -89,6 +89,6 @@ def text_of(content: Iterable[Content | Part], separator: str = "\n\n") -> str:
 
 
 def unfenced(text: str) -> str:
-    """Without the code fence that a model may put around a whole answer."""
+    """Return a text without the code fence that a model may put around a whole answer."""
     fenced = re.fullmatch(r"(?s)```[A-Za-z]*\s(.*)```", text.strip())
     return fenced[1] if fenced else text

@@ -105,7 +105,7 @@ class JobFinished(Progress, frozen=True):
 
 
 class SubagentStarted(Progress, frozen=True):
-    """A child begins to work, for the first time or again. Its own events follow, under its id."""
+    """A subagent starts working, for the first time or again. Its own events follow, under its id."""
 
     subagent: str
     provider: str
@@ -162,7 +162,7 @@ class Error(Progress, frozen=True):
 
 
 class Finished(Progress, frozen=True):
-    """Always a run's last event."""
+    """The end of a turn. It is always the turn's last event."""
 
     stop_reason: StopReason
     usage: Usage

@@ -1,4 +1,4 @@
-"""The list of sessions, which ACP and the SDK protocol ask for and get alike."""
+"""The list of sessions, which is the same in ACP and the SDK protocol."""
 
 from acp_protocol.values.base import Value
 

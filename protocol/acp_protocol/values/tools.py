@@ -1,4 +1,4 @@
-"""Tools as others see them: what a model is offered, what a gate weighs and what a user is shown."""
+"""Tools as others see them: what a model is offered, what a gate checks and what a user is shown."""
 
 from typing import Literal
 
@@ -53,7 +53,7 @@ class PlanStep(Value, frozen=True):
 
 
 class ToolFilter(Value, frozen=True, forbid_unknown_fields=True):
-    """A name that ends in `*` stands for every name that starts so."""
+    """Which tools a session may use. A name that ends in `*` matches every name with that prefix."""
 
     allow: tuple[str, ...] | None = None
     deny: tuple[str, ...] = ()

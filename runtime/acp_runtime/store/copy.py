@@ -18,7 +18,7 @@ class Copier:
         self._sent: dict[int, tuple[str, int]] = {}
 
     async def sessions(self) -> AsyncIterator[tuple[str, Outcome | Failure]]:
-        """Copy each session, and yield its outcome. One that fails holds up no other, unless a store has failed."""
+        """Copy each session, and yield its outcome. A session's failure stops nothing else, but a store's is raised."""
         left_out: set[str] = set()
         for session_id in await export.all_ids(self._source):
             try:
@@ -47,7 +47,7 @@ class Copier:
 
     async def _copy(self, original: Snapshot) -> Outcome:
         try:
-            found = await self._look_at(original)
+            found = await self._in_target(original)
         except UnknownSession:
             async with importing.staging(self._target) as staging:
                 writer = await staging.begin(original.head, original.updated_at)
@@ -55,29 +55,29 @@ class Copier:
             outcome: Outcome = "new"
         else:
             outcome = await self._extend(original, found)
-        if outcome != "unchanged" and not await _holds(await self._look_at(original), original):
+        if outcome != "unchanged" and not await _contains(await self._in_target(original), original):
             raise Failure("copy_differs", "what was read back is not what was written")
         self._sent[original.stored.number] = original.head.id, original.last_seq
         return outcome
 
     async def _extend(self, original: Snapshot, found: Snapshot) -> Outcome:
-        if await _holds(found, original):
+        if await _contains(found, original):
             return "unchanged"
-        if found.head.parent != original.head.parent or not await _log_begins(original, found, original.base_seq):
+        if found.head.parent != original.head.parent or not await _log_starts_with(original, found, original.base_seq):
             raise Failure("copy_differs", "the target has a session of that id with another history")
         await found.stored.acquire()
         try:
-            if (await self._look_at(original)).last_seq != found.last_seq:
+            if (await self._in_target(original)).last_seq != found.last_seq:
                 raise Failure("session_busy", "it is in use in the target")
             writer = importing.Writer(found.stored, found.last_seq, original.updated_at)
-            await writer.forget_copied_inbox()  # the new events may have taken them in
+            await writer.forget_copied_inbox()  # the new events may have consumed those items
             await found.stored.set_title(original.head.title)
             await _write(original, writer)
         finally:
             await found.stored.release()
         return "extended"
 
-    async def _look_at(self, original: Snapshot) -> Snapshot:
+    async def _in_target(self, original: Snapshot) -> Snapshot:
         return await export.snapshot(self._target, original.head.id, {})
 
 
@@ -88,9 +88,9 @@ async def _write(original: Snapshot, writer: importing.Writer) -> None:
     await writer.flush()
 
 
-async def _holds(copy: Snapshot, original: Snapshot) -> bool:
-    """Whether the copy has all of the original. If it has gone on since, its inbox is its own affair."""
-    if not await _log_begins(copy, original, original.base_seq):
+async def _contains(copy: Snapshot, original: Snapshot) -> bool:
+    """Return whether the copy has all of the original. Its inbox may differ if its log has grown since."""
+    if not await _log_starts_with(copy, original, original.base_seq):
         return False
     async for artifact in original.artifacts():
         if await copy.stored.artifact(artifact.name) != artifact.data:
@@ -98,8 +98,8 @@ async def _holds(copy: Snapshot, original: Snapshot) -> bool:
     return copy.last_seq > original.last_seq or all(item in copy.inbox for item in original.inbox)
 
 
-async def _log_begins(whole: Snapshot, beginning: Snapshot, after: int) -> bool:
-    """Whether one log begins with the other. Events through `after` are shared, and were compared before."""
+async def _log_starts_with(whole: Snapshot, beginning: Snapshot, after: int) -> bool:
+    """Return whether one log starts with the other. Events through `after` are shared, and were compared before."""
     if not after < beginning.last_seq <= whole.last_seq:
         return False
     rows = whole.events(after)

@@ -1,6 +1,6 @@
-"""One SQLite database file: opening it, noticing that it is gone, and explaining its faults.
+"""One SQLite database file: opening it, noticing that it is gone, and explaining its errors.
 
-Nothing here waits for a lock. SQLite's busy timeout would sleep on the event loop, so it is off, and callers try again.
+Nothing here waits for a lock. SQLite's busy timeout would sleep on the event loop, so it is off, and callers retry.
 """
 
 import os
@@ -29,7 +29,7 @@ _DIALECT = schema.Dialect(
 
 
 class Locked(Exception):
-    """Another process is in the way, and a later attempt may succeed."""
+    """Another process holds a lock, and a later attempt may succeed."""
 
 
 def is_locked(error: Exception) -> bool:
@@ -48,7 +48,7 @@ def explain(path: str, error: Exception) -> Failure:
 
 
 class Database:
-    """An open database, in the current format. It stays with the file that it opened."""
+    """An open database, in the current format. It keeps using the file that it opened, even if that is replaced."""
 
     def __init__(self, path: str) -> None:
         self._path, folder = path, os.path.dirname(path)
@@ -78,7 +78,7 @@ class Database:
         return connection
 
     def is_in_place(self) -> bool:
-        """Whether the path still leads to the open files. SQLite would go on writing to ones that were removed."""
+        """Return whether the path still leads to the open files. SQLite would go on writing to removed ones."""
         file = _stat(self._path)
         if file is None or not _is_same(file, self._file) or not _is_same(_stat(f"{self._path}-wal"), self._log):
             return False

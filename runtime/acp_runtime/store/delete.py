@@ -1,6 +1,6 @@
-"""Deleting in two steps: sessions vanish at once, and their rows then go in batches that hold up no other writer.
+"""Deleting in two steps: a session is hidden at once, and its rows are then erased in batches that block no writer.
 
-A sweep takes all of a tenant's remains, so it also finishes what a process that died has left.
+A hidden session's rows are its remains. A sweep erases all of a tenant's, including those that a dead process left.
 """
 
 from functools import partial
@@ -11,12 +11,12 @@ _BATCH_EVENTS = 1000
 _BATCH_BYTES = 1024 * 1024
 _SHARED = "SELECT coalesce(max(forks.base_seq), 0) FROM sessions AS forks WHERE forks.base = sessions.number"
 _REMAINS = "id IS NULL AND staged IS NULL"
-# The newest artifacts belong to the event that never came, so remains count one event more.
+# The newest artifacts belong to the next event, which was never written, so `last_seq` goes up by one.
 _ABANDON = "id = NULL, staged = NULL, cwd = '', place = NULL, title = NULL, parent = NULL, last_seq = last_seq + 1"
 
 
 async def unlist(engine: Engine, root: int) -> None:
-    """Turn a session and its subagents into remains."""
+    """Hide a session and its subagents, leaving their rows for `sweep`."""
     try:
         await engine.background(partial(_unlist, root=root))
     except StoreFull:
@@ -74,13 +74,13 @@ async def _erase(engine: Engine, number: int) -> None:
 
 
 async def _trim(sql: Sql, number: int, max_events: int) -> bool:
-    """Erase a batch from the end of a log, and say whether more is to go."""
+    """Erase a batch from the end of a log, and return whether any is left to erase."""
     statement = f"SELECT base_seq, last_seq, ({_SHARED}) FROM sessions WHERE number = $1 AND {_REMAINS} FOR UPDATE"
     if not (rows := await sql.query(statement, number)):
         return False
     [(base_seq, last_seq, shared)] = rows
     kept = await _batch_start(sql, number, max(shared, base_seq, last_seq - max_events))
-    for table in ("events", "artifacts"):  # with the last batch goes all that is left, wherever a copy has put it
+    for table in ("events", "artifacts"):  # the last batch takes all that is left, at any seq
         await sql.query(f"DELETE FROM {table} WHERE session = $1 AND seq > $2", number, kept if kept > base_seq else 0)
     await sql.query("DELETE FROM inbox WHERE session = $1", number)
     if kept == base_seq:

@@ -1,6 +1,6 @@
-"""What the store needs from a database: a way to run the SQL that all share, and the few things that each does its way.
+"""What the store needs from a database: running shared SQL, and the few operations that differ between engines.
 
-Shared statements are written as PostgreSQL takes them, with `$1` for an argument and `FOR UPDATE` to lock rows.
+Shared statements are written for PostgreSQL, with `$1` for an argument and `FOR UPDATE` to lock rows.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
@@ -50,9 +50,9 @@ class Append(Struct, frozen=True):
 
 
 class Engine(Protocol):
-    """Every call ends in bounded time, and cancellation never cuts a statement or a transaction short.
+    """A database. Every call ends in bounded time, and cancellation never interrupts a statement or a transaction.
 
-    When the answer to a commit is lost, a query or a transaction is run again, so twice must be as good as once.
+    If a commit's response is lost, the query or transaction is run again, so each must be idempotent.
     """
 
     @property
@@ -65,16 +65,16 @@ class Engine(Protocol):
     async def query(self, statement: str, *arguments: object) -> list[Any]: ...
 
     async def insert(self, statement: str, *arguments: object) -> bool:
-        """Whether it added a row."""
+        """Run an insert, and return whether it added a row."""
 
     async def transaction[T](self, work: Work[T]) -> T:
-        """`work` awaits nothing but its argument."""
+        """Run `work` in a transaction. It must await nothing but its argument's methods."""
 
     async def background[T](self, work: Work[T]) -> T:
         """Run a transaction that may be long, or one of many, without holding up others. It may run in a thread."""
 
     async def acquire(self, lease: int) -> bool:
-        """False if anyone holds it, this process included. Leases are numbered from 1 to 2**48 - 1."""
+        """Take a lease, numbered from 1 to 2**48 - 1. Returns False if anyone holds it, this process included."""
 
     async def release(self, lease: int) -> None: ...
 
@@ -90,7 +90,7 @@ class Engine(Protocol):
     async def set_title(self, session: int, title: str | None) -> None: ...
 
     async def search(self, tenant: str, shelf: str, words: Sequence[str], limit: int) -> list[bytes]:
-        """The words are letters and digits only."""
+        """Return the bodies that best match the words, which hold only letters and digits."""
 
     async def make_room(self) -> None:
         """Free what space it can for a deletion that got `StoreFull`."""

@@ -66,7 +66,7 @@ Sent = Mapping[int, tuple[str, int]]  # by their numbers, the sessions that the 
 
 
 class Snapshot(NamedTuple):
-    """A session at one moment. Its log only grows, so the rest can be read later, while the session goes on."""
+    """A session at one moment. Its log only grows, so its events can be read later, while the session goes on."""
 
     stored: SqlSession
     head: NewSession

@@ -1,4 +1,4 @@
-"""The files that lie beside the SQLite database: leases, reserved disk space, and marks of unfinished erasures."""
+"""The files beside the SQLite database: leases, reserved disk space, and markers of unfinished erasures."""
 
 import errno
 import os

@@ -44,7 +44,7 @@ _STAGING_LEASES = range(2**47, 2**48)  # beyond the number of any session
 
 
 class Writer:
-    """Adds to a session that is staged, or whose lease the caller holds."""
+    """Writes records to a session that is staged, or whose lease the caller holds."""
 
     def __init__(self, stored: SqlSession, last_seq: int, updated_at: int) -> None:
         self.stored, self.last_seq = stored, last_seq
@@ -77,7 +77,7 @@ class Writer:
             WHERE number = $1 AND last_seq IN ($2, $3) AND (id IS NOT NULL OR staged IS NOT NULL) RETURNING 1""",
             *(self.stored.number, self._written, self.last_seq, self._updated_at),
         ):
-            raise _interfered(self.stored.id)
+            raise _changed_meanwhile(self.stored.id)
         for kind, rows in self._batch.items():
             await sql.for_each(_INSERTS[kind], rows)
 
@@ -129,7 +129,7 @@ class Staging:
                     *(self._store.tenant, place_of(head.cwd)),
                 ):
                     await self._require_free(sql, head.id)
-                    raise _interfered(head.id)
+                    raise _changed_meanwhile(head.id)
 
         await self._store.engine.transaction(name)
 
@@ -141,7 +141,7 @@ class Staging:
 
 @asynccontextmanager
 async def staging(store: SqlStore) -> AsyncIterator[Staging]:
-    """All that the block stages is published when it ends, or erased if it fails."""
+    """Stage sessions in the block. They are published when it ends, or erased if it fails."""
     lease = random.SystemRandom().choice(_STAGING_LEASES)
     while not await store.engine.acquire(lease):
         lease = random.SystemRandom().choice(_STAGING_LEASES)
@@ -157,12 +157,12 @@ async def staging(store: SqlStore) -> AsyncIterator[Staging]:
         raise
 
 
-def _interfered(session_id: str) -> Failure:
+def _changed_meanwhile(session_id: str) -> Failure:
     return Failure("session_busy", f"another process changed session {session_id!r} while it was written; try again")
 
 
 class Defaults(NamedTuple):
-    """What the importer's own new session would get."""
+    """The mode and limits that the importing user's own new session would get."""
 
     mode: Mode
     limits: Limits
@@ -174,7 +174,7 @@ class Report(NamedTuple):
 
 
 async def import_session(store: SqlStore, file: BinaryIO, name: str, defaults_for: Callable[[str], Defaults]) -> Report:
-    """Add an exported session, without the powers that its exporter gave it or the work that waited in it.
+    """Add an exported session, without the permissions that its exporter gave it or the work that was queued in it.
 
     Its events are kept as they are, and the changes are logged after them. `defaults_for` takes its directory.
     """
@@ -208,7 +208,7 @@ class _Damaged(Exception):
 
 
 class _Reader:
-    """Stages lines, and lets nothing in that could not be loaded afterwards."""
+    """Stages an export's lines, and refuses anything that could not be loaded afterwards."""
 
     def __init__(self, staging: Staging, defaults_for: Callable[[str], Defaults]) -> None:
         self._staging, self._defaults_for = staging, defaults_for
@@ -222,7 +222,7 @@ class _Reader:
         self._writer: Writer | None = None
         self._state = State()
         self._base_seq = 0
-        self._awaited: set[str] = set()  # the subagents that a log has named
+        self._named_subagents: set[str] = set()  # the subagents that a log has named
 
     async def take(self, line: AnyLine) -> None:
         if self._ended:
@@ -295,12 +295,12 @@ class _Reader:
             raise _Damaged(f"{about} names an impossible directory")
         if (options.lineage.parent if options.lineage else None) != writer.stored.parent:
             raise _Damaged(f"{about} names another parent than its `session` line")
-        self._awaited.update(self._state.children)
+        self._named_subagents.update(self._state.children)
         await self._adopt(writer)
         await writer.flush()
 
     async def _adopt(self, writer: Writer) -> None:
-        """End the log with the events that put the session on the importer's terms."""
+        """End the log with the events that apply the importing user's mode and limits."""
         state, session_id = self._state, writer.stored.id
         self._root = self._root or (state.options.cwd, self._defaults_for(state.options.cwd))
         options = _confined(state.options, *self._root)
@@ -337,7 +337,7 @@ class _Reader:
         await self._close_session()
         if line.lines != self._count:
             raise _Damaged(f"the export had {line.lines} lines before this one, and the file has {self._count}")
-        if missing := self._awaited - self._writers.keys():
+        if missing := self._named_subagents - self._writers.keys():
             raise _Damaged(f"subagent {min(missing)!r} is missing")
         if not self._writers:
             raise _Damaged("the export holds no session")
@@ -376,7 +376,7 @@ def _describe(exported: SessionOptions, imported: SessionOptions) -> Iterator[st
 
 
 def _close_open_work(state: State) -> list[events.Event]:
-    """Return the events that end open work as after a crash, that of workers included, so that none is taken up."""
+    """Return the events that end open work as after a crash, including a worker's, so that none is resumed."""
     state.children = {
         subagent: replace(child, started=replace(child.started, remote=False))
         for subagent, child in state.children.items()

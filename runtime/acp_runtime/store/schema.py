@@ -88,7 +88,7 @@ FORMAT_VERSION = len(_MIGRATIONS)
 
 
 def is_outdated(store: str, version: int) -> bool:
-    """Whether a store of that format needs an upgrade. Raises `store_too_new`. An empty store has format 0."""
+    """Return whether a store of that format needs an upgrade. Raises `store_too_new`. An empty store has format 0."""
     if version > FORMAT_VERSION:
         found = f"has format {version}, and this release reads up to {FORMAT_VERSION}"
         raise Failure("store_too_new", f"the session store {store} {found}: upgrade acp-server")

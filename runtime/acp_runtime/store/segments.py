@@ -1,4 +1,4 @@
-"""Where a log's events lie. A fork stores only its own, and reads the rest from the sessions that it came from."""
+"""Where a log's events are stored. A fork stores only its own, and reads the rest from its sources."""
 
 from typing import NamedTuple
 
@@ -18,8 +18,8 @@ class Segment(NamedTuple):
 Segments = tuple[Segment, ...]  # oldest first, so the log's own session comes last
 
 
-async def trace(sql: Engine | Sql, number: int, base: int | None, base_seq: int) -> Segments:
-    """The segments of the session whose row holds these."""
+async def find_segments(sql: Engine | Sql, number: int, base: int | None, base_seq: int) -> Segments:
+    """Return the segments of the session with this number and base."""
     if base is None:
         return (Segment(number, END),)
     inherited = await sql.query(
@@ -33,13 +33,13 @@ async def trace(sql: Engine | Sql, number: int, base: int | None, base_seq: int)
 
 
 def through(segments: Segments, seq: int) -> Segments:
-    """Those of a log that is cut after that event."""
+    """Return the segments of a log that is cut after event `seq`."""
     earlier = tuple(segment for segment in segments if segment.last < seq)
     return (*earlier, Segment(segments[len(earlier)].session, seq))
 
 
 async def read_page(engine: Engine, segments: Segments, after: int) -> list[Row]:
-    """One query serves while events are small. Large ones, such as images, are measured before they are fetched."""
+    """Return the next page of events. Small ones take one query; large ones, such as images, are measured first."""
     if (segment := next((each for each in segments if after < each.last), None)) is None:
         return []
     # A range and no LIMIT: with stale statistics, PostgreSQL would sort all the rest of the log for each page.

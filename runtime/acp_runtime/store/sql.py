@@ -8,17 +8,17 @@ lazy import hashlib
 
 from acp_runtime.base.errors import Failure
 from acp_runtime.ports.store import Listing, NewSession, Row, SessionHead, UnknownSession
+from acp_runtime.store import delete
 from acp_runtime.store.engine import INSERT_EVENT, Append, Engine, Sql
-from acp_runtime.store.segments import END, Segment, Segments, read_page, through, trace
-lazy from acp_runtime.store import delete
+from acp_runtime.store.segments import END, Segment, Segments, find_segments, read_page, through
 
 MAX_NAME = 256
 _INDEXED_CHARACTERS = 100_000
-_GLANCED_AT_ONCE = 500
+_HEADS_PER_QUERY = 500
 
 
 def is_name(text: str) -> bool:
-    """Whether every engine can hold it in an index."""
+    """Return whether every engine can hold this text in an index."""
     return 0 < len(text) <= MAX_NAME and "\0" not in text
 
 
@@ -33,7 +33,7 @@ def storable(title: str | None) -> str | None:
 
 
 def place_of(cwd: str) -> bytes:
-    """What all the names of a directory share. Bytes, since a link may lead to a name that is not text."""
+    """Return the real path that all of a directory's names share. It is bytes, since it may not be valid text."""
     return os.fsencode(os.path.realpath(cwd.replace("\0", "")))
 
 
@@ -56,7 +56,7 @@ class SqlStore:
                 await self.pin(sql, session.parent)
             shared = through((await self.pin(sql, session.base[0])).segments, session.base[1]) if session.base else ()
             base, base_seq = shared[-1] if shared else (None, 0)
-            # A row from this very microsecond is this call's own, whose commit went unanswered.
+            # A row with this exact timestamp is from an earlier attempt of this call, whose response was lost.
             rows = await sql.query(
                 """INSERT INTO sessions (tenant, id, cwd, title, parent, base, base_seq, last_seq, updated_at, place)
                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
@@ -77,19 +77,19 @@ class SqlStore:
         return await self._find(self._current(), session_id)
 
     async def pin(self, sql: Sql, session_id: str) -> SqlSession:
-        """Open it, and keep it from being deleted until the transaction ends."""
+        """Open a session, and keep it from being deleted until the transaction ends."""
         return await self._find(sql, session_id, " FOR UPDATE")
 
     async def heads(self, session_ids: Sequence[str]) -> dict[str, SessionHead]:
         seen: dict[str, SessionHead] = {}
-        for start in range(0, len(session_ids), _GLANCED_AT_ONCE):
-            some = session_ids[start : start + _GLANCED_AT_ONCE]
+        for start in range(0, len(session_ids), _HEADS_PER_QUERY):
+            some = session_ids[start : start + _HEADS_PER_QUERY]
             rows = await self.engine.query(
                 f"""SELECT id, last_seq, EXISTS (SELECT 1 FROM inbox WHERE session = sessions.number) FROM sessions
                 WHERE tenant = $1 AND id IN ({", ".join(f"${at + 2}" for at in range(len(some)))})""",
                 *(self.tenant, *some),
             )
-            seen |= {session_id: SessionHead(last_seq, bool(mail)) for session_id, last_seq, mail in rows}
+            seen |= {session_id: SessionHead(last_seq, bool(has_items)) for session_id, last_seq, has_items in rows}
         return seen
 
     async def list(self, cwd: str | None, before: tuple[int, str] | None, limit: int) -> list[Listing]:
@@ -116,7 +116,7 @@ class SqlStore:
         return await self.engine.search(self.tenant, shelf, plain, limit) if plain else []
 
     def _current(self) -> Engine:
-        """Move on to the database that is there now. Open sessions stay with the one that they came from."""
+        """Switch to the database file that is there now. Open sessions keep the one that they came from."""
         self.engine = self.engine.current()
         return self.engine
 
@@ -125,11 +125,11 @@ class SqlStore:
         if not (is_name(session_id) and (rows := await sql.query(statement, self.tenant, session_id))):
             raise UnknownSession(session_id)
         [(parent, *origin)] = rows
-        return SqlSession(self, session_id, parent, await trace(sql, *origin))
+        return SqlSession(self, session_id, parent, await find_segments(sql, *origin))
 
 
 class SqlSession:
-    """Reached only through its tenant's store, so its number is enough to keep tenants apart."""
+    """One stored session. Only its tenant's store hands it out, so its number is enough to keep tenants apart."""
 
     def __init__(self, store: SqlStore, session_id: str, parent: str | None, segments: Segments) -> None:
         self.id, self.parent, self.segments = session_id, parent, segments
@@ -210,7 +210,7 @@ class SqlSession:
         return {item for append in self._engine.deferred(self.number) for item in append.consumed}
 
     async def _add(self, what: str, name: str, body: bytes) -> None:
-        """Insert a row of this session's, unless it is there. The lock keeps a deletion from overlooking it."""
+        """Insert a row for this session, unless it exists. The lock keeps a concurrent deletion from missing it."""
         alive = "FROM sessions WHERE number = $1 AND id IS NOT NULL FOR UPDATE"
         statement = f"INSERT INTO {what} {alive} ON CONFLICT DO NOTHING"
         if not await self._engine.insert(statement, self.number, name, body):
@@ -229,5 +229,5 @@ def _now() -> int:
 
 
 def _words(text: str) -> str:
-    """Split here, so that the engines agree on what a word is."""
+    """Return a text's words, split here so that the engines agree on what a word is."""
     return " ".join(re.findall(r"[^\W_]+", text[:_INDEXED_CHARACTERS].lower()))

@@ -46,7 +46,10 @@ class _Statements:
 
 
 class SqliteEngine:
-    """It opens its file at first use, and fails for good once that file is removed or replaced."""
+    """The `Engine` on SQLite.
+
+    It opens its file at first use, and fails permanently once that is removed or replaced.
+    """
 
     def __init__(self, folder: str, tasks: TaskGroup) -> None:
         self.name = os.path.join(folder, "sessions.db")
@@ -201,11 +204,11 @@ class SqliteEngine:
             )
         if self._database is None:
             self._database = Database(self.name)
-            self._tasks.start_soon(self._keep_up)
+            self._tasks.start_soon(self._run_upkeep)
         return self._database
 
     def _check_file(self) -> None:
-        """Hand over to a new engine if the file is gone. Sessions cannot follow: their numbers mean others there."""
+        """Switch to a new engine if the file is gone. Open sessions cannot follow, since their numbers are per file."""
         if self._database and not self._database.is_in_place():
             self._database.close()
             self._database = None
@@ -235,8 +238,8 @@ class SqliteEngine:
         while self._deferred_releases:
             database.leases.release(self._deferred_releases.pop())
 
-    async def _keep_up(self) -> None:
-        """Until `aclose`, finish what had to be put off: deferred appends, and any process's erasures."""
+    async def _run_upkeep(self) -> None:
+        """Until `aclose`, write deferred appends and finish any process's erasures."""
         with self._upkeep:
             while self._database:
                 self._upkeep_needed, pause = anyio.Event(), _IDLE_POLL_S

@@ -1,4 +1,4 @@
-"""A database's URL, and how to speak of it without its password."""
+"""A database's URL, and error messages that name it without its password."""
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict

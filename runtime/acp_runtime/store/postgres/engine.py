@@ -1,4 +1,4 @@
-"""The `Engine` on PostgreSQL. All that a turn asks of it takes one round trip each."""
+"""The `Engine` on PostgreSQL. Each operation of a turn takes one round trip."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -85,7 +85,7 @@ class PostgresEngine:
         return [body for (body,) in rows]
 
     async def make_room(self) -> None:
-        """Do nothing: the server's disk is its own affair."""
+        """Do nothing: the server manages its own disk."""
 
     async def scrub(self) -> bool:
         return True  # the rest is left to the server's own vacuuming

@@ -24,8 +24,8 @@ _RETRY_SECONDS = 0.1
 
 
 class Timeouts(NamedTuple):
-    silence_s: float = 15  # either end gives the connection up when it has heard nothing for so long
-    outage_s: float = 30  # calls wait so long for a database that was there to come back
+    silence_s: float = 15  # either end drops the connection after this long without traffic
+    outage_s: float = 30  # how long calls wait for a database that went down to come back
 
 
 class _Connection:
@@ -48,16 +48,16 @@ class Link:
         self.name = address.name
         self._connection: _Connection | None = None
         self._backend: tuple[object, ...] | None = None  # the server's process for our latest connection
-        self._turn = anyio.Lock(fast_acquire=True)
+        self._lock = anyio.Lock(fast_acquire=True)
         self._heartbeat = anyio.CancelScope()
         self._down_since, self._failed_at = math.inf, -math.inf
         self._claimed: set[int] = set()  # acquired and not released, though perhaps lost
         self.held: set[int] = set()
 
     async def run[T](self, work: Work[T]) -> T:
-        """Again and again while the database is away. It can be cancelled before an attempt, and never during one."""
+        """Run `work`, retrying while the database is down. It can be cancelled before an attempt, never during one."""
         deadline = self._now() + self.timeouts.outage_s
-        async with self._turn:
+        async with self._lock:
             cause = "it is too slow to answer"
             while self._now() < deadline:
                 try:
@@ -84,9 +84,9 @@ class Link:
         return await self.run(lock)
 
     async def release(self, lease: int) -> None:
-        """It never fails, and never reconnects: a lock that cannot be given up goes with its connection."""
+        """Release a lease. This never fails or reconnects, since a lock is freed with its connection anyway."""
         with anyio.CancelScope(shield=True):
-            async with self._turn:
+            async with self._lock:
                 locked = lease in self.held
                 self._claimed.discard(lease)
                 self.held.discard(lease)
@@ -97,11 +97,11 @@ class Link:
                         await self._drop()
 
     async def keep_alive(self) -> None:
-        """Until `aclose`, tell the server that we live, and after a restart get the leases back without delay."""
+        """Until `aclose`, send heartbeats, and take the leases back promptly after the server restarts."""
         with self._heartbeat:
             while True:
                 await anyio.sleep(self.timeouts.silence_s / 15)
-                async with self._turn:
+                async with self._lock:
                     if self._connection or self.held:
                         with suppress(psycopg.Error, TimeoutError, Failure):  # the next call that matters reports it
                             await self._attempt(lambda sql: sql.query("SELECT 1"))
@@ -109,12 +109,12 @@ class Link:
     async def aclose(self) -> None:
         self._heartbeat.cancel()
         with anyio.CancelScope(shield=True):
-            async with self._turn:
+            async with self._lock:
                 await self._drop()
 
     async def _attempt[T](self, work: Work[T]) -> T:
         if self._now() > self._failed_at + self.timeouts.outage_s / 6:
-            self._down_since = math.inf  # nobody has looked for a while, so that outage may long be over
+            self._down_since = math.inf  # nothing has been tried for a while, so that outage may be over
         # Shielded, because psycopg closes a connection whose statement is cancelled, and all the leases would go.
         try:
             with anyio.fail_after(self.timeouts.silence_s, shield=True):
@@ -138,7 +138,7 @@ class Link:
                     f"the database's encoding is {encoding}, which lacks most characters", remedy
                 )
             await setup.configure(sql, self.timeouts.silence_s)
-            await self._succeed(sql)
+            await self._take_over(sql)
         except BaseException as error:
             lost = sql.raw.closed
             await sql.raw.close()
@@ -152,7 +152,7 @@ class Link:
         self._connection = sql
         return sql
 
-    async def _succeed(self, sql: _Connection) -> None:
+    async def _take_over(self, sql: _Connection) -> None:
         """Take over from the connection before this one, which the server may not know to be dead."""
         if self._backend:
             end = "SELECT pg_terminate_backend(pid, 100) FROM pg_stat_activity WHERE pid = $1 AND backend_start = $2"

@@ -17,7 +17,7 @@ _DIALECT = schema.Dialect(
 
 
 async def configure(sql: Sql, silence_s: float) -> None:
-    """Have the server end the connection, and with it the leases, when we fall silent at any point of an exchange."""
+    """Have the server end the connection, and so free the leases, if this process stops responding."""
     milliseconds = round(silence_s * 1000)
     settings = {
         "search_path": "acp_server",
@@ -33,7 +33,7 @@ async def configure(sql: Sql, silence_s: float) -> None:
 
 
 async def migrate(sql: Sql, store: str) -> None:
-    """If this fails, the caller closes the connection, which undoes it and frees the lock."""
+    """Create or upgrade the tables. On a failure the caller closes the connection, which rolls back and unlocks."""
     if not schema.is_outdated(store, await _version(sql)):
         return
     await sql.query("SELECT pg_advisory_lock($1)", LOCKS)
