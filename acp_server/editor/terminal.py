@@ -1,6 +1,5 @@
 """One command in a terminal of the editor's."""
 
-import re
 import signal
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,23 +10,30 @@ from acp_protocol.acp import v1_workspace as wire
 from acp_protocol.errors import RpcError
 from acp_protocol.peer import Peer
 from acp_runtime.base.errors import WorkspaceError
+from acp_runtime.base.terminal import StyleFilter
+from acp_runtime.permissions.command_output import OutputRedactor
 
 DRAIN_S = 2
 ANSWER_TIMEOUT_S = 30
 _SIGKILL = 9
-_STYLING = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\r(?=\n)")  # what programs and the terminal add for a screen
 
 
 class EditorTerminal:
     """`run` has a task of its own, so that a terminal that appears after its call was cancelled is still released."""
 
-    def __init__(self, peer: Peer, request: wire.CreateTerminal, on_output: Callable[[bytes], None]) -> None:
-        self._peer, self._request, self._on_output = peer, request, on_output
+    def __init__(self, peer: Peer, request: wire.CreateTerminal, redactor: OutputRedactor) -> None:
+        self._peer, self._request, self._redactor = peer, request, redactor
         self._waiting = anyio.CancelScope()
         self._created = False
         self._released = anyio.Event()
         self._exit: wire.TerminalExit | None = None
         self._problem = "it did not answer"
+
+    async def send(self, keys: bytes) -> None:
+        raise WorkspaceError("An editor's terminal takes no input.")
+
+    def redact(self, text: str) -> str:
+        return self._redactor.redact(text)
 
     async def wait(self) -> int:
         try:
@@ -72,5 +78,6 @@ class EditorTerminal:
                 await self._peer.request(wire.KILL_TERMINAL, terminal)
             answer = await self._peer.request(wire.TERMINAL_OUTPUT, terminal)
             note = "[The editor dropped the start of the output.]\n" if answer.truncated else ""
-            self._on_output((note + _STYLING.sub("", answer.output)).encode())
+            StyleFilter(self._redactor.add).add((note + answer.output).encode())
+            self._redactor.flush()
             self._exit = status

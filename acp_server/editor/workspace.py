@@ -11,6 +11,7 @@ from acp_protocol.peer import Peer
 from acp_runtime import system
 from acp_runtime.base.paths import as_spelled, is_within
 from acp_runtime.ports.workspace import Command, Excerpt, Hits, Launch, ObservedCommand, Revise, Search
+from acp_runtime.workspace.commands import unattended
 from acp_runtime.workspace.local import LocalWorkspace
 from acp_server.editor.files import BufferState, EditorFiles
 from acp_server.editor.terminal import EditorTerminal
@@ -19,7 +20,6 @@ __all__ = ["EditorWorkspace", "LocalWorkspace"]
 
 
 MAX_TERMINAL_BYTES = 2**20
-_NO_PAGERS = {"PAGER": "cat", "GIT_PAGER": "cat"}  # on a terminal, a pager would wait for a key
 
 
 class EditorWorkspace:
@@ -96,11 +96,11 @@ class EditorWorkspace:
             return await self._local.start(launch, on_output)
         redactor = await self._local.redactor(launch, on_output)
         await anyio.lowlevel.checkpoint_if_cancelled()
-        terminal = EditorTerminal(self._peer, self._terminal_for(launch), redactor.add)
+        terminal = EditorTerminal(self._peer, self._terminal_for(launch), redactor)
         self._terminals.add(terminal)
         on_created, on_end = partial(self._on_terminal, launch.call), partial(self._terminals.discard, terminal)
         self._tasks.start_soon(terminal.run, on_created, on_end)
-        return ObservedCommand(terminal, redactor.flush)
+        return terminal
 
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True):
@@ -113,9 +113,12 @@ class EditorWorkspace:
         return path.isprintable() and any(is_within(path, self.resolve(root)) for root in self._roots())
 
     def _terminal_for(self, launch: Launch) -> wire.CreateTerminal:
-        without_keys = [word for name in sorted(self._key_variables) for word in ("-u", name)]
+        environment = unattended(self._environment)
+        added = {name: value for name, value in environment.items() if self._environment.get(name) != value}
+        unset = {*self._key_variables, *(self._environment.keys() - environment.keys())}
+        without_keys = [word for name in sorted(unset) for word in ("-u", name)]
         shell = system.find_shell(self._environment)
         arguments = *without_keys, shell, "-c", f"exec </dev/null; {launch.line}"
-        variables = tuple(wire.EnvVariable(*each) for each in {**_NO_PAGERS, **launch.environment}.items())
+        variables = tuple(wire.EnvVariable(*each) for each in {**added, **launch.environment}.items())
         cwd = launch.roots[0]
         return wire.CreateTerminal(self._session_id, "/usr/bin/env", arguments, variables, cwd, MAX_TERMINAL_BYTES)

@@ -1,3 +1,4 @@
+import re
 import sys
 
 import anyio
@@ -89,3 +90,62 @@ async def test_output_waits_for_a_client_that_does_not_read_and_the_job_still_en
     bench.file("go")
     await bench.until(lambda: bench.notes)
     assert bench.events[1:] == [JobOutput(job, "first\n"), JobOutput(job, "1\n2\n3\n4\n5\n"), JobFinished(job, 0)]
+
+
+async def start_terminal(bench, command, **arguments):
+    text = await bench.text("shell", command=command, terminal=True, **arguments)
+    return re.search(r"job_\w+", text)[0], text
+
+
+async def test_the_note_of_an_end_quotes_the_last_lines(bench):
+    await start(bench, r"seq 5000; printf '10%%\rfailed\n'; exit 1")
+    await bench.until(lambda: bench.notes)
+    assert bench.notes[0].endswith("\n> 5000\n> failed")
+    assert len(bench.notes[0]) < 4000
+
+
+async def test_a_debugger_is_driven_through_its_terminal(bench):
+    bench.file("a.py", b"x = 6\nbreakpoint()\nprint('bye')\n")
+    job, first = await start_terminal(bench, f"{sys.executable} a.py", wait_for=r"\(Pdb\)")
+    assert "a.py(2)" in first
+    assert (await bench.text("job", id=job, input="p x * 7\n", wait_for=r"\(Pdb\)")).startswith("42\n(Pdb)")
+    assert await bench.text("job", id=job, input="c\n", wait_for="never") == "bye\n[Exit code 0.]"
+    assert bench.notes == []
+
+
+@pytest.mark.parametrize("mode", ["full", "auto"])
+async def test_a_job_has_a_controlling_terminal_and_takes_ctrl_c(bench, mode):
+    bench.mode = mode
+    if mode == "auto" and not bench.workspace.has_sandbox():
+        pytest.skip("there is no sandbox")
+    command = "trap 'echo caught' INT; read -p 'Name? ' name </dev/tty; echo hi $name; while :; do sleep 0.05; done"
+    job, first = await start_terminal(bench, command)
+    assert first.startswith("Name? \n")
+    assert await bench.text("job", id=job, input="Ann\n") == "hi Ann\n[Still running.]"
+    assert (await bench.text("job", id=job, input="\x03", wait_for="caught")).endswith("caught\n[Still running.]")
+    assert "No match" in await bench.text("job", id=job, wait_for="never", wait_s=0.2)
+
+
+async def test_all_that_a_terminal_held_at_the_exit_is_read(bench):
+    text = await bench.text("shell", command="seq 8000", terminal=True, wait_for="never")
+    assert text.split("\n") == [*map(str, range(1, 8001)), "[Exit code 0.]"]
+
+
+async def test_a_server_is_awaited_until_it_is_ready(bench):
+    command = r"echo starting; sleep 0.4; printf 'on port \033[1m80\033[0m\n'; sleep 300"
+    assert (await bench.text("shell", command=command, wait_for=r"port \d+")).startswith("starting\non port 80\n")
+
+
+@pytest.mark.parametrize(
+    ("terminal", "arguments", "error"),
+    [
+        (False, {"input": "y\n"}, "terminal=true"),
+        (True, {"input": "y" * 1001}, "1000 bytes"),
+        (False, {"wait_for": "("}, "not a regular expression"),
+        (False, {"wait_for": "((a{999}){999}){999}"}, "too large"),
+    ],
+)
+async def test_what_cannot_work_is_refused(bench, terminal, arguments, error):
+    text = await bench.text("shell", command="echo up; sleep 300", terminal=terminal, wait_for="up")
+    with pytest.raises(Failure, match=error):
+        await bench.call("job", id=re.search(r"job_\w+", text)[0], **arguments)

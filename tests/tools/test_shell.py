@@ -122,3 +122,27 @@ async def test_finished_commands_leave_no_process_or_descriptor(bench):
             tasks.start_soon(run)
     await bench.until(lambda: not any(map(state_of, leaders)))
     assert open_descriptors() <= before
+
+
+async def test_git_waits_for_no_editor_but_uses_one_that_the_command_names(bench):
+    bench.env |= {"GIT_EDITOR": "sleep 300;", "GIT_CONFIG_COUNT": "1"}
+    bench.env |= {"GIT_CONFIG_KEY_0": "user.email", "GIT_CONFIG_VALUE_0": "a@example.com"}
+    script = """
+        set -e; git init -q; git config user.name A
+        git config core.editor 'sleep 300;'; git config sequence.editor 'sleep 300;'
+        for n in 1 2 3; do touch $n; git add $n; git commit -qm $n; done
+        git commit -q --amend
+        git rebase -qi HEAD~2
+        git -c sequence.editor='sed -i 2d' rebase -qi HEAD~2
+        GIT_EDITOR='sed -i 1s/pick/drop/' git rebase -qi HEAD~1
+        git log --format='%s %ae'
+    """
+    assert await bench.text("shell", command=script, timeout_s=20) == "1 a@example.com\n"
+
+
+@pytest.mark.parametrize(("ci", "answer"), [("", "terminal prompts disabled"), ("true", "password=token")])
+async def test_git_opens_no_dialog_for_a_password_but_ci_keeps_its_script(bench, ci, answer):
+    script = bench.file("askpass", b"#!/bin/sh\necho token\n")
+    script.chmod(0o755)
+    bench.env |= {"GIT_ASKPASS": str(script), "CI": ci}
+    assert answer in await bench.text("shell", command="echo url=https://example.invalid | git credential fill")

@@ -144,7 +144,7 @@ def _terminal_of(call: Call) -> str | None:
     is_command = opened.tool == "shell" and isinstance(opened.arguments.get("command"), str)
     return (
         TERMINAL_PREFIX + opened.call
-        if is_command and call.running and not opened.arguments.get("background")
+        if is_command and call.running and not any(map(opened.arguments.get, ("background", "terminal", "wait_for")))
         else None
     )
 

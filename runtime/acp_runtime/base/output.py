@@ -9,7 +9,7 @@ import anyio
 from acp_runtime.base.concurrency import background
 
 MAX_OUTPUT_BYTES = 48 * 1024
-KEPT_BYTES = 4 * 1024 * 1024  # of a stream: the pipeline stores that much, and shows the model its ends
+KEPT_BYTES = 4 * 1024 * 1024  # of a command's output; what the model is not shown of that becomes an artifact
 
 MAX_PIECE_BYTES = 32 * 1024
 BYTES_PER_SECOND = 32 * 1024
@@ -18,21 +18,23 @@ BODY_BYTES = MAX_OUTPUT_BYTES - 512  # the rest is for the notes that say what w
 
 
 def head(text: str, max_bytes: int) -> str:
+    """Return the whole characters in the first `max_bytes` of the text."""
     return text[:max_bytes].encode()[:max_bytes].decode(errors="ignore")
 
 
 def tail(text: str, max_bytes: int) -> str:
+    """Return the whole characters in the last `max_bytes` of the text."""
     return text[-max_bytes:].encode()[-max_bytes:].decode(errors="ignore")
 
 
 def one_line(text: str) -> str:
-    """The start of the text, for a title."""
+    """Return the start of the text, for a title."""
     start = text.strip().partition("\n")[0][:200]
     return start if start == text.strip() else f"{start} …"
 
 
 class HeadAndTail:
-    """The two ends of a stream of any length."""
+    """Keeps the two ends of a stream of any length."""
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
@@ -51,7 +53,7 @@ class HeadAndTail:
         self._tail_end = (at + len(newest)) % self._max_bytes
 
     def text(self) -> str:
-        """At most `max_bytes` of the stream, and a note in place of the rest."""
+        """Return at most `max_bytes` of the stream, and a note in place of the rest."""
         start = self._head.decode(errors="replace")
         end = (self._tail[self._tail_end :] + self._tail[: self._tail_end]).decode(errors="replace")
         if self._total <= self._max_bytes and len(start.encode()) <= self._max_bytes:
@@ -79,6 +81,7 @@ class LiveOutput:
 
     @asynccontextmanager
     async def relaying(self) -> AsyncIterator[None]:
+        """Relay output while the block runs, and what is left when it ends."""
         async with background() as tasks:
             tasks.start_soon(self._relay)
             yield

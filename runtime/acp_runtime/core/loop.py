@@ -34,6 +34,7 @@ _NO_REPORT = "Your last message was empty. Write your whole report now: nothing 
 
 WARN_AT = 2  # steps in a row without progress; one that repeats a permanent failure counts twice
 STOP_AT = 5
+MAX_POLLS = 50  # steps in a row that wait for something and see no change; any more are without progress
 _MAX_TIMES_NEW = 3
 
 
@@ -167,10 +168,13 @@ class LoopDetector:
     def reset(self) -> None:
         self._seen: dict[int, set[int]] = {}  # for each call, the rewrites of the history after which it was made
         self._idle_steps = 0
+        self._polls = 0
 
     async def review(self, calls: Sequence[Call]) -> None:
         new = [call for call in calls if self._is_new(_signature(call))]
-        if new or any(call.result and call.result.polling for call in calls):
+        is_polling = any(call.result and call.result.polling for call in calls)
+        self._polls = 0 if new else self._polls + is_polling
+        if new or (is_polling and self._polls <= MAX_POLLS):
             self._idle_steps = 0
             return
         warned = self._idle_steps >= WARN_AT

@@ -98,6 +98,8 @@ class Pipeline:
         finally:
             if call.result is None and context.interrupted:
                 call.closed = repair.abandon(scope.turn, use.id, "interrupted", running=call.ran)
+            if call.ran and call.closed.outcome in ("cancelled", "interrupted") and call.action:
+                call.closed = await results.with_output_so_far(context, call.closed, call.action)
             shown = replace(call.closed, diffs=call.result.diffs) if call.result else call.closed
             await context.journal.close(call.closed, shown)
         return call

@@ -30,7 +30,7 @@ class OutputRedactor:
     """Redacts a command's output, which comes in pieces of bytes."""
 
     def __init__(self, secrets: Secrets, pass_on: Callable[[bytes], None]) -> None:
-        self._pass_on = pass_on
+        self._secrets, self._pass_on = secrets, pass_on
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         self._known = Stream(secrets, self._add_lines)
         self._held = ""
@@ -45,6 +45,14 @@ class OutputRedactor:
         self._known.end()
         held, self._held = self._held, ""
         self._emit(held)
+
+    def redact(self, text: str) -> str:
+        """Return a whole text redacted, apart from this stream."""
+        pieces: list[bytes] = []
+        redactor = OutputRedactor(self._secrets, pieces.append)
+        redactor.add(text.encode())
+        redactor.flush()
+        return b"".join(pieces).decode()
 
     def _add_lines(self, piece: str) -> None:
         text = self._held + piece

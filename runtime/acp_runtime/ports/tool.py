@@ -31,6 +31,7 @@ class ToolResult(Struct, frozen=True):
     exit_code: int | None = None
     changes: tuple[FileChange, ...] = ()
     seen: dict[str, str] = {}  # by path, the version of each file that the call has read or written
+    fold_above: int | None = None  # for a program's output: past this many bytes, its routine lines are folded
     polling: bool = False  # it looked at work that is still going on, so repeating the call is no loop
 
 
@@ -42,12 +43,22 @@ class Job(Protocol):
     ended: bool
     exit_code: int | None  # stays None if it is stopped
 
-    def take_output(self) -> str:
+    async def take_output(self) -> str:
         """Return what it has printed since this was last called."""
+
+    async def send(self, keys: str) -> None:
+        """Type at its terminal."""
 
     def stop(self) -> None: ...
 
-    async def wait(self) -> None: ...
+    async def wait(self) -> None:
+        """Wait for its end."""
+
+    async def wait_for(self, pattern: str) -> None:
+        """Wait until the output that has not been taken matches, or it ends."""
+
+    async def wait_for_pause(self) -> None:
+        """Wait until it has printed something and then fallen silent, or it ends."""
 
     async def stop_leftovers(self) -> None:
         """End what a command such as `server &` has left running."""
@@ -92,6 +103,7 @@ class Action(Struct, frozen=True):
     preview: Callable[[], Awaitable[tuple[Diff, ...]]] | None = None
     full_title: str | None = None  # for the user who is asked, where the view's title leaves something out
     waits_for_host: bool = False
+    output_so_far: Callable[[], Awaitable[ToolResult]] | None = None  # what the model gets if `run` is cancelled
 
 
 class Tool(Protocol):

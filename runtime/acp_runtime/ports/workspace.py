@@ -74,6 +74,7 @@ class Launch(Struct, frozen=True):
     report: Callable[[str], Awaitable[None]]  # tells the user and the model what the sandbox took back
     sandboxed: bool = False
     background: bool = False
+    terminal: bool = False  # it runs on a pseudo-terminal, and takes input
 
 
 class Command(Protocol):
@@ -83,13 +84,19 @@ class Command(Protocol):
     async def terminate(self) -> None:
         """End all that it started, also after the shell has exited."""
 
+    async def send(self, keys: bytes) -> None:
+        """Type at its terminal, waiting until all has been taken. Only for a launch with `terminal`."""
+
+    def redact(self, text: str) -> str:
+        """Return text that was made from its output, without secrets. It may be called in any thread."""
+
 
 class ObservedCommand:
     """A command that calls `on_end` when its `wait` is over, however that comes."""
 
     def __init__(self, command: Command, on_end: Callable[[], None]) -> None:
         self._command, self._on_end = command, on_end
-        self.terminate = command.terminate
+        self.terminate, self.send, self.redact = command.terminate, command.send, command.redact
 
     async def wait(self) -> int:
         try:

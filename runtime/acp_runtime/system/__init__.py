@@ -35,6 +35,7 @@ find_shell = _branch.find_shell
 shell_arguments = _branch.shell_arguments
 pipe_from_child = _branch.pipe_from_child
 pipe_to_child = _branch.pipe_to_child
+open_terminal = _branch.open_terminal
 wait_readable = _branch.wait_readable
 read_available = _branch.read_available
 write_all = _branch.write_all

@@ -1,5 +1,6 @@
 """What Linux and macOS have in common."""
 
+import errno
 import fcntl
 import os
 import signal
@@ -8,6 +9,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+lazy import termios
 
 import anyio
 
@@ -127,6 +129,20 @@ def pipe_to_child() -> tuple[int, int]:
     return ours, theirs
 
 
+def open_terminal(rows: int, columns: int) -> tuple[int, int, list[str]]:
+    """Open a pseudo-terminal that does not echo. Return our end, the child's, and the words to put before its program.
+
+    Those make it the controlling terminal: a session's leader gets that by opening it by name.
+    """
+    ours, theirs = os.openpty()
+    os.set_blocking(ours, False)
+    termios.tcsetwinsize(theirs, (rows, columns))
+    attributes = termios.tcgetattr(theirs)
+    attributes[3] &= ~termios.ECHO  # of the local modes
+    termios.tcsetattr(theirs, termios.TCSANOW, attributes)
+    return ours, theirs, ["/bin/sh", "-c", ': <>"$0"; exec "$@"', os.ttyname(theirs)]
+
+
 @cache
 def _read_buffer() -> memoryview:
     """Reused, since `os.read` would map and unmap this much for every read. Only the event loop reads pipes."""
@@ -140,6 +156,10 @@ def read_available(pipe: int) -> bytes | None:
         return bytes(buffer[: os.readv(pipe, [buffer])]) or None
     except BlockingIOError:
         return b""
+    except OSError as error:
+        if error.errno == errno.EIO:  # how a terminal ends on Linux
+            return None
+        raise
 
 
 async def write_all(pipe: int, data: bytes) -> None:

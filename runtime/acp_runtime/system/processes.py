@@ -3,7 +3,7 @@
 import os
 import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import anyio
 from anyio.abc import ByteReceiveStream
@@ -11,6 +11,7 @@ from anyio.abc import ByteReceiveStream
 from acp_runtime import system
 from acp_runtime.base.errors import Failure, Reason
 from acp_runtime.base.redaction import Secrets
+from acp_runtime.base.terminal import COLUMNS, ROWS
 
 GRACE_S = 0.5
 _POLL_S = 0.001
@@ -59,6 +60,13 @@ class Pipe:
             data += chunk
         return data
 
+    async def send(self, data: bytes) -> None:
+        """Write to our end of a terminal. It polls, since the descriptor may be closed while it waits."""
+        while data and not self.ended:
+            with suppress(BlockingIOError):
+                data = data[os.write(self._descriptor, data) :]
+            await anyio.sleep(_POLL_S)
+
     def close(self) -> None:
         if self.ended:
             return
@@ -85,16 +93,22 @@ class Child:
         *,
         log: int | None = None,
         inherited: Sequence[int] = (),
+        terminal: bool = False,  # in place of its stdin, and of the pipe of its stdout
     ) -> None:
         with ExitStack() as its_ends, ExitStack() as our_ends:
 
-            def connect() -> tuple[Pipe, int]:
-                ours, theirs = system.pipe_from_child()
+            def connect(ours: int, theirs: int) -> tuple[Pipe, int]:
                 its_ends.callback(os.close, theirs)
                 our_ends.callback((pipe := Pipe(ours)).close)
                 return pipe, theirs
 
-            (self.stdout, stdout), (self.stderr, stderr) = connect(), connect()
+            if terminal:
+                ours, stdin, wrapper = system.open_terminal(ROWS, COLUMNS)
+                self.stdout, stdout = connect(ours, stdin)
+                argv = [*wrapper, *argv]
+            else:
+                self.stdout, stdout = connect(*system.pipe_from_child())
+            self.stderr, stderr = connect(*system.pipe_from_child())
             self._tree = system.ProcessTree(argv, cwd, env, (stdin, stdout, stderr if log is None else log), inherited)
             our_ends.pop_all()
         self._closed = False

@@ -150,6 +150,10 @@ def pipe_to_child() -> tuple[int, int]:
     return msvcrt.open_osfhandle(ours, os.O_NOINHERIT), msvcrt.open_osfhandle(theirs, os.O_NOINHERIT)
 
 
+def open_terminal(rows: int, columns: int) -> tuple[int, int, list[str]]:
+    raise OSError("a job cannot have a terminal on Windows")
+
+
 async def wait_readable(pipe: int) -> None:
     """A read of no bytes ends when there are some."""
     await anyio.lowlevel.checkpoint()

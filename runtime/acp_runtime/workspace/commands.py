@@ -1,13 +1,16 @@
 """A session's shell commands, and what they leave running."""
 
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Mapping, Sequence
 
 import anyio
 from anyio.abc import TaskGroup
 
 from acp_runtime import system
 from acp_runtime.base.concurrency import together
+from acp_runtime.base.terminal import StyleFilter
 from acp_runtime.permissions.bounds import Bounds, Scan
+from acp_runtime.permissions.command_output import OutputRedactor
 from acp_runtime.ports.workspace import Launch
 from acp_runtime.system.processes import Child, exit_code
 from acp_runtime.workspace.sandbox.watch import Watch
@@ -17,29 +20,63 @@ lazy from acp_runtime.workspace.sandbox.session import Sandbox
 # parent is not this process.
 _SUPERVISE = "-c", 'trap : HUP INT TERM; "$@" 2>&1; exit $?', "sh"
 _DISCARD_PAUSE_S = 0.01
-_UNBUFFERED = {"PYTHONUNBUFFERED": "1"}  # or a Python program that hangs or serves would seem to have printed nothing
+_MAX_LAST_READS = 64  # a terminal gives 4 KB at a time, and holds up to about 68 KB
+
+# Editors accept what they are given, pagers print it, and a prompt for a password fails.
+_NO_WAITING = {
+    **dict.fromkeys(("EDITOR", "VISUAL", "HGEDITOR", "JJ_EDITOR"), "true"),
+    **dict.fromkeys(("PAGER", "GIT_PAGER", "GH_PAGER", "AWS_PAGER"), "cat"),
+    "GIT_TERMINAL_PROMPT": "0",
+    "GCM_INTERACTIVE": "never",
+}
+_NO_DIALOGS = {"GIT_ASKPASS": "", "SSH_ASKPASS_REQUIRE": "never"}
+# These are settings rather than variables, so that `git -c` overrides them. A rebase's list goes to the usual editor.
+_GIT_SETTINGS = {"core.editor": "true", "sequence.editor": """sh -c "$(git var GIT_EDITOR)"' "$@"' sh"""}
+_PLAIN_TERMINAL = {"TERM": "dumb", "PYTHON_BASIC_REPL": "1"}  # nothing would answer a program's queries
+
+
+def unattended(env: Mapping[str, str]) -> dict[str, str]:
+    """Return an environment in which programs do not wait for a person, or hold back their output."""
+    kept = {name: value for name, value in env.items() if not name.endswith(("_EDITOR", "PAGER"))}
+    changed = {"PYTHONUNBUFFERED": "1", **kept, **_NO_WAITING}
+    if not env.get("CI"):  # there, an askpass program is a script that gives a token
+        changed |= _NO_DIALOGS
+    given = env.get("GIT_CONFIG_COUNT", "")
+    count = int(given) if given.isdecimal() else 0
+    for number, (key, value) in enumerate(_GIT_SETTINGS.items(), count):
+        changed |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return changed | {"GIT_CONFIG_COUNT": str(count + len(_GIT_SETTINGS))}
 
 
 class LocalCommand:
-    """A sandboxed one has a `watch`, which lasts for as long as anything that it started is running."""
+    """A command on this machine. A sandboxed one has a `watch`, which lasts while anything that it started runs."""
 
-    def __init__(
-        self, child: Child, on_output: Callable[[bytes], None], live: set[LocalCommand], watch: Watch | None
-    ) -> None:
+    def __init__(self, child: Child, redactor: OutputRedactor, live: set[LocalCommand], watch: Watch | None) -> None:
         self._child = child
         self._watch = watch
-        self._on_output: Callable[[bytes], None] | None = on_output  # None once the call is over
+        self._redactor = redactor
+        self._output: StyleFilter | None = StyleFilter(redactor.add)  # None once the call is over
         self._live = live
         live.add(self)
+
+    async def send(self, keys: bytes) -> None:
+        await self._child.stdout.send(keys)
+
+    def redact(self, text: str) -> str:
+        return self._redactor.redact(text)
 
     async def wait(self) -> int:
         try:
             status = await self._child.wait()
         except BaseException:
+            self._deliver_rest()
             await self.terminate()
             raise
-        self._deliver()
-        self._on_output = None
+        else:
+            self._deliver_rest()
+        finally:
+            self._output = None
+            self._redactor.flush()
         for command in list(self._live):
             await command.release_if_done()
         if self._watch:
@@ -51,12 +88,13 @@ class LocalCommand:
         while not self._child.stdout.ended:
             await self._child.stdout.wait()
             self._deliver()
-            if self._on_output is None:
+            if self._output is None:
                 await self.release_if_done()
                 await anyio.sleep(_DISCARD_PAUSE_S)  # a flood that nobody reads must not keep us busy
 
     async def release_if_done(self) -> None:
-        if self._on_output is None and self._child.stdout.ended and not self._child.is_running():
+        """Free its pipes and process id, if its call is over and nothing that it started is left."""
+        if self._output is None and self._child.stdout.ended and not self._child.is_running():
             self._live.discard(self)
             await self._child.aclose()
             await self._end_watch()
@@ -70,12 +108,21 @@ class LocalCommand:
         if self._watch:
             await self._watch.end()
 
-    def _deliver(self) -> None:
-        if (data := self._child.stdout.take()) and self._on_output:
-            self._on_output(data)
+    def _deliver(self) -> bool:
+        """Pass on what can be read now, and return whether there was anything."""
+        if (data := self._child.stdout.take()) and self._output:
+            self._output.add(data)
+        return bool(data)
+
+    def _deliver_rest(self) -> None:
+        for _ in range(_MAX_LAST_READS):
+            if not self._deliver():
+                break
 
 
 class Commands:
+    """Starts a session's commands, and ends what is left of them when it closes."""
+
     def __init__(self, cwd: str, env: Mapping[str, str], tasks: TaskGroup) -> None:
         self._cwd = cwd
         self._env = env
@@ -83,18 +130,19 @@ class Commands:
         self._live: set[LocalCommand] = set()
         self._sandbox: Sandbox | None = None
 
-    async def start(self, launch: Launch, bounds: Bounds, on_output: Callable[[bytes], None]) -> LocalCommand:
-        shell, env = system.find_shell(self._env), {**_UNBUFFERED, **self._env, **launch.environment}
+    async def start(self, launch: Launch, bounds: Bounds, redactor: OutputRedactor) -> LocalCommand:
+        shell = system.find_shell(self._env)
+        env = unattended({**self._env, **launch.environment, **(_PLAIN_TERMINAL if launch.terminal else {})})
         argv = [shell, *system.shell_arguments(launch.line)]
         watch = None
         if launch.sandboxed:
             scan = await bounds.scan_for_sandbox(launch.roots)
             watch = Watch(bounds, launch.roots, scan, launch.report)
-            child = self._confined(argv, env, bounds, launch.roots, scan)
+            child = self._confined(argv, env, bounds, launch, scan)
             self._tasks.start_soon(watch.keep_checking)
         else:
-            child = Child([shell, *_SUPERVISE, *argv], self._cwd, env)
-        command = LocalCommand(child, on_output, self._live, watch)
+            child = Child([shell, *_SUPERVISE, *argv], self._cwd, env, terminal=launch.terminal)
+        command = LocalCommand(child, redactor, self._live, watch)
         self._tasks.start_soon(command.pump)
         return command
 
@@ -105,10 +153,17 @@ class Commands:
                 await self._sandbox.aclose()
 
     def _confined(
-        self, argv: Sequence[str], env: Mapping[str, str], bounds: Bounds, roots: Sequence[str], scan: Scan
+        self, argv: Sequence[str], env: Mapping[str, str], bounds: Bounds, launch: Launch, scan: Scan
     ) -> Child:
         self._sandbox = self._sandbox or Sandbox(env)
-        with self._sandbox.confine(bounds, roots, scan) as wrapper:
+        with self._sandbox.confine(bounds, launch.roots, scan) as wrapper:
             # The outer shell is not confined, so it must not come from a PATH that commands may write to.
-            supervised = ["/bin/sh", *_SUPERVISE, *wrapper.argv, *argv]
-            return Child(supervised, self._cwd, {**env, **self._sandbox.environment}, inherited=wrapper.descriptors)
+            words = _past_ctrl_c(wrapper.argv) if launch.terminal and sys.platform == "linux" else wrapper.argv
+            supervised = ["/bin/sh", *_SUPERVISE, *words, *argv]
+            env = {**env, **self._sandbox.environment}
+            return Child(supervised, self._cwd, env, inherited=wrapper.descriptors, terminal=launch.terminal)
+
+
+def _past_ctrl_c(wrapper: Sequence[str]) -> list[str]:
+    """Return the wrapper made to ignore Ctrl-C, which is meant for the command and would kill bubblewrap."""
+    return ["/usr/bin/env", "--ignore-signal=INT", *wrapper, "/usr/bin/env", "--default-signal=INT"]

@@ -16,7 +16,7 @@ from acp_runtime.base.paths import may_be_within
 from acp_runtime.permissions.bounds import Bounds
 from acp_runtime.permissions.command_output import OutputRedactor
 from acp_runtime.permissions.secret_values import find_secrets
-from acp_runtime.ports.workspace import Command, Excerpt, Hits, Launch, ObservedCommand, Revise, Search
+from acp_runtime.ports.workspace import Command, Excerpt, Hits, Launch, Revise, Search
 from acp_runtime.workspace.commands import Commands
 from acp_runtime.workspace.files import CHUNK_BYTES, read_excerpt, read_start, require_regular, status_of, update_file
 from acp_runtime.workspace.locking import FolderLock
@@ -96,7 +96,7 @@ class LocalWorkspace:
     async def start(self, launch: Launch, on_output: Callable[[bytes], None]) -> Command:
         redactor = await self.redactor(launch, on_output)
         await anyio.lowlevel.checkpoint_if_cancelled()
-        return ObservedCommand(await self._commands.start(launch, self._bounds(), redactor.add), redactor.flush)
+        return await self._commands.start(launch, self._bounds(), redactor)
 
     async def redactor(self, launch: Launch, on_output: Callable[[bytes], None]) -> OutputRedactor:
         """Return the filter that takes the secrets out of a command's output, wherever that command runs."""
