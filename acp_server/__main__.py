@@ -3,16 +3,15 @@
 import gc
 import sys
 
+lazy from acp_server.cli.main import dispatch
+lazy from acp_server.serve import serve
+lazy from acp_server.settings.sources import Flags
+
 
 def main() -> None:
-    gc.disable()  # until `garbage.resume_collection`
+    gc.disable()  # until `gc_tuning.resume_collection`
     if len(sys.argv) > 1:
-        from acp_server.cli.main import dispatch
-
         sys.exit(dispatch(sys.argv[1:]))
-    from acp_server.serve import serve
-    from acp_server.settings.sources import Flags
-
     serve(Flags())
 
 

@@ -23,7 +23,7 @@ async def _serve(flags: Flags) -> None:
         async with assemble(flags) as assembly:
 
             def stop() -> None:
-                assembly.halt()  # first, or a question that the peer gives up on would count as refused
+                assembly.halt()  # first, or a question that the peer drops would count as refused
                 peer.stop()
 
             assembly.tasks.start_soon(system.on_signal, stop)

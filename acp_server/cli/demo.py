@@ -95,7 +95,7 @@ def _work(display: Display, flags: Flags, project: Path, model: str) -> None:
 
 
 def _write_scripts(project: Path) -> str:
-    """Returns the main model's name. The scout has its own script, pinned by its definition."""
+    """Write the scripted replies, and return the main model's name. The scout's definition pins its own script."""
     for name, replies in _SCRIPTS.items():
         (project.parent / f"{name}.json").write_text(json.dumps([reply | {"pause_s": 0.03} for reply in replies]))
     scout = project / ".agents" / "agents" / "scout.md"

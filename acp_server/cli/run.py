@@ -38,7 +38,7 @@ class Terminal:
         self.display.show(event, session_id)
 
     async def drain(self) -> None:
-        """Printing blocks, so nothing is ever queued."""
+        """Do nothing: printing blocks, so nothing is ever queued."""
 
     async def request(self, request: RequestApproval) -> Approval:
         if not (sys.stdin.isatty() and sys.stderr.isatty()):
@@ -65,7 +65,7 @@ def run(arguments: Namespace, flags: Flags) -> int:
         raise
     if arguments.json:
         _report(session_id, result, terminal.denied)
-    elif result.text and not _one_stream():  # there it has just been streamed
+    elif result.text and not _one_stream():  # otherwise it has just been streamed there
         print(escape_controls(result.text) if sys.stdout.isatty() else result.text)
     if terminal.denied:
         denied = "".join(f"\n  {title}" for title in terminal.denied)
@@ -83,7 +83,7 @@ def _report(session_id: str | None, result: TurnResult, denied: list[str]) -> No
 
 
 def _one_stream() -> bool:
-    """Whether stdout and stderr end up in one place. To Windows, any two pipes are the same file."""
+    """Return whether stdout and stderr go to the same place. On Windows, any two pipes look like the same file."""
     return (sys.stdout.isatty() and sys.stderr.isatty()) or (system.IS_POSIX and os.path.sameopenfile(1, 2))
 
 

@@ -1,7 +1,7 @@
 """Text files as an editor has them, unsaved changes included.
 
-The editor does not say whether its text is ahead of the disk's or behind it. Where the two differ, its text counts,
-except when it has stood still while the disk's changed, or a command of ours wrote the file before we had seen either.
+The editor does not say whether its text is newer or older than the disk's. Where they differ its text is used, unless
+it stayed the same while the disk's changed, or one of our commands wrote the file before we had seen either.
 """
 
 import math
@@ -38,13 +38,13 @@ _MAX_LOCKED_S = 2
 
 
 class TextHashes(Struct, frozen=True):
-    """Hashes of a file's two texts."""
+    """Hashes of a file's text on disk and in the editor."""
 
     disk: int
     buffer: int
 
 
-class Running(Struct):
+class CommandRun(Struct):
     background: bool
     started: float
     ended: float = math.inf
@@ -56,13 +56,13 @@ class Running(Struct):
 class BufferState:
     def __init__(self) -> None:
         self.seen: dict[str, TextHashes] = {}
-        self._commands: deque[Running] = deque(maxlen=_MAX_COMMANDS)
+        self._commands: deque[CommandRun] = deque(maxlen=_MAX_COMMANDS)
 
-    def command_starts(self, *, background: bool) -> Running:
-        self._commands.append(Running(background, time.time() - _CLOCK_TICK_S))
+    def command_starts(self, *, background: bool) -> CommandRun:
+        self._commands.append(CommandRun(background, time.time() - _CLOCK_TICK_S))
         return self._commands[-1]
 
-    def running_when_changed(self, path: str) -> list[Running]:
+    def running_when_changed(self, path: str) -> list[CommandRun]:
         changed = os.stat(path).st_ctime
         return [each for each in self._commands if each.started <= changed <= each.ended]
 
@@ -78,7 +78,7 @@ class _File(NamedTuple):
 
 
 class EditorFiles:
-    """`spelled` gives a resolved path as the editor knows it."""
+    """Reads and writes files through the editor. `spelled` maps a resolved path to the one that the editor knows."""
 
     def __init__(
         self,
@@ -96,14 +96,14 @@ class EditorFiles:
         self._buffers, self._seen = buffers, buffers.seen
 
     async def read(self, path: str, first_line: int, max_bytes: int) -> Excerpt:
-        file = await self._look(path)
+        file = await self._current(path)
         if file is None or file.text is None or file.text == file.disk:
             return await self._local.read(path, first_line, max_bytes)
         return Excerpt(from_line(path, [file.text.encode()], first_line, max_bytes), fingerprint(file.text))
 
     async def update[T](self, path: str, revise: Revise[T], *, dry_run: bool) -> T:
         async with _file_locks[path.casefold()], _briefly_locked(path) as lock:
-            file = await self._look(path)
+            file = await self._current(path)
             if file is None:
                 return await self._local.update(path, revise, dry_run=dry_run)
             if file.diverged:
@@ -127,13 +127,12 @@ class EditorFiles:
             else:
                 lock.release()  # the local update takes it
                 await self._local.update(path, lambda disk: (new, revise_current(disk)))
-                self._seen[path] = TextHashes(
-                    _digest(file.text), _digest(file.text)
-                )  # that buffer is now merely behind
+                # The buffer has nothing unsaved now: it is only out of date.
+                self._seen[path] = TextHashes(_digest(file.text), _digest(file.text))
             return report
 
-    async def _look(self, path: str) -> _File | None:
-        """None for a file that would not survive the trip to the editor and back."""
+    async def _current(self, path: str) -> _File | None:
+        """Return a file's text on disk and in the editor, or None if the editor could not hold it intact."""
         try:
             disk = await self._on_disk(path)
         except ValueError:
@@ -153,7 +152,7 @@ class EditorFiles:
         return _File(disk, text, sent)
 
     async def _on_disk(self, path: str) -> str | None:
-        """Raises `ValueError` unless the file is missing, or is UTF-8 text of a moderate size."""
+        """Return the text on disk, or None if it is missing. Raises `ValueError` unless it is UTF-8 of modest size."""
         if not os.path.lexists(path):
             return None
         data = await self._local.read_bytes(path, MAX_FILE_BYTES + 1)
@@ -186,19 +185,19 @@ class EditorFiles:
         except anyio.get_cancelled_exc_class():
             with anyio.move_on_after(_LATE_ANSWER_S, shield=True):
                 await written.wait()
-            if not written.is_set():  # or else the call ends as the edit that it was, so that it can be undone
+            if not written.is_set():  # a write that happened ends as a normal edit, so that it can be undone
                 raise
         except RpcError as error:
             raise WorkspaceError(f"The editor did not write {path}: {error.message}") from None
 
-        def mend(disk: str | None) -> tuple[str | None, int]:
-            """Not every editor does put them back."""
+        def restore_line_ends(disk: str | None) -> tuple[str | None, int]:
+            """Put back the byte order mark and carriage returns, since not every editor does."""
             text = new if disk is not None and rewrite(new, disk) == new else disk
             return text, _digest(text)
 
         lock.release()  # the local update takes it
         with anyio.CancelScope(shield=True):
-            self._seen[path] = TextHashes(await self._local.update(path, mend), _digest(new))
+            self._seen[path] = TextHashes(await self._local.update(path, restore_line_ends), _digest(new))
 
 
 @asynccontextmanager
@@ -215,5 +214,5 @@ async def _briefly_locked(path: str) -> AsyncIterator[FolderLock]:
 
 
 def _digest(text: str | None) -> int:
-    """Without what a buffer takes from the file on disk, which may have gone."""
+    """Hash a text without its byte order mark and carriage returns, which depend on the file on disk."""
     return hash(text and text.removeprefix(BOM).replace("\r\n", "\n"))

@@ -13,6 +13,9 @@ from acp_runtime import Failure
 from acp_runtime.ports.store import UnknownSession
 from acp_server.app.assembly import Assembly
 from acp_server.wires.dialect import Dialect, error_code
+lazy from acp_server.wires.acp.negotiation import open_dialect as open_acp
+lazy from acp_server.wires.harness.dialect import open_dialect as open_harness
+lazy from acp_server.wires.sdk.dialect import open_dialect as open_sdk
 
 _INITIALIZE = Request("initialize", JsonObject, object)
 
@@ -50,13 +53,13 @@ class Connection:
         return dialect.greeting()
 
     def _dialect(self, params: JsonObject) -> Dialect:
-        """Only the one that is spoken is loaded."""
+        """Open the dialect that the `initialize` params belong to. The others are never loaded."""
         if "protocolVersion" in params:
-            from acp_server.wires.acp.negotiation import open_dialect
+            open_dialect = open_acp
         elif "sdkVersion" in params:
-            from acp_server.wires.sdk.dialect import open_dialect
+            open_dialect = open_sdk
         elif "cwd" in params and "provider" in params:
-            from acp_server.wires.harness.dialect import open_dialect
+            open_dialect = open_harness
         else:
             raise RpcError(errors.INVALID_PARAMS, "initialize needs protocolVersion (ACP) or sdkVersion (the SDK)")
         try:

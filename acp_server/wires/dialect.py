@@ -21,10 +21,10 @@ _CODES = dict.fromkeys(_WRONG_PARAMS.split(), errors.INVALID_PARAMS) | {
 
 class Dialect(Protocol):
     def greeting(self) -> object:
-        """The answer to `initialize`."""
+        """Return the result of `initialize`."""
 
     def routes(self) -> Iterable[Route]:
-        """They are taken only as far as the method that is called, so those that are slow to load come last."""
+        """Return the routes. They are read only up to the method that is called, so slow ones come last."""
 
 
 async def shut_down(peer: Peer, assembly: Assembly, _: Done) -> Done:

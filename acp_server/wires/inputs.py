@@ -1,4 +1,4 @@
-"""What clients send, in the runtime's terms, and back again."""
+"""Converting what clients send into the runtime's values, and stored messages back again."""
 
 import binascii
 import os
@@ -25,7 +25,7 @@ async def to_content(
 
 
 def as_typed(content: Sequence[Content]) -> tuple[ContentBlock, ...]:
-    """A stored message as its author saw it."""
+    """Return a stored message as its author wrote it, without a command's expansion."""
     expanded = len(content) > 1 and isinstance(content[-1], Text) and content[-1].text.startswith(EXPANSION_START)
     return tuple(map(_restore, content[:-1] if expanded else content))
 
@@ -50,15 +50,18 @@ async def _convert(block: ContentBlock, warn: Callable[[str], None]) -> Content:
 
 
 def _link(link: ResourceLink, warn: Callable[[str], None]) -> Text:
-    """The model opens it with a tool, so the gate decides, and a large file costs nothing until it is wanted."""
-    path = _place(re.split("[?#]", link.uri)[0])  # an editor names a selection or a symbol after the path
+    """Return a link as text.
+
+    The model opens it with a tool, so the gate applies and a large file is read only if needed.
+    """
+    path = _path_or_uri(re.split("[?#]", link.uri)[0])  # an editor names a selection or a symbol after the path
     if missing := os.path.isabs(path) and not os.path.exists(path):
         warn(f"The linked file {path} does not exist.")
-    return Text(f"[@{link.name}]({_place(link.uri)}){_MISSING if missing else ''}")
+    return Text(f"[@{link.name}]({_path_or_uri(link.uri)}){_MISSING if missing else ''}")
 
 
 async def _embed(resource: ResourceContents) -> Content:
-    name, text = _place(resource.uri), resource.text
+    name, text = _path_or_uri(resource.uri), resource.text
     if text is None:
         try:
             data = binascii.a2b_base64("".join((resource.blob or "").split()), strict_mode=True)
@@ -85,10 +88,10 @@ def _restore(part: Content) -> ContentBlock:
     return part
 
 
-def _place(uri: str) -> str:
-    """Tools take paths, so a file's URI is given as one."""
+def _path_or_uri(uri: str) -> str:
+    """Return a file's URI as a path, since tools take paths, and any other URI as it is."""
     return system.path_from_uri(unquote(uri.removeprefix("file://"))) if uri.startswith("file:///") else uri
 
 
-def _uri(place: str) -> str:
-    return f"file://{quote(system.path_for_uri(place), safe='/#?=:')}" if os.path.isabs(place) else place
+def _uri(location: str) -> str:
+    return f"file://{quote(system.path_for_uri(location), safe='/#?=:')}" if os.path.isabs(location) else location

@@ -1,4 +1,4 @@
-"""The methods that do the same in both versions of ACP, as calls on the runtime."""
+"""The methods that are the same in both versions of ACP, as calls on the runtime."""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
@@ -40,10 +40,10 @@ SESSION_CAPABILITIES: JsonObject = {
 }
 
 
-class Offer(msgspec.Struct, frozen=True, kw_only=True):
-    """What a client said in `initialize`, in whichever version."""
+class ClientHandshake(msgspec.Struct, frozen=True, kw_only=True):
+    """What a client said in `initialize`, in either version."""
 
-    places: tuple[common.Extensible, ...]  # whose `_meta` may name the SDK's capabilities, and a tenant
+    meta_holders: tuple[common.Extensible, ...]  # whose `_meta` may name the SDK's capabilities, and a tenant
     elicitation: common.ElicitationCapabilities | None
     terminal_auth: bool
 
@@ -52,15 +52,19 @@ class Agent(ABC):
     config_option: Callable[..., common.Select]
     cancel_ends_background_work: bool
 
-    def __init__(self, peer: Peer, assembly: Assembly, client: ClientSetup, renderer: Renderer, offer: Offer) -> None:
+    def __init__(
+        self, peer: Peer, assembly: Assembly, client: ClientSetup, renderer: Renderer, handshake: ClientHandshake
+    ) -> None:
         self._assembly, self._renderer = assembly, renderer
         user = User(peer, renderer)
-        can_fill_forms = offer.elicitation is not None and offer.elicitation.form is not None
+        can_fill_forms = handshake.elicitation is not None and handshake.elicitation.form is not None
         answers = {"approval": user, "questions": user} if can_fill_forms else {"approval": user}
-        self._extension = Extension(peer, assembly, msgspec.structs.replace(client, answers=answers), offer.places)
-        self._auth = Auth(assembly, offered=offer.terminal_auth, needed="model" not in self._extension.capabilities)
+        self._extension = Extension(
+            peer, assembly, msgspec.structs.replace(client, answers=answers), handshake.meta_holders
+        )
+        self._auth = Auth(assembly, offered=handshake.terminal_auth, needed="model" not in self._extension.capabilities)
         renderer.on_error = self._auth.note_error
-        self._in_order = KeyedLock()  # a session's prompts, some of which take a while to read
+        self._in_order = KeyedLock()  # keeps a session's prompts in order, though some are slow to read
         self._arriving: dict[anyio.CancelScope, str] = {}
 
     def routes(self) -> Iterator[Route]:
@@ -88,12 +92,12 @@ class Agent(ABC):
         return mcp_configs(servers)
 
     async def _create(self, params: common.NewSession) -> Session:
-        servers, chosen = self._mcp_configs(params.mcp_servers), _chosen(params)
+        servers, chosen = self._mcp_configs(params.mcp_servers), _session_options(params)
         self._auth.admit(require_directory(params.cwd))
         return await self._runtime.create(params.cwd, mcp_servers=servers, **chosen)
 
     async def _fork(self, params: common.ForkSession) -> Session:
-        servers, chosen, cursor = self._mcp_configs(params.mcp_servers), _chosen(params), params.cursor_id
+        servers, chosen, cursor = self._mcp_configs(params.mcp_servers), _session_options(params), params.cursor_id
         unknown_cursor = Failure("invalid_input", f"this session has no cursor {(cursor or '')[:100]!r}")
         if cursor is not None and not cursor.startswith(CURSOR_PREFIX):
             raise unknown_cursor
@@ -107,10 +111,10 @@ class Agent(ABC):
 
     @asynccontextmanager
     async def _reopening(self, params: common.OpenSession, *, with_history: bool) -> AsyncIterator[Session]:
-        servers, chosen = self._mcp_configs(params.mcp_servers), _chosen(params)
+        servers, chosen = self._mcp_configs(params.mcp_servers), _session_options(params)
         async with self._runtime.opening(params.session_id, params.cwd, servers, root_only=True) as session:
             if any(getattr(session.options, name) != value for name, value in chosen.items()):
-                await session.configure(**chosen)  # only then, since another process may be at work in it
+                await session.configure(**chosen)  # only if they differ, since another process may hold the session
             await self._renderer.reopen(self._runtime, session, params.cwd, with_history=with_history)
             yield session
 
@@ -124,17 +128,20 @@ class Agent(ABC):
             self._after_response(lambda: session.notice_once(*notices))
         return listed
 
-    def _after_response(self, tell: Callable[[], None]) -> None:
-        """For a handler that is about to return: its response is queued before another task can run."""
+    def _after_response(self, send: Callable[[], None]) -> None:
+        """Call `send` after the response of a handler that is about to return.
+
+        That is queued before another task runs.
+        """
 
         async def later() -> None:
-            tell()
+            send()
 
         self._assembly.tasks.start_soon(later)
 
     @contextmanager
-    def _withdrawable(self, session_id: str) -> Iterator[None]:
-        """Cancelling or closing the session ends the block, which is for a prompt that is not yet a turn."""
+    def _cancellable_prompt(self, session_id: str) -> Iterator[None]:
+        """Guard a prompt that is not yet a turn: cancelling or closing the session ends the block."""
         with anyio.CancelScope() as scope:
             self._arriving[scope] = session_id
             try:
@@ -142,7 +149,7 @@ class Agent(ABC):
             finally:
                 del self._arriving[scope]
 
-    def _withdraw_prompts(self, session_id: str) -> None:
+    def _cancel_arriving_prompts(self, session_id: str) -> None:
         for scope, owner in self._arriving.items():
             if owner == session_id:
                 scope.cancel()
@@ -155,7 +162,7 @@ class Agent(ABC):
     def _cancel(self, params: common.AboutSession) -> None:
         view = self._renderer.view(params.session_id)
         if self._renderer.shows_children or not (view and view.parent):
-            self._withdraw_prompts(params.session_id)
+            self._cancel_arriving_prompts(params.session_id)
             if runtime := self._assembly.running:
                 runtime.cancel(params.session_id, background=self.cancel_ends_background_work)
 
@@ -169,7 +176,7 @@ class Agent(ABC):
         return await self._end(params.session_id, self._runtime.delete)
 
     async def _end(self, session_id: str, end: Callable[[str], Awaitable[None]]) -> Done:
-        self._withdraw_prompts(session_id)
+        self._cancel_arriving_prompts(session_id)
         await end(session_id)
         self._renderer.forget(session_id)
         return Done()
@@ -184,8 +191,11 @@ class Agent(ABC):
         return common.ConfigOptions(self._config_options(session))
 
 
-def _chosen(setup: common.Setup) -> dict[str, Any]:
-    """As fields of `SessionOptions`. A session keeps its system prompt unless it is given another."""
+def _session_options(setup: common.Setup) -> dict[str, Any]:
+    """Return a request's setup as fields of `SessionOptions`.
+
+    A session keeps its system prompt unless given another.
+    """
     chosen: dict[str, Any] = {"directories": tuple(map(require_directory, setup.additional_directories))}
     if prompt := setup.system_prompt:
         field = "extra_prompt" if prompt.mode == "append" else "system_prompt"

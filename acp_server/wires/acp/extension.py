@@ -1,4 +1,4 @@
-"""The SDK's methods and reverse requests on an ACP connection, each behind an underscore."""
+"""The SDK's methods and reverse requests on an ACP connection, each with an underscore before its name."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -19,12 +19,15 @@ ADVERTISEMENT = {SDK_EXTENSION: {"version": 1, "prefix": "_", "capabilities": li
 
 
 class Extension:
-    """`client` is the given one, with the tenant and the capabilities that are named in the `_meta` of `places`."""
+    """The SDK extension of one connection.
 
-    def __init__(self, peer: Peer, assembly: Assembly, client: ClientSetup, places: Sequence[Extensible]) -> None:
+    `client` has the tenant and capabilities that `initialize` named in `_meta`.
+    """
+
+    def __init__(self, peer: Peer, assembly: Assembly, client: ClientSetup, meta_holders: Sequence[Extensible]) -> None:
         self._peer, self._assembly = peer, assembly
-        self.capabilities = _named(places, "capabilities", list[str]) or []
-        self.client = replace(client, tenant=assembly.tenant(_named(places, "tenant", str)))
+        self.capabilities = _from_meta(meta_holders, "capabilities", list[str]) or []
+        self.client = replace(client, tenant=assembly.tenant(_from_meta(meta_holders, "tenant", str)))
         if self.capabilities:
             self.client = self._table.client
 
@@ -36,9 +39,12 @@ class Extension:
         return SdkTable(self._peer, self._assembly, self.client, self.capabilities, prefix="_")
 
 
-def _named[T](places: Sequence[Extensible], key: str, kind: type[T]) -> T | None:
-    """A wrong type is refused, since to ignore it would drop a host's gate, or mix up tenants."""
-    given = next((value for place in places if (value := place.extra(key)) is not None), None)
+def _from_meta[T](meta_holders: Sequence[Extensible], key: str, kind: type[T]) -> T | None:
+    """Return the first value of a `_meta` key.
+
+    A wrong type is refused: ignoring it could drop a gate or mix up tenants.
+    """
+    given = next((value for holder in meta_holders if (value := holder.extra(key)) is not None), None)
     try:
         return None if given is None else msgspec.convert(given, kind)
     except msgspec.ValidationError as error:

@@ -1,4 +1,4 @@
-"""Which version of ACP a connection speaks. The other one is never loaded."""
+"""Choosing the version of ACP that a connection speaks. The other one is never loaded."""
 
 import msgspec
 
@@ -8,21 +8,19 @@ from acp_protocol.peer import Peer
 from acp_protocol.values.base import JsonObject, Value
 from acp_server.app.assembly import Assembly
 from acp_server.wires.dialect import Dialect
+lazy from acp_server.wires.acp.v1 import open_agent as open_v1
+lazy from acp_server.wires.acp.v2 import open_agent as open_v2
 
 UNSUPPORTED_VERSION = -32022
 
 
-class _Wish(Value, frozen=True):
+class _RequestedVersion(Value, frozen=True):
     protocol_version: Version
 
 
 def open_dialect(peer: Peer, assembly: Assembly, params: JsonObject) -> Dialect:
-    version = msgspec.convert(params, _Wish).protocol_version
+    version = msgspec.convert(params, _RequestedVersion).protocol_version
     if version == 0:
         data = {"requested": version, "supported": [1, 2]}
         raise RpcError(UNSUPPORTED_VERSION, "this agent speaks versions 1 and 2 of ACP", data)
-    if version == 1:
-        from acp_server.wires.acp.v1 import open_agent
-    else:
-        from acp_server.wires.acp.v2 import open_agent
-    return open_agent(peer, assembly, params)
+    return (open_v1 if version == 1 else open_v2)(peer, assembly, params)

@@ -18,7 +18,7 @@ _EFFORTS = _UNSET, *(Choice(effort, effort.title()) for effort in get_args(Effor
 
 
 def selects(session: Session) -> dict[str, Select]:
-    """By the field of `SessionOptions` that each sets, which is also its id."""
+    """Return the session's config options by id, which is the field of `SessionOptions` that each sets."""
     options = session.options
     found = {"mode": Select("Mode", "mode", options.mode, MODES)}
     if model := session.model:
@@ -29,6 +29,7 @@ def selects(session: Session) -> dict[str, Select]:
 
 
 def change(offered: dict[str, Select], option: str, value: str) -> dict[str, str | None]:
+    """Return a client's choice as changes to `SessionOptions`. Raises `Failure` if it was not offered."""
     if option not in offered:
         raise Failure("invalid_input", f"there is no option {option[:100]!r}; there are: {', '.join(offered)}")
     if value not in (known := [choice.value for choice in offered[option].options]):

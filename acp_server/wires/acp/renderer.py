@@ -1,8 +1,9 @@
-"""Progress as ACP updates: all that both versions say alike. Live events and replays take the same path."""
+"""Progress as ACP updates: the part that both versions share. Live events and replays take the same path."""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from typing import assert_never
 
 import anyio
 
@@ -12,7 +13,7 @@ from acp_protocol.values import progress
 from acp_protocol.values.capabilities import RequestApproval
 from acp_protocol.values.messages import Text
 from acp_runtime import Runtime, Session
-from acp_server.wires.acp.tool_content import respelled
+from acp_server.wires.acp.tool_content import with_editor_paths
 from acp_server.wires.acp.view import STOP_REASONS, Call, View
 from acp_server.wires.inputs import as_typed
 
@@ -20,7 +21,7 @@ CURSOR_PREFIX = "after_"  # and then the id of a turn
 
 
 class Renderer(ABC):
-    """`opened` finds a root session that is open, and `options_of` lists its config options."""
+    """Turns progress into `session/update`. `opened` finds an open root session, and `options_of` lists its options."""
 
     shows_children = True
     shows_cursors = True
@@ -44,7 +45,7 @@ class Renderer(ABC):
             self._render(self._views, view, event)
 
     def view(self, session_id: str) -> View | None:
-        """None for a child that is not at work: the client may never have heard of it."""
+        """Return a session's view, or None for a child that is not running, which the client may not know of."""
         if session_id not in self._views and (session := self._opened(session_id)):
             self._views[session_id] = _root_view(session)
         return self._views.get(session_id)
@@ -73,7 +74,7 @@ class Renderer(ABC):
 
     def _send_state(self, session: Session, root: View, past_children: dict[str, View], *, replayed: bool) -> None:
         children = past_children | {view.id: view for view in root.descendants() if self.shows_children}
-        self._take_stock(root, list(children.values()), replayed=replayed)
+        self._send_current_state(root, list(children.values()), replayed=replayed)
         if session.title:
             self.send(session.id, updates.SessionInfoUpdate(session.title))
         for used in session.context_used():
@@ -81,7 +82,7 @@ class Renderer(ABC):
 
     @asynccontextmanager
     async def asking(self, session_id: str) -> AsyncIterator[View]:
-        """While a session waits for its user."""
+        """Mark a session as waiting for its user during the block."""
         while replay := self._replay_of(session_id):
             await replay.wait()
         view = self.view(session_id) or View(session_id, "")
@@ -95,7 +96,7 @@ class Renderer(ABC):
         self._peer.notify(common.SESSION_UPDATE, common.SessionNotification(session_id, update))
 
     def address(self, view: View, call: str | None) -> tuple[str, str]:
-        """The session on which to ask about a call, and the words that say who asks, if that session does not."""
+        """Return the session in which to ask about a call, and a prefix that names the asker if that is another."""
         return view.id, ""
 
     @abstractmethod
@@ -104,10 +105,10 @@ class Renderer(ABC):
     ) -> common.PermissionAnswer: ...
 
     @abstractmethod
-    def _render_own(self, view: View, event: progress.ProgressEvent) -> None:
-        """What each version tells in its own way. `view.calls` holds the call that an event is about.
+    def _render_for_version(self, view: View, event: progress.ProgressEvent) -> None:
+        """Render an event that differs between the versions. `view.calls` holds the call that it is about.
 
-        Of a reply or a thought it gets only the first piece, before that is sent.
+        Of a reply or a thought, this gets only the first piece, before that is sent.
         """
 
     def _replay_of(self, session_id: str) -> anyio.Event | None:
@@ -124,29 +125,28 @@ class Renderer(ABC):
                 await self._peer.drain()
         return {view.id: view for view in views.values() if view.parent and self.shows_children}
 
-    def _take_stock(self, root: View, children: list[View], *, replayed: bool) -> None:
+    def _send_current_state(self, root: View, children: list[View], *, replayed: bool) -> None:
         for child in children:
             self._announce(child)
             self._report_state(child)
 
     def _render(self, views: dict[str, View], view: View, event: progress.ProgressEvent) -> None:
-        match event:
-            case progress.SubagentStarted():
-                child = View(event.subagent, view.cwd, view.is_linked, view.live, view, event)
-                views[child.id] = view.children[child.id] = child
-                self._child_started(view, child)
-            case progress.SubagentFinished():
-                if finished := view.children.pop(event.subagent, None):
-                    self._child_finished(view, finished, event)
-                    if view.live:
-                        del views[finished.id]
-            case _:
-                self._tell(view, respelled(event, view.cwd) if view.is_linked else event)
+        if isinstance(event, progress.SubagentStarted):
+            child = View(event.subagent, view.cwd, view.is_linked, view.live, view, event)
+            views[child.id] = view.children[child.id] = child
+            self._child_started(view, child)
+        elif isinstance(event, progress.SubagentFinished):
+            if finished := view.children.pop(event.subagent, None):
+                self._child_finished(view, finished, event)
+                if view.live:
+                    del views[finished.id]
+        else:
+            self._render_event(view, with_editor_paths(event, view.cwd) if view.is_linked else event)
 
-    def _tell(self, view: View, event: progress.ProgressEvent) -> None:
+    def _render_event(self, view: View, event: progress.ProgressEvent) -> None:
         match event:
             case progress.Token() | progress.Thought():
-                self._speak(view, event)
+                self._render_text(view, event)
             case progress.Started():
                 self._start_work(view)
             case progress.Input() if view.parent:
@@ -156,10 +156,10 @@ class Renderer(ABC):
             case progress.ToolCall():
                 view.calls[event.call] = Call(event)
                 view.anchor = {"type": "tool_call", "toolCallId": event.call, "position": "after"}
-                self._render_own(view, event)
+                self._render_for_version(view, event)
             case progress.ToolCallRunning() | progress.ToolOutput() | progress.ToolCallFinished():
                 if event.call in view.calls:
-                    self._render_own(view, event)
+                    self._render_for_version(view, event)
                 if isinstance(event, progress.ToolCallFinished):
                     view.calls.pop(event.call, None)
             case progress.PlanUpdated():
@@ -171,7 +171,7 @@ class Renderer(ABC):
             case progress.Configured():
                 if session := self._opened(view.id):
                     self.send(view.id, updates.ConfigOptionUpdate(self._options_of(session)))
-                    self._render_own(view, event)
+                    self._render_for_version(view, event)
             case progress.Compaction():
                 self._compaction(view, event)
             case progress.Notice():
@@ -180,16 +180,20 @@ class Renderer(ABC):
                 view.error = event
             case progress.Finished():
                 self._finish_turn(view, event)
+            case progress.Input() | progress.JobStarted() | progress.JobOutput() | progress.JobFinished():
+                self._render_for_version(view, event)
+            case progress.ModelCalled() | progress.SubagentStarted() | progress.SubagentFinished():
+                pass
             case _:
-                self._render_own(view, event)
+                assert_never(event)
 
-    def _speak(self, view: View, event: progress.Token | progress.Thought) -> None:
-        aloud = isinstance(event, progress.Token)
-        kind = updates.AgentMessageChunk if aloud else updates.AgentThoughtChunk
+    def _render_text(self, view: View, event: progress.Token | progress.Thought) -> None:
+        is_reply = isinstance(event, progress.Token)
+        kind = updates.AgentMessageChunk if is_reply else updates.AgentThoughtChunk
         if (message := message_id(event)) not in view.messages:
             view.messages.add(message)
-            self._render_own(view, event)
-            if aloud:
+            self._render_for_version(view, event)
+            if is_reply:
                 view.anchor = {"type": "agent_message", "messageId": message, "position": "after"}
         self._stream(view, message, event.text, lambda text: kind(Text(text), message))
 
@@ -263,7 +267,7 @@ def _root_view(session: Session) -> View:
 
 
 def message_id(event: progress.Token | progress.Thought) -> str:
-    """To ACP, a reply and the thought before it are two messages."""
+    """Return the id of a piece's message. In ACP, a reply and the thought before it are two messages."""
     return event.message if isinstance(event, progress.Token) else f"{event.message}_thought"
 
 

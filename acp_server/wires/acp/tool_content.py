@@ -15,13 +15,16 @@ from acp_server.wires.acp.view import Call
 
 
 def call_fields(event: progress.ToolCall | RequestApproval, content: tuple[object, ...] = ()) -> tuple[Any, ...]:
-    """Those of `ToolCallFields`, for a call that has not started."""
+    """Return the fields of `ToolCallFields` for a call that has not started."""
     view = event.view
     return event.call, view.title, event.tool, view.kind, "pending", content or None, view.locations, event.arguments
 
 
 def result_content(call: Call, event: progress.ToolCallFinished, diffs: tuple[object, ...]) -> tuple[object, ...]:
-    """A terminal has shown the output already, but not the last line, which says why it has no exit code."""
+    """Return a finished call's content.
+
+    A terminal has shown the output, except a last line on why it has no exit code.
+    """
     if not call.has_terminal:
         return *call.embeds, *(diffs or [verbatim(event.output)])
     if event.success or event.exit_code is not None:
@@ -30,7 +33,7 @@ def result_content(call: Call, event: progress.ToolCallFinished, diffs: tuple[ob
 
 
 def verbatim(text: str) -> updates.ToolContent:
-    """Editors render text as Markdown, so a tool's output goes inside a fence that it cannot close."""
+    """Return text inside a code fence that it cannot close, since editors render text as Markdown."""
     return updates.ToolContent(Text(fenced(text)))
 
 
@@ -39,8 +42,8 @@ def fenced(text: str) -> str:
     return f"{fence}\n{text.rstrip()}\n{fence}"
 
 
-def respelled[E: Struct](event: E, cwd: str) -> E:
-    """With its paths as the editor knows them, which differs if it reaches the project through a link."""
+def with_editor_paths[E: Struct](event: E, cwd: str) -> E:
+    """Return an event with its paths as the editor knows them. They differ if it opened the project through a link."""
     changes: dict[str, object] = {}
     if isinstance(event, progress.ToolCall | RequestApproval) and event.view.locations:
         locations = tuple(replace(each, path=as_spelled(each.path, [cwd])) for each in event.view.locations)

@@ -10,7 +10,7 @@ from acp_protocol.values.base import JsonObject
 from acp_protocol.values.capabilities import Answer, Approval, Question, RequestApproval
 from acp_runtime import Failure
 from acp_server.wires.acp.renderer import Renderer
-from acp_server.wires.acp.tool_content import respelled
+from acp_server.wires.acp.tool_content import with_editor_paths
 from acp_server.wires.acp.view import View
 
 
@@ -25,7 +25,7 @@ class User:
             allowing.append(common.PermissionOption("allow_always", name, "allow_always"))
         options = *allowing, common.PermissionOption("reject_once", "Reject", "reject_once")
         async with self._asking(request.session_id) as view:
-            shown = respelled(request, view.cwd) if view.is_linked else request
+            shown = with_editor_paths(request, view.cwd) if view.is_linked else request
             answer = (await self._renderer.ask_permission(view, shown, options)).outcome
         approved = answer.outcome == "selected" and any(answer.option_id == each.option_id for each in allowing)
         return Approval(approved, remember=answer.option_id == "allow_always")

@@ -25,7 +25,7 @@ from acp_server.app.client import ClientSetup
 from acp_server.editor.files import BufferState
 from acp_server.settings.settings import Settings
 from acp_server.wires.acp import auth
-from acp_server.wires.acp.agent import INFO, SESSION_CAPABILITIES, Agent, Offer
+from acp_server.wires.acp.agent import INFO, SESSION_CAPABILITIES, Agent, ClientHandshake
 from acp_server.wires.acp.extension import ADVERTISEMENT
 from acp_server.wires.acp.options import MODES
 from acp_server.wires.acp.v1_render import V1Renderer
@@ -53,20 +53,25 @@ class AcpV1(Agent):
     config_option = v1.ConfigOption
     cancel_ends_background_work = True
 
-    def __init__(self, peer: Peer, assembly: Assembly, hello: v1.Initialize) -> None:
-        self._can = can = hello.client_capabilities or v1.ClientCapabilities()
-        renderer = V1Renderer(peer, self._opened, self._config_options, can)
-        offers_workspace = can.terminal or can.fs not in (None, v1.FileCapabilities())
-        wrap = partial(_editor_workspace, peer, renderer, can, BufferState()) if offers_workspace else None
-        terminal_auth = bool((can.auth and can.auth.terminal) or can.extra(_OLD_TERMINAL_AUTH))
-        offer = Offer(places=(hello, can), elicitation=can.elicitation, terminal_auth=terminal_auth)
-        super().__init__(peer, assembly, ClientSetup(renderer, {}, wrap_workspace=wrap), renderer, offer)
+    def __init__(self, peer: Peer, assembly: Assembly, initialize: v1.Initialize) -> None:
+        capabilities = initialize.client_capabilities or v1.ClientCapabilities()
+        self._capabilities = capabilities
+        renderer = V1Renderer(peer, self._opened, self._config_options, capabilities)
+        offers_workspace = capabilities.terminal or capabilities.fs not in (None, v1.FileCapabilities())
+        wrap = partial(_editor_workspace, peer, renderer, capabilities, BufferState()) if offers_workspace else None
+        terminal_auth = bool(
+            (capabilities.auth and capabilities.auth.terminal) or capabilities.extra(_OLD_TERMINAL_AUTH)
+        )
+        handshake = ClientHandshake(
+            meta_holders=(initialize, capabilities), elicitation=capabilities.elicitation, terminal_auth=terminal_auth
+        )
+        super().__init__(peer, assembly, ClientSetup(renderer, {}, wrap_workspace=wrap), renderer, handshake)
 
     def greeting(self) -> v1.Initialized:
         method: JsonObject = {"id": auth.METHOD_ID, **auth.METHOD}
-        if self._can.auth and self._can.auth.terminal:
+        if self._capabilities.auth and self._capabilities.auth.terminal:
             method |= auth.IN_TERMINAL
-        if self._can.extra(_OLD_TERMINAL_AUTH):
+        if self._capabilities.extra(_OLD_TERMINAL_AUTH):
             command = {"command": sys.executable, "args": ["-P", "-m", "acp_server", "login"], "label": method["name"]}
             method["_meta"] = {_OLD_TERMINAL_AUTH: command}
         return v1.Initialized(1, _CAPABILITIES, (method,) if self._auth.offered else (), INFO)
@@ -76,7 +81,7 @@ class AcpV1(Agent):
         yield v1.SESSION_PROMPT.to(self._prompt)
         yield v1.SESSION_LOAD.to(partial(self._reopen, with_history=True))
         yield v1.SESSION_RESUME.to(partial(self._reopen, with_history=False))
-        yield v1.SESSION_FORK.to(self._branch)
+        yield v1.SESSION_FORK.to(self._fork_session)
         yield v1.SESSION_SET_MODE.to(self._set_mode)
         yield v1.AUTHENTICATE.to(self._auth.login)
         yield v1.LOGOUT.to(self._auth.logout)
@@ -84,7 +89,7 @@ class AcpV1(Agent):
     async def _new(self, params: common.NewSession) -> v1.SessionCreated:
         return self._created(await self._create(params))
 
-    async def _branch(self, params: common.ForkSession) -> v1.SessionCreated:
+    async def _fork_session(self, params: common.ForkSession) -> v1.SessionCreated:
         return self._created(await self._fork(params))
 
     def _created(self, session: Session) -> v1.SessionCreated:
@@ -109,7 +114,7 @@ class AcpV1(Agent):
 
     async def _prompt(self, params: v1.Prompt) -> v1.Prompted:
         turn = None
-        with self._withdrawable(params.session_id):
+        with self._cancellable_prompt(params.session_id):
             session = await self._runtime.get(params.session_id)
             async with self._in_order[session.id]:
                 if command := BuiltinCall.parse(params.prompt):
@@ -137,18 +142,18 @@ async def _outcome(turn: Turn) -> v1.Prompted:
 def _editor_workspace(
     peer: Peer,
     renderer: V1Renderer,
-    can: v1.ClientCapabilities,
+    capabilities: v1.ClientCapabilities,
     buffers: BufferState,
     local: LocalWorkspace,
     site: SessionEnvironment,
     settings: Settings,
 ) -> Workspace:
     def roots() -> tuple[str, ...]:
-        """The editor may have opened the session by another way to its directory."""
+        """Return the session's directories. The editor may know the first by another path."""
         view = renderer.view(site.root_id)
         return (view.cwd, *site.roots()) if view else site.roots()
 
-    files, environment = can.fs or v1.FileCapabilities(), settings.command_environment
+    files, environment = capabilities.fs or v1.FileCapabilities(), settings.command_environment
     return EditorWorkspace(
         peer,
         site.session_id if renderer.shows_children else site.root_id,
@@ -161,5 +166,5 @@ def _editor_workspace(
         on_terminal=partial(renderer.embed_terminal, site.session_id),
         read=files.read_text_file,
         write=files.write_text_file,
-        terminal=can.terminal,
+        terminal=capabilities.terminal,
     )

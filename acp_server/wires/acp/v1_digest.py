@@ -1,6 +1,7 @@
 """A subagent's work in a few lines, for a client that cannot show it as a session of its own."""
 
 from collections.abc import Callable
+from typing import assert_never
 
 from acp_protocol.acp import updates, v1_updates
 from acp_protocol.values import progress
@@ -33,7 +34,7 @@ class Digests:
 
     def add(self, child: View, event: progress.ProgressEvent) -> None:
         digest = self._by_child[child.id, child.live]
-        if digest.hear(event, "" if child.parent is child.root else f"{child.title}: "):
+        if digest.add(event, "" if child.parent is child.root else f"{child.title}: "):
             locations = event.view.locations if isinstance(event, progress.ToolCall) else None
             update = updates.ToolCallUpdate(digest.call, content=(verbatim(digest.text),), locations=locations or None)
             self._send(child.root.id, update)
@@ -49,7 +50,7 @@ class Digests:
 
 
 class _Digest:
-    """It is shown on `call`, a tool call of the root session, and covers the subagent's own subagents too."""
+    """The latest lines of a subagent and its descendants, shown on `call`, a tool call of the root session."""
 
     def __init__(self, call: str) -> None:
         self.call = call
@@ -60,8 +61,8 @@ class _Digest:
     def text(self) -> str:
         return "\n".join(self._lines.values())
 
-    def hear(self, event: progress.ProgressEvent, who: str) -> bool:
-        """Whether there is enough news to show it again. `who` starts the line."""
+    def add(self, event: progress.ProgressEvent, who: str) -> bool:
+        """Add an event, and return whether enough has changed to send the digest again. `who` starts the line."""
         match event:
             case progress.Token():
                 said = self._lines.get(event.message)
@@ -76,8 +77,29 @@ class _Digest:
                 self._set(event.call, ("✓" if event.success else "✗") + self._lines[event.call][1:])
             case progress.Notice() | progress.Error():
                 self._set(event, f"! {who}{event.message}")
-            case _:
+            case (
+                progress.Started()
+                | progress.Input()
+                | progress.Thought()
+                | progress.ModelCalled()
+                | progress.ToolCallRunning()
+                | progress.ToolOutput()
+                | progress.ToolCallFinished()
+                | progress.JobStarted()
+                | progress.JobOutput()
+                | progress.JobFinished()
+                | progress.SubagentStarted()
+                | progress.SubagentFinished()
+                | progress.Compaction()
+                | progress.PlanUpdated()
+                | progress.ContextUsed()
+                | progress.Configured()
+                | progress.Titled()
+                | progress.Finished()
+            ):
                 return False
+            case _:
+                assert_never(event)
         self._unshown = 0
         return True
 

@@ -1,7 +1,7 @@
 """Progress as ACP v1 updates, each in the best form that the client has said it understands."""
 
 from collections.abc import Callable
-from functools import cached_property
+from typing import assert_never
 
 from msgspec.structs import replace
 
@@ -15,9 +15,9 @@ from acp_runtime import Session
 from acp_runtime.base.ids import new_id
 from acp_server.wires.acp.renderer import Renderer
 from acp_server.wires.acp.tool_content import call_fields, result_content, verbatim
+from acp_server.wires.acp.v1_digest import Digests
 from acp_server.wires.acp.view import Call, View
 from acp_server.wires.inputs import as_typed
-lazy from acp_server.wires.acp.v1_digest import Digests
 
 LIVE_OUTPUT_CHARACTERS = 8 * 1024
 
@@ -31,18 +31,23 @@ class V1Renderer(Renderer):
         client: v1.ClientCapabilities,
     ) -> None:
         super().__init__(peer, opened, options_of)
-        self._client, self._takes = client, client.session or v1.ClientSessionCapabilities()
-        self.shows_children, self.shows_cursors = client.subagents is not None, self._takes.cursors is not None
+        self._client = client
+        self._session_capabilities = client.session or v1.ClientSessionCapabilities()
+        self.shows_children = client.subagents is not None
+        self.shows_cursors = self._session_capabilities.cursors is not None
+        self._digests = Digests(self.send)
 
     def address(self, view: View, call: str | None) -> tuple[str, str]:
-        """The call of a child that is not shown becomes one of the root's, so that the user sees how it ends."""
+        """Ask in the root session for a hidden child. Its call is copied there, so that the user sees how it ends."""
         if not self._is_hidden(view):
             return view.id, ""
         who = f"Subagent “{view.title}”: "
         if call in view.calls and call not in view.root.calls:
             opened = view.calls[call].opened
             view.root.calls[call] = Call(opened)
-            self._render_own(view.root, replace(opened, view=replace(opened.view, title=who + opened.view.title)))
+            self._render_for_version(
+                view.root, replace(opened, view=replace(opened.view, title=who + opened.view.title))
+            )
         return view.root.id, who
 
     async def ask_permission(
@@ -65,17 +70,16 @@ class V1Renderer(Renderer):
     def _is_hidden(self, view: View) -> bool:
         return view.parent is not None and not self.shows_children
 
-    def _tell(self, view: View, event: progress.ProgressEvent) -> None:
+    def _render_event(self, view: View, event: progress.ProgressEvent) -> None:
         if not self._is_hidden(view):
-            super()._tell(view, event)
+            super()._render_event(view, event)
             return
-        match event:
-            case progress.ToolCall():
-                view.calls[event.call] = Call(event)
-            case progress.ToolCallRunning() | progress.ToolOutput() | progress.ToolCallFinished():
-                super()._tell(view.root, event)  # which knows the call only if its user was asked about it
-                if isinstance(event, progress.ToolCallFinished):
-                    view.calls.pop(event.call, None)
+        if isinstance(event, progress.ToolCall):
+            view.calls[event.call] = Call(event)
+        elif isinstance(event, progress.ToolCallRunning | progress.ToolOutput | progress.ToolCallFinished):
+            super()._render_event(view.root, event)  # the root knows the call only if the user was asked about it
+            if isinstance(event, progress.ToolCallFinished):
+                view.calls.pop(event.call, None)
         self._digests.add(view, event)
 
     def _child_started(self, parent: View, child: View) -> None:
@@ -90,11 +94,7 @@ class V1Renderer(Renderer):
         else:
             self._digests.close(parent, child, event)
 
-    @cached_property
-    def _digests(self) -> Digests:
-        return Digests(self.send)
-
-    def _render_own(self, view: View, event: progress.ProgressEvent) -> None:
+    def _render_for_version(self, view: View, event: progress.ProgressEvent) -> None:
         match event:
             case progress.Input() if not view.live:  # a live client has the user's words already
                 for block in as_typed(event.content):
@@ -106,9 +106,32 @@ class V1Renderer(Renderer):
             case progress.ToolOutput() if not (call := view.calls[event.call]).embeds:
                 self._stream(view, event.call, event.text, lambda text: _latest_output(call, text))
             case progress.ToolCallFinished():
-                self.send(view.id, _ending(view.calls[event.call], event))
+                self.send(view.id, _final_update(view.calls[event.call], event))
             case progress.Configured():
                 self.send(view.id, v1_updates.CurrentModeUpdate(event.mode))
+            case (
+                progress.Started()
+                | progress.Input()
+                | progress.Token()
+                | progress.Thought()
+                | progress.ModelCalled()
+                | progress.ToolOutput()
+                | progress.JobStarted()
+                | progress.JobOutput()
+                | progress.JobFinished()
+                | progress.SubagentStarted()
+                | progress.SubagentFinished()
+                | progress.Compaction()
+                | progress.PlanUpdated()
+                | progress.ContextUsed()
+                | progress.Titled()
+                | progress.Notice()
+                | progress.Error()
+                | progress.Finished()
+            ):
+                pass
+            case _:
+                assert_never(event)
 
     def _plan(self, view: View, entries: tuple[updates.PlanEntry, ...]) -> None:
         if self._client.plan is None:
@@ -117,25 +140,25 @@ class V1Renderer(Renderer):
             super()._plan(view, entries)
 
     def _compaction(self, view: View, event: progress.Compaction) -> None:
-        if self._takes.compaction is not None:
+        if self._session_capabilities.compaction is not None:
             super()._compaction(view, event)
         elif view.live and event.run and event.status == "in_progress":
             self._notice(view, "Compacting the conversation to make room.")
 
     def _notice(self, view: View, message: str) -> None:
-        if self._takes.notices is None:  # as a thought it is seen, yet no part of the answer
+        if self._session_capabilities.notices is None:  # a thought is visible, and is not part of the answer
             self.send(view.id, updates.AgentThoughtChunk(Text(f"\n{message}\n"), new_id("notice")))
         else:
             super()._notice(view, message)
 
 
 def _latest_output(call: Call, text: str) -> updates.ToolCallUpdate:
-    """An update replaces the content before it, so each carries the output's tail."""
+    """Return an update with the tail of a call's output, since each update replaces the content before it."""
     call.output = (call.output + text)[-LIVE_OUTPUT_CHARACTERS:]
     return updates.ToolCallUpdate(call.opened.call, content=(verbatim(call.output),))
 
 
-def _ending(call: Call, event: progress.ToolCallFinished) -> updates.ToolCallUpdate:
+def _final_update(call: Call, event: progress.ToolCallFinished) -> updates.ToolCallUpdate:
     return updates.ToolCallUpdate(
         event.call,
         status="completed" if event.success else "failed",

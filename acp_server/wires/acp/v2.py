@@ -24,7 +24,7 @@ from acp_runtime.ports.options import McpConfig
 from acp_server.app.assembly import Assembly
 from acp_server.app.client import ClientSetup
 from acp_server.wires.acp import auth
-from acp_server.wires.acp.agent import INFO, SESSION_CAPABILITIES, Agent, Offer
+from acp_server.wires.acp.agent import INFO, SESSION_CAPABILITIES, Agent, ClientHandshake
 from acp_server.wires.acp.extension import ADVERTISEMENT
 from acp_server.wires.acp.v2_render import TERMINAL_PREFIX, V2Renderer
 from acp_server.wires.dialect import Dialect
@@ -42,26 +42,26 @@ _CAPABILITIES = {
 
 def open_agent(peer: Peer, assembly: Assembly, params: JsonObject) -> Dialect:
     try:
-        hello = msgspec.convert(params, v2.Initialize)
+        initialize = msgspec.convert(params, v2.Initialize)
     except msgspec.ValidationError:
         if params["protocolVersion"] == 2:
             raise
-        hello = msgspec.convert(params | {"capabilities": None}, v2.Initialize)  # a later version may shape them anew
-    return AcpV2(peer, assembly, hello)
+        initialize = msgspec.convert(params | {"capabilities": None}, v2.Initialize)  # a later version may change them
+    return AcpV2(peer, assembly, initialize)
 
 
 class AcpV2(Agent):
     config_option = v2.ConfigOption
     cancel_ends_background_work = False
 
-    def __init__(self, peer: Peer, assembly: Assembly, hello: v2.Initialize) -> None:
-        can, renderer = (
-            hello.capabilities or v2.ClientCapabilities(),
-            V2Renderer(peer, self._opened, self._config_options),
+    def __init__(self, peer: Peer, assembly: Assembly, initialize: v2.Initialize) -> None:
+        capabilities = initialize.capabilities or v2.ClientCapabilities()
+        renderer = V2Renderer(peer, self._opened, self._config_options)
+        terminal_auth = capabilities.auth is not None and capabilities.auth.terminal is not None
+        handshake = ClientHandshake(
+            meta_holders=(initialize, capabilities), elicitation=capabilities.elicitation, terminal_auth=terminal_auth
         )
-        terminal_auth = can.auth is not None and can.auth.terminal is not None
-        offer = Offer(places=(hello, can), elicitation=can.elicitation, terminal_auth=terminal_auth)
-        super().__init__(peer, assembly, ClientSetup(renderer, {}), renderer, offer)
+        super().__init__(peer, assembly, ClientSetup(renderer, {}), renderer, handshake)
         self._same_key = KeyedLock()
         self._command_keys: dict[str, dict[str, str]] = {}  # by session; built-in commands are not stored
 
@@ -73,7 +73,7 @@ class AcpV2(Agent):
         yield v2.SESSION_NEW.to(self._new)
         yield v2.SESSION_PROMPT.to(self._prompt)
         yield v2.SESSION_RESUME.to(self._resume)
-        yield v2.SESSION_FORK.to(self._branch)
+        yield v2.SESSION_FORK.to(self._fork_session)
         yield v2.TOOL_CALL_CANCEL.to(self._cancel_call)
         yield v2.TERMINAL_CANCEL.to(self._cancel_terminal)
         if self._auth.offered:
@@ -93,7 +93,7 @@ class AcpV2(Agent):
     async def _new(self, params: common.NewSession) -> v2.SessionCreated:
         return self._created(await self._create(params))
 
-    async def _branch(self, params: common.ForkSession) -> v2.SessionCreated:
+    async def _fork_session(self, params: common.ForkSession) -> v2.SessionCreated:
         return self._created(await self._fork(params))
 
     def _created(self, session: Session) -> v2.SessionCreated:
@@ -110,7 +110,7 @@ class AcpV2(Agent):
         )
 
     async def _prompt(self, params: v2.Prompt) -> v2.Prompted:
-        with self._withdrawable(params.session_id):
+        with self._cancellable_prompt(params.session_id):
             session, key = await self._runtime.get(params.session_id), params.idempotency_key
             if key is None:
                 return v2.Prompted(await self._insert(session, params))
@@ -137,7 +137,7 @@ class AcpV2(Agent):
             await session.settled()
             await anyio.lowlevel.checkpoint_if_cancelled()
             task_status.started()
-            with suppress(Failure):  # the state update tells of it
+            with suppress(Failure):  # the state update reports it
                 await session.commands.run(command, message)
 
     async def _end(self, session_id: str, end: Callable[[str], Awaitable[None]]) -> Done:
@@ -146,16 +146,16 @@ class AcpV2(Agent):
 
     async def _cancel_call(self, params: v2.CancelToolCall) -> Done:
         session = await self._runtime.get(params.session_id)
-        return _stopping(session.cancel_call(params.tool_call_id), "tool call", params.tool_call_id)
+        return _require_running(session.cancel_call(params.tool_call_id), "tool call", params.tool_call_id)
 
     async def _cancel_terminal(self, params: v2.CancelTerminal) -> Done:
         session, terminal = await self._runtime.get(params.session_id), params.terminal_id
         if terminal.startswith(TERMINAL_PREFIX):
-            return _stopping(session.cancel_call(terminal.removeprefix(TERMINAL_PREFIX)), "terminal", terminal)
-        return _stopping(session.cancel_job(terminal), "terminal", terminal)
+            return _require_running(session.cancel_call(terminal.removeprefix(TERMINAL_PREFIX)), "terminal", terminal)
+        return _require_running(session.cancel_job(terminal), "terminal", terminal)
 
 
-def _stopping(was_running: bool, what: str, which: str) -> Done:
+def _require_running(was_running: bool, what: str, which: str) -> Done:
     if not was_running:
         raise Failure("invalid_input", f"no {what} {which[:100]!r} is running in this session")
     return Done()

@@ -1,5 +1,7 @@
 """Progress as ACP v2 updates: with states, work in the background, and terminals of our own."""
 
+from typing import assert_never
+
 from msgspec import UNSET, UnsetType
 from msgspec.structs import astuple, replace
 
@@ -11,11 +13,11 @@ from acp_protocol.values.capabilities import RequestApproval
 from acp_protocol.values.messages import Text
 from acp_protocol.values.subagents import IN_PROCESS_PROVIDERS
 from acp_protocol.values.tools import Diff
+from acp_runtime.base.hunks import hunks
 from acp_server.wires.acp.renderer import Renderer, message_id
 from acp_server.wires.acp.tool_content import call_fields, fenced, result_content
 from acp_server.wires.acp.view import Call, View
 from acp_server.wires.inputs import as_typed
-lazy from acp_runtime.base.hunks import hunks
 
 TERMINAL_PREFIX = "terminal_"  # and then the id of the call that waits for it; a job's terminal has the job's id
 
@@ -29,7 +31,7 @@ class V2Renderer(Renderer):
         params = v2.RequestPermission(view.id, request.view.title, v2.ToolCallSubject(call), options, why)
         return await self._peer.request(v2.REQUEST_PERMISSION, params)
 
-    def _take_stock(self, root: View, children: list[View], *, replayed: bool) -> None:
+    def _send_current_state(self, root: View, children: list[View], *, replayed: bool) -> None:
         for view in (*children, root) if replayed else ():
             self.send(view.id, v2_updates.ReplayComplete())
         for child in children:
@@ -45,14 +47,14 @@ class V2Renderer(Renderer):
     def _report_state(self, view: View, *, again: bool = False) -> None:
         terminals = ({"type": "terminal", "terminalId": job} for job in view.jobs)
         children = ({"type": "subagent", "sessionId": each.id} for each in view.children.values() if each.is_detached)
-        state = updates.State("idle") if again and not view.parent else view.state  # lest it pass for a turn's end
+        state = updates.State("idle") if again and not view.parent else view.state  # a repeat is not a turn ending
         state = replace(state, background=(*terminals, *children))
         self.send(view.id, v2_updates.StateUpdate(*astuple(state)))
         if view.parent:
             self.send(view.parent.id, updates.SubagentUpdate(view.id, state=state))
 
     def _background_changed(self, view: View) -> None:
-        if view.live and not view.working:  # else the next state tells
+        if view.live and not view.working:  # otherwise the next state update includes it
             self._report_state(view, again=True)
 
     def _child_started(self, parent: View, child: View) -> None:
@@ -65,11 +67,11 @@ class V2Renderer(Renderer):
         if child.is_detached:
             self._background_changed(parent)
 
-    def _render_own(self, view: View, event: progress.ProgressEvent) -> None:
+    def _render_for_version(self, view: View, event: progress.ProgressEvent) -> None:
         match event:
             case progress.Input():
                 self.send(view.id, v2_updates.UserMessage(event.message, as_typed(event.content)))
-            case progress.Token() | progress.Thought() if not view.live:  # the client may hold it, and must start anew
+            case progress.Token() | progress.Thought() if not view.live:  # clear any copy that the client has
                 kind = v2_updates.AgentMessage if isinstance(event, progress.Token) else v2_updates.AgentThought
                 self.send(view.id, kind(message_id(event), ()))
             case progress.ToolCall():
@@ -92,6 +94,25 @@ class V2Renderer(Renderer):
                 self._close_terminal(view, event.job, event.exit_code)
                 view.jobs.pop(event.job, None)
                 self._background_changed(view)
+            case (
+                progress.Started()
+                | progress.Token()
+                | progress.Thought()
+                | progress.ModelCalled()
+                | progress.SubagentStarted()
+                | progress.SubagentFinished()
+                | progress.Compaction()
+                | progress.PlanUpdated()
+                | progress.ContextUsed()
+                | progress.Configured()
+                | progress.Titled()
+                | progress.Notice()
+                | progress.Error()
+                | progress.Finished()
+            ):
+                pass
+            case _:
+                assert_never(event)
 
     def _start_call(self, view: View, call: Call) -> None:
         call.running = True
@@ -150,7 +171,7 @@ def _terminal_of(call: Call) -> str | None:
 
 
 def _controls(view: View) -> JsonObject | UnsetType:
-    """Only what runs here can be stopped by itself: another agent's calls are its own."""
+    """Return a call's or terminal's capabilities. Only what runs in this process can be cancelled on its own."""
     is_ours = view.started is None or view.started.provider in IN_PROCESS_PROVIDERS
     return {"cancel": {}} if view.live and is_ours else UNSET
 

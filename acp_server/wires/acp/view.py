@@ -73,5 +73,5 @@ class View(Struct):
         return State("idle", "error", {"code": error_code(reason), "message": message, "data": {"reason": reason}})
 
     def descendants(self) -> list[View]:
-        """Each after its parent."""
+        """Return the running subagents at every depth, each after its parent."""
         return [each for child in self.children.values() for each in (child, *child.descendants())]

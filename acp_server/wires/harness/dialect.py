@@ -25,17 +25,17 @@ from acp_server.wires.harness import methods
 from acp_server.wires.harness.render import HarnessRenderer
 from acp_server.wires.inputs import to_content
 
-_DEFAULT_PROVIDER, _ITS_PRESET = "deepseek-official", "deepseek"
+_DEFAULT_PROVIDER, _DEEPSEEK_PRESET = "deepseek-official", "deepseek"
 _EFFORTS: dict[str, Effort] = {effort: effort for effort in get_args(Effort)}
 
 
 class _Harness:
-    def __init__(self, peer: Peer, assembly: Assembly, hello: methods.Initialize) -> None:
+    def __init__(self, peer: Peer, assembly: Assembly, initialize: methods.Initialize) -> None:
         self._peer, self._assembly = peer, assembly
-        self._cwd = require_directory(hello.cwd)
-        self._model, self._effort = _model(hello, assembly.settings), _effort(hello.reasoning_effort)
+        self._cwd = require_directory(initialize.cwd)
+        self._model, self._effort = _model(initialize, assembly.settings), _effort(initialize.reasoning_effort)
         self._renderer = HarnessRenderer(peer)
-        self._client = ClientSetup(self._renderer, {}, assembly.tenant(None), max_output_tokens=hello.max_tokens)
+        self._client = ClientSetup(self._renderer, {}, assembly.tenant(None), max_output_tokens=initialize.max_tokens)
         self._in_order = KeyedLock()
 
     @property
@@ -84,7 +84,7 @@ class _Harness:
         return {"cwd": wanted}
 
     async def _open_or_create(self, session_id: str, cwd: str) -> Session:
-        """The client picks the ids, and has no call that creates a session."""
+        """Open a session, or create it. The client picks the ids, and has no method that creates one."""
         try:
             return await self._open(session_id, cwd)
         except UnknownSession:
@@ -97,7 +97,7 @@ class _Harness:
 
 
 async def _report_if_never_started(renderer: HarnessRenderer, session_id: str, turn: Turn) -> None:
-    """The client would wait for its events for ever."""
+    """Send the events of a turn that failed before it started, or the client would wait for ever."""
     try:
         await turn.result()
     except Failure as failure:
@@ -106,14 +106,14 @@ async def _report_if_never_started(renderer: HarnessRenderer, session_id: str, t
             renderer.emit(session_id, event)
 
 
-def _model(hello: methods.Initialize, settings: Settings) -> str | None:
-    """None stands for the configured model, which takes the place of the client's default if that has no key."""
-    if hello.provider in settings.providers:
-        return f"{hello.provider}/{hello.model}"
-    if hello.provider != _DEFAULT_PROVIDER:
+def _model(initialize: methods.Initialize, settings: Settings) -> str | None:
+    """Return the model to use, or None for the configured one. That replaces the client's default if it has no key."""
+    if initialize.provider in settings.providers:
+        return f"{initialize.provider}/{initialize.model}"
+    if initialize.provider != _DEFAULT_PROVIDER:
         known = ", ".join([_DEFAULT_PROVIDER, *settings.providers])
-        raise Failure("unknown_provider", f"there is no provider {hello.provider[:100]!r}; there are: {known}")
-    return f"{_ITS_PRESET}/{hello.model}" if _ITS_PRESET in settings.keys or not settings.model else None
+        raise Failure("unknown_provider", f"there is no provider {initialize.provider[:100]!r}; there are: {known}")
+    return f"{_DEEPSEEK_PRESET}/{initialize.model}" if _DEEPSEEK_PRESET in settings.keys or not settings.model else None
 
 
 def _effort(asked: str | None) -> Effort | None:

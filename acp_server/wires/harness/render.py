@@ -2,6 +2,7 @@
 
 import logging
 import time
+from typing import assert_never
 
 import msgspec
 
@@ -54,9 +55,33 @@ class _SessionEvents:
             case progress.Finished():
                 self._end_reply()
                 self._finish(event.stop_reason)
+            case (
+                progress.Started()
+                | progress.ModelCalled()
+                | progress.ToolCallRunning()
+                | progress.ToolOutput()
+                | progress.JobStarted()
+                | progress.JobOutput()
+                | progress.JobFinished()
+                | progress.SubagentStarted()
+                | progress.SubagentFinished()
+                | progress.Compaction()
+                | progress.PlanUpdated()
+                | progress.ContextUsed()
+                | progress.Configured()
+                | progress.Titled()
+                | progress.Notice()
+            ):
+                pass
+            case _:
+                assert_never(event)
 
     def _input(self, said: progress.Input) -> None:
-        """The client waits from a prompt's receipt to the next `idle`. So a queued prompt's comes when it starts."""
+        """Report a user message.
+
+        The client waits from a prompt's receipt to the next `idle`, so a queued prompt's receipt is sent only when it
+        starts.
+        """
         message = {"id": said.message, "role": "user", "content": said.content}
         self._send("agent/inbox/spliced", {"start": 0, "inserted": [message]})
         if said.message == said.run:
@@ -97,26 +122,28 @@ class HarnessRenderer:
         self.drain = peer.drain
 
     def emit(self, session_id: str, event: progress.ProgressEvent) -> None:
-        match event:
-            case progress.SubagentStarted():
-                self._providers[event.subagent] = event.provider
-                self._peer.notify(methods.SUBAGENT_STARTED, _family(session_id, event.subagent))
-            case progress.SubagentFinished():
-                ending = {
-                    "provider": self._providers.pop(event.subagent, ""),
-                    "agentId": event.subagent,
-                    "status": "ok" if event.stop_reason == "completed" else "error",
-                    "stopReason": _SUBAGENT_ENDINGS.get(event.stop_reason, "error"),
-                    "lastAssistantMessage": [Text(event.last_assistant_message)],
-                }
-                self._peer.notify(methods.SUBAGENT_FINISHED, _family(session_id, event.subagent) | ending)
-            case progress.Notice():
-                log.warning("%r", event.message)
-            case _:
-                if session_id not in self._sessions:
-                    self._sessions[session_id] = _SessionEvents(self._peer, session_id)
-                self._sessions[session_id].add(event)
+        if isinstance(event, progress.SubagentStarted):
+            self._providers[event.subagent] = event.provider
+            self._peer.notify(methods.SUBAGENT_STARTED, _parent_and_child(session_id, event.subagent))
+        elif isinstance(event, progress.SubagentFinished):
+            self._subagent_finished(session_id, event)
+        elif isinstance(event, progress.Notice):
+            log.warning("%r", event.message)
+        else:
+            if session_id not in self._sessions:
+                self._sessions[session_id] = _SessionEvents(self._peer, session_id)
+            self._sessions[session_id].add(event)
+
+    def _subagent_finished(self, session_id: str, event: progress.SubagentFinished) -> None:
+        ending = {
+            "provider": self._providers.pop(event.subagent, ""),
+            "agentId": event.subagent,
+            "status": "ok" if event.stop_reason == "completed" else "error",
+            "stopReason": _SUBAGENT_ENDINGS.get(event.stop_reason, "error"),
+            "lastAssistantMessage": [Text(event.last_assistant_message)],
+        }
+        self._peer.notify(methods.SUBAGENT_FINISHED, _parent_and_child(session_id, event.subagent) | ending)
 
 
-def _family(parent: str, child: str) -> JsonObject:
+def _parent_and_child(parent: str, child: str) -> JsonObject:
     return {"parentSessionId": parent, "childSessionId": child}

@@ -1,1 +1,1 @@
-"""The SDK protocol, which ACP connections also carry behind an underscore."""
+"""The SDK protocol. ACP connections carry it too, with an underscore before each method's name."""

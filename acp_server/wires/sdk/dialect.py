@@ -46,6 +46,6 @@ class _Sdk:
 
 
 def open_dialect(peer: Peer, assembly: Assembly, params: JsonObject) -> Dialect:
-    hello = msgspec.convert(params, sdk.Initialize)
-    client = ClientSetup(_Progress(peer), {}, assembly.tenant(hello.tenant))
-    return _Sdk(SdkTable(peer, assembly, client, hello.capabilities, prefix=""))
+    initialize = msgspec.convert(params, sdk.Initialize)
+    client = ClientSetup(_Progress(peer), {}, assembly.tenant(initialize.tenant))
+    return _Sdk(SdkTable(peer, assembly, client, initialize.capabilities, prefix=""))

@@ -16,16 +16,16 @@ from acp_runtime.ports.model import BYTES_PER_TOKEN, Listener, Model, ModelError
 class _Relay:
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
-        self.heard_text = self.heard_thought = False
+        self.got_text = self.got_thought = False
         self.characters = 0
 
     def add(self, text: str | None, thought: str | None) -> None:
         self.characters += len(text or "") + len(thought or "")
         if thought:
-            self.heard_thought = True
+            self.got_thought = True
             self._listener.thought(thought)
         if text:
-            self.heard_text = True
+            self.got_text = True
             self._listener.text(text)
 
 
@@ -37,7 +37,7 @@ class HostModels:
     def open(self, name: str) -> Model:
         return _HostModel(self, name)
 
-    def hear(self, delta: ModelDelta) -> None:
+    def on_delta(self, delta: ModelDelta) -> None:
         if relay := self.listening.get(delta.request):
             relay.add(delta.text, delta.thought)
 
@@ -70,11 +70,11 @@ class _HostModel:
             raise ModelError("model_unavailable", f"the client reported impossible usage for {self._name}")
         parts = completion.message.content
         thought = "".join(part.text for part in parts if isinstance(part, Reasoning))
-        relay.add(None if relay.heard_text else text_of(parts, ""), None if relay.heard_thought else thought)
+        relay.add(None if relay.got_text else text_of(parts, ""), None if relay.got_thought else thought)
         return replace(completion, message=replace(completion.message, origin=self._name))
 
     def _portable(self, message: Message) -> Message:
-        """Reasoning and signatures go back only to the model that made them."""
+        """Return a message without the reasoning and signatures of another model, which only that model can use."""
         if not isinstance(message, AssistantMessage) or message.origin == self._name:
             return message
         kept = (part for part in message.content if not isinstance(part, Reasoning))

@@ -46,7 +46,10 @@ class RemoteHost:
         return ToolResult(outcome.output, "success" if outcome.success else "failure")
 
     async def ask[P, R](self, method: Request[P, R], params: P) -> R:
-        """Raises `host_timeout`, or `host_failed` for an error, nonsense or a client that has gone."""
+        """Send a reverse request.
+
+        Raises `host_timeout`, or `host_failed` for an error, a bad answer or a client that left.
+        """
         limits = self._assembly.settings.config.limits
         seconds = limits.host_work_timeout_s if method.name in _TAKES_LONG else limits.host_timeout_s
         on_late = partial(self._return_permit, params) if isinstance(params, AcquireBudget) else None
@@ -64,7 +67,7 @@ class RemoteHost:
         return SimpleNamespace(**{name: partial(self.ask, each) for name, each in host.requests_of(capability).items()})
 
     def _return_permit(self, request: AcquireBudget, allowance: Allowance) -> None:
-        """Settle what was granted after we had stopped waiting for it."""
+        """Give back a budget permit that was granted after we had stopped waiting for it."""
 
         async def settle() -> None:
             unused = RecordUsage(request.session_id, request.agent, allowance.permit, request.model, Usage())

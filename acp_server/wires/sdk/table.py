@@ -21,7 +21,7 @@ from acp_server.wires.sdk.turns import TurnMethods
 
 
 class SdkTable:
-    """`client` is the given one, with the named capabilities answered over reverse requests."""
+    """The SDK's routes. `client` is the given one, with the named capabilities answered by reverse requests."""
 
     def __init__(
         self, peer: Peer, assembly: Assembly, client: ClientSetup, capabilities: Collection[str], prefix: str
@@ -37,7 +37,7 @@ class SdkTable:
             *TurnMethods(self._runtime).routes(),
             *ToolMethods(self._runtime, self._remote).routes(),
             *SubagentMethods(self._runtime).routes(),
-            host.MODEL_DELTA.to(self._remote.models.hear),
+            host.MODEL_DELTA.to(self._remote.models.on_delta),
             sdk.SHUTDOWN.to(partial(shut_down, self._peer, self._assembly)),
         )
         return (Route(method.prefixed(self._prefix), handler) for method, handler in routes)
