@@ -24,7 +24,7 @@ _DEFAULT_TENANT = "default"
 
 @asynccontextmanager
 async def assemble(flags: Flags) -> AsyncIterator[Assembly]:
-    """On exit it closes the runtime, all that the runtime was given, and then the tasks."""
+    """Yield the process's `Assembly`. On exit, close the runtime, then its resources, and then the tasks."""
     async with background() as tasks:
         assembly = Assembly(flags, tasks)
         try:
@@ -57,14 +57,17 @@ class Assembly:
         return self.flags.tenant or asked or _DEFAULT_TENANT
 
     def open_store(self, tenant: str | None = None) -> SqlStore:
-        """The one that the settings name."""
+        """Return the store that the settings name."""
         return self.open_store_at(self.settings.config.store.url, tenant)
 
     def open_store_at(self, url: str | None, tenant: str | None = None) -> SqlStore:
         return open_store(url, self.settings.folders, tenant or self.tenant(None), self.tasks, self.owned)
 
     def runtime(self, client: ClientSetup) -> Runtime:
-        """Built at first need, so that `initialize` answers whatever the settings are, and a mended file is read."""
+        """Return the runtime, building it at first use.
+
+        So `initialize` works even with broken settings, which can be fixed before the next request.
+        """
         if self.running is None:
             settings, tenant = self.settings, self.tenant(client.tenant)
             client = replace(client, tenant=tenant)

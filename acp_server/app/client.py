@@ -1,4 +1,4 @@
-"""What a wire brings to the runtime on its client's behalf."""
+"""What a wire provides to the runtime on behalf of its client."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

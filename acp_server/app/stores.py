@@ -10,6 +10,9 @@ from acp_runtime.store.sql import SqlStore
 from acp_runtime.store.sqlite import SqliteEngine
 from acp_server.settings.folders import Folders
 from acp_server.settings.schema import POSTGRES_SCHEMES
+lazy from acp_runtime.store.postgres.address import Address
+lazy from acp_runtime.store.postgres.engine import PostgresEngine
+lazy from acp_runtime.store.postgres.link import Link, Timeouts
 
 
 def open_store(url: str | None, folders: Folders, tenant: str, tasks: TaskGroup, owned: AsyncExitStack) -> SqlStore:
@@ -27,12 +30,9 @@ def _postgres(url: str, tasks: TaskGroup, owned: AsyncExitStack) -> Engine:
     if not url.startswith(POSTGRES_SCHEMES):
         raise Failure("invalid_input", "the session store's URL must start with postgresql://")
     try:
-        from acp_runtime.store.postgres.address import Address
-        from acp_runtime.store.postgres.engine import PostgresEngine
-        from acp_runtime.store.postgres.link import Link, Timeouts
+        link = Link(Address(url), Timeouts())
     except ImportError as error:
         raise MissingExtra("a PostgreSQL store", "postgres", error) from None
-    link = Link(Address(url), Timeouts())
     tasks.start_soon(link.keep_alive)
     owned.push_async_callback(link.aclose)
     return PostgresEngine(link)

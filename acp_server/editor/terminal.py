@@ -1,4 +1,4 @@
-"""One command in a terminal of the editor's."""
+"""Running one command in an editor's terminal."""
 
 import signal
 from collections.abc import Callable
@@ -19,7 +19,10 @@ _SIGKILL = 9
 
 
 class EditorTerminal:
-    """`run` has a task of its own, so that a terminal that appears after its call was cancelled is still released."""
+    """A command in the editor's terminal.
+
+    `run` needs its own task, so that a terminal that appears after its call was cancelled is still released.
+    """
 
     def __init__(self, peer: Peer, request: wire.CreateTerminal, redactor: OutputRedactor) -> None:
         self._peer, self._request, self._redactor = peer, request, redactor

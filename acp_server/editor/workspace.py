@@ -23,7 +23,9 @@ MAX_TERMINAL_BYTES = 2**20
 
 
 class EditorWorkspace:
-    """`session_id` is the session that the editor knows, and `roots` gives its directories.
+    """A `Workspace` that uses the editor's buffers and terminals.
+
+    `session_id` is the session that the editor knows, and `roots` gives its directories.
 
     `environment` is that of local commands, and `key_variables` name what it was cleared of: the editor's own
     environment may hold them too. `on_terminal` takes the ids of a call and of the terminal that runs it.

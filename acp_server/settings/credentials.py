@@ -12,12 +12,12 @@ from acp_server.settings.sources import SettingsError
 
 
 def stored_keys(folders: Folders) -> dict[str, str]:
-    """Every key by provider name, to be kept secret. Only those from `usable_keys` may be sent."""
+    """Return every stored key by provider name, for redaction. Only those from `usable_keys` may be sent."""
     return {name: stored["key"] for name, stored in _read(folders).items()}
 
 
 def usable_keys(folders: Folders, providers: Mapping[str, Provider]) -> dict[str, str]:
-    """The keys of the providers that are still where they were, so that no setting can redirect a key."""
+    """Return the keys of the providers whose base URL is unchanged, so that no setting can redirect a key."""
     return {
         name: stored["key"]
         for name, stored in _read(folders).items()
@@ -30,7 +30,7 @@ def store_key(folders: Folders, provider: Provider, key: str) -> None:
 
 
 def forget_key(folders: Folders, provider: str) -> bool:
-    """Whether there was one."""
+    """Remove a provider's stored key, and return whether there was one."""
     keys = _read(folders)
     if was_stored := keys.pop(provider, None) is not None:
         _write(folders, keys)
@@ -47,7 +47,7 @@ def forget_keys(folders: Folders) -> None:
 
 
 def keys_version(folders: Folders) -> Stat:
-    """It changes whenever the stored keys do, since their file is then replaced."""
+    """Return a value that changes whenever the stored keys do."""
     return stat_of(_path(folders))
 
 

@@ -134,7 +134,7 @@ def convert[T](value: object, kind: type[T], source: str, key: str, *, strict: b
 
 
 def _in_users_words(problem: str) -> str:
-    """What msgspec says of a value, without the names that only a programmer knows."""
+    """Reword msgspec's error about a value, without the type names that only a programmer knows."""
     problem = problem.replace("Object missing required field", "it needs").replace(" | null", "")
     return re.sub(r"`(\w+)`", lambda kind: _KINDS.get(kind[1], kind[0]), problem) if "Expected" in problem else problem
 
@@ -215,7 +215,7 @@ def parse(text: str, path: str, unique: Container[str] | None = None) -> Table:
 
 
 def _from_environment(providers: object) -> Iterator[tuple[str, Table]]:
-    """`providers` is as the files have it, and has not been checked yet."""
+    """Yield each variable that is set, with its layer. `providers` comes from the files, and is not yet checked."""
     variables = {name: preset.base_url_env for name, preset in PRESETS.items()}
     for name, table in providers.items() if isinstance(providers, dict) else ():
         if isinstance(table, dict) and isinstance(table.get("base_url_env"), str):

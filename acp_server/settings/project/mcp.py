@@ -26,7 +26,7 @@ class _LeftOut(Exception):
 
 
 class McpFile:
-    """A server that cannot be used here is left out, with a notice. Raises `SettingsError` for a wrong shape."""
+    """The servers of one file. An unusable one is left out, with a notice. Raises `SettingsError` for a wrong shape."""
 
     def __init__(self, document: Table, path: str) -> None:
         if document and "mcpServers" not in document:

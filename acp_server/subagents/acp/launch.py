@@ -1,4 +1,4 @@
-"""How one configured agent is started, and what it is trusted with."""
+"""The command and environment of one configured agent."""
 
 import os
 
@@ -23,5 +23,5 @@ class Launch:
             self._environment[_HOME_VARIABLE] = settings.folders.settings
 
     def environment(self, child: Context, max_total: int) -> dict[str, str]:
-        """The process is the child, so it has the child's depth and not one more."""
+        """Return the agent's environment. The process is the subagent itself, so it gets the subagent's own depth."""
         return self._environment | process_environment(child.depth, child.max_depth, max_total)

@@ -112,3 +112,8 @@ def until_cancelled[T](items: Iterable[T]) -> Iterator[T]:
             with suppress(anyio.NoEventLoopError):  # not in a worker thread
                 anyio.from_thread.check_cancelled()
         yield item
+
+
+async def wait_in_thread[T](block: Callable[[], T]) -> T:
+    """Run a call that may block for hours, outside the shared thread pool. A cancellation does not wait for it."""
+    return await anyio.to_thread.run_sync(block, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))

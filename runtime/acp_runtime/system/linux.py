@@ -1,4 +1,4 @@
-"""What Linux does in its own way."""
+"""The calls that are specific to Linux."""
 
 import os
 import sys
@@ -10,31 +10,29 @@ assert sys.platform == "linux"
 
 _PIDFD_SEND_SIGNAL = 424  # on every processor
 
-waitid = os.waitid
-
 
 def return_free_memory() -> None:
-    """glibc keeps what was freed in the middle of its heap until it is asked."""
+    """Ask glibc to give freed memory back to the system, which it does not do unasked for the middle of its heap."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 
 
 def watch_exit(pid: int) -> int | None:
-    """A descriptor that is readable once the process has exited. It saves a thread, and half a millisecond."""
+    """Return a descriptor that becomes readable when the process exits. It saves a thread, and half a millisecond."""
     try:
         return os.pidfd_open(pid)
     except AttributeError, OSError:  # not in this build of Python, or in this kernel
         return None
 
 
-def has_followers(leader: int) -> bool:
-    """Whether anything that an unreaped leader started is still running."""
-    return any(_followers(leader))
+def has_descendants(leader: int) -> bool:
+    """Return whether anything that an unreaped leader started is still running."""
+    return any(_descendants(leader))
 
 
 def signal_other_groups(leader: int, number: int) -> None:
-    """`timeout` and job control move processes to other groups of the leader's session."""
-    for pid in _followers(leader):
+    """Signal the other process groups of the leader's session, which `timeout` and job control create."""
+    for pid in _descendants(leader):
         with suppress(OSError):
             handle = os.open(f"/proc/{pid}", os.O_RDONLY)  # names this process, whoever gets its id next
             try:
@@ -45,11 +43,11 @@ def signal_other_groups(leader: int, number: int) -> None:
 
 
 def _send_signal(handle: int, number: int) -> None:
-    """`signal.pidfd_send_signal` is missing from Pythons that are built to run on old systems too, such as conda's."""
+    """Make the `pidfd_send_signal` system call. Python builds for old systems, such as conda's, lack the function."""
     ctypes.CDLL(None).syscall(*map(ctypes.c_long, (_PIDFD_SEND_SIGNAL, handle, number, 0, 0)))
 
 
-def _followers(leader: int) -> Iterator[int]:
+def _descendants(leader: int) -> Iterator[int]:
     seen = {str(leader)}
     # Look again until nothing is new: a process may fork and exit between the listing and its turn.
     while fresh := set(filter(str.isdigit, os.listdir("/proc"))) - seen:

@@ -13,7 +13,7 @@ lazy import termios
 
 import anyio
 
-from acp_runtime.system.threads import wait_in_thread
+from acp_runtime.base.concurrency import wait_in_thread
 
 assert sys.platform != "win32"
 
@@ -33,7 +33,7 @@ return_free_memory = _kernel.return_free_memory
 
 
 async def on_signal(stop: Callable[[], None], on_ctrl_c: Callable[[], None] | None = None) -> None:
-    """Call `stop` each time that this process is told to end, or `on_ctrl_c` if that is how it was told."""
+    """Call `stop` on each signal to end, or `on_ctrl_c`, if given, on SIGINT."""
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         async for number in signals:
             if on_ctrl_c and number == signal.SIGINT:
@@ -43,18 +43,18 @@ async def on_signal(stop: Callable[[], None], on_ctrl_c: Callable[[], None] | No
 
 
 async def read_typed_line() -> bytes:
-    """Standard input must be a terminal."""
+    """Read a line from standard input, which must be a terminal."""
     await anyio.wait_readable(0)
     return os.read(0, 4096)
 
 
 def resolve(cwd: str, path: str) -> str:
-    """The one name by which the gate knows a file. Raises `OSError` for a spelling that could hide it."""
+    """Return a file's canonical path, which the gate checks. Raises `OSError` for a spelling that could hide it."""
     return os.path.realpath(os.path.join(cwd, path))
 
 
 def path_from_uri(path: str) -> str:
-    """From what follows `file://`, unquoted."""
+    """Return the path for the unquoted part of a URI after `file://`."""
     return path
 
 
@@ -107,7 +107,7 @@ def find_program(name: str, folders: Sequence[str]) -> str | None:
 
 
 def find_shell(env: Mapping[str, str]) -> str:
-    """Raises `OSError` where there is none."""
+    """Return the shell that runs commands. Raises `OSError` if there is none."""
     return find_program("bash", [*os.get_exec_path(env), "/bin", "/usr/bin"]) or "/bin/sh"
 
 
@@ -116,14 +116,14 @@ def shell_arguments(line: str) -> list[str]:
 
 
 def pipe_from_child() -> tuple[int, int]:
-    """Our end and the child's."""
+    """Make a pipe, and return our end and the child's."""
     ours, theirs = os.pipe()
     os.set_blocking(ours, False)
     return ours, theirs
 
 
 def pipe_to_child() -> tuple[int, int]:
-    """Our end and the child's."""
+    """Make a pipe, and return our end and the child's."""
     theirs, ours = os.pipe()
     os.set_blocking(ours, False)
     return ours, theirs
@@ -145,12 +145,12 @@ def open_terminal(rows: int, columns: int) -> tuple[int, int, list[str]]:
 
 @cache
 def _read_buffer() -> memoryview:
-    """Reused, since `os.read` would map and unmap this much for every read. Only the event loop reads pipes."""
+    """Return the one read buffer. `os.read` would map and unmap one each time, and only the event loop reads pipes."""
     return memoryview(bytearray(_PIPE_BYTES))
 
 
 def read_available(pipe: int) -> bytes | None:
-    """All that is in the pipe now, which may be nothing, or None at its end."""
+    """Return all that is in the pipe now, which may be nothing, or None at its end."""
     buffer = _read_buffer()
     try:
         return bytes(buffer[: os.readv(pipe, [buffer])]) or None
@@ -170,10 +170,10 @@ async def write_all(pipe: int, data: bytes) -> None:
 
 
 class ProcessTree:
-    """A leader and all that it starts: a session of its own, with no terminal. The watchdog ends it if we die.
+    """A leader and all that it starts, in a session of their own. The watchdog ends them if this process dies.
 
-    Once a process is reaped, its id, and so its group's, can go to a stranger. So only `release` reaps the leader, and
-    nothing else may be called from then on.
+    Once a process is reaped, its id, and so its group's, can be reused. So only `release` reaps the leader, and nothing
+    else may be called after it.
     """
 
     def __init__(
@@ -200,11 +200,11 @@ class ProcessTree:
         watchdog.add(self._leader.pid)
 
     def exit_status(self) -> int | None:
-        """The leader's, as `Popen.returncode`."""
+        """Return the leader's status, as in `Popen.returncode`, without reaping it."""
         return self._status(os.WNOHANG)
 
     async def wait(self) -> None:
-        """Until the leader has exited."""
+        """Wait until the leader has exited."""
         if (watch := _kernel.watch_exit(self._leader.pid)) is None:
             with suppress(ChildProcessError):  # it was released meanwhile
                 await wait_in_thread(lambda: self._status(0))
@@ -215,8 +215,8 @@ class ProcessTree:
             os.close(watch)
 
     def is_running(self) -> bool:
-        """Whether any of it is."""
-        return self.exit_status() is None or _kernel.has_followers(self._leader.pid)
+        """Return whether the leader or any of its descendants is running."""
+        return self.exit_status() is None or _kernel.has_descendants(self._leader.pid)
 
     def end(self, *, force: bool) -> None:
         number = signal.SIGKILL if force else signal.SIGTERM
@@ -225,11 +225,11 @@ class ProcessTree:
         _kernel.signal_other_groups(self._leader.pid, number)
 
     def release(self) -> int | None:
-        """The leader's exit status. If it has none yet, try again."""
+        """Reap the leader, and return its exit status. If that is None, call this again later."""
         self._watchdog.remove(self._leader.pid)
         return self._leader.poll()
 
     def _status(self, options: int) -> int | None:
-        if ended := _kernel.waitid(os.P_PID, self._leader.pid, os.WEXITED | os.WNOWAIT | options):
+        if ended := os.waitid(os.P_PID, self._leader.pid, os.WEXITED | os.WNOWAIT | options):
             return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
         return None

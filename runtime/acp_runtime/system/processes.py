@@ -39,7 +39,7 @@ class Pipe:
                 os.close(self._descriptor)
 
     def take(self) -> bytes:
-        """All that is in the pipe now, which may be nothing."""
+        """Return all that is in the pipe now, which may be nothing."""
         if self.ended:
             return b""
         if (data := system.read_available(self._descriptor)) is None:
@@ -47,7 +47,7 @@ class Pipe:
         return data or b""
 
     async def receive(self) -> bytes:
-        """The next bytes, or none at the end."""
+        """Return the next bytes, or empty bytes at the end."""
         data = b""
         while not data and not self.ended:
             await self.wait()
@@ -82,7 +82,10 @@ _KILLED = -9
 
 
 class Child:
-    """It never gets our own input. None for `cwd` or `env` means ours. With a `log`, `stderr` reads as empty."""
+    """A child process, which never gets our stdin.
+
+    None for `cwd` or `env` means ours. With a `log`, `stderr` reads as empty.
+    """
 
     def __init__(
         self,
@@ -114,17 +117,17 @@ class Child:
         self._closed = False
 
     def exit_status(self) -> int | None:
-        """Negative for the signal that killed it."""
+        """Return the exit status, which is negative for a signal, or None while it runs."""
         return self._tree.release() if self._closed else self._tree.exit_status()
 
     async def wait(self) -> int:
-        """Its exit status, as soon as it has one, though what it started may go on and hold its pipes."""
+        """Wait for the child's exit status. Its descendants may keep running, and hold its pipes."""
         if not self._closed:
             await self._tree.wait()
         return _KILLED if (status := self.exit_status()) is None else status
 
     def is_running(self) -> bool:
-        """Whether it, or anything that it started, is."""
+        """Return whether the child or any of its descendants is running."""
         return not self._closed and self._tree.is_running()
 
     async def terminate(self) -> None:
@@ -138,7 +141,7 @@ class Child:
         await self.aclose()
 
     async def aclose(self) -> None:
-        """Kill whatever is left."""
+        """Kill whatever is still running, and close the pipes."""
         self._end(force=True)
         self._closed = True
         self.stdout.close()
@@ -153,7 +156,7 @@ class Child:
 
 
 def exit_code(status: int) -> int:
-    """As a shell gives it."""
+    """Return an exit status as a shell reports it."""
     return status if status >= 0 else 128 - status
 
 
@@ -173,9 +176,10 @@ class Tail:
 
 
 class ServerProcess(ByteReceiveStream):
-    """Reads as the server's stdout. Unless its stderr goes to a `log`, a task must `drain_stderr`.
+    """A child that speaks a protocol on stdio. Reading from it gives its stdout.
 
-    If it cannot be started, that is a `Failure` with the given `reason`.
+    Unless its stderr goes to a `log`, a task must run `drain_stderr`. If it cannot be started, the `Failure` has the
+    given `reason`.
     """
 
     def __init__(
@@ -200,7 +204,7 @@ class ServerProcess(ByteReceiveStream):
         self.exit_status, self.wait = self._child.exit_status, self._child.wait
 
     async def receive(self, max_bytes: int = 0) -> bytes:
-        """A buffered reader keeps what it does not need yet, so `max_bytes` is not held to."""
+        """Return the next output. `max_bytes` is ignored, since a buffered reader keeps what it does not need yet."""
         if data := await self._child.stdout.receive():
             return data
         raise anyio.EndOfStream
@@ -217,13 +221,13 @@ class ServerProcess(ByteReceiveStream):
             self._stderr.add(data)
 
     async def aclose(self) -> None:
-        """As the MCP specification orders it: close its input, wait, SIGTERM, SIGKILL."""
+        """End the server as the MCP specification says: close its input, wait, SIGTERM, SIGKILL."""
         os.close(self._stdin)
         with anyio.move_on_after(GRACE_S, shield=True):
             await self.drain_stderr()  # which ends when it exits
         await self._child.terminate()
 
     async def terminate(self) -> None:
-        """In place of `aclose`, for a server that has nothing to save."""
+        """End a server that has nothing to save. Call this instead of `aclose`."""
         await self._child.terminate()
         os.close(self._stdin)

@@ -14,7 +14,6 @@ import zlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVarTuple
 
 import anyio
 import anyio.lowlevel
@@ -22,12 +21,11 @@ import pywintypes  # type: ignore[import-untyped]
 import win32api  # type: ignore[import-untyped]
 import win32job  # type: ignore[import-untyped]
 
-from acp_runtime.system.threads import wait_in_thread
+from acp_runtime.base.concurrency import wait_in_thread
 
 assert sys.platform == "win32"
 
 _CTRL_C_EVENT = 0
-Arguments = TypeVarTuple("Arguments")
 
 HOME_VARIABLE = "USERPROFILE"
 _PIPE_BYTES = 64 * 1024
@@ -39,12 +37,12 @@ _ALIAS = re.compile(r"(?is).*:.*|.*[. ]|(con|prn|aux|nul|conin\$|conout\$|(com|l
 
 
 def run[*Arguments, T](main: Callable[[*Arguments], Awaitable[T]], *arguments: *Arguments) -> T:
-    """pycurl cannot work on the default event loop."""
+    """Run on the selector event loop, since pycurl cannot use the default one."""
     return anyio.run(main, *arguments, backend_options={"loop_factory": asyncio.SelectorEventLoop})
 
 
 async def on_signal(stop: Callable[[], None], on_ctrl_c: Callable[[], None] | None = None) -> None:
-    """Ctrl-C, Ctrl-Break and a console that closes. Each arrives in a new thread."""
+    """Handle Ctrl-C, Ctrl-Break and a closing console, each of which arrives in a new thread."""
     token = anyio.lowlevel.current_token()
 
     def handle(event: int) -> bool:
@@ -63,7 +61,7 @@ async def read_typed_line() -> bytes:
 
 
 def return_free_memory() -> None:
-    """The heap does so by itself."""
+    """Do nothing: the heap gives memory back by itself."""
 
 
 def resolve(cwd: str, path: str) -> str:
@@ -87,12 +85,12 @@ def path_for_uri(path: str) -> str:
 
 
 def open_without_waiting(path: str) -> int:
-    """No FIFO can take a file's place here. A link can, and would be followed."""
+    """Open a file for reading. No FIFO can replace it here, but a link can, and would be followed."""
     return os.open(path, os.O_RDONLY | os.O_BINARY)
 
 
 def copy_owner(status: os.stat_result, path: str) -> None:
-    """The file keeps the access list that it inherited from its folder."""
+    """Do nothing: the file keeps the access list that it inherited from its folder."""
 
 
 def try_lock_byte(descriptor: int, offset: int) -> bool:
@@ -110,7 +108,7 @@ def unlock_byte(descriptor: int, offset: int) -> None:
 
 
 def try_lock_folder(folder: str) -> int | None:
-    """A folder cannot be locked here, so one byte of a file in the user's temporary folder stands for it."""
+    """Lock one byte of a file in the user's temporary folder, since a folder cannot be locked here."""
     descriptor = os.open(os.path.join(tempfile.gettempdir(), "acp-server.locks"), os.O_CREAT | os.O_RDWR)
     if try_lock_byte(descriptor, zlib.crc32(os.fsencode(folder.casefold())) >> 2):
         return descriptor
@@ -125,7 +123,7 @@ def find_program(name: str, folders: Sequence[str]) -> str | None:
 
 
 def find_shell(env: Mapping[str, str]) -> str:
-    """Git's bash. The one on the PATH is often WSL's, which has other paths and whose processes we cannot end."""
+    """Return Git's bash. The one on the PATH is often WSL's, which has other paths and processes that we cannot end."""
     git = find_program("git", os.get_exec_path(env))
     installations = [*(Path(git).parents[1:3] if git else ()), Path(env.get("PROGRAMFILES", ""), "Git")]
     if bash := find_program("bash.exe", [str(folder / "bin") for folder in installations]):
@@ -134,13 +132,13 @@ def find_shell(env: Mapping[str, str]) -> str:
 
 
 def shell_arguments(line: str) -> list[str]:
-    """Git's bash splits its command line by rules of its own, so nothing that they would change is left in it."""
+    """Escape a line so that Git's bash, which splits its command line in its own way, leaves it unchanged."""
     escaped = re.sub(r"""[\\"'\x01-\x1f]""", lambda found: f"\\x{ord(found[0]):02x}", line)
     return ["-c", f"eval $'{escaped}'"]
 
 
 def pipe_from_child() -> tuple[int, int]:
-    """A named pipe, because a read or write on an anonymous one cannot be cancelled."""
+    """Make a named pipe, because a read or write on an anonymous one cannot be cancelled."""
     ours, theirs = asyncio.windows_utils.pipe(overlapped=(True, False), bufsize=_PIPE_BYTES)
     return msvcrt.open_osfhandle(ours, os.O_NOINHERIT), msvcrt.open_osfhandle(theirs, os.O_NOINHERIT)
 
@@ -155,7 +153,7 @@ def open_terminal(rows: int, columns: int) -> tuple[int, int, list[str]]:
 
 
 async def wait_readable(pipe: int) -> None:
-    """A read of no bytes ends when there are some."""
+    """Wait with a read of zero bytes, which ends when there is data."""
     await anyio.lowlevel.checkpoint()
     with suppress(BrokenPipeError):
         await _finish(_winapi.ReadFile(msvcrt.get_osfhandle(pipe), 0, overlapped=True)[0])
@@ -185,7 +183,7 @@ async def _finish(operation: _winapi.Overlapped) -> None:
 
 
 class ProcessTree:
-    """A job object. It also ends when this process does, however that comes. There is no gentle way to end it."""
+    """A job object, which also ends when this process does. It can only be ended by force."""
 
     def __init__(
         self,
@@ -237,7 +235,7 @@ def _new_job() -> pywintypes.HANDLE:
 
 
 def _located(argv: Sequence[str], cwd: str | None, env: Mapping[str, str] | None) -> list[str]:
-    """Left to itself, Windows would look in our own directory first, and would not find a script such as `npx.cmd`."""
+    """Resolve the program's path. Windows would look in our directory first, and miss a script such as `npx.cmd`."""
     name, *arguments = argv
     folders = [os.path.abspath(cwd or ".")] if os.path.dirname(name) else os.get_exec_path(env)
     if (program := find_program(name, folders)) is None:
