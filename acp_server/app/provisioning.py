@@ -14,7 +14,7 @@ from acp_runtime.core.budget import Quota
 from acp_runtime.core.services import Host, Services
 from acp_runtime.core.subagents.provider import BUILTIN_PROVIDERS, SubagentProvider
 from acp_runtime.customize.commands import Commands
-from acp_runtime.customize.guides import guides_near
+from acp_runtime.customize.guides import Guides
 from acp_runtime.customize.skills import SKILLS, SkillTools
 from acp_runtime.defaults import (
     BothBudgets,
@@ -107,9 +107,13 @@ class Provisioner:
         services, settings = self._build(directory)[0], copy(directory.settings)
         settings.rules = combine(settings.rules)
         bounds = _bounds(settings)
+        host, guides = services.host, Guides(settings.folders.settings, bounds)
+        if "context" not in self._client.answers:
+            host = replace(host, context=ProjectContext(settings.folders.settings, guides))
         return replace(
             services,
-            host=replace(services.host, security=BuiltinGate(Grants(os.devnull), bounds, settings.secrets)),
+            host=replace(host, security=BuiltinGate(Grants(os.devnull), bounds, settings.secrets)),
+            guides=guides,
             notices=(*services.notices, *directory.project.notices),
             open_workspace=partial(self._workspace, settings, lambda: bounds),
         )
@@ -144,7 +148,7 @@ class Provisioner:
             tools=(*BUILTIN_TOOLS, web_fetch(catalog.http)),
             open_tool_sources=lambda site, servers: list(_tool_sources(settings, site, servers)),
             open_workspace=partial(self._workspace, settings, lambda: bounds),
-            guides_near=guides_near,
+            guides=Guides(settings.folders.settings, bounds),
             commands=Commands(settings.folders.settings),
             providers=BUILTIN_PROVIDERS | dict(_configured_providers(settings, self._client)),
             grants=self._grants,
@@ -160,7 +164,7 @@ class Provisioner:
         host = Host(
             definitions=BuiltinDefinitions(folders.settings),
             model=ConfiguredModel(models, settings.model, settings.how_to_set_a_model),
-            context=ProjectContext(folders.settings),
+            context=ProjectContext(folders.settings, Guides(folders.settings, bounds)),
             security=BuiltinGate(self._grants, bounds, settings.secrets),
             budget=partial(LimitedBudget, limits.max_tokens, limits.max_cost_usd),
             outcome=ErrorFlagClassifier(),

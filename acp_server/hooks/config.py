@@ -10,7 +10,7 @@ lazy from acp_server.settings.hooks import Configuration, HookSource, read_hooks
 
 def open_hooks(settings: Settings, project: Project) -> ScriptHooks | None:
     """Return the user's and the trusted project's hooks, if there are any. Raises `SettingsError`."""
-    hooks_file = os.path.join(settings.folders.settings, "hooks.json")
+    hooks_file = settings.folders.hooks_file
     if not (os.path.exists(hooks_file) or settings.config.hooks or project.hooks):
         return None
     in_settings = HookSource(settings.config.hooks, settings.layers.source(("hooks",)))

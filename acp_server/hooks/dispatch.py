@@ -1,8 +1,10 @@
 """Runs the hooks that match an event, all at once, and combines their outcomes."""
 
 import json
+import os
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
+lazy import tempfile
 
 import anyio
 from msgspec.structs import replace
@@ -12,7 +14,7 @@ from acp_runtime import system
 from acp_runtime.base.claude_code import our_arguments
 from acp_runtime.base.concurrency import Later, together
 from acp_runtime.ports.hooks import HookCall, HookOutcome
-from acp_server.hooks import process
+from acp_server.hooks import env_file, process
 from acp_server.hooks.input import event_of, input_of, names_to_match
 from acp_server.hooks.output import combined, outcome_of, outcome_of_error, outcome_of_untrusted
 from acp_server.hooks.process import HookError
@@ -35,10 +37,17 @@ class ScriptHooks:
         else:
             chosen = _choose(hooks, call)
         hook_input = input_of(call) if chosen else {}
-        runs = [Later(partial(self._run, hook, _directory(hook, call), hook_input, fits)) for hook, fits in chosen]
+        runs, background = [], []
+        for hook, fits in chosen:
+            run = partial(self._run, hook, _directory(hook, call), hook_input, fits)
+            if hook.handler.in_background:
+                background.append(run)
+            else:
+                runs.append(Later(run))
         await together(runs)
         left_out = self.left_out if event == "SessionStart" else ()
         outcome = combined([HookOutcome(faults=tuple(left_out)), *(run.value for run in runs)])
+        outcome = replace(outcome, background=tuple(background))
         if outcome.arguments is None:
             return outcome
         return replace(outcome, arguments=our_arguments(call.tool, outcome.arguments))
@@ -46,20 +55,31 @@ class ScriptHooks:
     async def _run(self, hook: Hook, project: str, hook_input: JsonObject, surely_fits: bool) -> HookOutcome:
         if hook.source.changed:
             return outcome_of_untrusted(hook, hook.source.changed)
-        env = {**self._environment, "CLAUDE_PROJECT_DIR": project}
         line = json.dumps(hook_input, ensure_ascii=False, separators=(",", ":")).encode(errors="replace") + b"\n"
         command = {"command": hook.handler.command, "args": list(hook.handler.args or ())}
         if hook.source.scripts and (changed := hook.source.scripts.changed(command)):
             return outcome_of_untrusted(hook, f"{changed[0]} changed since you trusted it")
         try:
-            try:
-                exited = await process.run(self._argv(hook, project), project, env, line, hook.timeout_s)
-            except (OSError, ValueError) as error:
-                raise HookError(f"could not be started: {error}") from None
-            outcome = outcome_of(hook, exited)
-        except HookError as fault:
-            return outcome_of_error(hook, fault)
+            outcome = await self._execute(hook, project, line)
+        except HookError as error:
+            return outcome_of_error(hook, error)
+        except (OSError, ValueError) as error:
+            return outcome_of_error(hook, HookError(f"could not be started: {error}"))
         return replace(outcome, decision=None) if outcome.decision == "allow" and not surely_fits else outcome
+
+    async def _execute(self, hook: Hook, project: str, line: bytes) -> HookOutcome:
+        env = {**self._environment, "CLAUDE_PROJECT_DIR": project}
+        env.pop(env_file.VARIABLE, None)  # it would be that of an agent that started us
+        argv = self._argv(hook, project)
+        if hook.event != "SessionStart":
+            return outcome_of(hook, await process.run(argv, project, env, line, hook.timeout_s))
+        with tempfile.TemporaryDirectory() as folder:
+            env[env_file.VARIABLE] = os.path.join(folder, "env.sh")
+            outcome = outcome_of(hook, await process.run(argv, project, env, line, hook.timeout_s))
+            try:
+                return replace(outcome, environment=await env_file.variables_set_by(env, project))
+            except HookError as error:
+                return combined([outcome, outcome_of_error(hook, error)])
 
     def _argv(self, hook: Hook, project: str) -> list[str]:
         handler = hook.handler

@@ -1,5 +1,6 @@
 """Turns a hook's exit code and output into an outcome, and combines the outcomes of several hooks."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
@@ -20,6 +21,7 @@ _STRICTEST_FIRST: tuple[Decision, ...] = "deny", "ask", "allow"
 _TOP_LEVEL_DECISIONS: dict[str | None, Decision] = {"block": "deny", "approve": "allow"}
 _TAKE_PLAIN_TEXT = "SessionStart", "UserPromptSubmit"
 _CANNOT_BLOCK = "SessionStart", "SubagentStart"
+_ANSWER_KEY = re.compile(r'"(?:hookSpecificOutput|decision|continue|systemMessage)"\s*:')
 _STOPS = "Stop", "SubagentStop"
 
 
@@ -45,6 +47,10 @@ _answers = msgspec.json.Decoder(_Answer)
 
 def outcome_of(hook: Hook, exited: Exit) -> HookOutcome:
     """Return the outcome of one run, or raise `HookError`. Changed arguments still have Claude Code's names."""
+    if hook.handler.async_rewake and exited.code == BLOCKING_EXIT:
+        return HookOutcome(context=_clipped(exited.stderr or exited.stdout) or f"the {hook.name} failed", wake=True)
+    if hook.handler.in_background:
+        return _from_background(hook, exited)
     try:
         outcome = _from_output(hook, exited)
     except HookError:
@@ -60,7 +66,7 @@ def outcome_of(hook: Hook, exited: Exit) -> HookOutcome:
 def outcome_of_error(hook: Hook, fault: HookError) -> HookOutcome:
     """Return the outcome of a hook that failed. It blocks only if it has `onFailure: block`."""
     message = f"The {hook.name} {fault}"
-    if hook.handler.on_failure == "continue" or hook.event in _CANNOT_BLOCK:
+    if hook.handler.on_failure == "continue" or hook.event in _CANNOT_BLOCK or hook.handler.in_background:
         return HookOutcome(faults=(message,))
     return _limited_to_event(hook, HookOutcome(decision="deny", reason=message, faults=(message,)))
 
@@ -92,19 +98,39 @@ def combined(outcomes: Sequence[HookOutcome]) -> HookOutcome:
         halt=_joined(halts) if halts else None,
         notices=tuple(notice for outcome in outcomes for notice in outcome.notices),
         faults=tuple(fault for outcome in outcomes for fault in outcome.faults),
+        environment={name: value for outcome in outcomes for name, value in outcome.environment.items()},
     )
 
 
 def _from_output(hook: Hook, exited: Exit) -> HookOutcome:
-    takes_text = hook.event in _TAKE_PLAIN_TEXT
-    if exited.stdout.startswith("{") and (exited.stdout.endswith("}") or not takes_text):
-        return _from_json(hook, exited.stdout)
+    takes_text, text = hook.event in _TAKE_PLAIN_TEXT, exited.stdout
+    is_json_log = "}\n{" in text and not _ANSWER_KEY.search(text)
+    if text.startswith("{") and (text.endswith("}") or not takes_text) and not is_json_log:
+        return _from_json(hook, text)
     if exited.code:
-        last_line = (exited.stderr or exited.stdout or "it printed nothing").splitlines()[-1]
-        raise HookError(f"failed with exit code {exited.code}: {_clipped(last_line, 500)}")
-    if takes_text or not exited.stdout:
-        return HookOutcome(context=_clipped(exited.stdout))
-    return HookOutcome(faults=(f"The {hook.name} printed something other than a JSON object, which was ignored",))
+        raise _failure(exited)
+    if takes_text:
+        return HookOutcome(context=_clipped(text))
+    if _ANSWER_KEY.search(text):  # other plain text is no fault, but a denial must not be lost without a word
+        return HookOutcome(faults=(f"The {hook.name} printed other text around its JSON, so the JSON was ignored",))
+    return HookOutcome()
+
+
+def _from_background(hook: Hook, exited: Exit) -> HookOutcome:
+    """Return a background hook's text for the model. Its JSON may be all of its output, or one line of it."""
+    lines = (line for line in exited.stdout.splitlines() if line.startswith("{") and _ANSWER_KEY.search(line))
+    answer = next((line for line in lines if line.rstrip().endswith("}")), exited.stdout)
+    if answer.startswith("{") and _ANSWER_KEY.search(answer):
+        outcome = _from_json(hook, answer)
+        return HookOutcome(context=_joined([outcome.context, *outcome.notices]))
+    if exited.code:
+        raise _failure(exited)
+    return HookOutcome()
+
+
+def _failure(exited: Exit) -> HookError:
+    last_line = (exited.stderr or exited.stdout or "it printed nothing").splitlines()[-1]
+    return HookError(f"failed with exit code {exited.code}: {_clipped(last_line, 500)}")
 
 
 def _from_json(hook: Hook, text: str) -> HookOutcome:
@@ -145,9 +171,8 @@ def _misplaced_keys(answer: JsonObject) -> Iterator[str]:
 
 def _limited_to_event(hook: Hook, outcome: HookOutcome) -> HookOutcome:
     """Return the outcome without the parts that the hook's event does not allow."""
-    if hook.handler.advisory:
-        context = "" if hook.event in _STOPS else outcome.context
-        return HookOutcome(context=context, notices=outcome.notices, faults=outcome.faults)
+    if hook.handler.in_background:  # one that is no longer trusted
+        return HookOutcome(faults=outcome.faults)
     if hook.event in _STOPS and outcome.halt is None and outcome.context:  # the model reads it only if the turn goes on
         outcome = replace(outcome, decision="deny", reason=_joined([outcome.reason, outcome.context]), context="")
     if hook.event in _STOPS and outcome.halt:  # the turn is over anyway, so only the reason is left to show

@@ -25,6 +25,10 @@ class Folders(NamedTuple):
         return os.path.join(self.settings, "config.toml")
 
     @property
+    def hooks_file(self) -> str:
+        return os.path.join(self.settings, "hooks.json")
+
+    @property
     def store(self) -> str:
         return os.path.join(self.data, "store")
 

@@ -1,5 +1,7 @@
 """Reads and checks hook configuration: each event has groups, and each group has a matcher and handlers."""
 
+import json
+import math
 import re
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -19,7 +21,7 @@ from acp_server.settings.sources import SettingsError, Table, convert, is_presen
 EVENTS = (*get_args(HookPoint), "PostToolUseFailure")
 _UNMATCHED_EVENTS = "UserPromptSubmit", "Stop"
 _TIMEOUT_S, _PROMPT_TIMEOUT_S = 600, 30
-_KEYS_READ = "hooks", "disableAllHooks"
+_KEYS_READ = "hooks", "disableAllHooks", "env"
 _COSMETIC_KEYS = "description", "statusMessage"
 
 
@@ -37,7 +39,12 @@ class Handler(Struct, frozen=True, rename="camel"):
     timeout: Annotated[float, Meta(gt=0)] | None = None
     on_failure: Literal["continue", "block"] = "continue"
     condition: str | None = field(default=None, name="if")
-    advisory: bool = field(default=False, name="async")
+    is_async: bool = field(default=False, name="async")
+    async_rewake: bool = False  # as `async`, and exit code 2 wakes the model
+
+    @property
+    def in_background(self) -> bool:
+        return self.is_async or self.async_rewake
 
 
 class _Group(Struct, frozen=True):
@@ -60,10 +67,13 @@ class Hook(Struct, frozen=True):
     @property
     def is_guard(self) -> bool:
         """Whether it can block something, which would go unchecked without it."""
-        return not self.handler.advisory and (self.event == "PreToolUse" or self.handler.on_failure == "block")
+        return not self.handler.in_background and (self.event == "PreToolUse" or self.handler.on_failure == "block")
 
     @property
     def timeout_s(self) -> float:
+        """How long it may run. As in Claude Code, a plain `async` hook runs until it ends or its session does."""
+        if self.handler.is_async and not self.handler.async_rewake:
+            return math.inf
         return self.handler.timeout or (_PROMPT_TIMEOUT_S if self.event == "UserPromptSubmit" else _TIMEOUT_S)
 
 
@@ -134,6 +144,21 @@ def read_hooks_file(path: str) -> Iterator[HookSource]:
         yield HookSource(read_keys["hooks"], path)
 
 
+def environment_in(document: Table, path: str) -> dict[str, str]:
+    """Return the variables of the `env` block in Claude Code's settings. Raises `SettingsError`."""
+    variables = convert(document.get("env") or {}, dict[str, str | bool | int | float], path, "env")
+    texts = {name: value if isinstance(value, str) else json.dumps(value) for name, value in variables.items()}
+    for name, text in texts.items():
+        if not name or "=" in name or "\0" in name + text:
+            raise SettingsError(path, f"`env`: {name!r} needs a name without `=`, and a value without a zero byte")
+    return texts
+
+
+def read_environment(path: str) -> dict[str, str]:
+    """Return the variables of the `env` block in a file of hooks."""
+    return environment_in(parse_claude_settings(read(path), path), path)
+
+
 def parse_claude_settings(text: str, path: str) -> Table:
     """Parse a file in the format of Claude Code's settings. Only keys that we do not read may be given twice."""
     hook_keys = *_KEYS_READ, *EVENTS, "matcher", *Handler.__struct_encode_fields__
@@ -141,10 +166,11 @@ def parse_claude_settings(text: str, path: str) -> Table:
 
 
 def hooks_in(document: Table, path: str) -> Table:
-    """Return what concerns hooks in Claude Code's settings. Hooks in the wrong place are an error, not lost."""
+    """Return the hooks and the `env` of Claude Code's settings. Hooks in the wrong place are an error, not lost."""
     misplaced = {name.lower() for name in ("hooks", *EVENTS)}
     for key, value in document.items():
         holds_hooks = key.lower() in misplaced or (isinstance(value, dict) and "hooks" in value)
         if key in EVENTS or (holds_hooks and "hooks" not in document):
             raise SettingsError(path, 'it needs the key "hooks" around the events: {"hooks": {"PreToolUse": [...]}}')
-    return {key: document[key] for key in _KEYS_READ if key in document}
+    environment_in(document, path)
+    return {key: document[key] for key in _KEYS_READ if key in document and (key != "env" or document[key])}

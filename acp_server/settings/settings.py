@@ -20,6 +20,7 @@ from acp_server.settings.folders import Folders
 from acp_server.settings.project import NO_PROJECT, Project
 from acp_server.settings.schema import POSTGRES_SCHEMES, AcpAgentSettings, Config, McpSettings
 from acp_server.settings.sources import Flags, Layers, SettingsError, Table, gather, is_present, read
+lazy from acp_server.settings.hooks import read_environment
 
 _COLLECTOR_KEYS = {"OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"}
 
@@ -58,6 +59,8 @@ class Settings:
             own = Rules.parse(permissions.allow, permissions.deny, os.path.expanduser("~"), permissions.ask)
         except Failure as failure:
             raise self.layers.error(("permissions",), failure.message) from None
+        hooks_file = self.folders.hooks_file
+        self._env_blocks = (read_environment(hooks_file) if is_present(hooks_file) else {}) | project.environment
         self.rules = Rules(own.allow, own.deny + project.rules.deny, own.ask + project.rules.ask)
 
     def in_project(self, project: Project) -> Settings:
@@ -125,7 +128,8 @@ class Settings:
         if url and _store_secrets(url):
             names |= {"PGPASSWORD", *(name for name, value in os.environ.items() if url in value)}
         copies = {key for key in self.secrets if len(key) >= MIN_SECRET_CHARS}
-        return {name: value for name, value in os.environ.items() if name not in names and value.strip() not in copies}
+        variables = os.environ | self._env_blocks
+        return {name: value for name, value in variables.items() if name not in names and value.strip() not in copies}
 
     def _model(self) -> str | None:
         if self.config.model is None:

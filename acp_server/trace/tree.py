@@ -17,7 +17,7 @@ from acp_server.trace.fold import Delegation, Fold, Span
 
 MAX_WHOLE_OUTPUT_BYTES = 64 * 2**20  # in one trace; later results stay cut, as the model saw them
 
-_CUT = re.compile(r'\n\[Cut from \d+ bytes\. [^\n]*?id="(\w+)"[^\n]*\]\n')
+_SHORTENED = re.compile(r'^\[(?:Cut|Folded) from \d+ bytes\. [^\n]*?id="(\w+)"', re.MULTILINE)
 
 
 class Trace(Struct, frozen=True):
@@ -37,22 +37,23 @@ class Trace(Struct, frozen=True):
 
 
 class _WholeOutput:
-    """Puts the stored text of long results back in place of the two ends that the model saw, up to a limit."""
+    """Puts the stored text of long results back in place of the part that the model saw, up to a limit."""
 
     def __init__(self, max_bytes: int) -> None:
         self._room = max_bytes
+        self._restored: set[str] = set()  # a later result that names one of these only quotes it
 
     async def restore(self, stored: StoredSession, event: events.CallClosed) -> events.CallClosed:
         first = event.content[0] if event.content else None
         if self._room <= 0 or not isinstance(first, Text):
             return event
-        for cut in _CUT.finditer(first.text):
-            whole = (await stored.artifact(cut[1]) or b"").decode(errors="replace")
-            start, end = first.text[: cut.start()], first.text[cut.end() :]
-            if whole and whole.startswith(start):  # or else the output only quotes such a line
+        for name in _SHORTENED.findall(first.text):
+            if name not in self._restored and (whole := await stored.artifact(name)):
+                self._restored.add(name)
                 self._room -= len(whole)
-                hooks_said = "" if whole.endswith(end) else "".join(end.partition("\n[A hook says: ")[1:])
-                return replace(event, content=(Text(whole + hooks_said), *event.content[1:]))
+                text, (_, mark, rest) = whole.decode(errors="replace"), first.text.partition("\n[A hook says: ")
+                hooks_said = "" if mark in text else mark + rest
+                return replace(event, content=(Text(text + hooks_said), *event.content[1:]))
         return event
 
 

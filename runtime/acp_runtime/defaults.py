@@ -1,5 +1,6 @@
 """The built-in answer to each capability, and the adapters that put a host's gate and budget on top of ours."""
 
+import os
 import re
 import sys
 import time
@@ -37,7 +38,7 @@ from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
 from acp_runtime.customize.agents import AGENTS
 from acp_runtime.customize.catalog import catalog_of
-from acp_runtime.customize.guides import standing_guides
+from acp_runtime.customize.guides import Guides
 from acp_runtime.customize.skills import SKILLS, listing
 from acp_runtime.ports.model import Models
 from acp_runtime.ports.store import Archive
@@ -62,20 +63,19 @@ _KEPT_CHARACTERS = 2000
 class ProjectContext:
     """Composes the system prompt from our instructions, the project's guides and its skills."""
 
-    def __init__(self, user_folder: str) -> None:
-        self._user_folder = user_folder
+    def __init__(self, user_folder: str, guides: Guides) -> None:
+        self._user_folder, self._guides = user_folder, guides
 
     async def compose(self, request: Compose) -> Composition:
-        guides, notices = standing_guides(request.cwd, self._user_folder)
+        guides = self._guides.at_start([os.path.realpath(each) for each in (request.cwd, *request.directories)])
         skills = catalog_of(SKILLS, request.cwd, self._user_folder)
-        parts = (
-            "" if request.instructions else _PROMPT,
-            f"Working directory: {request.cwd}\nPlatform: {sys.platform}",
-            *guides,
-            listing(skills.items.values()),
+        place = f"Working directory: {request.cwd}\nPlatform: {sys.platform}"
+        return Composition(
+            place if request.instructions else f"{_PROMPT}\n\n{place}",
+            preamble=time.strftime("Today is %Y-%m-%d."),
+            notices=(*guides.notices, *skills.notices),
+            sections=guides.texts | {"the list of skills": listing(skills.items.values())},
         )
-        today = time.strftime("Today is %Y-%m-%d.")
-        return Composition("\n\n".join(filter(None, parts)), today, (*notices, *skills.notices))
 
 
 GENERAL = Definition(DEFAULT_AGENT, "Does any coding task, with every tool.")

@@ -6,6 +6,7 @@ import time
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from acp_protocol.values.capabilities import AboutDefinition, Compose, InWorkspace
 from acp_protocol.values.tools import ToolFilter
@@ -13,7 +14,7 @@ from acp_runtime.base import files as stamps
 from acp_runtime.base.errors import Failure
 from acp_runtime.customize.catalog import MAX_FILES, catalog_of
 from acp_runtime.customize.commands import Commands
-from acp_runtime.customize.guides import guides_near
+from acp_runtime.customize.guides import Guides
 from acp_runtime.customize.skills import SKILLS, SkillTools
 from acp_runtime.defaults import BuiltinDefinitions, ProjectContext
 from acp_runtime.permissions.bounds import Bounds
@@ -43,7 +44,9 @@ class Folders:
         return await self.registry.list(InWorkspace("session", "general", self.cwd))
 
     async def compose(self):
-        return await ProjectContext(self.user).compose(Compose("session", "general", self.cwd, "task"))
+        composer = ProjectContext(self.user, Guides(self.user, Bounds()))
+        composed = await composer.compose(Compose("session", "general", self.cwd, "task"))
+        return replace(composed, system_prompt="\n".join(composed.sections.values()))
 
     async def skill(self, **arguments):
         [tool] = await SkillTools(self.cwd, self.user).tools()
@@ -52,7 +55,8 @@ class Folders:
 
 
 @pytest.fixture
-def folders(tmp_path):
+def folders(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
     return Folders(tmp_path.resolve())
 
 
@@ -111,7 +115,6 @@ async def test_other_usual_places_and_names_are_found(folders):
     folders.write("work/.claude/skills/pdf/skill.md", "Reads PDFs.")
     prompt = (await folders.compose()).system_prompt
     assert ("Mind the herons." in prompt, "- pdf: Reads PDFs." in prompt) == (True, True)
-    assert guides_near(folders.cwd, ".claude/skills") == []
 
 
 async def test_who_may_delegate_to_whom(folders):
@@ -153,7 +156,7 @@ async def test_links_are_followed_only_inside_the_project(folders):
     (skills / "own").symlink_to(own.parent)
     (folders.root / "work/CLAUDE.md").symlink_to(private)
     composition = await folders.compose()
-    assert composition.system_prompt.endswith("tool.\n- own: Mine.")
+    assert composition.system_prompt.endswith("skills.\n- own: Mine.")
     assert "heron" not in composition.system_prompt
     assert ["leaves the project" in notice for notice in composition.notices] == [True] * 3
     for file in ("leak", str(private), "../../../../private/SKILL.md"):
@@ -167,7 +170,7 @@ async def test_skills_load_on_demand(folders):
     assert folders.commands.expand(folders.cwd, "/deploy now").endswith("Ship now")
     path = folders.write("user/skills/pdf/SKILL.md", "---\ndescription: PDFs\n---\nRun ${CLAUDE_SKILL_DIR}/x")
     folders.write("user/skills/pdf/notes/long.md", "é" * 30_000 + "end")
-    assert (await folders.compose()).system_prompt.endswith("tool.\n- pdf: PDFs")
+    assert (await folders.compose()).system_prompt.endswith("skills.\n- pdf: PDFs")
     assert (await folders.skill(name="pdf")).endswith(f"Run {path.parent}/x")
     parts = [await folders.skill(name="pdf", file="notes/long.md", part=part) for part in (1, 2)]
     assert "".join(parts).count("é") == 30_000
@@ -194,7 +197,7 @@ def test_commands(folders):
 
 def test_a_file_is_parsed_again_only_when_it_changes(folders, monkeypatch):
     def template():
-        return folders.commands.list(folders.cwd)[0][0].template
+        return folders.commands.list(folders.cwd)[0][0].template.text
 
     monkeypatch.setattr(stamps, "_COARSEST_CLOCK_NS", 0)
     folders.write("user/commands/a.md", "the first")
@@ -210,18 +213,6 @@ def test_the_number_of_files_is_bounded(folders):
         folders.write(f"user/skills/s{number}/SKILL.md", "text")
     catalog = catalog_of(SKILLS, folders.cwd, folders.user)
     assert (len(catalog.items), len(catalog.notices)) == (MAX_FILES, 1)
-
-
-def test_guides_on_the_way_to_a_path(folders):
-    for name in ("AGENTS.md", "work/AGENTS.md", "work/a/CLAUDE.md", "work/other/AGENTS.md"):
-        folders.write(name, "not this")
-    files = [folders.write("work/a/AGENTS.md", "outer"), folders.write("work/a/b/CLAUDE.md", "inner")]
-    for path in ("a/b", f"{folders.cwd}/a/b/new/file.py"):
-        guides = guides_near(folders.cwd, path)
-        assert [(file, text.split("\n")[1]) for file, text in guides] == [
-            *zip(map(str, files), ["outer", "inner"], strict=True)
-        ]
-    assert guides_near(folders.cwd, "..") == guides_near(folders.cwd, "file.py") == []
 
 
 def test_a_catalog_is_kept_until_anything_in_it_changes(folders, monkeypatch):

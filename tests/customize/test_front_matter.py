@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from acp_runtime.customize.document import BrokenFile
 from acp_runtime.customize.front_matter import parse
-from acp_runtime.customize.template import fill
 
 
 @pytest.mark.parametrize(
@@ -95,14 +94,17 @@ def test_fields_are_what_yaml_makes_of_them(fields):
 
 
 @pytest.mark.parametrize(
-    ("template", "arguments", "filled"),
+    "written",
     [
-        ("Fix $ARGUMENTS.", '"a b" $0 \\1', 'Fix "a b" $0 \\1.'),
-        ("$1, $0, $ARGUMENTS[1], $2", "'a b' don't", "don't, a b, don't, $2"),
-        ("$issue on $branch in $HOME", "7", "7 on  in $HOME"),
-        ("It costs $100.", "now", "It costs $100.\n\nARGUMENTS: now"),
-        ("Review.", "", "Review."),
+        '\n  - "**/*.{ts,tsx}"\n  - "!docs/**"',
+        "\n  - **/*.{ts,tsx}  # sources\n  - !docs/**",
+        '["**/*.{ts,tsx}", "!docs/**"]',
+        "[**/*.{ts,tsx}, !docs/**]",
+        "**/*.{ts,tsx}, !docs/**",
+        '"**/*.{ts,tsx}", "!docs/**"',
+        '"**/*.{ts,tsx},!docs/**"',
     ],
 )
-def test_arguments(template, arguments, filled):
-    assert fill(template, arguments, ("issue", "branch")) == filled
+def test_globs_with_or_without_quotes(written):
+    document = parse(f"---\npaths: {written}\nname: next\n---")
+    assert (document.globs("paths"), document.line("name")) == (("**/*.{ts,tsx}", "!docs/**"), "next")

@@ -6,21 +6,9 @@ import shlex
 import pytest
 
 from support.agent import choose, until
+from support.hooks import answer, group, install
 from support.model import Reply, call, say
 from support.rig import KEY
-
-
-def group(*commands, matcher=None, **options):
-    return {"matcher": matcher, "hooks": [{"type": "command", "command": each, **options} for each in commands]}
-
-
-def install(rig, **events):
-    events = {event: groups if isinstance(groups, list) else [groups] for event, groups in events.items()}
-    (rig.home / "hooks.json").write_text(json.dumps({"hooks": events}))
-
-
-def answer(specific=None, **fields):
-    return f"echo {shlex.quote(json.dumps({'hookSpecificOutput': specific, **fields}))}"
 
 
 def decide(decision, reason="because", **more):
@@ -242,7 +230,7 @@ def test_a_faulty_hook_is_named_once_and_the_call_goes_on(rig):
         "kill -KILL 0": "failed with exit code 137",
         "echo {oops": "printed JSON that cannot be used",
         'echo \'{"permissionDecision": "deny"}\'': "printed 'permissionDecision' in the wrong place or spelling",
-        "echo rubbish": "printed something other than a JSON object",
+        'echo hello \'{"decision": "block"}\'': "printed other text around its JSON",
         "head -c 20000000 /dev/zero": "printed more than 16 MB",
     }
     install(rig, PreToolUse=group(*faults))
@@ -374,3 +362,10 @@ def test_a_matcher_that_backtracks_without_end_runs_its_hook(rig):
     install(rig, PreToolUse=group("exit 2", matcher=r"(?:(?:\w?|\w?){40}){40}(\w)\1\1"))
     [result] = rig.turn(*rig.open("full"), call("write_file", path="a", content=""))
     assert "a hook blocked" in result
+
+
+def test_plain_output_is_no_fault(rig):
+    install(rig, PostToolUse=group("echo formatted", """printf '{"a": 1}\\n{"a": 2}'""", onFailure="block"))
+    agent, session = rig.open("full")
+    assert rig.turn(agent, session, call("shell", command="echo ran")) == ["ran\n"]
+    assert "hook" not in agent.text("agent_thought_chunk")

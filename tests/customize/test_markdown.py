@@ -2,16 +2,13 @@
 
 import json
 
-from support.agent import until
 from support.model import call
 
 
 def test_a_skill_is_listed_then_loaded_and_a_broken_one_is_named_once(rig):
-    agent, session = rig.open()
-    rig.turn(agent, session)
-    assert "skill" not in rig.last.tools
     rig.file(".claude/skills/tea/SKILL.md", "---\ndescription: Use when: thirsty\n---\nWarm the pot.")
     broken = rig.file(".agents/skills/bad/SKILL.md", "---\nname: [\n---")
+    agent, session = rig.open()
     rig.turn(agent, session)
     assert "- tea: Use when: thirsty" in rig.last.text
     assert "Warm the pot." not in rig.last.text
@@ -20,25 +17,11 @@ def test_a_skill_is_listed_then_loaded_and_a_broken_one_is_named_once(rig):
     assert json.dumps(agent.received).count(f"{broken} has invalid YAML") == 1
 
 
-def test_a_command_is_advertised_and_expanded_and_runs_nothing(rig):
-    rig.file(".claude/commands/fix.md", "---\nargument-hint: [issue]\nallowed-tools: Bash\n---\nFix $0. !`touch made`")
-    agent, session = rig.open()
-    advertised = until(lambda: agent.updates("available_commands_update"))[-1]["availableCommands"]
-    assert [each["input"] for each in advertised if each["name"] == "fix"] == [{"hint": "[issue]"}]
-    rig.turn(agent, session, text="/fix 12")
-    assert "Fix 12. !`touch made`" in rig.last.text
-    assert not (rig.work / "made").exists()
-
-
-def test_a_nested_guide_joins_once_when_its_folder_is_touched(rig):
-    rig.file("CLAUDE.md", "the top guide")
-    rig.file("lib/AGENTS.md", "the nested guide")
-    rig.file("lib/a.py", "pass")
-    agent, session = rig.open()
-    rig.turn(agent, session)
-    assert ("the top guide" in rig.last.text, "the nested guide" in rig.last.text) == (True, False)
-    rig.turn(agent, session, *[call("read_file", path="lib/a.py")] * 2)
-    assert rig.last.text.count("the nested guide") == 1
+def test_skills_that_other_agents_share_are_found(rig):
+    (folder := rig.root / ".agents/skills/tea").mkdir(parents=True)
+    (folder / "SKILL.md").write_text("---\ndescription: Makes tea\n---\nA pot is \\$1. !`date`")
+    [loaded] = rig.turn(*rig.open(), call("skill", name="tea"))
+    assert "A pot is $1. !`date`\n\n[The commands marked with ! have not run." in loaded
 
 
 def test_a_guide_in_a_legacy_encoding_is_named_and_not_garbled(rig):

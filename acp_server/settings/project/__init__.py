@@ -31,6 +31,7 @@ class Project(Struct, frozen=True):
     restrictions: tuple[Restrictions, ...] = ()
     rules: Rules = NO_RULES  # the restrictions, parsed
     hooks: _HookSources = ()
+    environment: dict[str, str] = {}  # from the trusted `env` blocks
     notices: tuple[str, ...] = ()
 
     def __hash__(self) -> int:

@@ -14,7 +14,7 @@ from msgspec import Struct
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.text import fingerprint
 from acp_runtime.permissions.rules import Rules, restrictions
-from acp_server.settings.hooks import HookSource, hooks_in, parse_claude_settings
+from acp_server.settings.hooks import HookSource, environment_in, hooks_in, parse_claude_settings
 from acp_server.settings.project import CLAUDE_FILES, MCP_FILE, SETTINGS_FILE, Restrictions
 from acp_server.settings.project.mcp import McpFile
 from acp_server.settings.project.trust_store import Digests
@@ -115,6 +115,12 @@ class ProjectConfig:
     @property
     def hooks(self) -> list[HookSource]:
         return [HookSource(events, self.path(name), self.scripts) for name, events in self.hook_tables.items()]
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The variables of the `env` blocks in Claude Code's settings. The local file's win."""
+        blocks = (environment_in(self.documents.get(name, {}), self.path(name)) for name in CLAUDE_FILES)
+        return {name: value for block in blocks for name, value in block.items()}
 
     def trusted_layers(self) -> Iterator[ProjectLayer]:
         # Hooks stay out of the layers, where they would replace the user's own and lose their folder.

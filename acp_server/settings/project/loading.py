@@ -39,6 +39,7 @@ def files_in(folder: str) -> list[str]:
 def _project_in_effect(cwd: str, found: dict[str, list[str]], store: TrustStore) -> Project:
     layers: list[ProjectLayer] = []
     hooks: list[HookSource] = []
+    environment: dict[str, str] = {}
     notices: list[str] = []
     ignored: list[str] = []
     configs = [ProjectConfig(folder, names) for folder, names in found.items()]
@@ -54,12 +55,13 @@ def _project_in_effect(cwd: str, found: dict[str, list[str]], store: TrustStore)
         else:
             layers += config.trusted_layers()
             hooks += config.hooks
+            environment |= config.environment
             notices += config.mcp_file.notices
     if ignored:
         remedy = f"To review and trust: acp-server trust {shlex.quote(cwd)}"
         notices.append(f"Ignoring {'; '.join(ignored)}, except what only restricts. {remedy}")
     rules = [each for config in configs for each in config.rules()]
-    effect = [*layers, *restrictions, *hooks]
+    effect = [*layers, *restrictions, *hooks, *environment.items()]
     return Project(
         fingerprint=fingerprint(ascii(effect)) if effect else "",
         layers=tuple(layers),
@@ -69,6 +71,7 @@ def _project_in_effect(cwd: str, found: dict[str, list[str]], store: TrustStore)
             ask=tuple(rule for each in rules for rule in each.ask),
         ),
         hooks=tuple(hooks),
+        environment=environment,
         notices=tuple(map(well_formed, notices)),
     )
 

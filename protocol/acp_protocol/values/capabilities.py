@@ -6,7 +6,7 @@ protocols, and the reverse requests, the client's dispatch and the published sch
 
 from typing import Annotated, Literal, Protocol
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from acp_protocol.values.base import JsonObject, Value
 from acp_protocol.values.messages import AssistantMessage, Effort, Message, StopReason, Usage
@@ -105,12 +105,14 @@ class Completion(Value, frozen=True):
 class Compose(InWorkspace, frozen=True):
     input: str
     instructions: str | None = None  # the session's own prompt, which goes before the composed one
+    directories: tuple[str, ...] = ()  # the session's other directories
 
 
 class Composition(Value, frozen=True):
     system_prompt: str
     preamble: str | None = None
     notices: tuple[str, ...] = ()  # for the user, who is shown each once in a session
+    sections: dict[str, str] = field(default_factory=dict)  # by name; a later change to one joins as a note
 
 
 class ContextComposer(Protocol):

@@ -12,7 +12,7 @@ from acp_protocol.values.tools import ToolFilter
 from acp_runtime.base.concurrency import CancelGroup
 from acp_runtime.base.errors import Failure
 from acp_runtime.core.budget import Ledger, Quota, Tree
-from acp_runtime.core.hooks import HookRunner
+from acp_runtime.core.hooks import Deliver, HookRunner
 from acp_runtime.core.screening import Screen
 from acp_runtime.core.services import Host, Services
 from acp_runtime.core.subscribers import Feed, Subscribers
@@ -26,7 +26,9 @@ from acp_runtime.ports.tool import SessionEnvironment
 class Context:
     """Gives a session's parts its log, its current services and the values that follow from its options."""
 
-    def __init__(self, journal: Journal, subscribers: Subscribers, tasks: TaskGroup, parent: Context | None) -> None:
+    def __init__(
+        self, journal: Journal, subscribers: Subscribers, tasks: TaskGroup, parent: Context | None, deliver: Deliver
+    ) -> None:
         self.id, self.journal, self.state = journal.id, journal, journal.state
         self.subscribers, self.tasks, self._parent = subscribers, tasks, parent
         self.root_id: str = parent.root_id if parent else self.id
@@ -45,7 +47,9 @@ class Context:
             tasks=tasks,
             notify=self.feed.notice,
         )
-        self.hooks = HookRunner(self.where, self.state, lambda: self.services, self.feed)
+        self.hooks: HookRunner = HookRunner(
+            self.where, self.state, lambda: self.services, self.feed, deliver, parent.hooks if parent else None
+        )
 
     @property
     def services(self) -> Services:

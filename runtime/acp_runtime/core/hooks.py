@@ -1,10 +1,14 @@
 """Running a session's hooks, and keeping what they said about the session as a whole."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
+import anyio
 from msgspec.structs import replace
 
+from acp_runtime.base.concurrency import CancelGroup
+from acp_runtime.base.errors import Failure
 from acp_runtime.core.screening import Screen
 from acp_runtime.core.services import Services
 from acp_runtime.core.subscribers import Feed
@@ -12,17 +16,41 @@ from acp_runtime.log.state import State
 from acp_runtime.ports.hooks import HookCall, HookOutcome, HookPoint
 from acp_runtime.ports.tool import SessionEnvironment
 
+MAX_BACKGROUND_HOOKS = 32
+MAX_WAKES = 8  # between two prompts of the user
+CLOSING_GRACE_S = 1.5  # so that a short hook at the end of the last turn can finish
+WAKE_PROMPT = "A background hook has reported a problem."
+
 _NO_HOOKS = HookOutcome()
+
+# Takes a background hook's text for the model, and whether to start or extend a turn for it.
+type Deliver = Callable[[str, bool], Awaitable[None]]
 
 
 class HookRunner:
-    """Fires one session's hooks, and screens their output."""
+    """Fires one session's hooks, and screens their output.
 
-    def __init__(self, where: SessionEnvironment, state: State, services: Callable[[], Services], feed: Feed) -> None:
-        self._where, self._state, self._services, self._feed = where, state, services, feed
+    A subagent shares its root's variables, and leaves its background hooks to the root, which outlives it.
+    """
+
+    def __init__(
+        self,
+        where: SessionEnvironment,
+        state: State,
+        services: Callable[[], Services],
+        feed: Feed,
+        deliver: Deliver,
+        parent: HookRunner | None,
+    ) -> None:
+        self._where, self._state, self._services, self._feed, self._deliver = where, state, services, feed, deliver
+        self._root: HookRunner = parent._root if parent else self
+        self.environment: dict[str, str] = parent.environment if parent else {}  # what hooks have set for commands
         self.halt: str | None = None  # why a hook wants the turn ended
         self.start_context = ""  # what SessionStart hooks said last
         self._started = False
+        self._background = CancelGroup()
+        self._unfinished: set[anyio.Event] = set()
+        self._wakes_left = MAX_WAKES
 
     async def start_session(self) -> HookOutcome:
         """Fire SessionStart, unless this process already has."""
@@ -38,8 +66,29 @@ class HookRunner:
         if services.hooks is None:
             return _NO_HOOKS
         call = HookCall(point, where.session_id, where.root_id, options.agent, where.cwd, options.mode, **details)
+        if point == "UserPromptSubmit" and call.text != WAKE_PROMPT:
+            self._wakes_left = MAX_WAKES
         outcome = await services.hooks.fire(call)
-        screen = Screen(services.host.security, where.session_id, options.agent)
+        for run in outcome.background:
+            self._root._start_in_background(run)
+        return await self._accept(outcome)
+
+    def stay_idle(self) -> None:
+        """Let no background hook start a turn until the user's next prompt."""
+        self._wakes_left = 0
+
+    async def aclose(self) -> None:
+        """End the background hooks, after a short wait for them to finish."""
+        self.stay_idle()
+        with anyio.move_on_after(CLOSING_GRACE_S):
+            for finished in list(self._unfinished):
+                await finished.wait()
+        self._background.closed = True
+        await self._background.stop()
+
+    async def _accept(self, outcome: HookOutcome) -> HookOutcome:
+        """Show an outcome's notices, keep what it sets for the session, and return it screened."""
+        screen = Screen(self._services().host.security, self._where.session_id, self._state.options.agent)
 
         async def screened(text: str) -> str:
             return await screen.text_or_placeholder(text, "hook")
@@ -47,7 +96,34 @@ class HookRunner:
         for message in outcome.notices:
             self._feed.notice(await screened(message))
         self._feed.notice_once(*[await screened(fault) for fault in outcome.faults])
+        self.environment.update(outcome.environment)
         outcome = replace(outcome, reason=await screened(outcome.reason), context=await screened(outcome.context))
         if outcome.halt is not None:
             self.halt = await screened(outcome.halt) or "it gave no reason"
         return outcome
+
+    def _start_in_background(self, run: Callable[[], Awaitable[HookOutcome]]) -> None:
+        if len(self._unfinished) >= MAX_BACKGROUND_HOOKS:
+            self._feed.notice_once(f"An async hook was skipped, since {MAX_BACKGROUND_HOOKS} are still running.")
+            return
+        self._unfinished.add(finished := anyio.Event())
+        self._where.tasks.start_soon(self._run_in_background, run, finished)
+
+    async def _run_in_background(self, run: Callable[[], Awaitable[HookOutcome]], finished: anyio.Event) -> None:
+        try:
+            with suppress(Failure):  # the session was closed or deleted, or refuses the prompt
+                async with self._background.run():
+                    outcome = await self._accept(await run())
+                    if outcome.context:
+                        await self._deliver(outcome.context, outcome.wake and self._may_wake())
+        finally:
+            self._unfinished.discard(finished)
+            finished.set()
+
+    def _may_wake(self) -> bool:
+        """Use up one wake, if any is left. Without a limit, a Stop hook that always fails would never let go."""
+        if not self._wakes_left:
+            self._feed.notice(f"{WAKE_PROMPT} The model will read it with your next prompt.")
+            return False
+        self._wakes_left -= 1
+        return True

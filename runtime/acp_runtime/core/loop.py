@@ -1,22 +1,25 @@
 """The turn loop: ask the model, run its calls, and repeat until it is done."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from msgspec.json import encode
 
-from acp_protocol.values.messages import StopReason, text_of
+from acp_protocol.values.messages import StopReason, ToolUse, text_of
 from acp_protocol.values.tools import Mode, ToolFilter
 from acp_runtime.base.concurrency import task_group
 from acp_runtime.base.errors import Failure
+from acp_runtime.base.ids import new_call_id
 from acp_runtime.core.context import Context
 from acp_runtime.core.pipeline import Call, CallScope, Pipeline
 from acp_runtime.core.schedule import CallSchedule
 from acp_runtime.core.step import Stepper
 from acp_runtime.core.stop_conditions import SCHEMA_TOPIC, StopConditions
+from acp_runtime.core.system_prompt import SystemPrompt
 from acp_runtime.core.toolbox import Toolbox
 from acp_runtime.core.turn import Turn
 from acp_runtime.core.turn_config import ConfigResolver
 from acp_runtime.log.inbox import Item
+from acp_runtime.ports.commands import EXPANSION_START
 
 _MODES: dict[Mode, str] = {
     "plan": "Mode: plan. You cannot edit files or run commands. Investigate, then propose a plan.",
@@ -45,7 +48,8 @@ class Loop:
 
     def __init__(self, context: Context, toolbox: Toolbox, pipeline: Pipeline) -> None:
         self._context, self._toolbox, self._pipeline = context, toolbox, pipeline
-        self._resolver = ConfigResolver(context, toolbox)
+        self._prompt = SystemPrompt(context)
+        self._resolver = ConfigResolver(context, toolbox, self._prompt)
         self._reminders = Reminders(context)
 
     async def drive(self, turn: Turn) -> StopReason:
@@ -61,6 +65,18 @@ class Loop:
                 self._context.services.commands.denied_tools(self._context.cwd, text_of(item.content[:1]))
             )
 
+    async def _run_shell_commands(self, items: list[Item], scope: CallScope) -> None:
+        """Run the shell commands of the user's slash commands as calls of this turn, and note their output."""
+        context = self._context
+        for item in items:
+            if len(item.content) < 2 or not text_of(item.content[-1:]).startswith(EXPANSION_START):
+                continue
+            for line in context.services.commands.shell_commands(context.cwd, text_of(item.content[:1])):
+                use = ToolUse(new_call_id(), "shell", encode({"command": line}).decode())
+                call = await self._pipeline.run(use, scope)
+                result = f"The result of the command's !`{line}`:\n{text_of(call.closed.content)}"
+                await context.note(await context.screen.text_or_placeholder(result, "tool"))
+
     async def _drive(self, turn: Turn) -> StopReason:
         context, progress = self._context, self._context.state.turn
         assert progress
@@ -74,13 +90,16 @@ class Loop:
         scope = CallScope(turn.id, config.tool_filter, turn.ledger)
         await conditions.announce()
         self._reminders.keep_for_turn(typed=turn.item.output_schema is not None)
+        await self._run_shell_commands([turn.item], scope)
 
         while progress.steps < config.max_steps:
             if context.hooks.halt:
                 raise Failure("halted", f"a hook ended the turn: {context.hooks.halt}")
             if delivered := await context.inbox.deliver(turn.id):
                 self._obey_commands(delivered)
+                await self._run_shell_commands(delivered, scope)
                 detector.reset()
+            await self._prompt.note_updates()
             await self._reminders.before_step()
             await context.feed.drain()
             async with task_group() as tasks:
@@ -91,7 +110,8 @@ class Loop:
 
             if (calls := schedule.calls) and progress.stop_reason != "refusal":
                 await detector.review(calls)
-                await self._reminders.after_calls(calls)
+                if paths := _paths_touched(calls):
+                    await self._prompt.note_guides_for(paths, config)
                 await self._reminders.after_reply(progress.stop_reason)
             elif progress.stop_reason != "completed":
                 await self._reminders.after_reply(progress.stop_reason)
@@ -148,14 +168,12 @@ class Reminders:
     async def ask_for_report(self) -> None:
         await self._context.note(_NO_REPORT)
 
-    async def after_calls(self, calls: Iterable[Call]) -> None:
-        """Add the guides of the folders that the calls touched."""
-        context = self._context
-        accesses = (call.action.access for call in calls if call.action and call.ran)
-        for path in sorted({access.target for access in accesses if access.kind in ("read", "write")}):
-            for file, text in context.services.guides_near(context.cwd, path):
-                if f"guide {file}" not in context.state.notes:
-                    await context.note(await context.screen.text_or_placeholder(text, "context"), f"guide {file}")
+
+def _paths_touched(calls: Sequence[Call]) -> set[str]:
+    """Return the paths that the calls have read or written."""
+    accesses = (call.action.access for call in calls if call.action and call.ran)
+    changed = {change.path for call in calls for change in call.closed.changes}
+    return changed | {access.target for access in accesses if access.kind in ("read", "write")}
 
 
 class LoopDetector:

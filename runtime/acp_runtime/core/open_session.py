@@ -7,12 +7,13 @@ from msgspec.json import encode
 from msgspec.structs import replace
 
 from acp_protocol.values.base import JsonObject
-from acp_protocol.values.messages import ToolUse
+from acp_protocol.values.messages import Text, ToolUse
 from acp_protocol.values.tools import ToolSpec
-from acp_runtime.base.ids import new_call_id
+from acp_runtime.base.ids import new_call_id, new_id
 from acp_runtime.core.budget import Ledger
 from acp_runtime.core.compaction import Compactor
 from acp_runtime.core.context import Context
+from acp_runtime.core.hooks import WAKE_PROMPT
 from acp_runtime.core.insertion import Inserter
 from acp_runtime.core.loop import Loop
 from acp_runtime.core.pipeline import CallScope, Pipeline
@@ -45,7 +46,7 @@ class OpenSession:
     ) -> None:
         self.id, self.journal, self.state, self.parent = journal.id, journal, journal.state, parent
         self.mcp_servers = tuple(mcp_servers)  # those that the client named
-        context = Context(journal, subscribers, tasks, parent.context if parent else None)
+        context = Context(journal, subscribers, tasks, parent.context if parent else None, self._deliver_hook_output)
         self.context: Context = context
         services = context.services
 
@@ -136,6 +137,7 @@ class OpenSession:
     def cancel(self, *, background: bool = True) -> None:
         """Cancel its turns and, unless told to spare them, the subagents that they left working."""
         self.turns.cancel()
+        self.context.hooks.stay_idle()
         for run in self.subagents.runs.values():
             if run.caller.call and (background or not run.caller.background):
                 run.cancel()
@@ -159,10 +161,17 @@ class OpenSession:
         self.context.requests.closed = self.turns.arrivals.closed = True
         await self.stop()
         await self.children.aclose()
+        await self.context.hooks.aclose()
         await self._driver.aclose()
         await self.pipeline.aclose()
         for source in self.toolbox.sources:
             await source.aclose()
+
+    async def _deliver_hook_output(self, text: str, wake: bool) -> None:
+        """Leave a background hook's text for the model's next step and, to `wake` it, make sure that one comes."""
+        await self.context.inbox.post_note(new_id("note"), f"A background hook says: {text}")
+        if wake:
+            await self.turns.steer((Text(WAKE_PROMPT),))
 
     def _ledger_of(self, turn: str | None) -> Ledger:
         return self.turns.pending[turn].ledger if turn else self.context.current_ledger()

@@ -165,7 +165,7 @@ class Pipeline:
             mode=context.options.mode,
             cwd=context.cwd,
             roots=context.roots,
-            environment=context.environment(scope.ledger),
+            environment=context.hooks.environment | context.environment(scope.ledger),
             workspace=self.workspace,
             show=show,
             jobs=self.jobs,

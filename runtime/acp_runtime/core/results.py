@@ -118,7 +118,7 @@ async def offload(context: Context, text: str, fold_above: int | None = None) ->
     await context.journal.stored.put_artifact(name, data)
     start, end = head(shown, _HEAD_BYTES), tail(shown, _TAIL_BYTES)
     if not may_read_on:
-        how = "To see the rest, ask for less at a time."
+        how = f'To see the rest, ask for less at a time. The user has all of it, as id="{name}".'
     elif shown is text:
         how = f'The rest is at {READ_ARTIFACT}(id="{name}", offset={len(start.encode())}).'
     else:

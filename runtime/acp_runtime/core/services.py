@@ -10,6 +10,7 @@ from acp_protocol.values.subagents import ProviderCapabilities
 from acp_protocol.values.tools import Mode
 from acp_runtime.core.budget import Quota
 from acp_runtime.ports.commands import CommandCatalog
+from acp_runtime.ports.guides import GuideFinder
 from acp_runtime.ports.hooks import Hooks
 from acp_runtime.ports.model import Models
 from acp_runtime.ports.options import Limits, McpConfig
@@ -64,7 +65,7 @@ class Services(Struct, frozen=True, kw_only=True):
     tools: tuple[Tool, ...]
     open_tool_sources: Callable[[SessionEnvironment, Sequence[McpConfig]], Sequence[ToolSource]]
     open_workspace: Callable[[SessionEnvironment], Workspace]
-    guides_near: Callable[[str, str], Iterable[tuple[str, str]]]
+    guides: GuideFinder
     commands: CommandCatalog
     providers: Mapping[str, ProviderTraits]
     grants: GrantKeeper

@@ -30,6 +30,7 @@ from acp_runtime.base.concurrency import Later, together
 from acp_runtime.base.errors import Failure
 from acp_runtime.core.context import Context
 from acp_runtime.core.screening import Blocked
+from acp_runtime.core.system_prompt import SystemPrompt
 from acp_runtime.core.toolbox import Toolbox
 from acp_runtime.log import events
 from acp_runtime.ports.options import TurnConfig
@@ -47,10 +48,8 @@ _HEADINGS = {
 class ConfigResolver:
     """Asks the host's capabilities for a turn's configuration, overlapping the independent requests."""
 
-    def __init__(self, context: Context, toolbox: Toolbox) -> None:
-        self._context, self._toolbox = context, toolbox
-        self._rosters: dict[str, str] = {}  # by agent
-        self._screened: dict[str, tuple[str, str]] = {}
+    def __init__(self, context: Context, toolbox: Toolbox, prompt: SystemPrompt) -> None:
+        self._context, self._toolbox, self._prompt = context, toolbox, prompt
         self._offered: tuple[tuple[ToolSpec, ...], tuple[ToolSpec, ...]] = (), ()  # before and after screening
 
     async def resolve(self, task: str) -> TurnConfig:
@@ -70,18 +69,25 @@ class ConfigResolver:
 
     async def _resolve(self, task: str) -> TurnConfig:
         context, options = self._context, self._context.options
-        agent, composed = Later(self._agent), Later(lambda: self._compose(task))
-        roster = [] if options.agent in self._rosters else [self._list_delegates]
+        agent, composed, roster = Later(self._agent), Later(lambda: self._compose(task)), Later(self._roster)
         recaller = Recaller(context, task)
         await together(
-            [agent, composed, *roster, self._toolbox.refresh, *recaller.jobs()], at_once=context.host.is_remote
+            [agent, composed, roster, self._toolbox.refresh, *recaller.jobs()], at_once=context.host.is_remote
         )
         (definition, model), composition = agent.value, composed.value
         tool_filter = context.tool_filter(definition)
         if not options.lineage:  # a subagent's filter was checked when it was asked for
             await self._toolbox.require_valid_filter(options.tool_filter)
-        prompt = options.system_prompt, composition.system_prompt, definition.system_prompt, options.extra_prompt
-        parts = (*prompt, self._rosters.get(options.agent)) if tool_filter.admits("subagent") else prompt
+        system_prompt, prompt_parts = await self._prompt.build(
+            [
+                options.system_prompt,
+                composition.system_prompt,
+                composition.sections,
+                definition.system_prompt,
+                options.extra_prompt,
+                {"the list of agents": roster.value} if tool_filter.admits("subagent") else None,
+            ]
+        )
         wanted = self._toolbox.offer(tool_filter)
         tools = await self._screened_tools(wanted)
         if len(tools) < len(wanted):
@@ -94,12 +100,15 @@ class ConfigResolver:
             model=model.model,
             effort=options.effort,
             context_window=model.context_window,
-            system_prompt=await self._screen_once("system", "\n\n".join(filter(None, parts))),
+            system_prompt=system_prompt,
             tools=tools,
             tool_filter=tool_filter,
             max_steps=options.max_steps or context.services.limits.max_steps,
+            prompt_parts=prompt_parts,
         )
-        await context.note(await self._screen_once("preamble", composition.preamble or ""), "preamble")
+        if (logged := context.state.config) and _differ_only_by_skill_tool(logged, config):
+            config = replace(config, tools=logged.tools)
+        await context.note(await self._prompt.screened("preamble", composition.preamble or ""), "preamble")
         await recaller.note()
         return config
 
@@ -116,13 +125,13 @@ class ConfigResolver:
     async def _compose(self, task: str) -> Composition:
         context, options = self._context, self._context.options
         composition = await context.host.context.compose(
-            Compose(*context.about, options.cwd, task, options.system_prompt)
+            Compose(*context.about, options.cwd, task, options.system_prompt, options.directories)
         )
         context.feed.notice_once(*composition.notices)
         return composition
 
-    async def _list_delegates(self) -> None:
-        """List the agents that the `subagent` tool can start. This is done once, to keep the system prompt stable."""
+    async def _roster(self) -> str:
+        """Return the list of the agents that the `subagent` tool can start."""
         context, registry = self._context, self._context.host.definitions
         where = *context.about, context.options.cwd
         everyone = Later(lambda: registry.list(InWorkspace(*where)))
@@ -133,7 +142,7 @@ class ConfigResolver:
             f"- {each.id}: {each.description}" for each in everyone.value.definitions if each.id in allowed.value.ids
         ]
         providers = f"Subagent providers: {', '.join(context.services.providers)}."
-        self._rosters[context.options.agent] = "\n".join([f"{providers} Agents:", *agents]) if agents else ""
+        return "\n".join([f"{providers} Agents:", *agents]) if agents else ""
 
     async def _screened_tools(self, specs: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
         """Return the tools whose descriptions pass the gate. Only MCP servers' and hosts' are screened."""
@@ -155,10 +164,11 @@ class ConfigResolver:
             )
             return None
 
-    async def _screen_once(self, topic: str, text: str) -> str:
-        if topic not in self._screened or self._screened[topic][0] != text:
-            self._screened[topic] = text, await self._context.screen.text(text, "context")
-        return self._screened[topic][1]
+
+def _differ_only_by_skill_tool(old: TurnConfig, new: TurnConfig) -> bool:
+    """Return whether the prefix would change only because the first skill came or the last went. A note tells that."""
+    old_tools, new_tools = ([spec for spec in each.tools if spec.name != "skill"] for each in (old, new))
+    return (old.system_prompt, old.tool_filter, old_tools) == (new.system_prompt, new.tool_filter, new_tools)
 
 
 class Recaller:

@@ -34,37 +34,25 @@ class Kind[T](Struct, frozen=True):
     build: Callable[[Source], T]  # may raise `BrokenFile`
     name: Callable[[list[str], Document], str]  # from the parts of the path below `folder`, without `.md`
     main_file: str | None = None  # if each item is a folder, the lower-case name of its main file
+    is_shared: bool = False  # other agents keep these in `~/.agents`, so that is searched too
 
 
-class Catalog[T]:
-    """The items of one kind, by name. The nearest file with a name wins, even if it is broken."""
+class FileFinder:
+    """Walks folders for Markdown files, visiting each folder once, and notes what it could not read."""
 
-    def __init__(self, kind: Kind[T], folders: tuple[str, ...], user_folder: str) -> None:
-        self.items: dict[str, T] = {}
-        self.broken: dict[str, str] = {}  # what is wrong, by name
+    def __init__(self, main_file: str | None = None) -> None:
         self.notices: list[str] = []
         self.stat_cache = StatCache()
-        self._kind = kind
+        self._main_file = main_file
         self._visited: set[str] = set()
-        for count, (top, path, root) in enumerate(self._files(folders, user_folder)):
-            if count == MAX_FILES:
-                self._report(top, f"brings the {kind.folder} to more than {MAX_FILES}: the rest were not read")
-                break
-            self._add(top, path, root)
 
-    def _files(self, folders: tuple[str, ...], user_folder: str) -> Iterator[tuple[str, str, str | None]]:
-        homes = [(os.path.join(each, home), folders[0]) for each in folders[::-1] for home in (".agents", ".claude")]
-        for home, root in (*homes, (user_folder, None)):
-            self.stat_cache.take(top := os.path.join(home, self._kind.folder), top=True)
-            if os.path.isdir(top):
-                yield from ((top, path, root) for path in self._walk(top, root))
-
-    def _walk(self, top: str, root: str | None) -> Iterator[str]:
-        main_file = self._kind.main_file
+    def walk(self, top: str, root: str | None) -> Iterator[str]:
+        """Yield the Markdown files below `top`, or only the main file of each folder that has one."""
+        main_file = self._main_file
         folders = [top]
         for folder in folders:  # grows as subfolders are found
             if len(self._visited) == _MAX_FOLDERS:
-                self._report(top, "holds too many folders: the rest were not read")
+                self.report(top, "holds too many folders: the rest were not read")
                 return
             entries = self._entries(folder, root)
             if folder != top and (path := next((e.path for e in entries if e.name.lower() == main_file), None)):
@@ -78,6 +66,9 @@ class Catalog[T]:
                 elif not main_file and entry.name.endswith(".md") and entry.name != "README.md":
                     yield entry.path
 
+    def report(self, path: str, problem: str) -> None:
+        self.notices.append(well_formed(f"{path} {problem}"))
+
     def _entries(self, folder: str, root: str | None) -> list[os.DirEntry[str]]:
         """Return a folder's visible entries, or none if it was already visited through a link."""
         try:
@@ -86,10 +77,32 @@ class Catalog[T]:
                 with os.scandir(folder) as entries:
                     return sorted((each for each in entries if each.name[0] != "."), key=lambda each: each.name)
         except BrokenFile as problem:
-            self._report(folder, problem.message)
+            self.report(folder, problem.message)
         except OSError as error:
-            self._report(folder, unreadable(error).message)
+            self.report(folder, unreadable(error).message)
         return []
+
+
+class Catalog[T]:
+    """The items of one kind, by name. The nearest file with a name wins, even if it is broken."""
+
+    def __init__(self, kind: Kind[T], folders: tuple[str, ...], user_folders: tuple[str, ...]) -> None:
+        self.items: dict[str, T] = {}
+        self.broken: dict[str, str] = {}  # what is wrong, by name
+        self._kind, self._finder = kind, FileFinder(kind.main_file)
+        self.notices, self.stat_cache = self._finder.notices, self._finder.stat_cache
+        for count, (top, path, root) in enumerate(self._files(folders, user_folders)):
+            if count == MAX_FILES:
+                self._finder.report(top, f"brings the {kind.folder} to more than {MAX_FILES}: the rest were not read")
+                break
+            self._add(top, path, root)
+
+    def _files(self, folders: tuple[str, ...], user_folders: tuple[str, ...]) -> Iterator[tuple[str, str, str | None]]:
+        homes = [(os.path.join(each, home), folders[0]) for each in folders[::-1] for home in (".agents", ".claude")]
+        for home, root in (*homes, *((each, None) for each in user_folders)):
+            self.stat_cache.take(top := os.path.join(home, self._kind.folder), top=True)
+            if os.path.isdir(top):
+                yield from ((top, path, root) for path in self._finder.walk(top, root))
 
     def _add(self, top: str, path: str, root: str | None) -> None:
         parts = os.path.relpath(path, top).removesuffix(".md").split(os.sep)
@@ -102,25 +115,23 @@ class Catalog[T]:
             if name not in self.items and name not in self.broken:
                 self.items[name] = self._kind.build(Source(name, well_formed(path), document))
         except BrokenFile as problem:
-            self._report(path, problem.message)
+            self._finder.report(path, problem.message)
             if name not in self.items:
                 self.broken.setdefault(name, self.notices[-1])
-
-    def _report(self, path: str, problem: str) -> None:
-        self.notices.append(well_formed(f"{path} {problem}"))
 
 
 def catalog_of[T](kind: Kind[T], cwd: str, user_folder: str) -> Catalog[T]:
     """Return the catalog for a directory. It is cached until a file changes, so do not modify it."""
-    place = tuple(project_folders(cwd)), user_folder
+    shared = (os.path.expanduser(os.path.join("~", ".agents")),) if kind.is_shared else ()
+    place = tuple(project_folders(cwd)), (user_folder, *shared)
     known = _catalogs(*place)
     if kind.folder not in known or not known[kind.folder].stat_cache.hold():
         known[kind.folder] = Catalog(kind, *place)
     return known[kind.folder]
 
 
-@lru_cache(maxsize=32)
-def _catalogs(_folders: tuple[str, ...], _user_folder: str) -> dict[str, Catalog[Any]]:
+@lru_cache(maxsize=64)
+def _catalogs(_folders: tuple[str, ...], _user_folders: tuple[str, ...]) -> dict[str, Catalog[Any]]:
     return {}
 
 

@@ -10,6 +10,8 @@ from acp_runtime.base.errors import Failure
 from acp_runtime.base.text import well_formed
 
 _LIST_ITEM = r"[^\s,;(\"'`\u2018-\u201e]+(?:[ ]?\([^)]*\)?)?"  # `Read`, or `Agent(one, two)`
+_GLOB = r"(?:\{[^{}]*+\}|[^,\n])+"  # a comma inside braces does not end it
+_AROUND_GLOB = " \t\xa0\"'\u2018\u2019\u201c\u201d"
 
 
 class BrokenFile(Failure):
@@ -45,6 +47,15 @@ class Document(Struct, frozen=True):
         if not all(isinstance(item, str) for item in items):
             raise BrokenFile(f"needs a list of names as its `{key}`")
         return re.findall(_LIST_ITEM, well_formed(", ".join(dict.fromkeys(items))))
+
+    def globs(self, key: str) -> tuple[str, ...]:
+        """Return the patterns in a YAML list or between commas."""
+        value = self._field(key)
+        items = value if isinstance(value, list) else [] if value in ("null", "~") else [value]
+        if not all(isinstance(item, str) for item in items):
+            raise BrokenFile(f"needs a list of patterns as its `{key}`")
+        patterns = (each.strip(_AROUND_GLOB) for each in re.findall(_GLOB, well_formed("\n".join(items))))
+        return tuple(filter(None, patterns))
 
     def _field(self, key: str) -> Any:
         """Return a field, ignoring case, hyphens and underscores in its name, so that no restriction is missed."""

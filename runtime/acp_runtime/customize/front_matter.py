@@ -17,7 +17,7 @@ _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _PROSE_FIELDS = "description|argument[-_]?hint|when[-_]?to[-_]?use"
 _RESTRICTIONS = "(?:disallowed[-_]?)?tools|subagents|permission[-_]?mode|disable[-_]?model[-_]?invocation"
-_OUR_FIELDS = f"{_PROSE_FIELDS}|{_RESTRICTIONS}|name|model|arguments|user[-_]?invocable"
+_OUR_FIELDS = f"{_PROSE_FIELDS}|{_RESTRICTIONS}|name|model|paths|arguments|user[-_]?invocable"
 # Agents' descriptions often hold examples, whose `user:`, `assistant:` and `Context:` lines begin no field.
 _FIELD_START = re.compile(rf"(?m)^(?=(?:(?!user:|assistant:)[a-z][\w-]*|(?i:{_OUR_FIELDS}))[ \t]*:)")
 _INDENTED_RESTRICTION = re.compile(rf"(?i)\n[ \t]+({_RESTRICTIONS})[ \t]*:")
@@ -36,9 +36,16 @@ def parse(text: str) -> Document:
         raise BrokenFile(f"has over {MAX_HEADER_CHARS} characters of front matter")
     # Blank lines stand in for the opening, so that an error names the file's own line.
     header = "\n" * opening[0].count("\n") + text[opening.end() : closing.start()]
-    header = "".join(map(_with_prose_quoted, _FIELD_START.split(header)))
+    header = "".join(_with_globs_quoted(_with_prose_quoted(field)) for field in _FIELD_START.split(header))
     _refuse_repeats(header)
     return Document(_fields(header), text[closing.end() :].strip())
+
+
+def without_front_matter(text: str) -> str:
+    """Return the body of a file, whether or not its front matter is valid."""
+    opening = _OPENING.match(text)
+    closing = opening and _CLOSING.search(text, opening.end())
+    return text[closing.end() :] if closing else text
 
 
 def _refuse_repeats(header: str) -> None:
@@ -60,6 +67,21 @@ def _with_prose_quoted(field: str) -> str:
     if restriction := _INDENTED_RESTRICTION.search(value):  # it must not vanish into the prose
         raise BrokenFile(f"has `{restriction[1]}` indented under its `{key}`")
     return f"{key}: {json.dumps(value.strip(), ensure_ascii=False)}" + "\n" * value.count("\n")
+
+
+def _with_globs_quoted(field: str) -> str:
+    """Quote the patterns in `paths` where YAML would refuse them, as it does `**/*.ts` and `{src,lib}/**`."""
+    key, _, value = field.partition(":")
+    if key.strip().lower() != "paths":
+        return field
+    with suppress(BrokenFile):
+        if not re.search(r"(?m)^[ \t-]*!", value) and _fields(field):  # YAML would take `!docs` for a tag
+            return field
+    lines = [re.sub(r"(?:^|\s)#.*", "", line).strip().removeprefix("- ") for line in value.split("\n")]
+    listed = "\n".join(filter(None, lines))
+    if listed.startswith("[") and listed.endswith("]"):
+        listed = listed[1:-1]
+    return f"{key}: {json.dumps(listed, ensure_ascii=False)}" + "\n" * value.count("\n")
 
 
 def _fields(header: str) -> dict[str, Any]:

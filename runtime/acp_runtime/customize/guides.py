@@ -1,51 +1,128 @@
-"""A folder's standing instructions: its `AGENTS.md`, or else its `CLAUDE.md`."""
+"""Finds the standing instructions that apply to a session: guides such as `AGENTS.md`, and rules files."""
 
 import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache, partial
 
-from acp_runtime.base.paths import is_within
-from acp_runtime.base.text import well_formed
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.globs import Glob
+from acp_runtime.base.paths import is_within, slashed
+from acp_runtime.customize.catalog import MAX_FILES, FileFinder
 from acp_runtime.customize.document import BrokenFile
-from acp_runtime.customize.reading import project_folders, read_text, resolve_within
+from acp_runtime.customize.imports import GuideReader
+from acp_runtime.customize.reading import project_folders, read_document, resolve_within
+from acp_runtime.permissions.bounds import Bounds
+from acp_runtime.ports.guides import Guidance
 
-MAX_GUIDE_BYTES = 64 * 1024
-_NAMES = "AGENTS.md", "CLAUDE.md", os.path.join(".claude", "CLAUDE.md")
-
-
-def standing_guides(cwd: str, user_folder: str) -> tuple[list[str], list[str]]:
-    """The user's guide and those from the project's root down to `cwd`, and notices about any that are broken."""
-    folders = project_folders(cwd)
-    texts, notices = [], []
-    for folder, root in ((user_folder, None), *((folder, folders[0]) for folder in folders)):
-        if path := _guide_in(folder):
-            try:
-                texts.append(_read(path, root))
-            except BrokenFile as problem:
-                notices.append(f"{path} {problem.message}")
-    return texts, notices
+_OVERRIDE, _AGENTS = "AGENTS.override.md", "AGENTS.md"
+_GUIDES = _OVERRIDE, _AGENTS, "CLAUDE.md", os.path.join(".claude", "CLAUDE.md")
+_LOCAL_GUIDE = "CLAUDE.local.md"
 
 
-def guides_near(cwd: str, path: str) -> list[tuple[str, str]]:
-    """The file and text of each guide below `cwd` on the way to `path`, outermost first."""
-    cwd = os.path.realpath(cwd)
-    folder = os.path.realpath(os.path.join(cwd, path))
-    guides = []
-    while folder != cwd and is_within(folder, cwd):
-        if (file := _guide_in(folder)) and file != _guide_in(os.path.dirname(folder)):
-            try:
-                text = _read(file, project_folders(cwd)[0])
-            except BrokenFile as problem:
-                text = f"{file} {problem.message}. Tell the user."
-            if text:
-                guides.append((well_formed(file), well_formed(text)))
-        folder = os.path.dirname(folder)
-    return guides[::-1]
+class Guides:
+    """Reads guides and rules. `roots` are a session's resolved directories, with its working directory first."""
+
+    def __init__(self, user_folder: str, bounds: Bounds) -> None:
+        self._user_folder, self._bounds = user_folder, bounds
+
+    def at_start(self, roots: Sequence[str]) -> Guidance:
+        """Return the user's guides, then those from the top of each directory's project down to that directory."""
+        reader = GuideReader(partial(self._is_forbidden, roots))
+        for folder, root in self._outer_folders(roots).items():
+            _add_guides(reader, folder, root)
+        return Guidance(reader.texts, tuple(reader.notices))
+
+    def for_paths(self, roots: Sequence[str], paths: Iterable[str]) -> Guidance:
+        """Return the guides between the roots and these resolved paths, and the rules that match the paths."""
+        reader = GuideReader(partial(self._is_forbidden, roots))
+        paths = sorted(paths)
+        outer = self._outer_folders(roots)
+        inner = {each: outer[root] for root in roots for path in paths for each in _folders_between(root, path)}
+        for folder, root in (outer | inner).items():
+            if folder not in outer:
+                _add_guides(reader, folder, root)
+            base = folder if root else roots[0]
+            relative = [slashed(os.path.relpath(path, base)) for path in paths if is_within(path, base)]
+            for rule, patterns in _rules(reader, folder, root) if relative else ():
+                if patterns and _matches(reader, rule, patterns, relative):
+                    reader.add(rule, root, is_rule=True)
+        return Guidance(reader.texts, tuple(reader.notices))
+
+    def _outer_folders(self, roots: Sequence[str]) -> dict[str, str | None]:
+        """Return the folders whose guides apply from the start, each with its project. The user's has none."""
+        projects = map(project_folders, roots)
+        return {self._user_folder: None} | {folder: folders[0] for folders in projects for folder in folders}
+
+    def _is_forbidden(self, roots: Sequence[str], path: str) -> bool:
+        # Beside the user's own guides, the settings folder holds keys and the store.
+        is_private = self._bounds.is_protected(path) and not path.lower().endswith(".md")
+        return is_private or self._bounds.restricts(path, roots)
 
 
-def _guide_in(folder: str) -> str | None:
-    return next(filter(os.path.isfile, (os.path.join(folder, name) for name in _NAMES)), None)
+def _folders_between(root: str, path: str) -> list[str]:
+    """Return the folders below `root` on the way to `path`, outermost first."""
+    folders = []
+    while path != root and is_within(path, root):
+        if os.path.isdir(path):
+            folders.append(path)
+        path = os.path.dirname(path)
+    return folders[::-1]
 
 
-def _read(path: str, root: str | None) -> str:
-    text, more = read_text(resolve_within(path, root), MAX_GUIDE_BYTES)
-    cut = "\n[The file goes on: read the rest when you need it.]" if more else ""
-    return text.strip() and f'<instructions from="{path}">\n{text.strip()}{cut}\n</instructions>'
+def _add_guides(reader: GuideReader, folder: str, root: str | None) -> None:
+    """Read a folder's guides, and its rules that have no `paths`."""
+    for name in _GUIDES:
+        if os.path.lexists(path := os.path.join(folder, name)):
+            reader.add(path, root)
+            if name == _OVERRIDE and os.path.realpath(path) in reader.texts:
+                reader.exclude(os.path.join(folder, _AGENTS))
+    for rule, patterns in _rules(reader, folder, root):
+        if not patterns:
+            reader.add(rule, root, is_rule=True)
+    if os.path.lexists(path := os.path.join(folder, _LOCAL_GUIDE)):
+        reader.add(path, root)
+
+
+def _rules(reader: GuideReader, folder: str, root: str | None) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Yield each of a folder's rules files with its `paths`. A rule whose `paths` cannot be read has none."""
+    top = os.path.join(folder, ".claude", "rules") if root else os.path.join(folder, "rules")
+    if not os.path.isdir(top):
+        return
+    finder = FileFinder()
+    for count, path in enumerate(finder.walk(top, root)):
+        if count == MAX_FILES:
+            reader.report(f"{top} holds more than {MAX_FILES} rules: the rest were not read")
+            break
+        try:
+            resolve_within(path, root)
+        except BrokenFile as problem:
+            reader.report(f"{path} {problem.message}")
+            continue
+        try:
+            patterns = read_document(path, root).globs("paths")
+        except BrokenFile as problem:
+            patterns = ()
+            reader.report(f"{path} {problem.message}. Its `paths`, if it has any, are ignored.")
+        yield path, patterns
+    reader.notices += finder.notices
+
+
+def _matches(reader: GuideReader, rule: str, patterns: Sequence[str], paths: Iterable[str]) -> bool:
+    """Return whether the patterns match any of the paths. As in `.gitignore`, the last one that fits a path decides."""
+    matched: set[str] = set()
+    for pattern in patterns:
+        try:
+            fitting = set(filter(_glob(pattern.removeprefix("!")).matches, paths))
+        except Failure:
+            reader.report(f"{rule} has a pattern in `paths` that is too complex or leaves its folder: {pattern[:80]}")
+            continue
+        matched = matched - fitting if pattern.startswith("!") else matched | fitting
+    return bool(matched)
+
+
+@lru_cache(maxsize=1024)
+def _glob(pattern: str) -> Glob:
+    """Return a glob that also matches all that is in a matching folder. A leading slash ties it to the top."""
+    name = pattern.rstrip("/")
+    anchored = f"./{name.lstrip('/')}" if "/" in name else f"**/{name}"
+    return Glob(anchored, f"{anchored}/**")

@@ -12,6 +12,7 @@ from acp_runtime.base.paths import is_within
 from acp_runtime.customize.catalog import Kind, Source, catalog_of, describe
 from acp_runtime.customize.document import BrokenFile, Document
 from acp_runtime.customize.reading import MAX_DOCUMENT_BYTES, read_text
+from acp_runtime.customize.template import Template
 from acp_runtime.permissions.secret_files import is_env_file
 from acp_runtime.ports.tool import Action, Tool, ToolContext, ToolError, ToolResult
 from acp_runtime.toolkit.typed import TypedTool
@@ -24,9 +25,8 @@ class Skill(Struct, frozen=True):
     name: str
     description: str
     folder: str
-    instructions: str
+    template: Template
     hint: str
-    argument_names: tuple[str, ...]
     for_model: bool
     for_user: bool
     denied_tools: tuple[str, ...]
@@ -39,9 +39,8 @@ def _build(source: Source) -> Skill:
         source.name,
         f"{describe(document)} {document.line('when_to_use')}".strip(),
         folder,
-        f"Skill {source.name}. Its relative paths start from {folder}.\n\n{body}",
+        Template.of(document, f"Skill {source.name}. Its relative paths start from {folder}.\n\n{body}", is_skill=True),
         document.line("argument-hint"),
-        tuple(document.names("arguments") or ()),
         for_model=not document.flag("disable-model-invocation", default=False),
         for_user=document.flag("user-invocable", default=True),
         denied_tools=denied_tools(document),
@@ -58,7 +57,7 @@ def _name(parts: list[str], document: Document) -> str:
     return parts[-2] if not declared or " " in declared else declared  # with spaces, it is a title
 
 
-SKILLS = Kind("skills", _build, _name, "skill.md")
+SKILLS = Kind("skills", _build, _name, "skill.md", is_shared=True)
 
 
 def listing(skills: Iterable[Skill]) -> str:
@@ -68,7 +67,9 @@ def listing(skills: Iterable[Skill]) -> str:
         return ""
     room = max(_LISTING_CHARS // len(offered), _MIN_DESCRIPTION_CHARS)
     lines = (f"- {skill.name}: {skill.description[:room]}" for skill in offered)
-    return "\n".join(("Skills. When a task fits one, first load it, if you have the skill tool.", *lines))
+    folders = ", ".join(dict.fromkeys(os.path.dirname(skill.folder) for skill in offered))
+    how = f"with the skill tool or, if you have none, by reading NAME/SKILL.md in {folders}"
+    return "\n".join((f"Skills. When a task fits one, first load it {how}.", *lines))
 
 
 class SkillArguments(Struct):
@@ -102,7 +103,7 @@ class SkillTools:
                 raise ToolError(f"There is no skill called {arguments.name[:80]!r}. There are: {', '.join(skills)}.")
             if context.turn:
                 context.withhold(skill.denied_tools)
-            text = _bundled_file(skill, arguments.file) if arguments.file else skill.instructions
+            text = _bundled_file(skill, arguments.file) if arguments.file else _instructions(skill)
             return ToolResult(_part(text, arguments.part))
 
         title = one_line(f"Load skill {arguments.name} {arguments.file}")
@@ -115,6 +116,13 @@ class SkillTools:
             if context.workspace.is_restricted(path, context.roots) or is_env_file(path):
                 return Access("read", path)
         return Access("none")
+
+
+def _instructions(skill: Skill) -> str:
+    text = skill.template.unfilled()
+    if skill.template.shell_commands(""):
+        return f"{text}\n\n[The commands marked with ! have not run. Run them with the shell tool for their output.]"
+    return text
 
 
 def _bundled_file(skill: Skill, file: str) -> str:

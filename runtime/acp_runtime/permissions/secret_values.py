@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from anyio import to_thread
@@ -49,9 +49,9 @@ _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE
 type Replacements = dict[str, str]
 
 
-async def find_secrets(bounds: Bounds, roots: Sequence[str]) -> Secrets:
-    """Return the secrets that a command in this workspace is likely to come across."""
-    replacements = dict(_in_environment(frozenset(bounds.environment.items())))
+async def find_secrets(bounds: Bounds, roots: Sequence[str], variables: Mapping[str, str]) -> Secrets:
+    """Return the secrets that a command in this workspace, with these extra variables, is likely to come across."""
+    replacements = dict(_in_environment(frozenset((*bounds.environment.items(), *variables.items()))))
     # Programs look for a `.env` file in the folders above their own too.
     outer = {folder for root in roots for folder in folders_above(root)} | {bounds.home or roots[0]}
     paths = (await bounds.scan(roots, roots, quick=True)).paths("env", "key")

@@ -21,5 +21,8 @@ class CommandCatalog(Protocol):
     def denied_tools(self, cwd: str, text: str) -> Iterable[str]:
         """Return the tools that the command which the text calls does without."""
 
+    def shell_commands(self, cwd: str, text: str) -> Iterable[str]:
+        """Return the shell commands to run before the model reads the command that the text calls."""
+
     def list(self, cwd: str) -> tuple[Sequence[CommandInfo], list[str]]:
         """Return the commands, and notices about broken command files."""

@@ -1,5 +1,6 @@
 """The port for users' own scripts, which run at fixed points and may object."""
 
+from collections.abc import Awaitable, Callable
 from typing import Literal, Protocol
 
 from msgspec import Struct
@@ -47,6 +48,9 @@ class HookOutcome(Struct, frozen=True, kw_only=True):
     halt: str | None = None  # end the turn, for this reason
     notices: tuple[str, ...] = ()  # for the user
     faults: tuple[str, ...] = ()  # what is wrong with a hook, of which the user is told once
+    environment: dict[str, str] = {}  # variables for the session's later commands
+    background: tuple[Callable[[], Awaitable[HookOutcome]], ...] = ()  # hooks to run without waiting for them
+    wake: bool = False  # a background hook wants the model to read its `context` now, even in an idle session
 
 
 class Hooks(Protocol):

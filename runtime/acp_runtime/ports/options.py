@@ -49,6 +49,13 @@ class SessionOptions(Value, frozen=True):
     lineage: Lineage | None = None
 
 
+class PromptParts(Value, frozen=True):
+    """Fingerprints of what a system prompt was made from."""
+
+    fixed: str
+    sections: dict[str, str] = field(default_factory=dict)  # by name
+
+
 class TurnConfig(Value, frozen=True):
     """Everything that is resolved once for a turn. It names a model and never holds a key."""
 
@@ -61,6 +68,7 @@ class TurnConfig(Value, frozen=True):
     tools: tuple[ToolSpec, ...]  # what the model is offered
     tool_filter: ToolFilter  # what it may call
     max_steps: int
+    prompt_parts: PromptParts | None = None
 
 
 class McpConfig(Struct, frozen=True):

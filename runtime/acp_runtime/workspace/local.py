@@ -100,7 +100,7 @@ class LocalWorkspace:
 
     async def redactor(self, launch: Launch, on_output: Callable[[bytes], None]) -> OutputRedactor:
         """Return the filter that takes the secrets out of a command's output, wherever that command runs."""
-        return OutputRedactor(await find_secrets(self._bounds(), launch.roots), on_output)
+        return OutputRedactor(await find_secrets(self._bounds(), launch.roots, launch.environment), on_output)
 
     async def aclose(self) -> None:
         await self._commands.aclose()
