@@ -19,7 +19,7 @@ from acp_server.settings.settings import Settings
 from acp_server.settings.sources import Flags
 lazy from acp_server.trace.otel import Telemetry
 
-_DEFAULT_TENANT = "default"
+DEFAULT_TENANT = "default"
 
 
 @asynccontextmanager
@@ -54,7 +54,7 @@ class Assembly:
     def tenant(self, asked: str | None) -> str:
         if self.flags.tenant is not None and asked not in (None, self.flags.tenant):
             raise Failure("tenant_fixed", "this server was started with --tenant, and works for no other")
-        return self.flags.tenant or asked or _DEFAULT_TENANT
+        return self.flags.tenant or asked or DEFAULT_TENANT
 
     def open_store(self, tenant: str | None = None) -> SqlStore:
         """Return the store that the settings name."""

@@ -9,18 +9,20 @@ from msgspec import Struct
 
 from acp_runtime.base.errors import Failure, MissingExtra, WorkspaceError
 from acp_runtime.base.ids import new_id
+from acp_runtime.credentials.token_store import TokenStore
 from acp_runtime.customize.agents import AGENTS
 from acp_runtime.customize.catalog import Kind, catalog_of
 from acp_runtime.customize.commands import COMMANDS
 from acp_runtime.customize.skills import SKILLS
 from acp_runtime.mcp import servers
+from acp_runtime.mcp.server import ServerContext
 from acp_runtime.ports.options import McpConfig
 from acp_runtime.ports.store import NewSession
 from acp_runtime.ports.workspace import Search
 from acp_runtime.tools.builtin import builtin_names
 from acp_runtime.workspace.sandbox.probe import obstacle
 from acp_runtime.workspace.search import Ripgrep
-from acp_server.app.assembly import assemble
+from acp_server.app.assembly import DEFAULT_TENANT, assemble
 from acp_server.app.login import check_model
 from acp_server.hooks.config import open_hooks
 from acp_server.settings.credentials import stored_keys
@@ -174,7 +176,8 @@ async def _temporal(config: TemporalSettings) -> str:
 
 async def _mcp_server(settings: Settings, server: McpConfig) -> str:
     try:
-        count = await servers.check(server, os.getcwd(), settings.command_environment)
+        tokens, user = TokenStore(settings.folders.store), settings.flags.tenant or DEFAULT_TENANT
+        count = await servers.check(server, ServerContext(os.getcwd(), settings.command_environment, tokens, user))
     except Failure as failure:
         source = settings.layers.source(("mcp", server.name))
         raise _CheckFailed(failure.message, f"Fix or remove [mcp.{server.name}] in {source}.") from None

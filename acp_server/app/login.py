@@ -11,14 +11,22 @@ lazy import tomlkit
 
 from acp_protocol.values.messages import Text, UserMessage
 from acp_runtime.base.concurrency import Later, together
-from acp_runtime.base.errors import WorkspaceError
+from acp_runtime.base.errors import Failure, WorkspaceError
+from acp_runtime.credentials.token_store import TokenStore
+from acp_runtime.mcp import servers
+from acp_runtime.mcp.server import ServerContext
 from acp_runtime.models.catalog import ModelCatalog
 from acp_runtime.models.http import HttpClient
 from acp_runtime.models.lookups import Lookups
 from acp_runtime.ports.model import Entry, ModelRequest
+from acp_runtime.ports.options import McpConfig
 from acp_runtime.workspace.files import update_file
+from acp_server.app.assembly import DEFAULT_TENANT
+from acp_server.settings.folders import Folders
+from acp_server.settings.project.loading import load_project
 from acp_server.settings.settings import Settings
 from acp_server.settings.sources import SettingsError
+lazy from acp_runtime.credentials import oauth
 
 _FIRST_TOKEN_TIMEOUT_S = 120  # a local server may have to load the model first
 
@@ -29,6 +37,39 @@ async def list_models(settings: Settings, providers: Sequence[str], key: str = "
         listings = {name: Later(Lookups(http, settings.providers[name], key).models) for name in providers}
         await together(list(listings.values()))
     return {name: [model for model in found.value or () if "embed" not in model] for name, found in listings.items()}
+
+
+def mcp_server_called(settings: Settings, name: str) -> McpConfig:
+    """Return the HTTP server that the settings or the current project call so, or the server at a URL."""
+    if name.startswith(("https://", "http://")):
+        return McpConfig("at that URL", url=name)
+    project = load_project(os.getcwd(), settings.folders)
+    servers = {server.name: server for server in settings.in_project(project).mcp_servers if server.url}
+    if name not in servers:
+        known = f"those with a `url` are: {', '.join(servers)}" if servers else "none has a `url`"
+        raise Failure("login_failed", "\n".join([f"no MCP server is called {name!r}; {known}", *project.notices]))
+    return servers[name]
+
+
+async def sign_in_to_mcp(settings: Settings, server: McpConfig) -> int:
+    """Sign in through the browser, then connect, and return how many tools the server has."""
+    assert server.url
+    if server.problem:
+        raise Failure("login_failed", server.problem)
+    if any(header.lower() == "authorization" for header in server.headers):
+        raise Failure(
+            "login_failed", "its `headers` set Authorization, which is sent in place of a sign-in: remove that"
+        )
+    tokens = TokenStore(settings.folders.store)
+    user = settings.flags.tenant or DEFAULT_TENANT
+    await oauth.sign_in_to_mcp(tokens, user, server.url, server.oauth)
+    return await servers.check(server, ServerContext(os.getcwd(), {}, tokens, user))
+
+
+async def sign_out(folders: Folders, tenant: str | None, url: str | None = None) -> dict[str, bool]:
+    """Delete the OAuth tokens for one server or for all. Return, by URL, whether they were also revoked."""
+    tokens = TokenStore(folders.store)
+    return await oauth.sign_out(tokens, tenant or DEFAULT_TENANT, url) if tokens.names() else {}
 
 
 async def check_model(settings: Settings, model: str, key: str, on_notice: Callable[[str], None]) -> None:

@@ -13,6 +13,7 @@ from acp_runtime.base.errors import Failure
 from acp_runtime.core.budget import Quota
 from acp_runtime.core.services import Host, Services
 from acp_runtime.core.subagents.provider import BUILTIN_PROVIDERS, SubagentProvider
+from acp_runtime.credentials.token_store import TokenStore
 from acp_runtime.customize.commands import Commands
 from acp_runtime.customize.guides import Guides
 from acp_runtime.customize.skills import SKILLS, SkillTools
@@ -34,10 +35,11 @@ from acp_runtime.permissions.bounds import Bounds
 from acp_runtime.permissions.gate import BuiltinGate
 from acp_runtime.permissions.grants import Grants
 from acp_runtime.permissions.rules import Rules
+from acp_runtime.ports.mcp import McpServers
 from acp_runtime.ports.model import Model, Models
 from acp_runtime.ports.options import McpConfig
 from acp_runtime.ports.store import Archive, Store
-from acp_runtime.ports.tool import SessionEnvironment, ToolSource
+from acp_runtime.ports.tool import SessionEnvironment
 from acp_runtime.ports.workspace import Workspace
 from acp_runtime.tools.builtin import BUILTIN_TOOLS, builtin_names
 from acp_runtime.tools.web import web_fetch
@@ -47,7 +49,8 @@ from acp_server.settings.owner import DirectorySettings, SettingsOwner
 from acp_server.settings.project import Project
 from acp_server.settings.schema import AcpAgentSettings
 from acp_server.settings.settings import Settings
-lazy from acp_runtime.mcp.servers import McpServers
+lazy from acp_runtime.mcp.server import ServerContext
+lazy from acp_runtime.mcp.servers import SessionServers
 lazy from acp_runtime.workspace.local import LocalWorkspace
 lazy from acp_server.subagents.acp.provider import acp_provider
 lazy from acp_server.subagents.temporal.connection import NAME
@@ -79,6 +82,7 @@ class Provisioner:
     def __init__(self, owner: SettingsOwner, client: ClientSetup, store: _Stores, owned: AsyncExitStack) -> None:
         self._owner, self._client, self._store = owner, client, store
         settings = owner.user
+        self._tokens = TokenStore(settings.folders.store)
         self._catalog = ModelCatalog(settings.providers, settings.keys, settings.network, client.on_terminal)
         owned.push_async_callback(self._catalog.aclose)
         self._grants = Grants(settings.folders.grants)
@@ -112,7 +116,7 @@ class Provisioner:
             host = replace(host, context=ProjectContext(settings.folders.settings, guides))
         return replace(
             services,
-            host=replace(host, security=BuiltinGate(Grants(os.devnull), bounds, settings.secrets)),
+            host=replace(host, security=BuiltinGate(Grants(os.devnull), bounds, settings.secrets, self._tokens.known)),
             guides=guides,
             notices=(*services.notices, *directory.project.notices),
             open_workspace=partial(self._workspace, settings, lambda: bounds),
@@ -146,7 +150,8 @@ class Provisioner:
             warm_up=warm_up,
             prices=_price_list(settings),
             tools=(*BUILTIN_TOOLS, web_fetch(catalog.http)),
-            open_tool_sources=lambda site, servers: list(_tool_sources(settings, site, servers)),
+            open_tool_sources=lambda site: [SkillTools(site.cwd, settings.folders.settings)],
+            open_mcp_servers=partial(self._mcp_servers, settings),
             open_workspace=partial(self._workspace, settings, lambda: bounds),
             guides=Guides(settings.folders.settings, bounds),
             commands=Commands(settings.folders.settings),
@@ -165,7 +170,7 @@ class Provisioner:
             definitions=BuiltinDefinitions(folders.settings),
             model=ConfiguredModel(models, settings.model, settings.how_to_set_a_model),
             context=ProjectContext(folders.settings, Guides(folders.settings, bounds)),
-            security=BuiltinGate(self._grants, bounds, settings.secrets),
+            security=BuiltinGate(self._grants, bounds, settings.secrets, self._tokens.known),
             budget=partial(LimitedBudget, limits.max_tokens, limits.max_cost_usd),
             outcome=ErrorFlagClassifier(),
         )
@@ -178,6 +183,26 @@ class Provisioner:
             configured = host.budget
             host = replace(host, budget=lambda: BothBudgets(configured(), budget))
         return replace(host, is_remote=bool(self._client.answers.keys() & _ASKED_AT_PLANNING), **answers)
+
+    def _mcp_servers(
+        self,
+        settings: Settings,
+        site: SessionEnvironment,
+        clients_servers: Sequence[McpConfig],
+        on_commands_changed: Callable[[], None],
+    ) -> McpServers | None:
+        if not (configs := [*settings.mcp_servers, *clients_servers]):
+            return None
+        assert self._client.tenant
+        env = {**settings.command_environment, **site.environment}
+        return SessionServers(
+            configs,
+            ServerContext(site.cwd, env, self._tokens, self._client.tenant),
+            site.tasks,
+            notify=site.notify,
+            on_commands_changed=on_commands_changed,
+            patient=self._client.is_one_shot,
+        )
 
     def _workspace(self, settings: Settings, bounds: Callable[[], Bounds], site: SessionEnvironment) -> Workspace:
         local = LocalWorkspace(site.cwd, settings.command_environment, [settings.folders.store], site.tasks, bounds)
@@ -195,16 +220,6 @@ def _price_list(settings: Settings) -> PriceList:
     free = [name for name, each in sellers.items() if each.free]
     prices = {name: each.price for name, each in sellers.items() if each.price}
     return PriceList(settings.folders.prices, free, prices)
-
-
-def _tool_sources(
-    settings: Settings, site: SessionEnvironment, clients_servers: Sequence[McpConfig]
-) -> Iterator[ToolSource]:
-    yield SkillTools(site.cwd, settings.folders.settings)
-    if servers := [*settings.mcp_servers, *clients_servers]:
-        yield McpServers(
-            servers, site.cwd, {**settings.command_environment, **site.environment}, site.tasks, site.notify
-        )
 
 
 def _configured_providers(settings: Settings, client: ClientSetup) -> Iterator[tuple[str, SubagentProvider]]:

@@ -87,6 +87,7 @@ class Display:
                 | progress.ContextUsed()
                 | progress.Configured()
                 | progress.Titled()
+                | progress.CommandsChanged()
                 | progress.Error()
             ):
                 pass

@@ -5,11 +5,19 @@ import sys
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from getpass import getpass
+from urllib.parse import urlsplit
 
 from acp_runtime import system
 from acp_runtime.base.errors import Failure
 from acp_runtime.ports.model import ModelError
-from acp_server.app.login import check_model, list_models, set_default_model
+from acp_server.app.login import (
+    check_model,
+    list_models,
+    mcp_server_called,
+    set_default_model,
+    sign_in_to_mcp,
+    sign_out,
+)
 from acp_server.cli.display import say, warn
 from acp_server.settings.credentials import forget_key, forget_keys, store_key
 from acp_server.settings.folders import Folders
@@ -20,8 +28,13 @@ _MAX_KEY_CHARACTERS = 16_384
 
 
 def login(arguments: Namespace, flags: Flags) -> int:
+    if arguments.mcp is not None:
+        if arguments.provider:
+            raise Failure("login_failed", "name a provider or an MCP server, not both")
+        _mcp(Settings(flags), arguments.mcp, logout=arguments.logout)
+        return 0
     if arguments.logout:
-        _logout(arguments.provider)
+        _logout(arguments.provider, flags.tenant)
         return 0
     settings = Settings(flags)
     try:
@@ -48,11 +61,30 @@ def login(arguments: Namespace, flags: Flags) -> int:
     return 0
 
 
-def _logout(provider: str | None) -> None:
+def _mcp(settings: Settings, name: str, *, logout: bool) -> None:
+    server = mcp_server_called(settings, name)
+    if not logout:
+        count = system.run(sign_in_to_mcp, settings, server)
+        say(f"You are signed in to the MCP server {server.name}, which has {count} tool{'' if count == 1 else 's'}.")
+    elif not _sign_out(settings.folders, settings.flags.tenant, server.url):
+        raise Failure("login_failed", f"you are not signed in to the MCP server {server.name}")
+
+
+def _sign_out(folders: Folders, tenant: str | None, url: str | None = None) -> bool:
+    """Sign out of one server or of all, and return whether there was a sign-in."""
+    results = system.run(sign_out, folders, tenant, url)
+    for each, was_revoked in results.items():
+        caveat = "" if was_revoked else " It did not confirm that the tokens are revoked: disconnect acp-server there."
+        say(f"You are signed out of {urlsplit(each).hostname}.{caveat}")
+    return bool(results)
+
+
+def _logout(provider: str | None, tenant: str | None) -> None:
     """Forget one provider's key, or all keys. This reads no settings, so it works when they are broken."""
     if provider is None:
         forget_keys(Folders.find())
         say("No key is stored any more.")
+        _sign_out(Folders.find(), tenant)
     elif forget_key(Folders.find(), provider):
         say(f"The key for {provider} is forgotten.")
     else:

@@ -75,7 +75,8 @@ def _parser() -> ArgumentParser:
 
     login = commands.add_parser("login", parents=[common], help="pick a provider and store its key")
     login.add_argument("provider", metavar="PROVIDER", nargs="?")
-    login.add_argument("--logout", action="store_true", help="forget the stored keys")
+    login.add_argument("--mcp", metavar="NAME", help="sign in to an MCP server, by its name or URL")
+    login.add_argument("--logout", action="store_true", help="forget the stored keys and sign-ins")
 
     trace = commands.add_parser("trace", parents=[common], help="show a session's turns, tools, times and cost")
     trace.usage = "acp-server trace ID [--html [FILE]] [options]"  # ahead of the id, `--html` would take that for FILE

@@ -89,7 +89,9 @@ def _one_stream() -> bool:
 
 async def _run(prompt: tuple[Text], arguments: Namespace, flags: Flags, terminal: Terminal) -> tuple[str, TurnResult]:
     async with assemble(flags) as assembly:
-        runtime = assembly.runtime(ClientSetup(terminal, {"approval": terminal}, on_terminal=sys.stderr.isatty()))
+        runtime = assembly.runtime(
+            ClientSetup(terminal, {"approval": terminal}, on_terminal=sys.stderr.isatty(), is_one_shot=True)
+        )
         command = BuiltinCall.parse(prompt)
         if command and arguments.resume is None:
             raise Failure("invalid_input", f"/{command.name} acts on a session: name one with --resume")
@@ -99,7 +101,7 @@ async def _run(prompt: tuple[Text], arguments: Namespace, flags: Flags, terminal
             answer = await session.commands.answer(command)
             terminal.display.line(answer)
             return session.id, TurnResult("completed", answer, Usage())
-        turn = await session.prompt((*prompt, *session.commands.expansion(prompt)))
+        turn = await session.prompt((*prompt, *await session.commands.expansion(prompt)))
         return session.id, await turn.result()
 
 

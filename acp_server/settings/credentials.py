@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 
 import msgspec
 
+from acp_runtime.base.errors import Failure
 from acp_runtime.base.files import Stat, stat_of, write_private
+from acp_runtime.credentials.token_store import TokenStore
 from acp_runtime.models.providers import Provider
 from acp_server.settings.folders import Folders
 from acp_server.settings.sources import SettingsError
@@ -14,6 +17,13 @@ from acp_server.settings.sources import SettingsError
 def stored_keys(folders: Folders) -> dict[str, str]:
     """Return every stored key by provider name, for redaction. Only those from `usable_keys` may be sent."""
     return {name: stored["key"] for name, stored in _read(folders).items()}
+
+
+def stored_tokens(folders: Folders) -> set[str]:
+    """Return every OAuth token, to be kept secret. A damaged file is reported only when a token is needed."""
+    with suppress(Failure):
+        return TokenStore(folders.store).secrets()
+    return set()
 
 
 def usable_keys(folders: Folders, providers: Mapping[str, Provider]) -> dict[str, str]:

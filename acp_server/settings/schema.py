@@ -1,11 +1,12 @@
 """The shape of a settings file. Tables with free names are checked one by one, so that an error can name them."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 from acp_protocol.values.tools import Mode
 from acp_runtime.models.providers import Price
+from acp_runtime.ports.options import OAuthOptions
 
 Count = Annotated[int, Meta(gt=0)]
 CountOrZero = Annotated[int, Meta(ge=0)]
@@ -66,6 +67,8 @@ class McpSettings(Section, frozen=True):
     env: dict[str, str] = {}
     url: str | None = None
     headers: dict[str, str] = {}
+    type: Literal["stdio", "http", "sse"] | None = None
+    oauth: OAuthOptions = OAuthOptions()
 
 
 class PermissionSettings(Section, frozen=True):

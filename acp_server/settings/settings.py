@@ -6,6 +6,7 @@ from functools import cached_property
 lazy from urllib.parse import unquote
 
 import msgspec
+from msgspec.structs import replace
 
 from acp_runtime import system
 from acp_runtime.base.errors import Failure
@@ -15,11 +16,12 @@ from acp_runtime.models.providers import PRESETS, Network, Provider
 from acp_runtime.permissions.rules import Rules
 from acp_runtime.ports.options import DEPTH_VARIABLE, MAX_DEPTH_VARIABLE, MAX_TOTAL_VARIABLE, Limits, McpConfig
 from acp_server import __version__
-from acp_server.settings.credentials import keys_version, stored_keys, usable_keys
+from acp_server.settings.credentials import keys_version, stored_keys, stored_tokens, usable_keys
 from acp_server.settings.folders import Folders
 from acp_server.settings.project import NO_PROJECT, Project
 from acp_server.settings.schema import POSTGRES_SCHEMES, AcpAgentSettings, Config, McpSettings
 from acp_server.settings.sources import Flags, Layers, SettingsError, Table, gather, is_present, read
+from acp_server.settings.variables import UnsetVariable, expand, expand_values
 lazy from acp_server.settings.hooks import read_environment
 
 _COLLECTOR_KEYS = {"OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"}
@@ -94,7 +96,12 @@ class Settings:
     @cached_property
     def secrets(self) -> set[str]:
         given = filter(None, (os.environ.get(variable, "").strip() for variable in self.key_variables))
-        return {*given, *stored_keys(self.folders).values(), *_store_secrets(self.config.store.url)}
+        return {
+            *given,
+            *stored_keys(self.folders).values(),
+            *stored_tokens(self.folders),
+            *_store_secrets(self.config.store.url),
+        }
 
     @property
     def key_variables(self) -> set[str]:
@@ -175,7 +182,15 @@ def _mcp_server(layers: Layers, name: str, table: object) -> McpConfig:
     server = layers.convert(table, McpSettings, ("mcp", name))
     if (server.command is None) == (server.url is None):
         raise layers.error(("mcp", name), "it needs either `command` or `url`")
-    return McpConfig(name, **msgspec.structs.asdict(server))
+    if server.type and (server.type == "stdio") != (server.url is None):
+        raise layers.error(("mcp", name, "type"), f"it does not go with `{'url' if server.url else 'command'}`")
+    config = McpConfig(name, server.command, url=server.url, sse=server.type == "sse", is_in_settings=True)
+    try:
+        secret = server.oauth.client_secret and expand(server.oauth.client_secret)
+        oauth = replace(server.oauth, client_secret=secret)
+        return replace(config, env=expand_values(server.env), headers=expand_values(server.headers), oauth=oauth)
+    except UnsetVariable as unset:  # which stops only this server
+        return replace(config, problem=f"{unset}: set it, or change {layers.source(('mcp', name))}")
 
 
 def _store_secrets(url: str | None) -> set[str]:

@@ -86,6 +86,7 @@ class Telemetry:
                 | progress.ContextUsed()
                 | progress.Configured()
                 | progress.Titled()
+                | progress.CommandsChanged()
                 | progress.Notice()
                 | progress.Error()
                 | progress.Finished()

@@ -33,11 +33,14 @@ def as_typed(content: Sequence[Content]) -> tuple[ContentBlock, ...]:
 def mcp_configs(servers: Iterable[McpServer]) -> list[McpConfig]:
     configs = []
     for server in servers:
-        if server.type not in (None, "stdio", "http") or not (server.url if server.type == "http" else server.command):
-            raise Failure("invalid_input", f'MCP server {server.name!r} needs a command, or "type": "http" and a url')
+        is_remote = server.type in ("http", "sse")
+        if not (server.url if is_remote else server.command and server.type in (None, "stdio")):
+            problem = 'needs a command, or a url with "type": "http" or "sse"'
+            raise Failure("invalid_input", f"MCP server {server.name!r} {problem}")
         env, headers = ({each.name: each.value for each in pairs} for pairs in (server.env, server.headers))
-        command = None if server.type == "http" else (server.command or "", *server.args)
-        configs.append(McpConfig(server.name, command, env, None if command else server.url, headers))
+        command = None if is_remote else (server.command or "", *server.args)
+        url = server.url if is_remote else None
+        configs.append(McpConfig(server.name, command, env, url, headers, sse=server.type == "sse"))
     return configs
 
 

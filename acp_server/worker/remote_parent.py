@@ -21,9 +21,9 @@ from acp_protocol.values.capabilities import (
 )
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
+from acp_runtime.core.deferred_tools import FIND_TOOLS
 from acp_runtime.core.open_session import OpenSession
 from acp_runtime.core.subagents.tools import DELEGATE
-from acp_runtime.core.toolbox import FIND_TOOLS
 from acp_server.subagents.temporal import relay
 from acp_server.subagents.temporal.assignment import Assignment
 

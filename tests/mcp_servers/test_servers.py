@@ -1,17 +1,21 @@
 """Real servers, over real pipes and sockets."""
 
+import asyncio
 import contextlib
 import json
 import os
 import socket
+from functools import partial
 
 import anyio
 import pytest
 from starlette.responses import Response
 
 from acp_runtime.base.errors import Failure
+from acp_runtime.credentials.token_store import TokenStore
 from acp_runtime.mcp import connection, server, servers
-from acp_runtime.mcp.servers import McpServers, check
+from acp_runtime.mcp.server import ServerContext
+from acp_runtime.mcp.servers import SessionServers, check
 from acp_runtime.ports.options import McpConfig
 from acp_runtime.ports.tool import ToolError
 from acp_runtime.system.processes import ServerProcess
@@ -25,26 +29,34 @@ ENV = {"PATH": os.defpath}
 TOKEN = "tok-5ecret-0123456789"
 
 
+def context(root):
+    return ServerContext(str(root), ENV, TokenStore(str(root)), "user")
+
+
 class Lab:
     def __init__(self, root, tasks, stack):
         self.root, self.notices = root, []
         self._tasks, self._stack = tasks, stack
 
     def start(self, *configs):
-        self.source = McpServers(configs, str(self.root), ENV, self._tasks, self.notices.append)
+        self.source = SessionServers(
+            configs, context(self.root), self._tasks, notify=self.notices.append, on_commands_changed=lambda: None
+        )
         self._stack.push_async_callback(self.source.aclose)
 
     def official(self, transport, legacy):
         if transport == "stdio":
             return self.start(McpConfig("lab", (*mcp_server.COMMAND, *["--legacy"] * legacy)))
-        return self.http(mcp_server.build(legacy).streamable_http_app())
+        built = mcp_server.build(legacy)
+        return self.http(built.sse_app(sse_path="/mcp") if transport == "sse" else built.streamable_http_app())
 
     def http(self, app):
         url = self._stack.enter_context(mcp_server.over_http(app))
         self.start(McpConfig("lab", url=url, headers={"Authorization": f"Bearer {TOKEN}"}))
 
     async def tools(self):
-        return {tool.spec.name.removeprefix("mcp__lab__"): tool for tool in await self.source.tools()}
+        await self.source.before_turn()
+        return {name.removeprefix("mcp__lab__"): tool for name, tool in self.source.tools.items()}
 
     async def call(self, name, /, **arguments):
         return await (await self.tools())[name].prepare(arguments, None).run()
@@ -58,7 +70,7 @@ class Lab:
 
 @pytest.fixture
 async def lab(tmp_path, monkeypatch):
-    monkeypatch.setattr(servers, "FIRST_WAIT_S", PATIENCE)
+    monkeypatch.setattr(servers, "SHORT_WAIT_S", PATIENCE)
     async with anyio.create_task_group() as tasks, contextlib.AsyncExitStack() as stack:
         yield Lab(tmp_path.resolve(), tasks, stack)
 
@@ -67,8 +79,9 @@ def shell(script, **env):
     return McpConfig("lab", ("sh", "-c", script), env)
 
 
-@pytest.mark.parametrize("legacy", [False, True])
-@pytest.mark.parametrize("transport", ["stdio", "http"])
+@pytest.mark.parametrize(
+    ("transport", "legacy"), [("stdio", False), ("stdio", True), ("http", False), ("http", True), ("sse", True)]
+)
 async def test_calls_changes_cancellation_and_time_outs(lab, transport, legacy, monkeypatch):
     lab.official(transport, legacy)
     tools = await lab.tools()
@@ -129,10 +142,41 @@ async def test_headers_are_sent_and_a_forgotten_session_is_renewed(lab):
     assert len(seen) == 2
 
 
-async def test_a_refusal_over_http_names_its_status(lab):
-    lab.http(Response(status_code=401))
+async def test_an_sse_stream_that_ends_is_opened_again(lab):
+    app, streams = mcp_server.build(legacy=True).sse_app(sse_path="/mcp"), []
+
+    async def cut_on_request(scope, receive, send):
+        with anyio.CancelScope() as cut:
+            if scope.get("method") == "GET":
+                streams.append(partial(asyncio.get_running_loop().call_soon_threadsafe, cut.cancel))
+            await app(scope, receive, send)
+
+    lab.http(cut_on_request)
+    assert (await lab.call("add", a=1, b=1)).text == "2"
+    streams[0]()
+    await lab.until(lambda _: len(streams) == 2)
+    assert ((await lab.call("add", a=1, b=2)).text, lab.notices) == ("3", [])
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        ("a.py", "<a.py> for <anything>"),
+        ("'my file.py'  it's  speed", "<my file.py> for <it's  speed>"),
+        ('a.py "memory use"', "<a.py> for <memory use>"),
+    ],
+)
+async def test_a_prompts_arguments_are_words_and_the_last_takes_the_rest(lab, typed, expected):
+    lab.official("http", legacy=False)
+    [text] = await lab.source.expand(f"/mcp__lab__review {typed}")
+    assert text.text == f"Review {expected}."
+
+
+@pytest.mark.parametrize("status", [401, 404])
+async def test_a_refusal_over_http_names_its_status(lab, status):
+    lab.http(Response(status_code=status))
     assert not await lab.tools()
-    assert lab.notices[0].startswith("MCP server lab did not start: HTTP 401")
+    assert lab.notices[0].startswith(f"MCP server lab did not start: HTTP {status}")
 
 
 async def test_an_address_that_does_not_answer(lab):
@@ -169,7 +213,7 @@ async def test_a_broken_server_is_one_notice_and_the_others_work(lab, config, ca
 
 
 async def test_a_slow_server_joins_later_and_a_hanging_one_is_ended(lab, monkeypatch):
-    monkeypatch.setattr(servers, "FIRST_WAIT_S", 0.01)
+    monkeypatch.setattr(servers, "SHORT_WAIT_S", 0.01)
     lab.start(McpConfig("lab", mcp_raw.command("one", wait_for=str(lab.root / "go"))))
     assert not await lab.tools()
     (lab.root / "go").touch()
@@ -188,7 +232,9 @@ async def test_a_slow_server_joins_later_and_a_hanging_one_is_ended(lab, monkeyp
     lab.start(shell(sleeper.command))
     await lab.until(lambda _: sleeper.pid and sleeper.gone())
     await lab.tools()
-    assert lab.notices == ["MCP server lab is slow to start: its tools will join when it is ready."] * 2
+    await lab.until(lambda _: len(lab.notices) == 3)
+    slow = "MCP server lab is slow to start: its tools will join when it is ready."
+    assert lab.notices == [slow, slow, "MCP server lab did not start within 0.3 s."]
 
 
 async def test_closing_ends_what_a_server_started_even_if_it_ignores_sigterm(lab):
@@ -264,9 +310,9 @@ async def test_results_of_every_kind(lab):
 
 
 async def test_check_counts_tools_or_names_the_cause(tmp_path):
-    assert await check(McpConfig("lab", mcp_raw.command("a", "b")), str(tmp_path), ENV) == 2
+    assert await check(McpConfig("lab", mcp_raw.command("a", "b")), context(tmp_path)) == 2
     with pytest.raises(Failure, match="no licence"):
-        await check(shell("echo no licence >&2"), str(tmp_path), ENV)
+        await check(shell("echo no licence >&2"), context(tmp_path))
 
 
 async def test_a_server_that_exits_at_the_probe_is_used_and_its_site_is_no_secret(lab):

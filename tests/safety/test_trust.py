@@ -36,7 +36,7 @@ def test_nothing_takes_effect_before_trust_or_after_it_is_revoked(rig):
     rig.file(".claude/settings.local.json", hooks("echo from-local"))
     rig.env["NAME"] = "started"
     server = {"command": "touch", "args": ["${NAME}", "${UNSET:-too}"]}
-    rig.file(".mcp.json", json.dumps({"mcpServers": {"docs": server, "old": {"type": "sse", "url": "x"}}}))
+    rig.file(".mcp.json", json.dumps({"mcpServers": {"docs": server, "old": {"type": "ws", "url": "x"}}}))
     traces = [rig.work / name for name in ("stopped", "started", "too")]
     agent = rig.editor()
 
@@ -45,7 +45,7 @@ def test_nothing_takes_effect_before_trust_or_after_it_is_revoked(rig):
     assert (rig.last.body["model"], "from-" in sent, any(map(os.path.exists, traces))) == ("test", False, False)
 
     shown = trust(rig)
-    assert all(words in shown for words in ("lab/other", "touch stopped", "echo from-local", "${NAME}", "'sse'"))
+    assert all(words in shown for words in ("lab/other", "touch stopped", "echo from-local", "${NAME}", "'ws'"))
     assert trust(rig, "--list") == f"{rig.work}\ttrusted\n"
     told, sent = turn_in(rig, agent)
     assert "acp-server trust" not in told

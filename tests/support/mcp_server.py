@@ -26,7 +26,13 @@ def build(legacy=False, many=0):
             raise MCPError(types.METHOD_NOT_FOUND, "Method not found")
         return await call_next(context)
 
-    server = MCPServer("lab", log_level="CRITICAL", middleware=[refuse_discovery] if legacy else [])
+    middleware = [refuse_discovery] if legacy else []
+    server = MCPServer("lab", instructions="Wash your hands first.", log_level="CRITICAL", middleware=middleware)
+
+    @server.prompt()
+    def review(path: str, focus: str = "anything") -> str:
+        """Review a file."""
+        return f"Review <{path}> for <{focus}>."
 
     @server.tool(annotations=types.ToolAnnotations(read_only_hint=True))
     def add(a: int, b: int) -> int:

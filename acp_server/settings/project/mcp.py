@@ -1,13 +1,17 @@
 """`.mcp.json`, as Claude Code reads it, mapped to our `[mcp]` table."""
 
 import os
-import re
 
 from msgspec import Struct
 
 from acp_server.settings.sources import Layers, SettingsError, Table
+from acp_server.settings.variables import UnsetVariable, escape, expand
 
-_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]{0,2000}))?\}")
+
+class _OAuth(Struct, rename="camel"):
+    client_id: str | None = None
+    callback_port: int | None = None
+    scopes: str | None = None
 
 
 class _Server(Struct):
@@ -17,6 +21,7 @@ class _Server(Struct):
     env: dict[str, str] = {}
     url: str | None = None
     headers: dict[str, str] = {}
+    oauth: _OAuth | None = None
     disabled: bool = False
     cwd: str | None = None
 
@@ -43,26 +48,26 @@ class McpFile:
                 self.notices.append(f"{path}: the MCP server {name!r} runs in the session's directory, not its `cwd`.")
             try:
                 self.servers[name] = self._table(server)
-            except _LeftOut as why:
+            except (_LeftOut, UnsetVariable) as why:
                 self.notices.append(f"{path}: the MCP server {name!r} is left out, because {why}.")
 
     def _table(self, server: _Server) -> Table:
-        if server.type not in ("stdio", "http", "streamable-http"):
+        if server.type not in ("stdio", "http", "streamable-http", "sse"):
             raise _LeftOut(f"the type {server.type!r} is not supported")
         if server.url is not None:
-            return {"url": self._expand(server.url), "headers": self._expand_all(server.headers)}
+            table: Table = {"url": expand(server.url, self._variables), "headers": self._expanded(server.headers)}
+            if server.type == "sse":
+                table["type"] = "sse"
+            if oauth := server.oauth:
+                scopes = oauth.scopes.split() if oauth.scopes else None
+                given = {"client_id": oauth.client_id, "callback_port": oauth.callback_port, "scopes": scopes}
+                table["oauth"] = {key: value for key, value in given.items() if value is not None}
+            return table
         if server.command is None:
             raise _LeftOut("it has neither a command nor a url")
-        command = [self._expand(word) for word in (server.command, *server.args)]
-        return {"command": command, "env": self._expand_all(server.env)}
+        command = [expand(word, self._variables) for word in (server.command, *server.args)]
+        return {"command": command, "env": self._expanded(server.env)}
 
-    def _expand_all(self, values: dict[str, str]) -> dict[str, str]:
-        return {name: self._expand(value) for name, value in values.items()}
-
-    def _expand(self, text: str) -> str:
-        def value(match: re.Match[str]) -> str:
-            if (found := self._variables.get(match[1], match[2])) is None:
-                raise _LeftOut(f"${match[1]} is not set")
-            return found
-
-        return _VARIABLE.sub(value, text)
+    def _expanded(self, values: dict[str, str]) -> dict[str, str]:
+        """Return the values with their variables filled in, and escaped, since the settings fill them in too."""
+        return {name: escape(expand(value, self._variables)) for name, value in values.items()}

@@ -157,7 +157,7 @@ class Agent(ABC):
     async def _read_prompt(self, session: Session, prompt: Sequence[ContentBlock]) -> tuple[Content, ...]:
         self._auth.refresh()
         content = await to_content(prompt, session.notice)
-        return *content, *session.commands.expansion(prompt)
+        return *content, *await session.commands.expansion(prompt)
 
     def _cancel(self, params: common.AboutSession) -> None:
         view = self._renderer.view(params.session_id)

@@ -36,6 +36,7 @@ class Renderer(ABC):
         self._views: dict[str, View] = {}
         self._replays: dict[str, anyio.Event] = {}  # by root session; each is set when its replay has ended
         self.on_error: Callable[[progress.Error], None] = lambda _: None
+        self.on_commands_changed: Callable[[Session], None] = lambda _: None
         self.drain = peer.drain
 
     def emit(self, session_id: str, event: progress.ProgressEvent) -> None:
@@ -166,6 +167,9 @@ class Renderer(ABC):
                 self._plan(view, tuple(updates.PlanEntry(step.content, "medium", step.status) for step in event.steps))
             case progress.ContextUsed():
                 self.send(view.id, updates.UsageUpdate(event.used, event.size, _cost(event)))
+            case progress.CommandsChanged():
+                if session := self._opened(view.id):
+                    self.on_commands_changed(session)
             case progress.Titled():
                 self.send(view.id, updates.SessionInfoUpdate(event.title))
             case progress.Configured():

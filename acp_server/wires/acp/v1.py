@@ -36,7 +36,7 @@ lazy from acp_server.editor.workspace import EditorWorkspace, LocalWorkspace
 _CAPABILITIES = {
     "loadSession": True,
     "promptCapabilities": {"image": True, "embeddedContext": True},
-    "mcpCapabilities": {"http": True},
+    "mcpCapabilities": {"http": True, "sse": True},
     "sessionCapabilities": {"list": {}, "resume": {}, "close": {}, **SESSION_CAPABILITIES},
     "auth": {"status": {}, "logout": {}},
     "_meta": ADVERTISEMENT,
@@ -57,6 +57,7 @@ class AcpV1(Agent):
         capabilities = initialize.client_capabilities or v1.ClientCapabilities()
         self._capabilities = capabilities
         renderer = V1Renderer(peer, self._opened, self._config_options, capabilities)
+        renderer.on_commands_changed = lambda session: self._list_commands(session.id, self._commands(session))
         offers_workspace = capabilities.terminal or capabilities.fs not in (None, v1.FileCapabilities())
         wrap = partial(_editor_workspace, peer, renderer, capabilities, BufferState()) if offers_workspace else None
         terminal_auth = bool(

@@ -95,6 +95,7 @@ class _Digest:
                 | progress.ContextUsed()
                 | progress.Configured()
                 | progress.Titled()
+                | progress.CommandsChanged()
                 | progress.Finished()
             ):
                 return False

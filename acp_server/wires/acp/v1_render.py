@@ -125,6 +125,7 @@ class V1Renderer(Renderer):
                 | progress.PlanUpdated()
                 | progress.ContextUsed()
                 | progress.Titled()
+                | progress.CommandsChanged()
                 | progress.Notice()
                 | progress.Error()
                 | progress.Finished()

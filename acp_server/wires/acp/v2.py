@@ -12,6 +12,7 @@ from anyio.abc import TaskStatus
 from acp_protocol import errors
 from acp_protocol.acp import common, v2
 from acp_protocol.acp.content import McpServer
+from acp_protocol.acp.v2_updates import AvailableCommandsUpdate
 from acp_protocol.errors import RpcError
 from acp_protocol.methods import Route
 from acp_protocol.peer import Peer
@@ -62,6 +63,7 @@ class AcpV2(Agent):
             meta_holders=(initialize, capabilities), elicitation=capabilities.elicitation, terminal_auth=terminal_auth
         )
         super().__init__(peer, assembly, ClientSetup(renderer, {}), renderer, handshake)
+        renderer.on_commands_changed = self._list_commands
         self._same_key = KeyedLock()
         self._command_keys: dict[str, dict[str, str]] = {}  # by session; built-in commands are not stored
 
@@ -83,6 +85,8 @@ class AcpV2(Agent):
     def _mcp_configs(self, servers: Sequence[McpServer]) -> list[McpConfig]:
         configs, names = super()._mcp_configs(servers), set()
         for config in configs:
+            if config.sse:
+                raise Failure("invalid_input", f'MCP server {config.name!r} has "type": "sse", which ACP 2 has dropped')
             if config.name in names:
                 raise Failure("invalid_input", f"two MCP servers are called {config.name!r}")
             if config.command and not os.path.isabs(config.command[0]):
@@ -102,6 +106,9 @@ class AcpV2(Agent):
     async def _resume(self, params: v2.ResumeSession) -> v2.SessionOpened:
         async with self._reopening(params, with_history=params.replay_from is not None) as session:
             return v2.SessionOpened(self._config_options(session), self._available(session))
+
+    def _list_commands(self, session: Session) -> None:
+        self._renderer.send(session.id, AvailableCommandsUpdate(self._available(session)))
 
     def _available(self, session: Session) -> tuple[v2.Command, ...]:
         return tuple(

@@ -106,6 +106,7 @@ class V2Renderer(Renderer):
                 | progress.ContextUsed()
                 | progress.Configured()
                 | progress.Titled()
+                | progress.CommandsChanged()
                 | progress.Notice()
                 | progress.Error()
                 | progress.Finished()

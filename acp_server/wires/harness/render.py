@@ -70,6 +70,7 @@ class _SessionEvents:
                 | progress.ContextUsed()
                 | progress.Configured()
                 | progress.Titled()
+                | progress.CommandsChanged()
                 | progress.Notice()
             ):
                 pass

@@ -6,6 +6,7 @@ from acp_protocol.acp import updates
 from acp_protocol.acp.common import Offered
 from acp_protocol.acp.content import ContentBlock
 from acp_protocol.acp.updates import State, ToolContent, Update
+from acp_protocol.acp.v2 import Command
 from acp_protocol.values.base import JsonObject, Value
 
 
@@ -68,3 +69,7 @@ class TerminalOutputChunk(Update, frozen=True, tag="terminal_output_chunk"):
 
 class ReplayComplete(Update, frozen=True, tag="replay_complete"):
     pass
+
+
+class AvailableCommandsUpdate(Update, frozen=True, tag="available_commands_update"):
+    available_commands: tuple[Command, ...]

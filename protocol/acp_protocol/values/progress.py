@@ -148,6 +148,10 @@ class Configured(Progress, frozen=True):
     effort: Effort | None = None
 
 
+class CommandsChanged(Progress, frozen=True):
+    """The session's slash commands have changed, as when an MCP server has listed its prompts."""
+
+
 class Titled(Progress, frozen=True):
     title: str
 
@@ -187,6 +191,7 @@ ProgressEvent = (
     | PlanUpdated
     | ContextUsed
     | Configured
+    | CommandsChanged
     | Titled
     | Notice
     | Error

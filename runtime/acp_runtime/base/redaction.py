@@ -11,6 +11,7 @@ REDACTED = "[redacted]"
 
 _MIN_CHARS_IN_DIAGNOSTICS = 4
 _EXCERPT_CHARS = 500
+_MAX_KNOWN_KEYS = 1000
 _TERMINAL_STYLE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
@@ -66,6 +67,26 @@ class Secrets:
     def unfinished_length(self, text: str) -> int:
         """Return the length of the longest end of the text that is the start of a secret."""
         return max((_overlap(text, secret) for secret, _ in self._replacements), default=0)
+
+
+class KnownKeys:
+    """The keys and tokens that this process has been given while it runs. It keeps the most recently used."""
+
+    def __init__(self) -> None:
+        self._keys: dict[str, None] = {}
+        self._secrets = Secrets({})
+
+    def add(self, *keys: str) -> None:
+        is_news = any(key not in self._keys for key in keys)
+        for key in keys:
+            self._keys[key] = self._keys.pop(key, None)
+        while len(self._keys) > _MAX_KNOWN_KEYS:
+            del self._keys[next(iter(self._keys))]
+        if is_news:
+            self._secrets = Secrets.of_keys(self._keys)
+
+    def redact(self, text: str) -> str:
+        return self._secrets.redact(text)
 
 
 class Stream:

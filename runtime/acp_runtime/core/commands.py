@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from msgspec import Struct
 
 from acp_protocol.values import progress
-from acp_protocol.values.messages import StopReason, Text, Usage
+from acp_protocol.values.messages import Content, StopReason, Text, Usage, text_of
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
 from acp_runtime.core.open_session import OpenSession
@@ -71,17 +71,22 @@ class SlashCommands:
         """Return the commands, and notices about the files that are broken."""
         users, notices = self._context.services.commands.list(self._session.options.cwd)
         builtins = (each.info for each in _BUILTINS.values())
-        return [*builtins, *(each for each in users if each.name not in _BUILTINS)], notices
+        prompts = mcp.commands() if (mcp := self._session.toolbox.mcp) else ()
+        return [*builtins, *(each for each in users if each.name not in _BUILTINS), *prompts], notices
 
-    def expansion(self, prompt: Sequence[object]) -> tuple[Text, ...]:
-        """Return what follows a prompt that calls one of the user's commands. Only the model is shown it."""
+    async def expansion(self, prompt: Sequence[object]) -> tuple[Content, ...]:
+        """Return what follows a prompt that calls a user's command or an MCP prompt. Only the model is shown it."""
         if not (typed := _slashed(prompt)):
             return ()
         commands, cwd = self._context.services.commands, self._session.options.cwd
-        if (expanded := commands.expand(cwd, typed.text)) is None:
+        images: Sequence[Content] = ()
+        expanded = commands.expand(cwd, typed.text)
+        if expanded is None and (mcp := self._session.toolbox.mcp) and (fetched := await mcp.expand(typed.text)):
+            expanded, images = text_of(fetched[:1]), fetched[1:]
+        if expanded is None:
             self._context.feed.notice_once(*commands.list(cwd)[1])  # its file may be among the broken ones
             return ()
-        return (Text(f"{EXPANSION_START}{expanded}\n</command>"),)
+        return *images, Text(f"{EXPANSION_START}{expanded}\n</command>")
 
     async def answer(self, call: BuiltinCall) -> str:
         """Run a built-in command, and return what the user is told."""

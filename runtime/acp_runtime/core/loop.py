@@ -10,6 +10,7 @@ from acp_runtime.base.concurrency import task_group
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_call_id
 from acp_runtime.core.context import Context
+from acp_runtime.core.deferred_tools import McpNotes
 from acp_runtime.core.pipeline import Call, CallScope, Pipeline
 from acp_runtime.core.schedule import CallSchedule
 from acp_runtime.core.step import Stepper
@@ -51,6 +52,7 @@ class Loop:
         self._prompt = SystemPrompt(context)
         self._resolver = ConfigResolver(context, toolbox, self._prompt)
         self._reminders = Reminders(context)
+        self._mcp_notes = McpNotes(context, toolbox.mcp) if toolbox.mcp else None
 
     async def drive(self, turn: Turn) -> StopReason:
         try:
@@ -101,6 +103,8 @@ class Loop:
                 detector.reset()
             await self._prompt.note_updates()
             await self._reminders.before_step()
+            if self._mcp_notes:
+                await self._mcp_notes.before_step(config)
             await context.feed.drain()
             async with task_group() as tasks:
                 schedule = CallSchedule(self._pipeline, scope, tasks)

@@ -1,6 +1,7 @@
 """A session that is open in this process: its parts, put together."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from anyio.abc import TaskGroup
 from msgspec.json import encode
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import Text, ToolUse
+from acp_protocol.values.progress import CommandsChanged
 from acp_protocol.values.tools import ToolSpec
 from acp_runtime.base.ids import new_call_id, new_id
 from acp_runtime.core.budget import Ledger
@@ -52,8 +54,10 @@ class OpenSession:
 
         family = parent.slot.family if parent else FamilyLimits(services.limits.max_active)
         self.slot: Slot = Slot(family, needed=parent is not None)
-        sources = () if parent else services.open_tool_sources(context.where, mcp_servers)
-        self.toolbox: Toolbox = Toolbox(sources, parent.toolbox if parent else None)
+        sources = () if parent else services.open_tool_sources(context.where)
+        announce = partial(context.feed.emit, CommandsChanged())
+        mcp = parent.toolbox.mcp if parent else services.open_mcp_servers(context.where, mcp_servers, announce)
+        self.toolbox: Toolbox = Toolbox(sources, mcp, parent.toolbox if parent else None)
         self.pipeline = Pipeline(context, self.toolbox, self.slot)
         self.children: Children[OpenSession] = Children(
             context, lambda each: OpenSession(each, subscribers, tasks, self)
@@ -166,6 +170,8 @@ class OpenSession:
         await self.pipeline.aclose()
         for source in self.toolbox.sources:
             await source.aclose()
+        if self.toolbox.mcp and not self.parent:
+            await self.toolbox.mcp.aclose()
 
     async def _deliver_hook_output(self, text: str, wake: bool) -> None:
         """Leave a background hook's text for the model's next step and, to `wake` it, make sure that one comes."""

@@ -27,9 +27,10 @@ from acp_runtime.core import results
 from acp_runtime.core.approval import Denied, asking_when_needed, obtain_permission
 from acp_runtime.core.budget import Ledger
 from acp_runtime.core.context import Context
+from acp_runtime.core.deferred_tools import FIND_TOOLS, USE_TOOL, unwrap
 from acp_runtime.core.jobs import Jobs
 from acp_runtime.core.slots import Slot
-from acp_runtime.core.toolbox import FIND_TOOLS, USE_TOOL, Toolbox, unwrap
+from acp_runtime.core.toolbox import Toolbox
 from acp_runtime.log import events, repair
 from acp_runtime.ports.hooks import HookOutcome
 from acp_runtime.ports.tool import Action, ToolContext, ToolError, ToolResult
@@ -132,8 +133,8 @@ class Pipeline:
             name, arguments = unwrap(arguments)
         call.opened = replace(call.opened, tool=name, arguments=arguments)
         tool_filter = scope.tool_filter & context.options.tool_filter & self.toolbox.withheld
-        if (tool := self.toolbox.get(name)) is None:
-            known = ", ".join(spec.name for spec in self.toolbox.offer(scope.tool_filter))
+        if (tool := await self.toolbox.find(name)) is None:
+            known = ", ".join(spec.name for spec in self.toolbox.offer(scope.tool_filter, context.state.config))
             raise ToolError(f"There is no tool called {name!r}. The tools are: {known}.")
         if not tool_filter.admits(name) and name != FIND_TOOLS:
             raise Denied(f"this session may not use {name}")

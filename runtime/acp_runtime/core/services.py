@@ -12,6 +12,7 @@ from acp_runtime.core.budget import Quota
 from acp_runtime.ports.commands import CommandCatalog
 from acp_runtime.ports.guides import GuideFinder
 from acp_runtime.ports.hooks import Hooks
+from acp_runtime.ports.mcp import McpServers
 from acp_runtime.ports.model import Models
 from acp_runtime.ports.options import Limits, McpConfig
 from acp_runtime.ports.prices import Prices
@@ -63,7 +64,9 @@ class Services(Struct, frozen=True, kw_only=True):
     warm_up: Callable[[str | None], None]  # begins to connect to a session's model, or to the default one
     prices: Prices
     tools: tuple[Tool, ...]
-    open_tool_sources: Callable[[SessionEnvironment, Sequence[McpConfig]], Sequence[ToolSource]]
+    open_tool_sources: Callable[[SessionEnvironment], Sequence[ToolSource]]
+    # Takes the client's own servers, and what to call when the servers' prompts change. None if there is no server.
+    open_mcp_servers: Callable[[SessionEnvironment, Sequence[McpConfig], Callable[[], None]], McpServers | None]
     open_workspace: Callable[[SessionEnvironment], Workspace]
     guides: GuideFinder
     commands: CommandCatalog

@@ -1,78 +1,34 @@
-"""A session's tools: its own, those that it shares with subagents, and those that the model looks up on demand."""
+"""A session's tools: its own, and those of its host and MCP servers, which it shares with subagents."""
 
-import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Annotated
 
-import msgspec
 from msgspec import Meta, Struct
 
-from acp_protocol.values.base import JsonObject
 from acp_protocol.values.capabilities import AgentMemory, Question, Questioner, Remember
 from acp_protocol.values.tools import Access, ToolFilter, ToolSpec, ToolView
 from acp_runtime.base.claude_code import denied_by
 from acp_runtime.base.errors import Failure
-from acp_runtime.base.output import head, one_line
+from acp_runtime.base.output import one_line
+from acp_runtime.core.deferred_tools import FIND_TOOLS, USE_TOOL, find_tools, may_use
 from acp_runtime.core.services import Host
-from acp_runtime.ports.tool import Action, Tool, ToolContext, ToolError, ToolResult, ToolSource
+from acp_runtime.ports.mcp import MCP_PREFIX, McpServers
+from acp_runtime.ports.options import TurnConfig
+from acp_runtime.ports.tool import Action, Tool, ToolContext, ToolResult, ToolSource
 from acp_runtime.toolkit.typed import TypedTool
 
-FIND_TOOLS = "find_tools"
-
-_FOUND = 8
-_NAME_LIST_BYTES = 16 * 1024
-
 MAX_REGISTERED = 128
-MAX_OFFERED_FROM_SOURCES = 40
-
-USE_TOOL = ToolSpec(
-    "use_tool",
-    f"Call a tool that {FIND_TOOLS} has described.",
-    {
-        "type": "object",
-        "properties": {"name": {"type": "string"}, "arguments": {"type": "object"}},
-        "required": ["name"],
-    },
-)
-
-
-class Find(Struct):
-    query: Annotated[str, Meta(max_length=500, description="A name or keywords; empty lists every name")] = ""
-
-
-def unwrap(arguments: JsonObject) -> tuple[str, JsonObject]:
-    """Return the name and arguments inside a `use_tool` call, so that filters, gates and the user see the real call."""
-    name, inner = arguments.get("name"), arguments.get("arguments") or {}
-    if not isinstance(name, str) or not isinstance(inner, dict):
-        raise ToolError("`name` must be a tool's name, and `arguments` an object.")
-    return name, inner
-
-
-def find_tools(available: Callable[[], Sequence[ToolSpec]]) -> Tool:
-    def prepare(asked: Find, _: ToolContext) -> Action:
-        async def run() -> ToolResult:
-            specs, words = available(), set(re.findall(r"[^\W_]+", asked.query.lower()))
-
-            def fit(spec: ToolSpec) -> int:
-                name, description = spec.name.lower(), spec.description.lower()
-                whole = len(words) * name.endswith(asked.query.strip().lower())
-                return 3 * whole + sum(2 * (word in name) + (word in description) for word in words)
-
-            if best := sorted(filter(fit, specs), key=fit, reverse=True)[:_FOUND]:
-                return ToolResult("\n".join(msgspec.json.encode(spec).decode() for spec in best))
-            return ToolResult(f"The tools are: {head(', '.join(spec.name for spec in specs), _NAME_LIST_BYTES)}")
-
-        return Action(ToolView(f"Find tools: {one_line(asked.query)}", "search"), Access("none"), run)
-
-    description = "Search the many further tools of the connected MCP servers, and get their schemas."
-    return TypedTool(FIND_TOOLS, description, Find, prepare, parallel=True)
-
+MAX_OFFERED_FROM_MCP = 40
 
 _SOMETIMES_OFFERED = "ask_user", "remember", "skill", FIND_TOOLS, USE_TOOL.name
 
 
 def is_external(spec: ToolSpec) -> bool:
-    return spec.name.startswith("mcp__")
+    return spec.name.startswith(MCP_PREFIX)
+
+
+def _names(specs: Iterable[ToolSpec]) -> list[str]:
+    return [spec.name for spec in specs]
 
 
 def with_our_names(tool_filter: ToolFilter) -> ToolFilter:
@@ -83,15 +39,15 @@ def with_our_names(tool_filter: ToolFilter) -> ToolFilter:
 class Toolbox:
     """Finds a session's tools by name. A subagent's toolbox shares its parent's MCP and host tools."""
 
-    def __init__(self, sources: Sequence[ToolSource], parent: Toolbox | None) -> None:
-        self.sources, self._parent = sources, parent
+    def __init__(self, sources: Sequence[ToolSource], mcp: McpServers | None, parent: Toolbox | None) -> None:
+        self.sources, self.mcp, self._parent = sources, mcp, parent
         self._own: dict[str, Tool] = {}
         self._registered: dict[str, Tool] = {}
         self._inherited: set[str] = set()
         self._withdrawn: set[str] = set()
         self.withheld = ToolFilter()  # by the skills and commands of the running turn
         self._sourced: dict[str, Tool] = {}
-        self._deferred: tuple[ToolSpec, ...] = ()
+        self._offered_under = ToolFilter()
 
     def set_builtin(self, tools: Iterable[Tool]) -> None:
         self._own = {tool.spec.name: tool for tool in tools}
@@ -105,32 +61,53 @@ class Toolbox:
         self.withheld &= with_our_names(ToolFilter(deny=tuple(names)))
 
     def get(self, name: str) -> Tool | None:
-        if name == FIND_TOOLS and self._deferred:
-            return find_tools(lambda: self._deferred)
+        if name == FIND_TOOLS and self.mcp:
+            return find_tools(self._mcp_specs)
         return self._own.get(name) or self._given(name)
+
+    async def find(self, name: str) -> Tool | None:
+        """Return a tool, waiting for it if it may belong to an MCP server that is starting."""
+        if self.mcp and name.startswith(MCP_PREFIX) and not self.get(name):
+            await self.mcp.wait_for(name)
+        return self.get(name)
 
     async def refresh(self) -> None:
         if self._parent:
             await self._parent.refresh()
+        elif self.mcp:
+            await self.mcp.before_turn()
         self._sourced = {tool.spec.name: tool for source in self.sources for tool in await source.tools()}
 
     def specs(self, tool_filter: ToolFilter) -> tuple[ToolSpec, ...]:
         tools = self._own | {name: tool for name, tool in self._all_given().items() if name not in self._own}
         return tuple(tool.spec for name, tool in tools.items() if tool_filter.admits(name))
 
-    def offer(self, tool_filter: ToolFilter) -> tuple[ToolSpec, ...]:
-        """Return the tools for the model's request. Too many MCP tools are replaced by `find_tools` and `use_tool`."""
+    def offer(self, tool_filter: ToolFilter, before: TurnConfig | None) -> tuple[ToolSpec, ...]:
+        """Return the tools for the model's request. The MCP tools stay those of `before` unless the others change."""
+        self._offered_under = tool_filter
         specs = self.specs(tool_filter)
-        external = tuple(filter(is_external, specs))
-        self._deferred = external if len(external) > MAX_OFFERED_FROM_SOURCES else ()
-        if not self._deferred:
+        if not self.mcp:
             return specs
-        return *(spec for spec in specs if not is_external(spec)), find_tools(tuple).spec, USE_TOOL
+        ours = tuple(spec for spec in specs if not is_external(spec))
+        if before and before.tool_filter == tool_filter and _names(before.tools[: len(ours)]) == _names(ours):
+            kept = before.tools[len(ours) :]
+            if kept and kept[0].name == FIND_TOOLS:
+                return *ours, *kept
+        if not any(may_use(server, tool_filter) for server in self.mcp.states()):
+            return ours
+        external = tuple(filter(is_external, specs))
+        shown = external if len(external) <= MAX_OFFERED_FROM_MCP else ()
+        return *ours, find_tools(self._mcp_specs).spec, USE_TOOL, *shown
+
+    async def _mcp_specs(self) -> Sequence[ToolSpec]:
+        assert self.mcp
+        await self.mcp.wait_for()
+        return tuple(filter(is_external, self.specs(self._offered_under)))
 
     async def require_known(self, names: Collection[str]) -> None:
         if not all(map(self.get, names)):
             await self.refresh()
-        if unknown := [name for name in names if not self.get(name)]:
+        if unknown := [name for name in names if not await self.find(name)]:
             known = ", ".join(spec.name for spec in self.specs(ToolFilter())[:MAX_REGISTERED])
             raise Failure("unknown_tool", f"there is no tool called {unknown[0]!r}; there are: {known}")
 
@@ -184,11 +161,12 @@ class Toolbox:
         self._withdrawn.update(names)
 
     def _given(self, name: str) -> Tool | None:
-        inherited = self._parent._given(name) if self._parent else None
+        inherited = self._parent._given(name) if self._parent else self.mcp.tools.get(name) if self.mcp else None
         return self._registered.get(name) or self._sourced.get(name) or inherited
 
     def _all_given(self) -> dict[str, Tool]:
-        return (self._parent._all_given() if self._parent else {}) | self._sourced | self._registered
+        inherited = self._parent._all_given() if self._parent else self.mcp.tools if self.mcp else {}
+        return {**inherited, **self._sourced, **self._registered}
 
 
 class AskUser(Struct):

@@ -58,7 +58,7 @@ class ConfigResolver:
         context.feed.notice_once(*context.services.notices)
         if logged and context.options.lineage and context.options.lineage.keeps_plan:
             await self._toolbox.refresh()
-            self._toolbox.offer(logged.tool_filter)
+            self._toolbox.offer(logged.tool_filter, logged)
             config = replace(logged, tool_filter=logged.tool_filter & context.options.tool_filter)
         else:
             config = await self._resolve(task)
@@ -88,7 +88,7 @@ class ConfigResolver:
                 {"the list of agents": roster.value} if tool_filter.admits("subagent") else None,
             ]
         )
-        wanted = self._toolbox.offer(tool_filter)
+        wanted = self._toolbox.offer(tool_filter, context.state.config)
         tools = await self._screened_tools(wanted)
         if len(tools) < len(wanted):
             tool_filter &= ToolFilter(

@@ -1,10 +1,10 @@
-"""Lists a server's tools, and skips the malformed ones."""
+"""Lists a server's tools and prompts, and skips malformed tools."""
 
 from typing import Any
 
 from mcp import Client, ClientSession
 from mcp.client import MCPMessage, SendNext
-from mcp.types import Tool
+from mcp.types import Prompt, Tool
 from mcp_types.methods import validate_server_result
 from pydantic import ValidationError
 
@@ -12,6 +12,7 @@ from acp_protocol.values.base import JsonObject
 
 MAX_PAGES = 100
 MAX_TOOLS = 1000
+MAX_PROMPTS = 200
 
 
 class Lister:
@@ -51,6 +52,18 @@ class Lister:
                 name = tool.get("name") if isinstance(tool, dict) else None
                 self.skipped.append(f"{name or 'one without a name'} ({first_problem(error, skip=2)})")
         return page | {"tools": valid}
+
+
+async def list_prompts(client: Client) -> tuple[list[Prompt], bool]:
+    """Return a server's prompts, and whether that is all of them."""
+    prompts: list[Prompt] = []
+    cursor = None
+    for _ in range(MAX_PAGES if client.server_capabilities.prompts else 0):
+        page = await client.list_prompts(cursor=cursor)
+        prompts += page.prompts
+        if not (cursor := page.next_cursor) or len(prompts) > MAX_PROMPTS:
+            break
+    return prompts[:MAX_PROMPTS], not cursor and len(prompts) <= MAX_PROMPTS
 
 
 def _normalized(tool: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The names under which the model sees MCP tools."""
+"""The names under which the model sees MCP tools, and the user their prompts."""
 
 import hashlib
 import re

@@ -1,9 +1,11 @@
 """Converts what an MCP server returns to text and images for the model."""
 
+from collections.abc import Iterable
+
 import msgspec
 from mcp import types
 
-from acp_protocol.values.messages import Image
+from acp_protocol.values.messages import Content, Image, Text
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.redaction import Secrets
 from acp_runtime.ports.tool import ToolResult
@@ -13,9 +15,32 @@ MAX_IMAGES = 8
 
 
 def to_result(result: types.CallToolResult, secrets: Secrets) -> ToolResult:
-    texts: list[str] = []
     images: list[Image] = []
-    for block in result.content:
+    texts = _convert(result.content, images)
+    text = secrets.redacted("\n".join(filter(None, texts)))
+    if result.structured_content is not None and not _is_repeated(result.structured_content, texts):
+        text += "\n" * bool(text) + msgspec.json.encode(secrets.redacted(result.structured_content)).decode()
+    placeholder = "[The result is an image.]" if images else "[No output.]"
+    return ToolResult(text or placeholder, "failure" if result.is_error else "success", tuple(images))
+
+
+def to_prompt(result: types.GetPromptResult, secrets: Secrets) -> tuple[Content, ...]:
+    """Return a prompt's messages as one text and their images. Roles are named unless all are the user's."""
+    images: list[Image] = []
+    has_roles = any(message.role != "user" for message in result.messages)
+    texts = [
+        f"{message.role}: {text}" if has_roles else text
+        for message in result.messages
+        for text in _convert([message.content], images)
+        if text
+    ]
+    return Text(secrets.redacted("\n\n".join(texts))), *images
+
+
+def _convert(blocks: Iterable[types.ContentBlock], images: list[Image]) -> list[str]:
+    """Return the blocks' texts, and add their images to the list."""
+    texts: list[str] = []
+    for block in blocks:
         match block:
             case types.TextContent(text=text):
                 texts.append(text)
@@ -32,11 +57,7 @@ def to_result(result: types.CallToolResult, secrets: Secrets) -> ToolResult:
                     texts.append(_add_image(images, data, kind, uri))
                 else:
                     texts.append(f"[Binary resource {uri} was left out.]")
-    text = secrets.redacted("\n".join(filter(None, texts)))
-    if result.structured_content is not None and not _is_repeated(result.structured_content, texts):
-        text += "\n" * bool(text) + msgspec.json.encode(secrets.redacted(result.structured_content)).decode()
-    placeholder = "[The result is an image.]" if images else "[No output.]"
-    return ToolResult(text or placeholder, "failure" if result.is_error else "success", tuple(images))
+    return texts
 
 
 def _add_image(images: list[Image], data: str, mime_type: str, name: str) -> str:

@@ -1,10 +1,8 @@
 """The transports that the `mcp` package's client uses to reach a server."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from ipaddress import ip_address
 from typing import Any
-from urllib.request import proxy_bypass
 
 import anyio
 import httpx2
@@ -12,6 +10,8 @@ import msgspec
 from anyio.abc import ObjectReceiveStream, ObjectSendStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from mcp.client import Transport
+from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
@@ -19,12 +19,16 @@ from mcp.types import jsonrpc_message_adapter
 from acp_protocol.values.base import decode
 from acp_runtime.base.concurrency import background
 from acp_runtime.base.errors import Failure
+from acp_runtime.credentials.oauth import http_client, mcp_auth
+from acp_runtime.credentials.token_store import TokenStore
 from acp_runtime.mcp.names import EXITED
+from acp_runtime.ports.options import McpConfig
 from acp_runtime.system.processes import ServerProcess
 
 MAX_MESSAGE_BYTES = 32 * 1024 * 1024
 _MAX_STRAY_LINES = 1000  # in a row
 _OUTBOX_MESSAGES = 64  # so that cancelling a call need not wait for a server that has stopped reading
+_MIN_SSE_SESSION_S = 0.5  # so that a server which ends each stream at once cannot keep us busy
 _JSON = msgspec.json.Decoder()
 
 
@@ -70,32 +74,72 @@ async def _write(process: ServerProcess, outbox: ObjectReceiveStream[SessionMess
             await process.send(each.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
 
 
-@asynccontextmanager
-async def over_http(url: str, headers: Mapping[str, str], on_status: Callable[[int], None]) -> AsyncIterator[Any]:
-    """Yield streams over streamable HTTP. `on_status` gets each POST's status, which the package's errors omit."""
+class HttpEndpoint:
+    """A server's URL, reached over streamable HTTP or the older HTTP+SSE, with its headers or the user's sign-in."""
 
-    async def observe(response: httpx2.Response) -> None:
-        if response.request.method == "POST":
-            on_status(response.status_code)
+    def __init__(self, config: McpConfig, tokens: TokenStore, user: str) -> None:
+        self._config, self._tokens, self._user = config, tokens, user
+        self._url = config.url or ""
+        self.uses_sse = config.sse
+        self.status = 0  # of the latest request that mattered, which the package's errors omit
 
-    async with (
-        httpx2.AsyncClient(
-            headers={name: value.strip() for name, value in headers.items()},
+    def switch_to_sse(self) -> bool:
+        """Use HTTP+SSE from now on if the server refused the handshake as those servers do, and return whether it did.
+
+        This is the test that the MCP specification gives, under "Backwards Compatibility".
+        """
+        if self.uses_sse or self.status not in (400, 404, 405):
+            return False
+        self.uses_sse = True
+        return True
+
+    def transport(self, on_stream_end: Callable[[], None]) -> Transport:
+        """Return a new transport. `on_stream_end` is called when an SSE server ends the session's stream."""
+        return self._over_sse(on_stream_end) if self.uses_sse else self._over_streamable_http()
+
+    @asynccontextmanager
+    async def _over_streamable_http(self) -> AsyncIterator[Any]:
+        async with (
+            self._http() as http,
+            streamable_http_client(
+                self._url, http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
+            ) as streams,
+        ):
+            yield streams
+
+    @asynccontextmanager
+    async def _over_sse(self, on_stream_end: Callable[[], None]) -> AsyncIterator[Any]:
+        deliver, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+        opened = sse_client(
+            self._url, httpx_client_factory=lambda *_, **__: self._http(), max_sse_event_size=MAX_MESSAGE_BYTES
+        )
+        async with deliver, incoming, opened as (received, outgoing), background() as tasks:
+
+            async def forward() -> None:
+                earliest = anyio.current_time() + _MIN_SSE_SESSION_S
+                async with deliver:
+                    with suppress(anyio.BrokenResourceError):  # the client is closing
+                        async for message in received:
+                            await deliver.send(message)
+                await anyio.sleep_until(earliest)
+                on_stream_end()
+
+            tasks.start_soon(forward)
+            yield incoming, outgoing
+
+    def _http(self) -> httpx2.AsyncClient:
+        config, url = self._config, httpx2.URL(self._url)
+        if url.scheme not in ("http", "https") or not url.host:
+            raise Failure("mcp_failed", "its URL must start with http:// or https://")
+        has_own_key = url.userinfo or any(name.lower() == "authorization" for name in config.headers)
+        return http_client(
+            self._url,
+            headers={name: value.strip() for name, value in config.headers.items()},
+            auth=None if has_own_key else mcp_auth(self._tokens, self._user, self._url, config.oauth),
             timeout=httpx2.Timeout(30, read=None),  # each request has its own deadline, and a stream may be silent
-            trust_env=not _is_direct(httpx2.URL(url).host),
-            verify=httpx2.create_ssl_context(),  # with the environment's CAs, even where its proxies do not count
-            event_hooks={"response": [observe]},
-        ) as http,
-        streamable_http_client(
-            url, http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
-        ) as streams,
-    ):
-        yield streams
+            event_hooks={"response": [self._observe]},
+        )
 
-
-def _is_direct(host: str) -> bool:
-    """Return whether to bypass the proxy, which would get a local server's token and could not reach it."""
-    with suppress(ValueError):
-        if ip_address(host).is_loopback:
-            return True
-    return host == "localhost" or bool(proxy_bypass(host))
+    async def _observe(self, response: httpx2.Response) -> None:
+        if self.uses_sse or response.request.method == "POST":
+            self.status = response.status_code

@@ -7,7 +7,7 @@ from anyio import to_thread
 from acp_protocol.values.capabilities import Authorization, AuthorizeTool, Screening, ScreenInput
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.paths import is_within, may_be_within, shortened
-from acp_runtime.base.redaction import Secrets
+from acp_runtime.base.redaction import KnownKeys, Secrets
 from acp_runtime.permissions.bounds import Bounds
 from acp_runtime.permissions.grants import Grants
 from acp_runtime.permissions.guarded import is_guarded
@@ -23,11 +23,14 @@ _ALLOW = Authorization("allow")
 class BuiltinGate:
     """Decides which calls may run, and redacts `secrets`, which are our own keys."""
 
-    def __init__(self, grants: Grants, bounds: Bounds, secrets: Collection[str]) -> None:
+    def __init__(
+        self, grants: Grants, bounds: Bounds, secrets: Collection[str], known: KnownKeys | None = None
+    ) -> None:
         self._grants = grants
         self._bounds = bounds
         self._rules = bounds.rules
         self._secrets = Secrets.of_keys(secrets)
+        self._known = known or KnownKeys()  # those that were fetched since the settings were read
 
     async def authorize_tool(self, request: AuthorizeTool) -> Authorization:
         """Return the strictest of what the user's rules, the mode and a command's files call for."""
@@ -40,7 +43,7 @@ class BuiltinGate:
         return _strictest([answer, *await self._by_files_read(request)])
 
     async def screen_input(self, request: ScreenInput) -> Screening:
-        text = self._secrets.redact(request.text)
+        text = self._known.redact(self._secrets.redact(request.text))
         return Screening("pass") if text == request.text else Screening("redact", text, "It held an API key.")
 
     def _by_rules_and_mode(self, request: AuthorizeTool) -> Authorization:

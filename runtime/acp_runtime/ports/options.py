@@ -1,6 +1,8 @@
 """The options of a session and of a turn, and the runtime's limits. The composition root maps settings onto these."""
 
-from msgspec import Struct, field
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
 
 from acp_protocol.values.base import Value
 from acp_protocol.values.messages import Effort
@@ -71,14 +73,27 @@ class TurnConfig(Value, frozen=True):
     prompt_parts: PromptParts | None = None
 
 
+class OAuthOptions(Struct, frozen=True, forbid_unknown_fields=True):
+    """How to sign in to an MCP server, where the defaults will not do."""
+
+    client_id: str | None = None  # of an app that the user has registered
+    client_secret: str | None = None
+    callback_port: Annotated[int, Meta(ge=1, le=65535)] | None = None  # in that app's redirect URI
+    scopes: tuple[Annotated[str, Meta(pattern=r"^[!#-\[\]-~]+\Z")], ...] | None = None
+
+
 class McpConfig(Struct, frozen=True):
-    """Either a `command` to speak to over stdio, or the `url` of a streamable HTTP endpoint."""
+    """Either a `command` to speak to over stdio, or the `url` of an HTTP endpoint."""
 
     name: str
     command: tuple[str, ...] | None = None
     env: dict[str, str] = field(default_factory=dict)
     url: str | None = None
     headers: dict[str, str] = field(default_factory=dict)
+    sse: bool = False  # the endpoint is known to use the older HTTP+SSE transport
+    oauth: OAuthOptions = OAuthOptions()
+    is_in_settings: bool = False  # and not passed by a client
+    problem: str | None = None  # why it cannot be started
 
     def __repr__(self) -> str:
         return f"McpConfig({self.name!r})"  # any other field may hold a key

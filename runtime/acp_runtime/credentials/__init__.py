@@ -1,0 +1,1 @@
+"""Keys and tokens that are fetched or renewed while the process runs, for model providers and MCP servers."""
