@@ -105,6 +105,13 @@ def test_imports_go_four_deep(project):
     assert (read.count("DEEP"), "5.md, which is more than 4 imports deep" in notice) == (4, True)
 
 
+def test_the_number_of_words_that_are_looked_for_is_limited(project):
+    project.write({"CLAUDE.md": " ".join(["@a.md", *(f"@user{n}" for n in range(1000)), "@b.md"])})
+    project.write({"a.md": "ONE", "b.md": "NEVER"})
+    read, [notice] = project.read()
+    assert (read, "more than 1000 `@` words" in notice) == ("ONE", True)
+
+
 def test_guides_have_a_limit_in_all(project):
     project.write({f".claude/rules/{n}.md": f"RULE {n}".ljust(MAX_GUIDE_BYTES, ".") for n in range(9)})
     read, [notice] = project.read()

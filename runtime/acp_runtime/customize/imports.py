@@ -13,7 +13,7 @@ from acp_runtime.customize.reading import read_text, resolve_within
 MAX_GUIDE_BYTES = 64 * 1024
 MAX_TOTAL_BYTES = 512 * 1024
 MAX_IMPORT_DEPTH = 4  # as in Claude Code
-MAX_IMPORTS = 300  # in one file
+MAX_MENTIONS = 1000  # `@` words in all, since each is looked for on disk
 
 _IMPORT = re.compile(r"(?<![^\s(*_])@((?:\\ |[^\s#])+)")
 _NOT_PROSE = re.compile(
@@ -37,7 +37,7 @@ class GuideReader:
         self._is_forbidden = is_forbidden
         self._seen: set[str] = set()
         self._contents: set[tuple[str, str]] = set()  # with the folder, since a copy elsewhere has other imports
-        self._room = MAX_TOTAL_BYTES
+        self._room, self._mentions_left = MAX_TOTAL_BYTES, MAX_MENTIONS
 
     def add(self, path: str, root: str | None, *, is_rule: bool = False) -> None:
         """Read a guide. It and its imports must stay in `root`, if there is one."""
@@ -74,10 +74,11 @@ class GuideReader:
             ending = "\n[The file goes on: read the rest when you need it.]" if is_cut else ""
             section = f'<instructions from="{path}">\n{text}{ending}\n</instructions>'
             self.texts[well_formed(resolved)] = well_formed(section)
-        for count, target in enumerate(_imports(text, folder)):
-            if count == MAX_IMPORTS:
-                self.report(f"{path} has more than {MAX_IMPORTS} imports: the rest were not read")
-                break
+        mentions, allowed = _mentions(text), self._mentions_left
+        self._mentions_left = max(allowed - len(mentions), 0)
+        if len(mentions) > allowed:
+            self.report(f"{path} brings the guides to more than {MAX_MENTIONS} `@` words: the rest were not imported")
+        for target in _imports(mentions[:allowed], folder):
             try:
                 self._import(target, root, (*importers, resolved))
             except BrokenFile as problem:
@@ -95,11 +96,14 @@ class GuideReader:
         self._read(path, resolved, root, importers, is_rule=False)
 
 
-def _imports(text: str, folder: str) -> Iterator[str]:
-    """Yield the paths that a text imports. A word such as `@alice` or `@types/node` counts only if it is a file."""
-    if "@" not in text:
-        return
-    for written in dict.fromkeys(_IMPORT.findall(_NOT_PROSE.sub(" ", text))):
+def _mentions(text: str) -> list[str]:
+    """Return the words after an `@`, outside code and comments."""
+    return [*dict.fromkeys(_IMPORT.findall(_NOT_PROSE.sub(" ", text)))] if "@" in text else []
+
+
+def _imports(mentions: list[str], folder: str) -> Iterator[str]:
+    """Yield the paths to import. A word such as `@alice` or `@types/node` counts only if it is a file."""
+    for written in mentions:
         name = written.replace("\\ ", " ").rstrip(_PUNCTUATION)
         path = os.path.normpath(os.path.join(folder, os.path.expanduser(name) if name.startswith("~/") else name))
         if os.path.isfile(path) or name.lower().endswith(".md") or name.startswith(("./", "../", "~/")):
