@@ -9,7 +9,7 @@ import os
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
 import anyio
@@ -33,6 +33,8 @@ _CLOCK_TICK_S = 0.01  # the clock that stamps files lags by up to this
 
 MAX_FILE_BYTES = 4 * 2**20
 READ_TIMEOUT_S = 30
+WRITE_TIMEOUT_S = 30
+_WRITE_CHECK_S = 1
 _LATE_ANSWER_S = 0.5
 _MAX_LOCKED_S = 2
 
@@ -56,6 +58,7 @@ class CommandRun(Struct):
 class BufferState:
     def __init__(self) -> None:
         self.seen: dict[str, TextHashes] = {}
+        self.omits_final_newline = False  # avante joins a buffer's lines, and leaves off the last line end
         self._commands: deque[CommandRun] = deque(maxlen=_MAX_COMMANDS)
 
     def command_starts(self, *, background: bool) -> CommandRun:
@@ -140,6 +143,7 @@ class EditorFiles:
         sent = await self._buffer(path)
         if sent is None or (disk is None and not sent):
             return _File(disk, disk)
+        sent = self._with_final_newline(sent, disk or "")
         text = rewrite(disk or "", sent)
         now, last = TextHashes(_digest(disk), _digest(text)), self._seen.get(path)
         if text != disk and (last is None or last.disk != now.disk):
@@ -150,6 +154,18 @@ class EditorFiles:
                 return _File(disk, text if all(each.background for each in commands) else disk, sent, diverged=True)
         self._seen[path] = now
         return _File(disk, text, sent)
+
+    def _with_final_newline(self, sent: str, disk: str) -> str:
+        """Return the editor's text with the file's last line end, if the editor has left that off."""
+        saved, shown = (text.removeprefix(BOM).replace("\r\n", "\n") for text in (disk, sent))
+        if not saved.endswith("\n"):
+            return sent
+        if saved in (shown, shown + "\n"):
+            is_omitted = self._buffers.omits_final_newline = saved != shown
+        else:  # something is unsaved
+            ends_alike = shown.rpartition("\n")[2] == saved[:-1].rpartition("\n")[2]
+            is_omitted = shown[-1:] not in "\n" and (ends_alike or self._buffers.omits_final_newline)
+        return sent + ("\r\n" if "\r\n" in sent else "\n") if is_omitted else sent
 
     async def _on_disk(self, path: str) -> str | None:
         """Return the text on disk, or None if it is missing. Raises `ValueError` unless it is UTF-8 of modest size."""
@@ -180,15 +196,20 @@ class EditorFiles:
         await to_thread.run_sync(lambda: os.makedirs(os.path.dirname(path), exist_ok=True))
         await to_thread.run_sync(detach_hard_links, path)  # many editors write in place
         asked, written = wire.WriteTextFile(self._session_id, self._spelled(path), content), anyio.Event()
-        try:  # with no deadline, since the user may be reviewing it
-            await self._peer.request(wire.WRITE_TEXT_FILE, asked, on_late=lambda _: written.set())
+        try:
+            with anyio.fail_after(WRITE_TIMEOUT_S):
+                async with background() as tasks:
+                    tasks.start_soon(self._cancel_once_saved, path, new, tasks.cancel_scope)
+                    await self._ask_to_write(path, asked, written)
+        except TimeoutError:
+            raise WorkspaceError(
+                f"The editor did not write {path} within {WRITE_TIMEOUT_S} s. It may yet, so read it before any retry."
+            ) from None
         except anyio.get_cancelled_exc_class():
             with anyio.move_on_after(_LATE_ANSWER_S, shield=True):
                 await written.wait()
             if not written.is_set():  # a write that happened ends as a normal edit, so that it can be undone
                 raise
-        except RpcError as error:
-            raise WorkspaceError(f"The editor did not write {path}: {error.message}") from None
 
         def restore_line_ends(disk: str | None) -> tuple[str | None, int]:
             """Put back the byte order mark and carriage returns, since not every editor does."""
@@ -198,6 +219,20 @@ class EditorFiles:
         lock.release()  # the local update takes it
         with anyio.CancelScope(shield=True):
             self._seen[path] = TextHashes(await self._local.update(path, restore_line_ends), _digest(new))
+
+    async def _ask_to_write(self, path: str, asked: wire.WriteTextFile, answered_late: anyio.Event) -> None:
+        try:
+            await self._peer.request(wire.WRITE_TEXT_FILE, asked, on_late=lambda _: answered_late.set())
+        except RpcError as error:
+            raise WorkspaceError(f"The editor did not write {path}: {error.message}") from None
+
+    async def _cancel_once_saved(self, path: str, new: str, waiting: anyio.CancelScope) -> None:
+        """Stop waiting when the disk has the new text, since some editors write a file and never answer."""
+        while not waiting.cancel_called:
+            await anyio.sleep(_WRITE_CHECK_S)
+            with suppress(ValueError, OSError, WorkspaceError):  # it may be half written
+                if _digest(await self._on_disk(path)) == _digest(new):
+                    waiting.cancel()
 
 
 @asynccontextmanager

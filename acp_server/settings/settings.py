@@ -12,7 +12,7 @@ from acp_runtime import system
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.redaction import MIN_SECRET_CHARS
 from acp_runtime.models.catalog import APIS
-from acp_runtime.models.providers import PRESETS, Network, Provider
+from acp_runtime.models.providers import PRESETS, Network, Provider, missing_local_modules
 from acp_runtime.permissions.rules import Rules
 from acp_runtime.ports.options import DEPTH_VARIABLE, MAX_DEPTH_VARIABLE, MAX_TOTAL_VARIABLE, Limits, McpConfig
 from acp_server import __version__
@@ -78,6 +78,7 @@ class Settings:
     def usable_models(self) -> tuple[str, ...]:
         """The models that a user can pick: the default one, and those of each provider that has what it needs."""
         providers = (each for name, each in self.providers.items() if not self.lacks_key(name))
+        providers = (each for each in providers if each.api != "local" or not missing_local_modules())
         listed = (f"{each.name}/{model}" for each in providers for model in (each.default_model, *each.models) if model)
         return tuple(dict.fromkeys(filter(None, (self.model, *listed))))
 

@@ -21,7 +21,8 @@ _ATTACHMENT = r'<attachment from="(.*)">\n((?s:.*))\n</attachment>'
 async def to_content(
     given: str | Iterable[ContentBlock], warn: Callable[[str], None] = lambda _: None
 ) -> tuple[Content, ...]:
-    return (Text(given),) if isinstance(given, str) else tuple([await _convert(block, warn) for block in given])
+    blocks = [Text(given)] if isinstance(given, str) else given
+    return tuple([await _convert(block, warn) for block in blocks])
 
 
 def as_typed(content: Sequence[Content]) -> tuple[ContentBlock, ...]:
@@ -49,7 +50,22 @@ async def _convert(block: ContentBlock, warn: Callable[[str], None]) -> Content:
         return checked_image(block.data, block.mime_type, "The attached image")
     if isinstance(block, ResourceLink):
         return _link(block, warn)
-    return await _embed(block.resource) if isinstance(block, EmbeddedResource) else block
+    if isinstance(block, EmbeddedResource):
+        return await _embed(block.resource)
+    return Text(f"\n{block.text}") if _looks_like_ours(block.text) else block
+
+
+def _looks_like_ours(text: str) -> bool:
+    """Return whether typed text starts as a stored link, attachment or expansion does.
+
+    Such text is stored after one more line feed, which a replay takes off. So the two are never confused.
+    """
+    text = text.lstrip("\n")
+    return text.startswith(("<attachment from=", EXPANSION_START)) or _as_link(text) is not None
+
+
+def _as_link(text: str) -> re.Match[str] | None:
+    return re.fullmatch(_LINK, text) if text.startswith("[@") and len(text) < 4096 else None
 
 
 def _link(link: ResourceLink, warn: Callable[[str], None]) -> Text:
@@ -84,7 +100,9 @@ async def _embed(resource: ResourceContents) -> Content:
 def _restore(part: Content) -> ContentBlock:
     if isinstance(part, Image):
         return part
-    if part.text.startswith("[@") and len(part.text) < 4096 and (link := re.fullmatch(_LINK, part.text)):
+    if part.text.startswith("\n") and _looks_like_ours(part.text):
+        return Text(part.text[1:])
+    if link := _as_link(part.text):
         return ResourceLink(_uri(link[2]), link[1])
     if part.text.startswith("<attachment") and (attachment := re.fullmatch(_ATTACHMENT, part.text)):
         return EmbeddedResource(ResourceContents(_uri(attachment[1]), attachment[2]))

@@ -5,10 +5,15 @@ import os
 import signal
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
+import anyio
 import pytest
 
+from acp_runtime.base.errors import WorkspaceError
+from acp_server.editor.files import BufferState, EditorFiles
 from support.agent import Refused, choose, until
+from support.bench import Bench
 from support.model import call, say
 from support.rig import KEY
 
@@ -135,6 +140,8 @@ def test_a_command_runs_in_an_embedded_terminal_without_our_keys(rig):
     assert KEY not in str(agent.received)
     contents = [update["content"] for update in agent.updates("tool_call_update") if "content" in update]
     assert {"type": "terminal", "terminalId": "t"} in contents[-1]
+    methods = [message.get("method") for message in agent.received]
+    assert "terminalId" not in json.dumps(agent.received[methods.index("terminal/release") + 1 :])
 
 
 @pytest.mark.parametrize("subagents", [{}, None])
@@ -275,6 +282,37 @@ def test_a_write_does_not_replace_unsaved_text_that_the_model_has_not_seen(rig):
     files.buffers[path] = "one\nunsaved\n"
     refused, _, written = rig.turn(agent, session, write, READ, write)[-3:]
     assert ("changed since you saw it" in refused, written) == (True, "Wrote a.")
+
+
+@pytest.mark.parametrize(("buffer", "saved"), [("one\ntwo", "1\ntwo\n"), ("one\nunsaved\ntwo", "1\nunsaved\ntwo\n")])
+def test_a_final_newline_that_the_editor_leaves_off_is_kept(rig, buffer, saved):
+    agent, session = rig.open("full", fs=BOTH)
+    path = rig.file("a", "one\ntwo\n")
+    Files(agent).buffers[path] = buffer
+    rig.turn(agent, session, READ, edit("one", "1"))
+    assert path.read_text() == saved
+
+
+def test_a_write_that_the_editor_makes_but_never_answers_is_done(rig):
+    agent, session = rig.open("full", fs=BOTH)
+    path, files, gate = rig.file("a", "one\n"), Files(agent), rig.gate()
+    agent.handlers["fs/write_text_file"] = lambda params: (files.write(params), gate.then({})(params))[1]
+    assert rig.turn(agent, session, edit("one", "1"))[0].startswith("Edited")
+    assert path.read_text() == "1\n"
+
+
+@pytest.mark.anyio
+async def test_a_write_that_the_editor_ignores_fails_in_the_end(tmp_path, monkeypatch):
+    async def ignore(*_, **__):
+        await anyio.sleep_forever()
+
+    monkeypatch.setattr("acp_server.editor.files.WRITE_TIMEOUT_S", 0.05)
+    bench = Bench(tmp_path, None)
+    path, editor = bench.file("a", b"one\n"), SimpleNamespace(request=ignore)
+    files = EditorFiles(editor, "session", bench.workspace, BufferState(), str, read=False, write=True)
+    with pytest.raises(WorkspaceError, match="did not write"):
+        await files.update(str(path), lambda _: ("two\n", None), dry_run=False)
+    assert path.read_text() == "one\n"
 
 
 def keep_private(_):

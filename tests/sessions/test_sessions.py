@@ -94,14 +94,14 @@ def test_listing_pages_filters_and_puts_the_latest_first(rig):
     elsewhere = str(rig.root)
     others = [agent.ask("session/new", cwd=elsewhere, mcpServers=[])["sessionId"] for _ in range(150)]
     rig.turn(agent, oldest, text="\n  Fix the   parser\nIt is broken.")
-    first = agent.ask("session/list")
-    rest = agent.ask("session/list", cursor=first["nextCursor"])
+    first = agent.ask("_session/list")
+    rest = agent.ask("_session/list", cursor=first["nextCursor"])
     assert [each["sessionId"] for each in first["sessions"] + rest["sessions"]] == [oldest, *reversed(others)]
     assert "nextCursor" not in rest
-    [here] = agent.ask("session/list", cwd=f"{rig.work}/")["sessions"]
+    [here] = agent.ask("_session/list", cwd=f"{rig.work}/")["sessions"]
     assert (here["title"], here["cwd"]) == ("Fix the parser", str(rig.work))
-    assert agent.refusal("session/list", cursor="made up").code == -32602
-    assert agent.refusal("session/list", cwd="relative").code == -32602
+    assert agent.refusal("_session/list", cursor="made up").code == -32602
+    assert agent.refusal("_session/list", cwd="relative").code == -32602
 
 
 def test_a_directory_has_the_same_sessions_under_all_its_names(rig):
@@ -114,7 +114,7 @@ def test_a_directory_has_the_same_sessions_under_all_its_names(rig):
     newest = agent.ask("session/new", cwd=str(link), mcpServers=[])["sessionId"]
 
     def listed(**params):
-        return {each["sessionId"]: each["cwd"] for each in agent.ask("session/list", **params)["sessions"]}
+        return {each["sessionId"]: each["cwd"] for each in agent.ask("_session/list", **params)["sessions"]}
 
     for name in map(str, (link, rig.work)):
         assert listed(cwd=name) == dict.fromkeys((direct, linked, newest), name)

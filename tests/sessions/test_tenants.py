@@ -45,7 +45,7 @@ def test_another_tenants_ids_are_as_unknown_as_made_up_ones(rig, tenant):
 
     editor = rig.spawn("--tenant", "blue")
     editor.initialize()
-    assert [each["sessionId"] for each in editor.ask("session/list")["sessions"]] == [own]
+    assert [each["sessionId"] for each in editor.ask("_session/list")["sessions"]] == [own]
     assert (
         "does not exist" in editor.refusal("session/load", sessionId=session, cwd=str(rig.work), mcpServers=[]).message
     )

@@ -15,7 +15,7 @@ from acp_protocol.peer import Peer
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.capabilities import Done
 from acp_protocol.values.messages import Content, text_of
-from acp_protocol.values.sessions import ListSessions, SessionList
+from acp_protocol.values.sessions import ListSessions
 from acp_runtime import Failure, Runtime, Session, require_directory
 from acp_runtime.base.concurrency import KeyedLock
 from acp_runtime.ports.commands import CommandInfo
@@ -166,8 +166,12 @@ class Agent(ABC):
             if runtime := self._assembly.running:
                 runtime.cancel(params.session_id, background=self.cancel_ends_background_work)
 
-    async def _list(self, params: ListSessions) -> SessionList:
-        return await self._runtime.list(params.cwd, params.cursor)
+    async def _list(self, params: ListSessions) -> common.Sessions:
+        page = await self._runtime.list(params.cwd, params.cursor, with_empty=False)
+        sessions = (
+            common.ListedSession(each.session_id, each.cwd, each.updated_at, each.title) for each in page.sessions
+        )
+        return common.Sessions(tuple(sessions), page.next_cursor)
 
     async def _close(self, params: common.AboutSession) -> Done:
         return await self._end(params.session_id, self._runtime.close)

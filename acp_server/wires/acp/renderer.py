@@ -13,7 +13,7 @@ from acp_protocol.values import progress
 from acp_protocol.values.capabilities import RequestApproval
 from acp_protocol.values.messages import Text
 from acp_runtime import Runtime, Session
-from acp_server.wires.acp.tool_content import with_editor_paths
+from acp_server.wires.acp.tool_content import aside, with_editor_paths
 from acp_server.wires.acp.view import STOP_REASONS, Call, View
 from acp_server.wires.inputs import as_typed
 
@@ -179,7 +179,7 @@ class Renderer(ABC):
             case progress.Compaction():
                 self._compaction(view, event)
             case progress.Notice():
-                self._notice(view, event.message)
+                self._notice(view, event.message, interrupts_reply=view.is_replying and event.run is not None)
             case progress.Error():
                 view.error = event
             case progress.Finished():
@@ -190,6 +190,7 @@ class Renderer(ABC):
                 pass
             case _:
                 assert_never(event)
+        view.is_replying = isinstance(event, progress.Token)
 
     def _render_text(self, view: View, event: progress.Token | progress.Thought) -> None:
         is_reply = isinstance(event, progress.Token)
@@ -213,7 +214,7 @@ class Renderer(ABC):
         summary = (Text(event.summary),) if event.summary else None
         self.send(view.id, updates.CompactionUpdate(event.id, event.status, summary))
 
-    def _notice(self, view: View, message: str) -> None:
+    def _notice(self, view: View, message: str, *, interrupts_reply: bool = False) -> None:
         self.send(view.id, updates.Notice("warning", message))
 
     def _finish_turn(self, view: View, event: progress.Finished) -> None:
@@ -221,6 +222,9 @@ class Renderer(ABC):
             self._notice(view, f"Stopped: {view.error.message}")
         if self.shows_cursors and view.anchor and event.run and not view.parent:
             self.send(view.id, updates.CursorUpdate(CURSOR_PREFIX + event.run, view.anchor, {"fork": {}}))
+        if not view.live and view.error and not view.parent:  # at the time, the prompt's response said so
+            failure = aside(f"This turn failed: {view.error.message}")
+            self._render_text(view, progress.Token(f"\n\n{failure}", f"{event.run}_failure"))
         self._end_work(view, event.stop_reason)
 
     def _child_started(self, parent: View, child: View) -> None:

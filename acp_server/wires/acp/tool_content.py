@@ -10,23 +10,44 @@ from acp_protocol.acp import updates
 from acp_protocol.values import progress
 from acp_protocol.values.capabilities import RequestApproval
 from acp_protocol.values.messages import Text
+from acp_runtime.base.advice import without_advice
 from acp_runtime.base.paths import as_spelled
 from acp_server.wires.acp.view import Call
+
+_MARKUP = re.compile(r"""[*`<\[\\~$]|&#?\w+;|(?<![^\W_])_|_(?![^\W_])|--|\.\.\.|\A#""")
 
 
 def call_fields(event: progress.ToolCall | RequestApproval, content: tuple[object, ...] = ()) -> tuple[Any, ...]:
     """Return the fields of `ToolCallFields` for a call that has not started."""
     view = event.view
-    return event.call, view.title, event.tool, view.kind, "pending", content or None, view.locations, event.arguments
+    # Zed shows a command's title as code and escapes an edit's, but takes any other for Markdown.
+    title = view.title if view.kind in ("execute", "edit") else literal(view.title)
+    kind = "other" if view.kind == "think" else view.kind  # avante would hide the call's content
+    locations = () if view.kind == "search" else view.locations  # Zed would show the folder in place of the pattern
+    return event.call, title, event.tool, kind, "pending", content or None, locations or None, event.arguments
+
+
+def literal(text: str) -> str:
+    """Return a line that reads the same as Markdown and as plain text: a word with markup in it becomes code."""
+
+    def protect(word: re.Match[str]) -> str:
+        if not _MARKUP.search(word[0]):
+            return word[0]
+        ticks = "`" + max(re.findall("`+", word[0]), key=len, default="")
+        return f"`{word[0]}`" if ticks == "`" else f"{ticks} {word[0]} {ticks}"
+
+    return re.sub(r"\S+", protect, text)
+
+
+def aside(message: str) -> str:
+    """Return our own words as a Markdown quotation, which sets them apart from the model's."""
+    return "> " + literal(" ".join(message.split()))
 
 
 def result_content(call: Call, event: progress.ToolCallFinished, diffs: tuple[object, ...]) -> tuple[object, ...]:
-    """Return a finished call's content.
-
-    A terminal has shown the output, except a last line on why it has no exit code.
-    """
+    """Return a finished call's content. A terminal has shown the output, but not why it has no exit code."""
     if not call.has_terminal:
-        return *call.embeds, *(diffs or [verbatim(event.output)])
+        return *call.embeds, *(diffs or [verbatim(without_advice(event.output))])
     if event.success or event.exit_code is not None:
         return call.embeds
     return *call.embeds, verbatim(event.output.rpartition("\n")[2])

@@ -10,6 +10,7 @@ import anyio
 import msgspec
 
 from acp_protocol.acp import common, v1, v1_updates
+from acp_protocol.errors import RpcError
 from acp_protocol.methods import Route
 from acp_protocol.peer import Peer
 from acp_protocol.values.base import JsonObject, traceparent_of
@@ -30,7 +31,7 @@ from acp_server.wires.acp.extension import ADVERTISEMENT
 from acp_server.wires.acp.options import MODES
 from acp_server.wires.acp.v1_render import V1Renderer
 from acp_server.wires.acp.view import STOP_REASONS
-from acp_server.wires.dialect import Dialect
+from acp_server.wires.dialect import Dialect, error_code
 lazy from acp_server.editor.workspace import EditorWorkspace, LocalWorkspace
 
 _CAPABILITIES = {
@@ -42,6 +43,7 @@ _CAPABILITIES = {
     "_meta": ADVERTISEMENT,
 }
 _MODES = tuple(v1.SessionMode(mode.value, mode.name, mode.description) for mode in MODES)
+_AFTER_LOAD_S = 0.5
 _OLD_TERMINAL_AUTH = "terminal-auth"  # the key in `_meta` that came before `auth.terminal`; the registry checks by it
 
 
@@ -56,6 +58,7 @@ class AcpV1(Agent):
     def __init__(self, peer: Peer, assembly: Assembly, initialize: v1.Initialize) -> None:
         capabilities = initialize.client_capabilities or v1.ClientCapabilities()
         self._capabilities = capabilities
+        self._prints_error_data = initialize.client_info is not None and initialize.client_info.name.lower() == "zed"
         renderer = V1Renderer(peer, self._opened, self._config_options, capabilities)
         renderer.on_commands_changed = lambda session: self._list_commands(session.id, self._commands(session))
         offers_workspace = capabilities.terminal or capabilities.fs not in (None, v1.FileCapabilities())
@@ -99,8 +102,17 @@ class AcpV1(Agent):
 
     async def _reopen(self, params: common.OpenSession, *, with_history: bool) -> v1.SessionOpened:
         async with self._reopening(params, with_history=with_history) as session:
-            self._list_commands(session.id, self._commands(session))
+            commands = self._commands(session)
+            self._list_commands(session.id, commands)
+            if with_history:
+                self._assembly.tasks.start_soon(self._list_commands_again, session.id, commands)
             return v1.SessionOpened(v1.Modes(session.options.mode, _MODES), self._config_options(session))
+
+    async def _list_commands_again(self, session_id: str, listed: list[CommandInfo]) -> None:
+        """Repeat the list after a pause, since Zed drops one that comes before it has drawn a loaded session."""
+        await anyio.sleep(_AFTER_LOAD_S)
+        if self._opened(session_id):
+            self._list_commands(session_id, listed)
 
     def _list_commands(self, session_id: str, listed: list[CommandInfo]) -> None:
         shown = (
@@ -114,6 +126,14 @@ class AcpV1(Agent):
         return Done()
 
     async def _prompt(self, params: v1.Prompt) -> v1.Prompted:
+        try:
+            return await self._run_prompt(params)
+        except Failure as failure:
+            if self._prints_error_data and failure.reason != "unknown_session":  # for which ACP requires data
+                raise RpcError(error_code(failure.reason), failure.message) from None
+            raise
+
+    async def _run_prompt(self, params: v1.Prompt) -> v1.Prompted:
         turn = None
         with self._cancellable_prompt(params.session_id):
             session = await self._runtime.get(params.session_id)
@@ -167,5 +187,5 @@ def _editor_workspace(
         on_terminal=partial(renderer.embed_terminal, site.session_id),
         read=files.read_text_file,
         write=files.write_text_file,
-        terminal=capabilities.terminal,
+        terminal=capabilities.terminal and renderer.terminals is None,
     )

@@ -6,7 +6,7 @@ from typing import assert_never
 from acp_protocol.acp import updates, v1_updates
 from acp_protocol.values import progress
 from acp_runtime.base.ids import new_call_id
-from acp_server.wires.acp.tool_content import verbatim
+from acp_server.wires.acp.tool_content import literal, verbatim
 from acp_server.wires.acp.view import View
 
 MAX_LINES = 12
@@ -27,7 +27,7 @@ class Digests:
         elif child.is_detached:
             digest = _Digest(f"{child.id}_{child.started.call or new_call_id()}")
             title = f"Subagent in the background: {child.title}"
-            self._send(parent.id, v1_updates.ToolCall(digest.call, title, kind="think", status="in_progress"))
+            self._send(parent.id, v1_updates.ToolCall(digest.call, literal(title), kind="other", status="in_progress"))
         else:
             digest = _Digest(child.started.call or "")
         self._by_child[child.id, child.live] = digest

@@ -1,6 +1,7 @@
 """Progress as ACP v1 updates, each in the best form that the client has said it understands."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import assert_never
 
 from msgspec.structs import replace
@@ -12,12 +13,15 @@ from acp_protocol.values.capabilities import RequestApproval
 from acp_protocol.values.messages import Text
 from acp_protocol.values.tools import OUTSIDE_SANDBOX, Diff
 from acp_runtime import Session
+from acp_runtime.base.advice import without_advice
 from acp_runtime.base.ids import new_id
+from acp_runtime.base.terminal import render
 from acp_server.wires.acp.renderer import Renderer
-from acp_server.wires.acp.tool_content import call_fields, result_content, verbatim
-from acp_server.wires.acp.v1_digest import Digests
+from acp_server.wires.acp.tool_content import aside, call_fields, result_content, verbatim
+from acp_server.wires.acp.v1_terminals import CAPABILITY, ShownTerminals
 from acp_server.wires.acp.view import Call, View
 from acp_server.wires.inputs import as_typed
+lazy from acp_server.wires.acp.v1_digest import Digests
 
 LIVE_OUTPUT_CHARACTERS = 8 * 1024
 
@@ -35,7 +39,7 @@ class V1Renderer(Renderer):
         self._session_capabilities = client.session or v1.ClientSessionCapabilities()
         self.shows_children = client.subagents is not None
         self.shows_cursors = self._session_capabilities.cursors is not None
-        self._digests = Digests(self.send)
+        self.terminals = ShownTerminals(peer) if client.extra(CAPABILITY) else None
 
     def address(self, view: View, call: str | None) -> tuple[str, str]:
         """Ask in the root session for a hidden child. Its call is copied there, so that the user sees how it ends."""
@@ -58,7 +62,7 @@ class V1Renderer(Renderer):
         title = warning + who + request.view.title.removeprefix(warning)
         # This version has no field for the reason, and without a diff nothing else says why the user is asked.
         content = _diffs(request.diffs) or ((verbatim(request.reason),) if request.reason else ())
-        call = replace(updates.ToolCallFields(*call_fields(request, content)), title=title)
+        call = updates.ToolCallFields(*call_fields(replace(request, view=replace(request.view, title=title)), content))
         return await self._peer.request(v1.REQUEST_PERMISSION, v1.RequestPermission(session_id, call, options))
 
     def embed_terminal(self, session_id: str, call: str, terminal: str) -> None:
@@ -66,6 +70,10 @@ class V1Renderer(Renderer):
             view = view.root if self._is_hidden(view) else view
             if call in view.calls:
                 self._embed(view, view.calls[call], updates.ToolTerminal(terminal))
+
+    @cached_property
+    def _digests(self) -> Digests:
+        return Digests(self.send)
 
     def _is_hidden(self, view: View) -> bool:
         return view.parent is not None and not self.shows_children
@@ -95,6 +103,8 @@ class V1Renderer(Renderer):
             self._digests.close(parent, child, event)
 
     def _render_for_version(self, view: View, event: progress.ProgressEvent) -> None:
+        if self.terminals and self.terminals.render(view, event):
+            return
         match event:
             case progress.Input() if not view.live:  # a live client has the user's words already
                 for block in as_typed(event.content):
@@ -146,26 +156,29 @@ class V1Renderer(Renderer):
         elif view.live and event.run and event.status == "in_progress":
             self._notice(view, "Compacting the conversation to make room.")
 
-    def _notice(self, view: View, message: str) -> None:
-        if self._session_capabilities.notices is None:  # a thought is visible, and is not part of the answer
-            self.send(view.id, updates.AgentThoughtChunk(Text(f"\n{message}\n"), new_id("notice")))
-        else:
+    def _notice(self, view: View, message: str, *, interrupts_reply: bool = False) -> None:
+        if self._session_capabilities.notices is not None:
             super()._notice(view, message)
+        elif interrupts_reply:  # editors fold thoughts away, and the user must see why the reply starts again
+            self.send(view.id, updates.AgentMessageChunk(Text(f"\n\n{aside(message)}\n\n"), new_id("notice")))
+        else:  # a thought is not part of the answer
+            self.send(view.id, updates.AgentThoughtChunk(Text(f"\n{message}\n"), new_id("notice")))
 
 
 def _latest_output(call: Call, text: str) -> updates.ToolCallUpdate:
     """Return an update with the tail of a call's output, since each update replaces the content before it."""
     call.output = (call.output + text)[-LIVE_OUTPUT_CHARACTERS:]
-    return updates.ToolCallUpdate(call.opened.call, content=(verbatim(call.output),))
+    return updates.ToolCallUpdate(call.opened.call, content=(verbatim(render(call.output)),))
 
 
 def _final_update(call: Call, event: progress.ToolCallFinished) -> updates.ToolCallUpdate:
-    return updates.ToolCallUpdate(
-        event.call,
-        status="completed" if event.success else "failed",
-        content=result_content(call, event, _diffs(event.diffs)),
-        raw_output=event.output if call.has_terminal else None,  # some clients run terminals that they never show
-    )
+    update = updates.ToolCallUpdate(event.call, status="completed" if event.success else "failed")
+    if not call.has_terminal:
+        return replace(update, content=result_content(call, event, _diffs(event.diffs)))
+    # The editor's terminal has been released and may not be named again. It stays unless other content replaces it.
+    output = without_advice(event.output)
+    content = (verbatim(output),) if event.exit_code is None else None
+    return replace(update, content=content, raw_output=output)  # some clients run terminals that they never show
 
 
 def _diffs(diffs: tuple[Diff, ...]) -> tuple[v1_updates.ToolDiff, ...]:

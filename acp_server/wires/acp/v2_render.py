@@ -13,11 +13,11 @@ from acp_protocol.values.capabilities import RequestApproval
 from acp_protocol.values.messages import Text
 from acp_protocol.values.subagents import IN_PROCESS_PROVIDERS
 from acp_protocol.values.tools import Diff
-from acp_runtime.base.hunks import hunks
 from acp_server.wires.acp.renderer import Renderer, message_id
 from acp_server.wires.acp.tool_content import call_fields, fenced, result_content
 from acp_server.wires.acp.view import Call, View
 from acp_server.wires.inputs import as_typed
+lazy from acp_runtime.base.hunks import hunks
 
 TERMINAL_PREFIX = "terminal_"  # and then the id of the call that waits for it; a job's terminal has the job's id
 
@@ -162,13 +162,9 @@ class V2Renderer(Renderer):
 
 
 def _terminal_of(call: Call) -> str | None:
-    opened = call.opened
-    is_command = opened.tool == "shell" and isinstance(opened.arguments.get("command"), str)
-    return (
-        TERMINAL_PREFIX + opened.call
-        if is_command and call.running and not any(map(opened.arguments.get, ("background", "terminal", "wait_for")))
-        else None
-    )
+    """Return the id of a running command's terminal. A job's terminal is opened when the job starts."""
+    is_job = any(map(call.opened.arguments.get, ("background", "terminal", "wait_for")))
+    return TERMINAL_PREFIX + call.opened.call if call.command is not None and call.running and not is_job else None
 
 
 def _controls(view: View) -> JsonObject | UnsetType:

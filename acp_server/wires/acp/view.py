@@ -26,6 +26,12 @@ class Call(Struct):
     embeds: tuple[ToolTerminal | ToolSession, ...] = ()
 
     @property
+    def command(self) -> str | None:
+        """The command line, if this is a call of `shell`."""
+        command = self.opened.arguments.get("command") if self.opened.tool == "shell" else None
+        return command if isinstance(command, str) else None
+
+    @property
     def has_terminal(self) -> bool:
         return any(isinstance(each, ToolTerminal) for each in self.embeds)
 
@@ -44,6 +50,7 @@ class View(Struct):
     error: progress.Error | None = None
     anchor: JsonObject | None = None  # the place after the turn's latest message or call
     messages: set[str] = set()  # the ids of the turn's replies and thoughts
+    is_replying: bool = False  # the last thing that was sent is a piece of a reply
     calls: dict[str, Call] = {}  # those that are open
     jobs: dict[str, progress.JobStarted] = {}
     children: dict[str, View] = {}  # those at work

@@ -9,7 +9,7 @@ from acp_protocol.methods import Notification, Request
 from acp_protocol.values.base import JsonObject, Value
 from acp_protocol.values.capabilities import Done
 from acp_protocol.values.messages import Text
-from acp_protocol.values.sessions import ListSessions, SessionList
+from acp_protocol.values.sessions import ListSessions
 
 SDK_EXTENSION = "dev.acp-server/sdk"  # the key in `_meta` of the capabilities that an acp-server advertises
 
@@ -27,6 +27,18 @@ class Extensible(Value, frozen=True, kw_only=True):
 class Implementation(Value, frozen=True):
     name: str
     version: str = ""
+
+
+class ListedSession(Value, frozen=True):
+    session_id: str
+    cwd: str
+    updated_at: str
+    title: str | None = None
+
+
+class Sessions(Value, frozen=True):
+    sessions: tuple[ListedSession, ...]
+    next_cursor: str | None = None
 
 
 class ElicitationCapabilities(Value, frozen=True):
@@ -135,7 +147,7 @@ class Elicited(Value, frozen=True):
 
 
 AUTH_STATUS = Request("auth/status", Done, AuthStatus)
-SESSION_LIST = Request("session/list", ListSessions, SessionList)
+SESSION_LIST = Request("session/list", ListSessions, Sessions)
 SESSION_CLOSE = Request("session/close", AboutSession, Done)
 SESSION_DELETE = Request("session/delete", AboutSession, Done)
 SESSION_SET_TITLE = Request("session/set_title", SetTitle, TitleSet)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from acp_protocol.acp.common import Extensible, Offered, Select
 from acp_protocol.acp.content import ContentBlock
@@ -49,6 +49,7 @@ class ToolCallFields(Value, frozen=True):
     locations: tuple[Location, ...] | None = None
     raw_input: Any = None
     raw_output: Any = None
+    meta: Any = field(default=None, name="_meta")
 
 
 class ToolCallUpdate(ToolCallFields, frozen=True, tag_field="sessionUpdate", tag="tool_call_update"):

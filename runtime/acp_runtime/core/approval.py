@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from acp_protocol.values.capabilities import Authorization, AuthorizeTool, RequestApproval
 from acp_protocol.values.tools import Diff
+from acp_runtime.base.advice import ASK_INSTEAD, NO_OTHER_WAY
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.paths import is_within
 from acp_runtime.base.text import escape_controls
@@ -68,7 +69,7 @@ async def ask_user(context: Context, call: events.CallOpened, why: Authorization
     except Failure as failure:
         raise Denied(failure.message) from None
     if not approval.approved:
-        raise Denied("the user rejected this call. Do not try it another way; ask what they would prefer.")
+        raise Denied(f"the user rejected this call.{NO_OTHER_WAY}{ASK_INSTEAD}")
     if approval.remember and why.rules:
         context.services.grants.add(context.cwd, why.rules)
         await context.journal.record(events.Granted(call.call, why.rules))

@@ -29,7 +29,7 @@ from acp_runtime.log.journal import Journal, read_log, relocate
 from acp_runtime.log.replay import Addressed
 from acp_runtime.log.state import State, title_from
 from acp_runtime.ports.options import McpConfig, SessionOptions
-from acp_runtime.ports.store import PAGE_SESSIONS, Row, Store, StoredSession, UnknownSession, require_root
+from acp_runtime.ports.store import PAGE_SESSIONS, Listing, Row, Store, StoredSession, UnknownSession, require_root
 
 _NOT_OPEN = "is not open: create, load or resume it first"
 
@@ -272,15 +272,31 @@ class Runtime:
 
         self._tasks.start_soon(cancel)
 
-    async def list(self, cwd: str | None, cursor: str | None) -> SessionList:
-        """Return a page of sessions, newest first, and the cursor of the next page."""
+    async def list(self, cwd: str | None, cursor: str | None, *, with_empty: bool = True) -> SessionList:
+        """Return a page of sessions, newest first, and the cursor of the next page. An empty one has no message."""
         before = None if cursor is None else _read_cursor(cursor)
-        found = await self._store.list(None if cwd is None else _absolute(cwd), before, PAGE_SESSIONS + 1)
+        found: list[Listing] = []
+        while len(found) <= PAGE_SESSIONS:
+            rows = await self._store.list(None if cwd is None else _absolute(cwd), before, PAGE_SESSIONS + 1)
+            found += [each for each in rows if with_empty or each.title or await self._has_message(each.id)]
+            if len(rows) <= PAGE_SESSIONS:
+                break
+            before = rows[-1].updated_at, rows[-1].id
         page = found[:PAGE_SESSIONS]
         return SessionList(
             tuple(each.info for each in page),
             f"{page[-1].updated_at}:{page[-1].id}" if len(found) > len(page) else None,
         )
+
+    async def _has_message(self, session_id: str) -> bool:
+        await anyio.lowlevel.checkpoint()
+        try:
+            async for _, event in read_log(await self._store.open(session_id), 0):
+                if isinstance(event, events.Said):
+                    return True
+        except Failure as failure:  # a damaged session stays in view, so that it can be deleted
+            return not isinstance(failure, UnknownSession)
+        return False
 
     async def close(self, session_id: str) -> None:
         async with self._in_order[session_id]:

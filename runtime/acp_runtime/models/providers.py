@@ -1,5 +1,6 @@
 """Where models are served, as data: a provider's quirks are fields here, never branches on its name."""
 
+from importlib.util import find_spec
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -62,6 +63,11 @@ class Provider(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     has_max_model_len: bool = False  # vLLM's `/v1/models` says what each model's window is
     has_loaded_instances: bool = False  # LM Studio's `/api/v1/models` says with which window a model is loaded
     has_ps: bool = False  # Ollama's `/api/ps` says with which window a model is loaded
+
+
+def missing_local_modules() -> list[str]:
+    """Return the modules of the `local` extra that are not installed."""
+    return [module for module in ("xllamacpp", "huggingface_hub") if not find_spec(module)]
 
 
 def _local(name: str, port: int, has_props: bool = False) -> Provider:

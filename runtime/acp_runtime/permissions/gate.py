@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from anyio import to_thread
 
 from acp_protocol.values.capabilities import Authorization, AuthorizeTool, Screening, ScreenInput
+from acp_runtime.base.advice import NO_OTHER_WAY
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.paths import is_within, may_be_within, shortened
 from acp_runtime.base.redaction import KnownKeys, Secrets
@@ -191,7 +192,7 @@ def _always_ask(reason: str) -> Authorization:
 
 
 def _forbidden_by(rule: Rule) -> Authorization:
-    return Authorization("deny", f"The user's rule `{rule.text}` forbids this. Do not try it another way.")
+    return Authorization("deny", f"The user's rule `{rule.text}` forbids this.{NO_OTHER_WAY}")
 
 
 def _roots(request: AuthorizeTool) -> tuple[str, ...]:

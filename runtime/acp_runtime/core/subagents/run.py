@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from acp_protocol.values.messages import Content
 from acp_protocol.values.progress import TurnResult
+from acp_runtime.base.advice import IS_REPORT
 from acp_runtime.core.budget import Ledger
 from acp_runtime.core.subagents.provider import ChildSession, RemoteRun
 
@@ -50,7 +51,7 @@ def report_id(child_turn: str) -> str:
 def report(subagent: str, result: TurnResult) -> str:
     if result.stop_reason == "completed":
         answer = result.text if result.structured is None else msgspec.json.encode(result.structured).decode()
-        return f"{answer}\n\n[Subagent {subagent} has finished. The above is its report.]"
+        return f"{answer}\n\n[Subagent {subagent} has finished.{IS_REPORT}]"
     why = result.error.message if result.error else result.stop_reason
     partial = f" Its last words were:\n{result.text}" if result.text else ""
     return f"Subagent {subagent} did not finish ({result.stop_reason}): {why}.{partial}"

@@ -6,7 +6,6 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, suppress
-from importlib.util import find_spec
 from typing import IO
 
 import anyio
@@ -21,7 +20,7 @@ from acp_runtime.models.http import HttpClient
 from acp_runtime.models.local import progress
 from acp_runtime.models.local.reports import Downloading, Failed, Loading, Report, Serving, WorkerConfig
 from acp_runtime.models.lookups import Lookups
-from acp_runtime.models.providers import Provider
+from acp_runtime.models.providers import Provider, missing_local_modules
 from acp_runtime.ports.model import Listener, Model, ModelError, ModelRequest
 from acp_runtime.system.processes import ServerProcess, exit_code
 
@@ -41,7 +40,7 @@ class LocalModel:
     def __init__(
         self, name: str, provider: Provider, connect: Callable[[Provider, str], Model], http: HttpClient, terminal: bool
     ) -> None:
-        if absent := [module for module in ("xllamacpp", "huggingface_hub") if not find_spec(module)]:
+        if absent := missing_local_modules():
             raise MissingExtra(name, "local", f"there is no {absent[0]}")
         self.context_window = provider.context_window
         self._name, self._provider, self._connect, self._http, self._terminal = name, provider, connect, http, terminal
