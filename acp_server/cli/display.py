@@ -9,8 +9,8 @@ lazy from rich.text import Text
 
 from acp_protocol.values import progress
 from acp_protocol.values.tools import Diff
-from acp_runtime.base.hunks import hunks
 from acp_runtime.base.text import escape_controls
+lazy from acp_runtime.base.hunks import hunks
 
 _MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
 _DIFF_STYLES = {"+": "green", "-": "red"}
