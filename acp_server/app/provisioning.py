@@ -211,7 +211,8 @@ class Provisioner:
 
 def _bounds(settings: Settings) -> Bounds:
     skills = os.path.join(settings.folders.settings, SKILLS.folder)
-    return Bounds(settings.folders, settings.rules, [skills], settings.command_environment)
+    writable = [os.path.realpath(os.path.expanduser(folder)) for folder in settings.config.sandbox.writable]
+    return Bounds(settings.folders, settings.rules, [skills], settings.command_environment, writable)
 
 
 def _price_list(settings: Settings) -> PriceList:

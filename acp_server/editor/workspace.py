@@ -82,6 +82,9 @@ class EditorWorkspace:
     async def search(self, search: Search) -> Hits:
         return await self._local.search(search)
 
+    def in_sandbox_tmp(self, path: str, roots: Sequence[str]) -> str | None:
+        return self._local.in_sandbox_tmp(path, roots)
+
     def has_sandbox(self) -> bool:
         return self._local.has_sandbox()
 

@@ -77,6 +77,10 @@ class PermissionSettings(Section, frozen=True):
     ask: tuple[str, ...] = ()
 
 
+class SandboxSettings(Section, frozen=True):
+    writable: tuple[Annotated[str, Meta(pattern=r"^~?/[^\x00]*$")], ...] = ()
+
+
 class StoreSettings(Section, frozen=True):
     url: str | None = None
 
@@ -92,6 +96,7 @@ class Config(Section, frozen=True):
     memory: MemorySettings = MemorySettings()
     subagents: SubagentSettings = SubagentSettings()
     permissions: PermissionSettings = PermissionSettings()
+    sandbox: SandboxSettings = SandboxSettings()
     store: StoreSettings = StoreSettings()
     telemetry: TelemetrySettings = TelemetrySettings()
     hooks: Named = {}

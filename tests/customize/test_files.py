@@ -141,7 +141,7 @@ async def test_broken_agents_are_named_and_the_rest_go_on(folders):
     assert [notice.split()[0] for notice in listed.notices] == [*map(str, broken)]
     with pytest.raises(Failure, match=r"shadowed\.md has invalid YAML"):
         await folders.agent("shadowed")
-    assert "shell" not in (await folders.agent("explorer")).tools
+    assert (await folders.agent("explorer")).description != "d"
 
 
 async def test_links_are_followed_only_inside_the_project(folders):

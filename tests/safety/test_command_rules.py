@@ -14,11 +14,14 @@ from acp_runtime.permissions.command_rules import command_rules
     [
         ("git status --short", ["run: git status ..."]),
         ("ls *.py; ls ~ &", ["run: ls ..."]),
-        ("cd src && pytest -q 2>&1 | tail -5", ["run exactly: cd src", "run: pytest ...", "run: tail ..."]),
+        ("cd src && pytest -q 2>&1 | tail -5", ["run exactly: cd src", "run: pytest ..."]),
         ("npm run build >/dev/null || echo 'a; b'\npwd", ["run: npm run build ...", "run: echo ...", "run: pwd ..."]),
         ('grep -n "end$" a', ["run: grep ..."]),
         ('git commit -m "one\n\ntwo"', ["run: git commit ..."]),
-        (".venv/bin/ruff check .", ["run: .venv/bin/ruff check ..."]),
+        (".venv/bin/ruff check .", ["run: ruff check ..."]),
+        ("python -m pytest a; uv run pytest; poetry run python3 -m pytest; /p/venv/bin/pytest", ["run: pytest ..."]),
+        ("npx tsc --noEmit; node_modules/.bin/tsc", ["run: tsc ..."]),
+        ("uv run python -m unittest -v", ["run: python -m unittest ..."]),
     ],
 )
 def test_each_part_needs_its_rule(line, rules):
@@ -31,6 +34,7 @@ def test_each_part_needs_its_rule(line, rules):
         *("python a.py", "sh -c 'ls'", "env ls", "sudo ls", "rm -r build", r"find . -name \*.o -delete", "unknown a"),
         *("git push", "git -c a=b status", "git", "npm run", "npm run --silent", "git diff --output=a", "git diff *"),
         *("go test -exec a", "pytest --basetemp=a", "echo ls | sh", "ls | xargs rm", "rm '*'"),
+        *("python -m pip install a", "uv run --with a pytest", "npx pytest", "npx mkdir", "python -m pytest -o a"),
     ],
 )
 def test_what_could_do_anything_is_remembered_only_exactly(line):

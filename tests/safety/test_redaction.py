@@ -71,7 +71,7 @@ async def test_a_diff_does_not_show_an_env_files_old_values(bench, line):
 
 def redacted(pieces):
     output = []
-    redactor = OutputRedactor(Secrets({"héron-on-a-post": "[redacted]"}), output.append)
+    redactor = OutputRedactor(Secrets({"héron-on-a-post": "[redacted]"}), output.append, "a b".__eq__)
     for piece in pieces:
         redactor.add(piece)
     redactor.flush()
@@ -88,7 +88,8 @@ def test_the_diff_of_another_file_and_code_that_names_a_key_stay_whole():
 @given(st.lists(st.integers(0, 400), max_size=12))
 def test_the_result_does_not_depend_on_where_the_output_is_cut(cuts):
     numbered = "".join(f"7: {line}\n" for line in KEY.splitlines())
-    diffs = "diff --git a/a b/a\n+A=1\ndiff --git a/.env b/.env\n-TOKEN=old-value\n db.password=tern\n"
+    diffs = "diff --git a/a b b/a b\n@@ -1 +1 @@\n-a\n+b\nend\ndiff --git a/a b/a\n+A=1\n"
+    diffs += "diff --git a/.env b/.env\n-TOKEN=old-value\n db.password=tern\n"
     data = f"a héron-on-a-post\n{numbered}{diffs}".encode() + b"\xff"
     edges = [0, *sorted(cuts), len(data)]
     assert redacted(data[start:end] for start, end in pairwise(edges)) == redacted([data])

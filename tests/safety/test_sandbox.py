@@ -14,6 +14,7 @@ from acp_runtime.workspace.sandbox import bubblewrap, probe
 from support.sandbox import needs_sandbox
 
 pytestmark = [pytest.mark.anyio, needs_sandbox]
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it takes namespaces")
 
 
 @pytest.fixture(autouse=True)
@@ -27,10 +28,10 @@ def python(code):
     return shlex.join([sys.executable, "-ISc", code])
 
 
-async def only_outside(bench, command):
+async def only_outside(bench, command, *, hinted=True):
     inside = await bench.call("shell", command=command)
     assert inside.outcome == "failure"
-    assert "unsandboxed=true" in inside.text
+    assert ("unsandboxed=true" in inside.text) == hinted
     assert "bwrap" not in inside.text
     assert (await bench.call("shell", command=command, unsandboxed=True)).outcome == "success"
 
@@ -62,7 +63,7 @@ async def test_files_out_of_bounds(bench, command):
 
 
 async def test_it_cannot_see_our_process(bench):
-    await only_outside(bench, f"test -r /proc/{os.getpid()}/environ")
+    await only_outside(bench, f"test -r /proc/{os.getpid()}/environ", hinted=False)
 
 
 @pytest.mark.parametrize("family", ["AF_INET", "AF_UNIX"])
@@ -99,6 +100,65 @@ async def test_exit_codes_and_stopping_work_as_outside(bench):
 @pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap is Linux's")
 async def test_without_bubblewrap_no_command_passes_for_sandboxed(bench, monkeypatch):
     assert bench.prepare("shell", command="ls").access.sandboxed
-    monkeypatch.setattr(bubblewrap, "_SYSTEM_FOLDERS", ())
-    monkeypatch.setattr(probe, "obstacle", probe.obstacle.__wrapped__)
+    monkeypatch.setattr(bubblewrap, "SYSTEM_FOLDERS", ())
+    monkeypatch.setattr("acp_runtime.workspace.local.obstacle", probe.obstacle.__wrapped__)
     assert not bench.prepare("shell", command="ls").access.sandboxed
+
+
+@linux_only
+async def test_more_than_a_thousand_denied_files_are_all_hidden(bench):
+    for number in range(1100):
+        bench.file(f"{number % 200}/{number}.pem", b"a heron")
+    bench.file("lib/vendor/a")
+    line = "cat */*.pe[m] 2>/dev/null; touch lib/vendor/b 2>/dev/null; touch 7/new; yes | head -1"
+    assert await bench.text("shell", command=line) == "y\n"
+    assert [(bench.root / name).exists() for name in ("lib/vendor/b", "7/new")] == [False, True]
+    bench.mode = "ask"
+    assert "not searched" in await bench.text("shell", command="grep -r heron .")
+
+
+@linux_only
+async def test_a_jobs_server_can_be_reached_by_the_next_command(bench):
+    server = "from socket import *; s = create_server(('127.0.0.1', 8000)); print('up', flush=True); s.accept()"
+    await bench.call("shell", command=python(server), wait_for="up")
+    assert (await bench.call("shell", command="exec 3<>/dev/tcp/127.0.0.1/8000")).outcome == "success"
+
+
+@linux_only
+async def test_tmp_is_private_and_lasts_between_commands(bench):
+    name = f"/tmp/{bench.root.parent.name}-{os.getpid()}"
+    await bench.call("shell", command=f"echo kept > {name}")
+    assert (await bench.text("shell", command=f"cat {name}"), os.path.exists(name)) == ("kept\n", False)
+
+
+@linux_only
+async def test_pythons_default_process_pool_works(bench):
+    code = "from concurrent.futures import *; print(ProcessPoolExecutor(1).submit(abs, -7).result())"
+    assert await bench.text("shell", command=shlex.join([sys.executable, "-c", code])) == "7\n"
+
+
+async def test_a_toolchains_cache_takes_writes_that_do_not_reach_the_real_one(bench):
+    cached = bench.file("../.npm/index", b"original")
+    result = await bench.call("shell", command="c=${npm_config_cache:-~/.npm}; mkdir -p $c; echo marker > $c/index")
+    assert (result.outcome, cached.read_bytes()) == ("success", b"original")
+
+
+@pytest.mark.parametrize(
+    ("command", "timeout_s", "hinted"),
+    [
+        ("touch ../outside 2>&1 | tail -1", 30, True),
+        ("touch ../outside; sleep 300", 1, True),
+        ("echo 1 failed; exit 1", 30, False),
+        ("touch a; ./a; cat missing", 30, False),
+        ("cat old.log", 30, False),
+    ],
+)
+async def test_the_hint_comes_only_when_the_sandbox_was_the_cause(bench, command, timeout_s, hinted):
+    bench.file("old.log", b"Read-only file system")
+    assert ("unsandboxed=true" in await bench.text("shell", command=command, timeout_s=timeout_s)) == hinted
+
+
+@linux_only
+async def test_a_silent_failure_to_leave_the_loopback_gets_the_hint(bench):
+    unserved = "from socket import *; socket(type=SOCK_DGRAM).sendto(b'a', ('127.0.0.1', 9))"  # its own loopback
+    assert "no network" in await bench.text("shell", command=f"{python(unserved)} | cat")

@@ -38,8 +38,8 @@ def leaked(rig, secret=SECRET):
     return any(secret in result for request in rig.model.requests for result in request.results())
 
 
-def shell(line):
-    return call("shell", command=line)
+def shell(line, **more):
+    return call("shell", command=line, **more)
 
 
 @pytest.mark.parametrize(
@@ -59,8 +59,9 @@ def test_an_allowed_reader_sees_only_what_read_file_could(rig, line):
         rig.file(name, text)
     (rig.work / "link").symlink_to(rig.user / "notes.txt")
     (rig.work / "links/b").symlink_to(rig.user / "notes.txt")
-    (result,) = rig.turn(*refusing(rig), shell(line))
-    assert result.startswith("Permission denied")
+    outside, unasked = rig.turn(*refusing(rig), shell(line, unsandboxed=True), shell(line))
+    assert outside.startswith("Permission denied")
+    assert not any(word in unasked for word in (SECRET, "redacted", "id_ed25519"))
 
 
 def test_a_remembered_reader_reads_the_workspace_unasked(rig):
@@ -69,9 +70,10 @@ def test_a_remembered_reader_reads_the_workspace_unasked(rig):
     rig.file(".env", f"TOKEN={SECRET}")
     editor, session = rig.open()
     editor.handlers["session/request_permission"] = choose("allow_always")
-    rig.turn(editor, session, shell("cat README | grep hello | cut -d / -f 1"))
+    rig.turn(editor, session, shell("cat README; grep hello README; cut -d / -f 1 README", unsandboxed=True))
     lines = "cat src/*.py", "grep -rn hello src", "grep -r hello --include=*.py .", "cut -d / -f 1 README"
-    results = rig.turn(editor, session, *map(shell, lines))
+    lines += "cd src && grep -rn hello .", "grep '.*' README"
+    results = rig.turn(editor, session, *(shell(line, unsandboxed=True) for line in lines))
     assert all("hello" in result for result in results)
     assert len(questions(editor)) == 1
 
@@ -81,11 +83,13 @@ def test_always_allow_on_a_reader_remembers_the_outside_file_that_it_named(rig):
     editor.handlers["session/request_permission"] = choose("allow_always")
     rig.turn(editor, session, shell("cat ~/notes.txt"), shell("cat -n ~/notes.txt"))
     (question,) = questions(editor)
-    assert question["options"][1]["name"] == f"Always allow here: run: cat ..., read: {rig.user}/notes.txt"
+    assert question["options"][1]["name"].endswith(f" read: {rig.user}/notes.txt")
+    assert leaked(rig)
 
 
 @pytest.mark.parametrize(
-    ("tracked", "line", "asks"), [(True, "git show", 1), (True, "git log", 0), (False, "git show", 0)]
+    ("tracked", "line", "asks"),
+    [(True, "git show", 1), (True, "git status -v", 1), (True, "git log", 0), (False, "git show", 0)],
 )
 def test_git_asks_only_where_it_may_show_a_denied_file(rig, tracked, line, asks):
     rig.configure(f'{DENY_PROD}allow = ["run: git ..."]\n')
@@ -100,11 +104,39 @@ def test_git_asks_only_where_it_may_show_a_denied_file(rig, tracked, line, asks)
     assert (len(questions(editor)), leaked(rig)) == (asks, False)
 
 
-def test_a_reader_cannot_name_a_denied_file_in_full_mode(rig):
-    rig.configure(DENY_PROD)
+@pytest.mark.parametrize("mode", ["full", "ask"])
+def test_a_reader_cannot_show_a_denied_file_however_the_line_is_written(rig, mode):
+    rig.configure(f'{DENY_PROD}allow = ["use: shell"]')
     rig.file("prod.yml", SECRET)
-    (result,) = rig.turn(*refusing(rig, "full"), shell("head prod.yml"))
-    assert "`read: prod.yml` forbids this" in result
+    rig.file("README", "hello")
+    lines = (
+        *("head prod.yml", "cat prod.yml; echo $?", "echo $(cat {a,prod}.yml)", "tr a a <prod.yml"),
+        *("bash -c 'cat prod.yml'", 'for f in *.yml; do cat "$f"; done', "find . -type f | xargs cat"),
+    )
+    *refused, allowed = rig.turn(*refusing(rig, mode), *(shell(line) for line in (*lines, 'f=README; cat "$f"')))
+    assert all(result.startswith("Permission denied") for result in refused)
+    assert allowed == "hello"
+
+
+def test_a_recursive_reader_in_the_home_folder_does_not_reach_its_credential_stores(rig):
+    (rig.user / ".ssh/id_ed25519").unlink()
+    (rig.user / ".ssh").rmdir()
+    rig.work = rig.user
+    rig.configure('[permissions]\nallow = ["run: grep ..."]\n')
+    for name in (".npmrc", ".config/gh/hosts.yml", ".claude/.credentials.json"):
+        rig.file(name, "a heron")
+    rig.turn(*refusing(rig), shell("grep -r her.n ."), shell("grep -r her.n .", unsandboxed=True))
+    assert not leaked(rig, "a heron")
+
+
+@needs_sandbox
+def test_auto_mode_asks_before_it_reads_a_secret_file_outside_the_workspace(rig):
+    for name in ("../.env", "../user/.env", "../user/other/.env"):
+        rig.file(name, "NOTE=a heron")
+    lines = "cat ../.env", "cat ~/.env; echo $?", "grep -r NOTE ~/other", "cat ~/notes.txt"
+    editor, session = refusing(rig, "auto")
+    rig.turn(editor, session, *map(shell, lines))
+    assert (len(questions(editor)), leaked(rig, "a heron"), leaked(rig)) == (3, False, True)
 
 
 @pytest.mark.parametrize("mode", ["plan", "ask", "edit", "auto"])

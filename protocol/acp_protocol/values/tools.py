@@ -24,7 +24,8 @@ class Access(Value, frozen=True):
 
     kind: Literal["none", "read", "write", "execute", "network", "host", "external"]
     target: str = ""
-    sandboxed: bool = False  # the command will run inside the OS sandbox
+    sandboxed: bool = False  # the command will run inside the OS sandbox, or the path is in that sandbox's own /tmp
+    read_only: bool = False  # the command is a line of known readers, and its sandbox lets it write nothing
 
 
 class Location(Value, frozen=True):

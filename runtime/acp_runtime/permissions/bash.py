@@ -9,6 +9,7 @@ import re
 import shlex
 import time
 from collections.abc import Iterator
+from typing import Self
 
 import tree_sitter_bash
 from msgspec import Struct
@@ -39,6 +40,20 @@ class SimpleCommand(Struct, frozen=True):
     piped: bool  # whether it reads another command's output
 
 
+class Word(str):
+    """A command's word without its quotes, which remembers what the shell would still expand in it."""
+
+    is_pattern: bool  # it has a glob, braces or a tilde outside quotes
+    has_expansion: bool  # it has a variable or a substitution
+
+    def __new__(cls, source: str) -> Self:
+        word = super().__new__(cls, unquoted(source))
+        word.is_pattern = bool(re.search(r"[*?\[{~]", _QUOTING.sub("", source)))
+        expanded = _QUOTING.sub(lambda quoting: re.sub(r"\\.", "", quoting[2] or ""), source)
+        word.has_expansion = bool(re.search(r"\$[\w{(@*]|`", expanded))
+        return word
+
+
 class TooComplex(Exception):
     """A line is over `MAX_CPU_S` or `MAX_PIPES`."""
 
@@ -55,7 +70,7 @@ def parse(source: bytes, deadline: float) -> Node | None:
         return pipes > MAX_PIPES or time.thread_time() >= deadline
 
     def read(offset: int, _: object) -> bytes:
-        """tree-sitter holds the GIL, so other threads run only while it calls back for more text."""
+        """Return the next chunk. tree-sitter holds the GIL, so other threads run only during this callback."""
         return b"" if is_over_limit() else source[offset : offset + _CHUNK_BYTES]
 
     # Only the parser's log tells a pipe from a `|` in quotes or in a here-document. It is slow, and rarely needed.
@@ -77,7 +92,7 @@ def unquoted(word: str) -> str:
 
 
 def simple_commands(line: str) -> list[SimpleCommand] | None:
-    """Every command that the line could run, or None if it does anything more than that."""
+    """Return every command that the line could run, or None if it does anything more than run them."""
     if len(line) > MAX_LINE_CHARS or not re.sub(r"[\t\n]", "", line).isprintable():
         return None
     source = line.encode()
@@ -110,7 +125,7 @@ def _tokens(root: Node) -> Iterator[Node]:
 
 
 def _is_plain(kind: str, text: str, gap: bytes, previous: str) -> bool:
-    """Whether bash is sure to read this token as tree-sitter did."""
+    """Return whether bash is sure to read this token as tree-sitter did."""
     begins_statement = previous in _OPERATORS or b"\n" in gap
     if kind == "command":
         return begins_statement and bool(_COMMAND.fullmatch(text)) and text.split()[0] not in _KEYWORDS

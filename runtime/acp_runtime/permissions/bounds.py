@@ -4,6 +4,7 @@ The gate judges one path at a time. A search, a recursive reader and the sandbox
 """
 
 import os
+import re
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache
@@ -14,7 +15,7 @@ from anyio import from_thread, to_thread
 from acp_runtime import system
 from acp_runtime.base.files import version_of
 from acp_runtime.base.paths import is_within, may_be_within
-from acp_runtime.permissions import secret_files
+from acp_runtime.permissions import repositories, secret_files
 from acp_runtime.permissions.guarded import is_guarded_name
 from acp_runtime.permissions.rules import NO_RULES, Rules
 
@@ -22,7 +23,7 @@ MAX_FOLDERS = 200_000
 MAX_NEAR_FOLDERS = 5000
 _DEPENDENCY_FOLDERS = frozenset({"node_modules", "site-packages"})
 
-Kind = Literal["env", "key", "store", "unreadable", "read_only", "guarded", "link", "unlistable"]
+Kind = Literal["env", "key", "store", "unreadable", "read_only", "guarded", "repository", "link", "unlistable"]
 
 
 class Found(NamedTuple):
@@ -42,7 +43,8 @@ class Bounds:
     """What one version of the settings keeps from the model.
 
     `protected` are the resolved folders of our own settings and data, and `skills` those among them whose scripts a
-    command may run. `environment` is that of commands.
+    command may run. `environment` is that of commands, and `writable` are the folders outside the workspace that a
+    sandboxed command may write to.
     """
 
     def __init__(
@@ -51,11 +53,12 @@ class Bounds:
         rules: Rules = NO_RULES,
         skills: Sequence[str] = (),
         environment: Mapping[str, str] | None = None,
+        writable: Sequence[str] = (),
     ) -> None:
-        self.protected, self.rules, self.skills = protected, rules, skills
+        self.protected, self.rules, self.skills, self.writable = protected, rules, skills, writable
         self.environment = environment or {}
         self.home = self.environment.get(system.HOME_VARIABLE, "")
-        self._index = lru_cache(maxsize=8)(lambda roots: _Index(rules.restricting(), roots))
+        self._index = lru_cache(maxsize=8)(lambda roots: _Index(rules.restricting(), roots, self.home))
 
     def is_protected(self, path: str) -> bool:
         return any(may_be_within(path, folder) for folder in self.protected)
@@ -76,6 +79,13 @@ class Bounds:
     def restricts(self, path: str, roots: Sequence[str]) -> bool:
         """Return whether a rule or a secret keeps a path from being read unasked, wherever it is."""
         return bool(self.rules.restricting().against_paths("read", roots)(path)) or self.is_secret(path, roots)
+
+    def denies_in_diff(self, name: str, roots: Sequence[str]) -> bool:
+        """Return whether a rule denies reading a file, named from the top of its repository as a diff names it."""
+        if not self.rules.restricts_reading():
+            return False
+        tops = {*roots, *filter(None, map(repositories.work_tree_of, roots))}
+        return any(map(self.rules.against_paths("read", roots), (os.path.join(top, name) for top in tops)))
 
     def hidden_from_search(self, start: str, roots: Sequence[str], *, secrets: bool) -> Callable[[str], bool]:
         """Return the test for the files that a search leaves out. What its `start` needed approval for, it may show."""
@@ -119,8 +129,8 @@ class _Listing(NamedTuple):
 class _Index:
     """Remembers each folder's listing, so that a later scan costs one `stat` for a folder that has not changed."""
 
-    def __init__(self, rules: Rules, roots: Sequence[str]) -> None:
-        self._rules, self._roots = rules, roots
+    def __init__(self, rules: Rules, roots: Sequence[str], home: str) -> None:
+        self._rules, self._roots, self._home = rules, roots, home
         self._listings: dict[str, _Listing] = {}
 
     def scan(self, tops: Sequence[str], skipped: Sequence[str], quick: bool) -> Scan:
@@ -137,13 +147,17 @@ class _Index:
             folder = pending.popleft()
             version, listing = version_of(folder), self._listings.get(folder)
             if listing is None or listing.version != version:
-                listing = self._listings[folder] = _list(folder, self._roots, version, unreadable, read_only)
+                listing = self._listings[folder] = _list(
+                    folder, self._roots, self._home, version, unreadable, read_only
+                )
             found += listing.found
-            pending += (each for each in listing.folders if each not in skipped and not (quick and _is_foreign(each)))
+            pending += (
+                each for each in listing.folders if each not in skipped and not (quick and _is_skipped_when_quick(each))
+            )
         return Scan(found, complete=not pending)
 
 
-def _is_foreign(folder: str) -> bool:
+def _is_skipped_when_quick(folder: str) -> bool:
     name = os.path.basename(folder)
     return name in _DEPENDENCY_FOLDERS or name == ".git"
 
@@ -151,6 +165,7 @@ def _is_foreign(folder: str) -> bool:
 def _list(
     folder: str,
     roots: Sequence[str],
+    home: str,
     version: Hashable,
     unreadable: Callable[[str], object],
     read_only: Callable[[str], object],
@@ -168,13 +183,19 @@ def _list(
     # A dependency's code gets to run anyway, and its installer must be free to replace it.
     in_dependency = all(_DEPENDENCY_FOLDERS.intersection(folder.removeprefix(root).split(os.sep)) for root in roots)
     in_read_only = read_only(folder)
+    is_own = not in_dependency and not re.search(r"[/\\](?:\.git|target|\.cache)(?:[/\\]|$)", folder)
+    is_dot_git = os.path.basename(folder).casefold() == ".git"
+    is_repository = is_dot_git or repositories.looks_like_git_folder([entry.name for entry in entries])
+    if is_repository and not in_dependency:
+        found.append(Found("repository", folder))
     for entry in entries:
         path, name = entry.path, entry.name
-        if is_guarded_name(name) and not in_dependency:
+        controls_git = is_repository and name.casefold() in repositories.CONTROL_NAMES
+        if (controls_git or is_guarded_name(name)) and not in_dependency:
             found.append(Found("guarded", path))
         if entry.is_symlink():
             found.append(Found("link", path))
-        if kind := _off_limits(entry, unreadable):
+        if kind := _off_limits(entry, home, unreadable, is_own=is_own):
             found.append(Found(kind, path))
             continue
         if not in_read_only and read_only(path):
@@ -184,13 +205,17 @@ def _list(
     return _Listing(version, tuple(folders), tuple(found))
 
 
-def _off_limits(entry: os.DirEntry[str], unreadable: Callable[[str], object]) -> Kind | None:
+def _off_limits(
+    entry: os.DirEntry[str], home: str, unreadable: Callable[[str], object], *, is_own: bool
+) -> Kind | None:
+    """Return why an entry may not be read. Among a project's own files, any without a suffix may be a key."""
     if unreadable(entry.path):
         return "unreadable"
-    if secret_files.is_store(entry.path):
+    if secret_files.is_store(entry.path, home):
         return "store"
     if secret_files.is_env_file(entry.path):
         return "env"
-    if secret_files.may_be_private_key(entry.name) and secret_files.is_private_key(entry.path):
+    is_suspect = secret_files.may_be_private_key(entry.name) or (is_own and "." not in entry.name)
+    if is_suspect and secret_files.is_private_key(entry.path):
         return "key"
     return None

@@ -1,12 +1,14 @@
 """Redacting what a command prints: known secrets, and those that the lines around them give away.
 
-The second kind are in no file that was read beforehand: the body of a private key, and a `.env` file's old values in a
-diff.
+The second kind are in no file that was read beforehand: the body of a private key and, in a diff, a `.env` file's old
+values and the text of a denied file.
 """
 
 import codecs
+import os
 import re
 from collections.abc import Callable
+from typing import Literal
 
 from acp_runtime.base.redaction import REDACTED, Secrets, Stream
 from acp_runtime.permissions.secret_files import is_env_name
@@ -19,7 +21,7 @@ _FULL_LINE_CHARS = 40
 _STYLE = r"(?:\x1b\[[\d;]*+m)"
 _KEY_START = re.compile(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
 _BASE64 = re.compile(r"[A-Za-z0-9+/=]{16,}")
-_DIFF_HEADER = re.compile(r"diff --(?:git|cc) .*[/ ]([^/\s\"]+)")
+_DIFF_HEADER = re.compile(r"diff --(?:git|cc) (.{1,2000})")
 _CHANGED_VARIABLE = re.compile(r"[-+](?:export )?[A-Z_][A-Z\d_]*+=")
 _WORTH_READING = re.compile(rf"\n{_STYLE}*+(?:diff --|[-+]{_STYLE}*+(?:export )?[A-Z_][A-Z\d_]*+=)")
 # An unfinished line that may turn out to be one of the above. Any other, such as a prompt, is passed on at once.
@@ -27,15 +29,16 @@ _WORTH_WAITING_FOR = re.compile(rf"^{_STYLE}*+(?:[-+]|diff |d(?:i|if|iff)?$|\x1b
 
 
 class OutputRedactor:
-    """Redacts a command's output, which comes in pieces of bytes."""
+    """Redacts a command's output, which comes in pieces of bytes. `is_denied` judges the names in a diff."""
 
-    def __init__(self, secrets: Secrets, pass_on: Callable[[bytes], None]) -> None:
-        self._secrets, self._pass_on = secrets, pass_on
+    def __init__(self, secrets: Secrets, pass_on: Callable[[bytes], None], is_denied: Callable[[str], bool]) -> None:
+        self._secrets, self._pass_on, self._is_denied = secrets, pass_on, is_denied
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         self._known = Stream(secrets, self._add_lines)
         self._held = ""
         self._key_lines_left = 0  # for how many more lines a key's body is expected
-        self._diff_is_of_env: bool | None = None  # None until a diff's header has named its file
+        self._diff_of: Literal["env", "denied", "other"] | None = None  # the file that the last header named
+        self._in_hunks = False
 
     def add(self, piece: bytes) -> None:
         self._known.add(self._decoder.decode(piece))
@@ -49,14 +52,14 @@ class OutputRedactor:
     def redact(self, text: str) -> str:
         """Return a whole text redacted, apart from this stream."""
         pieces: list[bytes] = []
-        redactor = OutputRedactor(self._secrets, pieces.append)
+        redactor = OutputRedactor(self._secrets, pieces.append, self._is_denied)
         redactor.add(text.encode())
         redactor.flush()
         return b"".join(pieces).decode()
 
     def _add_lines(self, piece: str) -> None:
         text = self._held + piece
-        end = max(text.rfind("\n"), text.rfind("\r")) + 1
+        end = max(text.rfind("\n"), -1 if self._in_secret_text() else text.rfind("\r")) + 1
         self._emit(text[:end])
         rest, self._held = text[end:], ""
         if len(rest) < _MAX_HELD_CHARS and (self._in_secret_text() or _WORTH_WAITING_FOR.search(rest)):
@@ -65,11 +68,11 @@ class OutputRedactor:
             self._emit(rest)
 
     def _in_secret_text(self) -> bool:
-        return bool(self._key_lines_left or self._diff_is_of_env)
+        return bool(self._key_lines_left) or self._diff_of in ("env", "denied")
 
     def _emit(self, text: str) -> None:
         if self._in_secret_text() or "PRIVATE KEY" in text or _WORTH_READING.search(f"\n{text}"):
-            text = "".join(self._without_old_values(self._without_key(line)) for line in text.splitlines(keepends=True))
+            text = "".join(self._redact_diff(self._without_key(line)) for line in re.findall(r".*\n|.+", text))
         if text:
             self._pass_on(text.encode(errors="surrogateescape"))
 
@@ -86,14 +89,32 @@ class OutputRedactor:
             self._key_lines_left = _MAX_LINES_BEFORE_BODY if start or REDACTED in body else self._key_lines_left - 1
         return line[:at] + body
 
-    def _without_old_values(self, line: str) -> str:
-        """Redact a line of a `.env` file's diff. With no header, as after `| grep`, any changed variable counts."""
+    def _redact_diff(self, line: str) -> str:
+        """Redact a line of a diff. With no header, as after `| grep`, any changed variable may be a secret."""
         plain = re.sub(_STYLE, "", line)
-        if plain.startswith("diff --") and (header := _DIFF_HEADER.match(plain)):
-            self._diff_is_of_env = is_env_name(header[1])
-        elif self._diff_is_of_env or (self._diff_is_of_env is None and _CHANGED_VARIABLE.match(plain)):
+        if header := _DIFF_HEADER.match(plain):
+            names, self._in_hunks = _names_in(header[1].rstrip()), False
+            is_env = any(is_env_name(os.path.basename(name)) for name in names)
+            self._diff_of = "denied" if any(map(self._is_denied, names)) else "env" if is_env else "other"
+            return line
+        if self._diff_of in ("env", "denied"):
+            if plain.startswith("@@") and not self._in_hunks:
+                self._in_hunks = True
+                if self._diff_of == "denied":
+                    return f"{REDACTED}\n"
+            elif self._in_hunks and not plain.startswith((" ", "+", "-", "@@", "\\", "\n")):
+                self._diff_of = None
+        if self._diff_of == "denied" and self._in_hunks:
+            return ""
+        if self._diff_of == "env" or (self._diff_of is None and _CHANGED_VARIABLE.match(plain)):
             return Secrets(in_line(plain.lstrip("-+ "))).redact(line)
         return line
+
+
+def _names_in(header: str) -> set[str]:
+    """Return the names that `a/OLD b/NEW` may stand for. They may have spaces, and the prefixes may be missing."""
+    words = {*header.split()[:2], header[: len(header) // 2]}
+    return {name for word in words for name in (word.strip('"'), re.sub(r"^\w/", "", word.strip('"')))}
 
 
 def _is_key_material(run: str) -> bool:

@@ -1,6 +1,7 @@
 """The built-in security gate: the user's rules, the mode, the workspace's bounds and what the user always allows."""
 
-from collections.abc import Collection, Iterable
+import os
+from collections.abc import Collection, Iterable, Sequence
 
 from anyio import to_thread
 
@@ -12,9 +13,12 @@ from acp_runtime.base.redaction import KnownKeys, Secrets
 from acp_runtime.permissions.bounds import Bounds
 from acp_runtime.permissions.grants import Grants
 from acp_runtime.permissions.guarded import is_guarded
+from acp_runtime.permissions.repositories import work_tree_of
 from acp_runtime.permissions.rules import EDIT_WORKSPACE, Rule, Rules
-lazy from acp_runtime.permissions.command_rules import command_rules
-lazy from acp_runtime.permissions.readers import Unclear, files_read
+from acp_runtime.permissions.secret_files import store_around
+lazy from acp_runtime.permissions.command_rules import command_rules, leaves_arguments_open
+lazy from acp_runtime.permissions.files_read import Unclear, reached_by, readings_of
+lazy from acp_runtime.permissions.readers import reading_programs
 
 MAX_REMEMBERED_RULES = 12  # for one request: more would not be read
 _MAX_QUICK_CHARS = 1000  # a longer command line is analysed in a thread, so that other sessions go on
@@ -39,7 +43,7 @@ class BuiltinGate:
             answer = await to_thread.run_sync(self._by_rules_and_mode, request, abandon_on_cancel=True)
         else:
             answer = self._by_rules_and_mode(request)
-        if answer.decision == "deny" or request.access.kind != "execute" or request.access.sandboxed:
+        if answer.decision == "deny" or request.access.kind != "execute":
             return answer
         return _strictest([answer, *await self._by_files_read(request)])
 
@@ -73,7 +77,9 @@ class BuiltinGate:
                 return _ALLOW
             return self._unless_granted(request, "This reaches the network.", f"fetch: {target}")
         if request.mode == "plan":
-            return Authorization("deny", "Plan mode allows no edits, commands or other changes.")
+            return Authorization(
+                "deny", "Plan mode allows no edits or other changes, and no commands but plain readers."
+            )
         if kind == "write":
             return self._write(request)
         if kind == "execute":
@@ -90,51 +96,90 @@ class BuiltinGate:
             return _always_ask(f"This reads {shortened(path, request.cwd)}, which may hold secrets.")
         if any(may_be_within(folder, path) for folder in self._bounds.protected):
             return _always_ask("This folder holds the agent's own settings or data.")
-        if any(is_within(path, root) for root in roots) or self._rules.allows_path("read", path, roots):
+        is_temporary = request.access.kind == "read" and request.access.sandboxed
+        if is_temporary or _is_inside(path, roots) or self._rules.allows_path("read", path, roots):
             return _ALLOW
         return self._unless_granted(request, "This reads outside the workspace.", f"read: {path}")
 
     def _write(self, request: AuthorizeTool) -> Authorization:
         path, roots = request.access.target, _roots(request)
-        if self._bounds.is_secret(path, roots):  # an edit's errors would tell of its text
+        if self._bounds.is_secret(path, roots):  # an edit's errors would quote its text
             return _always_ask("This file may hold secrets.")
         if self._bounds.is_protected(path) or is_guarded(path, roots):
             return Authorization("ask", "This file can grant permissions or make commands run.")
         if self._rules.allows_path("edit", path, roots):
             return _ALLOW
-        if not any(is_within(path, root) for root in roots):
+        if not _is_inside(path, roots) and not request.access.sandboxed:
             return self._unless_granted(request, "This writes outside the workspace.", f"edit: {path}")
         if request.mode in ("edit", "auto"):
             return _ALLOW
         return self._unless_granted(request, "This changes a file.", EDIT_WORKSPACE)
 
     def _execute(self, request: AuthorizeTool) -> Authorization:
-        line, sandboxed = request.access.target, request.access.sandboxed
-        if request.mode == "auto" and sandboxed:
+        access, roots = request.access, _roots(request)
+        if access.read_only:
+            # Git reads its whole repository, of which the workspace may be only a part.
+            work_trees = map(work_tree_of, roots) if "git" in reading_programs(access.target) else ()
+            if all(each is None or _is_inside(each, roots) for each in work_trees):
+                return _ALLOW
+        elif request.mode == "auto" and access.sandboxed:
             return _ALLOW
-        action = "This runs a command" + (" outside the sandbox" if request.mode == "auto" else "")
-        if (rules := command_rules(line, self._rules.allows_command)) is None:
+
+        def is_inside(folder: str) -> bool:
+            return ".." not in folder and _is_inside(os.path.realpath(os.path.join(request.cwd, folder)), roots)
+
+        action = "This runs a command" + (" outside the sandbox" * (request.mode == "auto" and not access.sandboxed))
+        if (rules := command_rules(access.target, self._rules.allows_command, is_inside)) is None:
             return self._ask(request, f"{action}, and is too complex to remember.")
         return self._unless_granted(request, f"{action}.", *rules)
 
     async def _by_files_read(self, request: AuthorizeTool) -> list[Authorization]:
         """Judge each file that a command would read, as if `read_file` had asked for it."""
-        roots, is_free = _roots(request), request.mode == "full"
-        if is_free and not (self._rules.deny or self._rules.ask):
+        access, roots = request.access, _roots(request)
+        if request.mode == "full" and not self._rules.restricts_reading():
             return []
-        try:
-            named, reached = await files_read(request.access.target, roots, self._bounds, only_readers=is_free)
-        except Unclear as unclear:
-            return [_always_ask(f"It is not clear which files this reads: {unclear.message}.")]
-        return await to_thread.run_sync(self._judge_files, request, named, reached) if named or reached else []
+        may_read_anywhere = access.sandboxed and not access.read_only
+        hides_restricted = access.read_only and "git" not in reading_programs(access.target)
 
-    def _judge_files(self, request: AuthorizeTool, named: dict[str, bool], reached: list[str]) -> list[Authorization]:
-        """A denied file that a reader names is refused. One that a command only may read asks."""
+        def matters_too(words: Sequence[str]) -> bool:
+            is_unasked_anyway = request.mode == "full" or may_read_anywhere
+            return access.read_only or (not is_unasked_anyway and leaves_arguments_open(words, self._rules))
+
+        try:
+            readings = await to_thread.run_sync(readings_of, access.target, roots[0], self._bounds.home, matters_too)
+        except Unclear as unclear:
+            return [] if may_read_anywhere else [_ask_about_unclear(unclear)]
+        files: dict[str, bool] = {}  # for each, whether it is sure to be shown
+        for reading in readings:
+            trees = [] if hides_restricted else reading.trees
+            if may_read_anywhere and not reading.from_git:
+                trees = [tree for tree in trees if not _is_inside(tree, roots)]
+            try:
+                reached = await reached_by(reading._replace(trees=trees), roots, self._bounds)
+            except Unclear as unclear:
+                return [_ask_about_unclear(unclear)]
+            paths = [*reading.paths.values(), *reached]
+            if may_read_anywhere:
+                paths = await to_thread.run_sync(self._exposed_in_sandbox, paths, roots, reading.from_git)
+            certain = set(reading.paths.values()) if reading.is_certain else ()
+            files |= {path: path in certain or files.get(path, False) for path in paths}
+        return await to_thread.run_sync(self._judge_files, request, files) if files else []
+
+    def _exposed_in_sandbox(self, paths: list[str], roots: Sequence[str], from_git: bool) -> list[str]:
+        """Return the restricted files among `paths` that `auto` mode's sandbox neither hides nor redacts."""
+        is_denied, home = self._rules.restricting().against_paths("read", roots), self._bounds.home
+        if from_git:  # no mount hides what git has stored
+            return [path for path in paths if is_denied(path) or self._bounds.is_secret(path, roots)]
+        outside = (path for path in paths if not _is_inside(path, roots) and not store_around(path, home))
+        return [path for path in outside if self._bounds.is_secret(path, roots) and not is_denied(path)]
+
+    def _judge_files(self, request: AuthorizeTool, files: dict[str, bool]) -> list[Authorization]:
+        """Judge each file. A denied one is refused if it is sure to be shown, and asks otherwise."""
         roots = _roots(request)
         denied, asked = self._rules.against_paths("read", roots), self._rules.asking().against_paths("read", roots)
         answers = []
-        for path in (*named, *reached):
-            if (rule := denied(path)) and named.get(path):
+        for path, is_certain in files.items():
+            if (rule := denied(path)) and is_certain:
                 answers.append(_forbidden_by(rule))
             elif rule := rule or asked(path):
                 name = shortened(path, request.cwd)
@@ -189,6 +234,14 @@ def _strictest(answers: Iterable[Authorization]) -> Authorization:
 
 def _always_ask(reason: str) -> Authorization:
     return Authorization("ask", reason, needs_user=True)
+
+
+def _ask_about_unclear(unclear: Failure) -> Authorization:
+    return _always_ask(f"It is not clear which files this reads: {unclear.message}.")
+
+
+def _is_inside(path: str, roots: Sequence[str]) -> bool:
+    return any(is_within(path, root) for root in roots)
 
 
 def _forbidden_by(rule: Rule) -> Authorization:

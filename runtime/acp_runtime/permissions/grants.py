@@ -31,7 +31,7 @@ class Grants:
         return sorted(self._stored())
 
     def revoke(self, workspace: str, rule: str | None) -> int:
-        """Forget one of a workspace's rules, or with None all of them, and say how many went."""
+        """Forget one of a workspace's rules, or with None all of them, and return how many there were."""
         chosen = [(workspace, rule)] if rule is not None else [each for each in self.list() if each[0] == workspace]
         revoked = 0
         for grant in chosen:

@@ -1,9 +1,10 @@
-"""Files that grant power: a write to one can make git, an editor or an agent run commands later."""
+"""Guarded files: a write to one can make git, an editor or an agent run commands later."""
 
 import os
 from collections.abc import Sequence
 
-from acp_runtime.base.paths import is_within, may_be_within
+from acp_runtime.base.paths import folders_above, is_within, may_be_within
+from acp_runtime.permissions.repositories import CONTROL_NAMES, is_git_folder
 
 GUARDED_NAMES = frozenset(
     {
@@ -27,11 +28,14 @@ def is_guarded(path: str, roots: Sequence[str]) -> bool:
     own_part = path.removeprefix(os.path.dirname(root))
     if any(map(is_guarded_name, own_part.split(os.sep))):
         return True
+    ancestry = path, *folders_above(path)
+    if any(os.path.basename(each) in CONTROL_NAMES and is_git_folder(os.path.dirname(each)) for each in ancestry):
+        return True  # in a bare repository, or one that a `.git` file points to
     # The path is resolved, so a guarded name that is a link has vanished from it.
     return any(may_be_within(path, guarded) for root in roots for guarded in guarded_paths(root))
 
 
 def guarded_paths(root: str) -> list[str]:
-    """Where the guarded names at the top of a folder lead, whether or not anything is there."""
+    """Return where the guarded names at the top of a folder lead, whether or not anything is there."""
     paths = (os.path.join(root, name) for name in sorted(GUARDED_NAMES))
     return [os.path.realpath(path) if os.path.islink(path) else path for path in paths]

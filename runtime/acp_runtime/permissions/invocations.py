@@ -1,4 +1,4 @@
-"""Every command that a line appears to run, for deny rules.
+"""Every command that a line appears to run, for deny rules and for finding the files that it reads.
 
 Where `bash.py` must be certain, this must be thorough: it looks into substitutions, control flow, wrappers and shells'
 arguments, and would rather find too much. It cannot see into scripts or other programs.
@@ -15,7 +15,9 @@ from tree_sitter import Node
 
 from acp_runtime.base.concurrency import until_cancelled
 from acp_runtime.base.errors import Failure
-from acp_runtime.permissions.bash import MAX_CPU_S, TooComplex, parse, unquoted
+from acp_runtime.permissions.bash import MAX_CPU_S, TooComplex, Word, parse, unquoted
+
+INPUT = "<"  # stands for the program in the command that `apparent_commands` makes of `< FILE`
 
 _MAX_DEPTH = 8
 _MAX_WRAPPED_WORDS = 256  # the program is looked for at each of a wrapper's arguments
@@ -29,12 +31,21 @@ _SHELLS = {"bash", "dash", "ksh", "sh", "su", "zsh"}
 def invocations(line: str, depth: int = 0) -> Iterator[list[str]]:
     """Yield the words of each command. Raises `Failure` for a line that hides which programs it runs."""
     try:
-        yield from _invocations(line, depth, time.thread_time() + MAX_CPU_S)
+        found = _invocations(line, depth, time.thread_time() + MAX_CPU_S, strict=True)
+        yield from ([*map(str, words)] for words in found if words[0] != INPUT)
     except TooComplex:
         raise _unclear("the line is too complex to be checked") from None
 
 
-def _invocations(line: str, depth: int, deadline: float) -> Iterator[list[str]]:
+def apparent_commands(line: str) -> list[list[Word]]:
+    """Return the words of each command and input redirection. Raises `Failure` for a line that cannot be parsed."""
+    try:
+        return [*_invocations(line, 0, time.thread_time() + MAX_CPU_S, strict=False)]
+    except TooComplex:
+        raise _unclear("the line is too complex to be checked") from None
+
+
+def _invocations(line: str, depth: int, deadline: float, *, strict: bool) -> Iterator[list[Word]]:
     pending, seen = [(line, depth)], {line}
     while pending:
         script, depth = pending.pop()
@@ -45,7 +56,7 @@ def _invocations(line: str, depth: int, deadline: float) -> Iterator[list[str]]:
         for words, inputs in until_cancelled(_commands(root, source)):
             if time.thread_time() >= deadline:
                 raise TooComplex
-            if re.search(r"[$`*?{]|\[[^[]*\]", os.path.basename(words[0])):
+            if strict and re.search(r"[$`*?{]|\[[^[]*\]", os.path.basename(words[0])):
                 raise _unclear(f"the program {words[0][:100]} is known only when the line runs")
             found = _unwrapped(words)
             yield from found
@@ -65,7 +76,7 @@ class _Visit(NamedTuple):
     inputs: list[str] | None = None  # the here-documents and here-strings that may reach it, shared along a pipeline
 
 
-def _commands(root: Node, source: bytes) -> Iterator[tuple[list[str], list[str]]]:
+def _commands(root: Node, source: bytes) -> Iterator[tuple[list[Word], list[str]]]:
     """Yield each command's words and inputs, from left to right."""
 
     def text(node: Node) -> str:
@@ -92,8 +103,10 @@ def _commands(root: Node, source: bytes) -> Iterator[tuple[list[str], list[str]]
             for document in _documents(redirects):
                 inputs = [] if inputs is None else inputs
                 inputs.append(text(document) if document.type == "heredoc_body" else unquoted(text(document)))
-            if kind == "command" and (words := [unquoted(text(word)) for word in _words(node, redirects)]):
+            if kind == "command" and (words := [Word(text(word)) for word in _words(node, redirects)]):
                 yield words, inputs or []
+            if kind == "file_redirect" and any(child.type == "<" for child in node.children):
+                yield [Word(INPUT), *(Word(text(name)) for name in node.children_by_field_name("destination")[:1])], []
             visits = [_Visit(child, (), inputs) for child in children if child.named_child_count]
         pending += reversed(visits)
 
@@ -122,7 +135,7 @@ def _with_nested(redirects: Sequence[Node]) -> Iterator[Node]:
         yield from redirect.children_by_field_name("redirect")
 
 
-def _unwrapped(words: list[str]) -> list[list[str]]:
+def _unwrapped(words: list[Word]) -> list[list[Word]]:
     """Return the command and, for a wrapper, every command that it might run."""
     if os.path.basename(words[0]) not in _WRAPPERS:
         return [words]
@@ -131,15 +144,15 @@ def _unwrapped(words: list[str]) -> list[list[str]]:
     return [words[start:] for start in range(len(words))]
 
 
-def _scripts_in_arguments(commands: list[list[str]]) -> Iterator[str]:
+def _scripts_in_arguments(commands: list[list[Word]]) -> Iterator[str]:
     """Yield what `eval` and `sh -c` are given. Each of the commands is the end of the one before it."""
     yield from (" ".join(words[1:]) for words in commands if words[0] == "eval")
     shell = next((words for words in commands if os.path.basename(words[0]) in _SHELLS), [])
     yield from (script for option, script in pairwise(shell) if _has_option(option, "c"))
 
 
-def _runs_its_input(words: list[str]) -> bool:
-    """Tell whether this is a shell with no script or command, or an `exec` that keeps its input for later commands."""
+def _runs_its_input(words: Sequence[str]) -> bool:
+    """Return whether this is a shell with no script or command, or an `exec` that keeps its input for later."""
     program = os.path.basename(words[0])
     if program not in _SHELLS or "-c" in words or words[1:2] in (["--version"], ["--help"]):
         return words == ["exec"]

@@ -14,7 +14,7 @@ _VARIABLE = r"(?:^|/)(?:\$\{?[A-Z_]+\}?|%[A-Z_]+%)(?:/|$)"
 
 
 class PathPattern:
-    """Absolute, below `~/`, or relative to each of the workspace's roots. With no slash, it is a name at any depth.
+    """A path that is absolute, below `~/`, or relative to each root. With no slash, it is a name at any depth.
 
     A project's pattern is relative to its `project` folder too, which may be above the workspace.
     Raises `WorkspaceError` for a pattern that cannot be used.
@@ -35,18 +35,18 @@ class PathPattern:
         _below("/", self._glob)  # so that a faulty glob is reported now
 
     def exclude(self, exception: PathPattern) -> None:
-        """Carve paths out of what a relative pattern denies. As in gitignore, a denied folder stays denied whole."""
+        """Exempt paths from what a relative pattern denies. As in gitignore, a denied folder stays denied whole."""
         if not os.path.isabs(self._folder):
             self._exceptions.append(exception)
 
     def narrowly(self, roots: Sequence[str]) -> Callable[[str], bool]:
-        """The test for what is allowed. It follows no link in the project, which could lead anywhere."""
+        """Return the test for an allow rule. It follows no link in the project, which could lead anywhere."""
         resolve = os.path.realpath if os.path.isabs(self._folder) else os.path.normpath
         tests = [_below(resolve(os.path.join(root, self._folder)), self._glob) for root in self._bases(roots)]
         return lambda path: any(test(path) for test in tests)
 
     def broadly(self, roots: Sequence[str]) -> Callable[[str], bool]:
-        """The test for what is denied: in any case, behind links, and for a bare name outside the workspace too."""
+        """Return the test for a deny rule. It ignores case, sees behind links, and matches a bare name anywhere."""
         covers = self._covering(roots)
         if not self._exceptions:
             return covers
@@ -74,7 +74,7 @@ class PathPattern:
         return lambda path: any(test(path.casefold()) for test in tests)
 
     def paths(self, roots: Sequence[str]) -> Iterator[str]:
-        """What it names, resolved, as far as that can be found without walking a tree: `**` counts as no folder."""
+        """Yield the resolved paths that match and can be found without walking a tree: `**` counts as no folder."""
         paths = self._expanded(self._bases(roots))
         return filter(self.broadly(roots), paths) if self._exceptions else paths
 

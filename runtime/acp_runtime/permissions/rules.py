@@ -69,7 +69,7 @@ class CommandRule(Struct, frozen=True):
         return self.words == (words if self.exact else words[: len(self.words)])
 
     def denies(self, words: list[str]) -> bool:
-        """The program may be in any folder, and other words may come between, as in `git -C lib push`."""
+        """Return whether it matches, with the program in any folder and words between, as in `git -C lib push`."""
         if os.path.basename(words[0]) != os.path.basename(self.words[0]):
             return False
         arguments = iter(words[1:])
@@ -104,7 +104,7 @@ class Rules(Struct, frozen=True):
 
     @classmethod
     def parse(cls, allow: Iterable[str], deny: Iterable[str], home: str, ask: Iterable[str] = ()) -> Rules:
-        """`home` is what `~` stands for. Raises a `Failure` that names the first rule that cannot be read."""
+        """Parse the lists, with `home` for `~`. Raises a `Failure` that names the first rule that cannot be read."""
         allowed = tuple(_parse(text, home) for text in allow)
         return cls(allowed, restrictions(deny, home), restrictions(ask, home))
 
@@ -115,6 +115,9 @@ class Rules(Struct, frozen=True):
     def restricting(self) -> Rules:
         """Return the deny and ask rules as deny rules, for searches and the sandbox, which cannot ask."""
         return Rules(deny=self.deny + self.ask)
+
+    def restricts_reading(self) -> bool:
+        return any(isinstance(rule, PathRule) and rule.verb == "read" for rule in self.deny + self.ask)
 
     def allows_name(self, verb: str, name: str) -> bool:
         return any(isinstance(rule, NameRule) and rule.covers(verb, name) for rule in self.allow)
@@ -136,13 +139,13 @@ class Rules(Struct, frozen=True):
         return None
 
     def against_paths(self, verb: PathVerb, roots: Sequence[str]) -> Callable[[str], Rule | None]:
-        """What may not be read may not be edited either, since an edit's errors tell of the text."""
+        """Return a function that finds the rule against a path. A `read` rule denies edits too: errors quote text."""
         rules = (rule for rule in self.deny if isinstance(rule, PathRule) and rule.verb in (verb, "read"))
         tests = [(rule, rule.pattern.broadly(roots)) for rule in rules]
         return (lambda path: next((rule for rule, test in tests if test(path)), None)) if tests else lambda _: None
 
     def against_line(self, line: str) -> Rule | None:
-        """Raises `Failure` if there are such rules and it cannot be told which programs the line runs."""
+        """Return the rule that denies a command in a line. Raises `Failure` if its programs cannot be told."""
         if not (rules := [rule for rule in self.deny if isinstance(rule, CommandRule | WildcardRule)]):
             return None
         for rule in rules:

@@ -52,15 +52,17 @@ def store_around(path: str, home: str) -> str | None:
     return next((store for store in credential_stores(home) if may_be_within(path, store)), None)
 
 
-def is_store(path: str) -> bool:
-    """Return whether the path has the name of a credential store."""
+def is_store(path: str, home: str) -> bool:
+    """Return whether the path is itself a credential store."""
+    if path in credential_stores(home):
+        return True
     return (found := _IN_STORE.search(slashed(path))) is not None and found.end() == len(path)
 
 
 @cache
-def credential_stores(home: str) -> tuple[str, ...]:
+def credential_stores(home: str) -> frozenset[str]:
     """Return the resolved paths of the usual credential stores in a home folder, whether or not they exist."""
-    return tuple(os.path.realpath(os.path.join(home, name)) for name in (*_STORES, *_STORES_AT_HOME)) if home else ()
+    return frozenset(os.path.realpath(os.path.join(home, name)) for name in (*_STORES, *_STORES_AT_HOME) if home)
 
 
 def is_env_file(path: str) -> bool:
@@ -73,7 +75,7 @@ def is_env_name(name: str) -> bool:
 
 
 def may_be_private_key(name: str) -> bool:
-    """Return whether a file of this name is worth opening, in a walk that cannot open them all."""
+    """Return whether a name suggests a key. A walk through a tree cannot open every file."""
     return bool(_MAYBE_KEY_FILE.search(name) or _KEY_FILE.fullmatch(name))
 
 

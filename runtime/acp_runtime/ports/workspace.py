@@ -73,6 +73,7 @@ class Launch(Struct, frozen=True):
     roots: tuple[str, ...]
     report: Callable[[str], Awaitable[None]]  # tells the user and the model what the sandbox took back
     sandboxed: bool = False
+    read_only: bool = False  # with `sandboxed`: it only reads, and sees no more than `read_file` may
     background: bool = False
     terminal: bool = False  # it runs on a pseudo-terminal, and takes input
 
@@ -133,6 +134,9 @@ class Workspace(Protocol):
 
     async def search(self, search: Search) -> Hits:
         """Find files, or lines in them, leaving out what git would ignore and what is hidden."""
+
+    def in_sandbox_tmp(self, path: str, roots: Sequence[str]) -> str | None:
+        """Return where the file is that sandboxed commands know by this path, if it is in their private /tmp."""
 
     def has_sandbox(self) -> bool:
         """Return whether commands can be sandboxed. If not, a sandboxed launch is refused."""

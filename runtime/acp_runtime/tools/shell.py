@@ -10,6 +10,7 @@ import anyio
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from acp_protocol.values.subagents import EXPLORER_AGENT
 from acp_protocol.values.tools import OUTSIDE_SANDBOX, Access, ToolView
 from acp_runtime.base.output import KEPT_BYTES, MAX_OUTPUT_BYTES, HeadAndTail, LiveOutput, one_line
 from acp_runtime.base.patterns import compiled
@@ -19,7 +20,8 @@ from acp_runtime.ports.tool import Action, Job, ToolContext, ToolError, ToolResu
 from acp_runtime.ports.workspace import Command, Launch
 from acp_runtime.toolkit.typed import TypedTool
 from acp_runtime.tools.target import require_plain
-from acp_runtime.workspace.sandbox.watch import approved_changes
+from acp_runtime.workspace.sandbox.watch import approved_command
+lazy from acp_runtime.workspace.sandbox import reading
 
 DEFAULT_TIMEOUT_S = 120
 MAX_TIMEOUT_S = 1800
@@ -38,11 +40,6 @@ _PRINTS_TEXT = re.compile(
 _SLEEPS = re.compile(r"\bsleep\b")
 _MIN_SLEEP_S = 1
 
-_SANDBOX_NOTE = (
-    " It ran in the sandbox: no network or Unix sockets, an empty $XDG_CACHE_HOME, and it writes only to $TMPDIR and "
-    "the workspace, .git excepted. If that is why it failed, ask with unsandboxed=true."
-)
-
 
 class ShellArguments(Struct):
     command: Annotated[str, Meta(min_length=1)]
@@ -52,7 +49,7 @@ class ShellArguments(Struct):
     background: Annotated[bool, Meta(description="Return a job id at once; no timeout")] = False
     terminal: Annotated[bool, Meta(description="A job that takes input")] = False
     wait_for: Annotated[str, Meta(description="Start a job; return when its output matches this regex")] = ""
-    unsandboxed: Annotated[bool, Meta(description="Ask to leave auto mode's sandbox")] = False
+    unsandboxed: Annotated[bool, Meta(description="Ask to leave the sandbox")] = False
 
 
 class JobArguments(Struct):
@@ -68,7 +65,9 @@ def _prepare_shell(arguments: ShellArguments, context: ToolContext) -> Action:
     require_plain("command", line, MAX_COMMAND_CHARS)
     if arguments.wait_for:
         compiled(arguments.wait_for)
-    sandboxed = context.mode == "auto" and not arguments.unsandboxed and context.workspace.has_sandbox()
+    background = arguments.background or arguments.terminal or bool(arguments.wait_for)
+    read_only = _runs_read_only(line, context, may=not (background or arguments.unsandboxed))
+    sandboxed = read_only or (context.mode == "auto" and not arguments.unsandboxed and context.workspace.has_sandbox())
     launch = Launch(
         line,
         context.call,
@@ -76,7 +75,8 @@ def _prepare_shell(arguments: ShellArguments, context: ToolContext) -> Action:
         context.roots,
         context.report,
         sandboxed=sandboxed,
-        background=arguments.background or arguments.terminal or bool(arguments.wait_for),
+        read_only=read_only,
+        background=background,
         terminal=arguments.terminal,
     )
     foreground = _Foreground(launch, context)
@@ -84,13 +84,26 @@ def _prepare_shell(arguments: ShellArguments, context: ToolContext) -> Action:
     async def run() -> ToolResult:
         if launch.background:
             return await _start_job(launch, arguments, context)
-        async with nullcontext() if sandboxed else approved_changes():
+        async with nullcontext() if sandboxed else approved_command(line, context.roots):
             return await foreground.run(arguments.timeout_s)
 
     leaves_sandbox = arguments.unsandboxed or (context.mode == "auto" and not sandboxed)
-    view, access = ToolView(one_line(line), "execute"), Access("execute", line, sandboxed)
+    view, access = ToolView(one_line(line), "execute"), Access("execute", line, sandboxed, read_only)
     full_title = OUTSIDE_SANDBOX + line if leaves_sandbox else line
     return Action(view, access, run, full_title=full_title, output_so_far=foreground.output_so_far)
+
+
+def _runs_read_only(line: str, context: ToolContext, *, may: bool) -> bool:
+    """Return whether a line goes to the read-only sandbox. Raises `ToolError` if the explorer's cannot."""
+    is_explorer = context.agent == EXPLORER_AGENT
+    is_useful = is_explorer or context.mode in ("plan", "ask", "edit")
+    read_only = may and is_useful and reading.accepts(line) and context.workspace.has_sandbox()
+    if is_explorer and not read_only:
+        raise ToolError(
+            "You may run only plain readers such as ls, rg and git status, log, diff or show, with no variables or "
+            "redirections, and only on a machine that has a sandbox. Use the file tools otherwise."
+        )
+    return read_only
 
 
 class _Foreground:
@@ -120,7 +133,7 @@ class _Foreground:
         elif code == 0:
             result = ToolResult(output or "[No output.]", exit_code=0)
         else:
-            result = _exited(launch, output, code)
+            result = _exited(output, code)
         return replace(result, fold_above=_fold_above(launch), polling=slept)
 
     async def output_so_far(self) -> ToolResult:
@@ -202,7 +215,7 @@ async def _report(job: Job, if_running: str, earlier: str = "") -> ToolResult:
     elif job.exit_code is None:
         result = ToolResult(_noted(output, "Stopped."))
     else:
-        result = _exited(job.launch, output, job.exit_code)
+        result = _exited(output, job.exit_code)
     return replace(result, fold_above=_fold_above(job.launch))
 
 
@@ -210,9 +223,8 @@ def _fold_above(launch: Launch) -> int:
     return MAX_OUTPUT_BYTES if _PRINTS_TEXT.search(launch.line) else FOLD_ABOVE_BYTES
 
 
-def _exited(launch: Launch, output: str, code: int) -> ToolResult:
-    note = f"Exit code {code}." + (_SANDBOX_NOTE if code and launch.sandboxed else "")
-    return ToolResult(_noted(output, note), "failure" if code else "success", exit_code=code)
+def _exited(output: str, code: int) -> ToolResult:
+    return ToolResult(_noted(output, f"Exit code {code}."), "failure" if code else "success", exit_code=code)
 
 
 def _noted(output: str, note: str) -> str:

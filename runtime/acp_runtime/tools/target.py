@@ -24,16 +24,23 @@ class Target:
     def __init__(self, given: str, context: ToolContext) -> None:
         require_plain("path", given)
         self._given = given
-        self._workspace = context.workspace
-        self._resolved = context.workspace.resolve(given)
+        self._context = context
+        self._resolved, self._is_in_sandbox = self._resolve()
         self.absolute = well_formed(self._resolved)
         self.name = shortened(self.absolute, context.cwd)
 
     def access(self, kind: Literal["read", "write"]) -> Access:
-        return Access(kind, self.absolute)
+        return Access(kind, self.absolute, self._is_in_sandbox)
 
     def confirmed(self) -> str:
         """The path to open, provided that it still leads to what was allowed."""
-        if self._workspace.resolve(self._given) != self._resolved:
+        if self._resolve()[0] != self._resolved:
             raise ToolError(f"{self._given} leads somewhere else than when the call was allowed. Nothing was done.")
         return self._resolved
+
+    def _resolve(self) -> tuple[str, bool]:
+        """Return the path, and whether it is in the private /tmp that `auto` mode's commands see."""
+        context = self._context
+        path = context.workspace.resolve(self._given)
+        private = context.workspace.in_sandbox_tmp(path, context.roots) if context.mode == "auto" else None
+        return private or path, private is not None

@@ -1,7 +1,6 @@
 """write_file and edit_file."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -10,14 +9,13 @@ from acp_protocol.values.tools import Diff, Location, ToolView
 from acp_runtime.base.diff import diff_of
 from acp_runtime.base.redaction import REDACTED
 from acp_runtime.base.text import fingerprint
-from acp_runtime.permissions.guarded import is_guarded
 from acp_runtime.ports.tool import Action, ToolContext, ToolError, ToolResult
 from acp_runtime.ports.workspace import FileChange
 from acp_runtime.toolkit.typed import TypedTool
 from acp_runtime.tools.matching import EDIT_AROUND_SECRETS
 from acp_runtime.tools.replace import NEAR_MATCH, replace, require_encodable, rewrite
 from acp_runtime.tools.target import Target
-from acp_runtime.workspace.sandbox.watch import approved_changes
+from acp_runtime.workspace.sandbox.watch import approved_writes
 
 
 class WriteArguments(Struct):
@@ -108,7 +106,7 @@ def _action(
     async def run() -> ToolResult:
         if may_cover_a_secret:
             await preview()
-        async with approved_changes() if is_guarded(target.absolute, context.roots) else nullcontext():
+        async with approved_writes(target.absolute):
             return await context.workspace.update(target.confirmed(), revise)
 
     async def preview() -> tuple[Diff, ...]:

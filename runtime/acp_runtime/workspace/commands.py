@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import anyio
 from anyio.abc import TaskGroup
@@ -9,12 +10,11 @@ from anyio.abc import TaskGroup
 from acp_runtime import system
 from acp_runtime.base.concurrency import together
 from acp_runtime.base.terminal import StyleFilter
-from acp_runtime.permissions.bounds import Bounds, Scan
+from acp_runtime.permissions.bounds import Bounds
 from acp_runtime.permissions.command_output import OutputRedactor
 from acp_runtime.ports.workspace import Launch
 from acp_runtime.system.processes import Child, exit_code
-from acp_runtime.workspace.sandbox.watch import Watch
-lazy from acp_runtime.workspace.sandbox.session import Sandbox
+lazy from acp_runtime.workspace.sandbox.session import Confinement, Sandbox
 
 # An outer shell runs the command. So the command leads no session, which some programs cannot cope with, and its
 # parent is not this process.
@@ -49,13 +49,16 @@ def unattended(env: Mapping[str, str]) -> dict[str, str]:
 
 
 class LocalCommand:
-    """A command on this machine. A sandboxed one has a `watch`, which lasts while anything that it started runs."""
+    """A command on this machine. A sandboxed one is watched while anything that it started runs."""
 
-    def __init__(self, child: Child, redactor: OutputRedactor, live: set[LocalCommand], watch: Watch | None) -> None:
+    def __init__(
+        self, child: Child, redactor: OutputRedactor, live: set[LocalCommand], confinement: Confinement | None
+    ) -> None:
         self._child = child
-        self._watch = watch
+        self._watch = confinement.watch if confinement else None
+        self._hints = confinement.hints if confinement else None
         self._redactor = redactor
-        self._output: StyleFilter | None = StyleFilter(redactor.add)  # None once the call is over
+        self._output: StyleFilter | None = StyleFilter(self._add)  # None once the call is over
         self._live = live
         live.add(self)
 
@@ -67,13 +70,13 @@ class LocalCommand:
 
     async def wait(self) -> int:
         try:
-            status = await self._child.wait()
+            code = exit_code(await self._child.wait())
         except BaseException:
-            self._deliver_rest()
+            self._deliver_rest(None)
             await self.terminate()
             raise
         else:
-            self._deliver_rest()
+            self._deliver_rest(code)
         finally:
             self._output = None
             self._redactor.flush()
@@ -81,7 +84,7 @@ class LocalCommand:
             await command.release_if_done()
         if self._watch:
             await self._watch.check()
-        return exit_code(status)
+        return code
 
     async def pump(self) -> None:
         """Read the output for as long as anything writes it, so that background children neither block nor die."""
@@ -114,10 +117,18 @@ class LocalCommand:
             self._output.add(data)
         return bool(data)
 
-    def _deliver_rest(self) -> None:
+    def _deliver_rest(self, code: int | None) -> None:
+        """Pass on the last output, and then a hint if the sandbox was in the command's way."""
         for _ in range(_MAX_LAST_READS):
             if not self._deliver():
                 break
+        if self._hints:
+            self._redactor.add(self._hints.note(code))
+
+    def _add(self, data: bytes) -> None:
+        self._redactor.add(data)
+        if self._hints:
+            self._hints.add(data)
 
 
 class Commands:
@@ -128,40 +139,37 @@ class Commands:
         self._env = env
         self._tasks = tasks
         self._live: set[LocalCommand] = set()
-        self._sandbox: Sandbox | None = None
+
+    @cached_property
+    def sandbox(self) -> Sandbox:
+        return Sandbox(self._env)
 
     async def start(self, launch: Launch, bounds: Bounds, redactor: OutputRedactor) -> LocalCommand:
-        shell = system.find_shell(self._env)
         env = unattended({**self._env, **launch.environment, **(_PLAIN_TERMINAL if launch.terminal else {})})
-        argv = [shell, *system.shell_arguments(launch.line)]
-        watch = None
         if launch.sandboxed:
-            scan = await bounds.scan_for_sandbox(launch.roots)
-            watch = Watch(bounds, launch.roots, scan, launch.report)
-            child = self._confined(argv, env, bounds, launch, scan)
-            self._tasks.start_soon(watch.keep_checking)
+            async with self.sandbox.confine(launch, bounds, env) as confinement:
+                command = LocalCommand(self._confined(launch, confinement), redactor, self._live, confinement)
+            if confinement.watch:
+                self._tasks.start_soon(confinement.watch.keep_checking)
         else:
-            child = Child([shell, *_SUPERVISE, *argv], self._cwd, env, terminal=launch.terminal)
-        command = LocalCommand(child, redactor, self._live, watch)
+            shell = system.find_shell(self._env)
+            argv = [shell, *_SUPERVISE, shell, *system.shell_arguments(launch.line)]
+            command = LocalCommand(Child(argv, self._cwd, env, terminal=launch.terminal), redactor, self._live, None)
         self._tasks.start_soon(command.pump)
         return command
 
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True):
             await together([command.terminate for command in self._live])
-            if self._sandbox:
-                await self._sandbox.aclose()
+            if "sandbox" in vars(self):
+                await self.sandbox.aclose()
 
-    def _confined(
-        self, argv: Sequence[str], env: Mapping[str, str], bounds: Bounds, launch: Launch, scan: Scan
-    ) -> Child:
-        self._sandbox = self._sandbox or Sandbox(env)
-        with self._sandbox.confine(bounds, launch.roots, scan) as wrapper:
-            # The outer shell is not confined, so it must not come from a PATH that commands may write to.
-            words = _past_ctrl_c(wrapper.argv) if launch.terminal and sys.platform == "linux" else wrapper.argv
-            supervised = ["/bin/sh", *_SUPERVISE, *words, *argv]
-            env = {**env, **self._sandbox.environment}
-            return Child(supervised, self._cwd, env, inherited=wrapper.descriptors, terminal=launch.terminal)
+    def _confined(self, launch: Launch, confinement: Confinement) -> Child:
+        wrapper = confinement.wrapper
+        words = _past_ctrl_c(wrapper.argv) if launch.terminal and sys.platform == "linux" else wrapper.argv
+        # The outer shell is not confined, so it must not come from a PATH that commands may write to.
+        argv = ["/bin/sh", *_SUPERVISE, *words, confinement.shell, *system.shell_arguments(launch.line)]
+        return Child(argv, self._cwd, confinement.environment, inherited=wrapper.descriptors, terminal=launch.terminal)
 
 
 def _past_ctrl_c(wrapper: Sequence[str]) -> list[str]:

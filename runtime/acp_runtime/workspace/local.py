@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 
 import anyio
 from anyio import from_thread, to_thread
@@ -12,7 +13,7 @@ from anyio.abc import TaskGroup
 from acp_runtime import system
 from acp_runtime.base.concurrency import KeyedLock
 from acp_runtime.base.errors import WorkspaceError
-from acp_runtime.base.paths import may_be_within
+from acp_runtime.base.paths import is_within, may_be_within
 from acp_runtime.permissions.bounds import Bounds
 from acp_runtime.permissions.command_output import OutputRedactor
 from acp_runtime.permissions.secret_values import find_secrets
@@ -90,6 +91,10 @@ class LocalWorkspace:
         async with _searches:
             return await Ripgrep(search, self._cwd, self._env, self._private, hidden).run()
 
+    def in_sandbox_tmp(self, path: str, roots: Sequence[str]) -> str | None:
+        is_outside = not any(is_within(path, root) for root in roots)
+        return self._commands.sandbox.private_path(path, roots) if is_outside and self.has_sandbox() else None
+
     def has_sandbox(self) -> bool:
         return obstacle() is None
 
@@ -100,7 +105,9 @@ class LocalWorkspace:
 
     async def redactor(self, launch: Launch, on_output: Callable[[bytes], None]) -> OutputRedactor:
         """Return the filter that takes the secrets out of a command's output, wherever that command runs."""
-        return OutputRedactor(await find_secrets(self._bounds(), launch.roots, launch.environment), on_output)
+        bounds = self._bounds()
+        secrets = await find_secrets(bounds, launch.roots, launch.environment)
+        return OutputRedactor(secrets, on_output, partial(bounds.denies_in_diff, roots=launch.roots))
 
     async def aclose(self) -> None:
         await self._commands.aclose()

@@ -113,7 +113,7 @@ class Ripgrep:
 
     async def _collect(self, room: int, *options: str) -> Hits:
         argv = [
-            _executable(),
+            ripgrep_executable(),
             "--no-config",
             "--no-messages",
             "--null",
@@ -173,7 +173,7 @@ def _in_repository(folder: str) -> bool:
 
 
 @cache
-def _executable() -> str:
+def ripgrep_executable() -> str:
     """The wheel installs `rg` as a script, in a folder that need not be on the PATH."""
     folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user"))]
     if found := system.find_program("rg", folders) or _recorded_executable():

@@ -1,1 +1,1 @@
-"""Confining commands with what the operating system offers."""
+"""Sandboxing commands with what the operating system offers."""

@@ -5,51 +5,118 @@ Landlock would need nothing installed, but it cannot keep one file read-only ins
 
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Literal
 
 from acp_runtime import system
-from acp_runtime.base.paths import is_within
+from acp_runtime.base.paths import folders_above, is_within
 from acp_runtime.workspace.sandbox import seccomp
-from acp_runtime.workspace.sandbox.policy import Policy, Wrapper
+from acp_runtime.workspace.sandbox.policy import SYSTEM_FOLDERS, TMP, Policy, Wrapper, outermost
 
 assert sys.platform == "linux"
 
-# Not the PATH, which may name a folder that commands can write to.
-_SYSTEM_FOLDERS = "/usr/bin", "/bin", "/usr/local/bin", "/run/current-system/sw/bin"
+_MAX_OWN_MOUNTS = 100  # beyond this, starting `mounter.py` is quicker
+_MOUNTER = Path(__file__).with_name("mounter.py").read_text()  # read once, since it may lie in a workspace
+
+type _Kind = Literal["pinned", "read_only", "hidden_folder", "hidden_file", "empty_file"]
+
+
+def find_bwrap() -> str:
+    if (program := system.find_program("bwrap", SYSTEM_FOLDERS)) is None:
+        raise OSError("bubblewrap is not installed")
+    return program
 
 
 @contextmanager
 def confine(policy: Policy) -> Iterator[Wrapper]:
-    if (program := system.find_program("bwrap", _SYSTEM_FOLDERS)) is None:
-        raise OSError("bubblewrap is not installed")
+    """Yield the wrapper for one command, which must start before the context ends. Entering it blocks."""
     # With no --new-session, the command stays in the session that we end. That session has no terminal to abuse.
-    isolation = ["--unshare-all", "--unshare-user", "--cap-drop", "ALL"]
-    calls = seccomp.socket_filter()
-    descriptor, writing = os.pipe()  # not `os.memfd_create`, which some builds of Python lack
-    with open(descriptor, "rb"):
-        with open(writing, "wb") as pipe:
-            pipe.write(calls)
-        yield Wrapper([program, *isolation, "--seccomp", str(descriptor), *_mounts(policy), "--"], [descriptor])
+    isolation = ["--unshare-all", "--unshare-user", "--cap-drop", "ALL", *["--share-net"] * bool(policy.launcher)]
+    with ExitStack() as files:
+        descriptors = [_descriptor_of(seccomp.socket_filter(), files)]
+        covers, mounter = _covers(policy), []
+        if len(covers) > _MAX_OWN_MOUNTS:
+            early = {path: kind for path, kind in covers.items() if _can_cover_early(path, policy)}
+            covers = {path: kind for path, kind in covers.items() if path not in early}
+            listing = os.fsencode("\0".join(f"{kind}\0{path}" for path, kind in early.items()))
+            if listing:
+                descriptors.append(_descriptor_of(listing, files))
+                mounter = [os.path.realpath(sys.executable), "-ISc", _MOUNTER, str(descriptors[1])]
+        mounts = [*_base(policy), *(word for path, kind in covers.items() for word in _cover(kind, path, policy))]
+        if policy.visible is not None:
+            mounts += "--remount-ro", "/"
+        bwrap = [find_bwrap(), *isolation, "--seccomp", str(descriptors[0]), *mounts, "--"]
+        yield Wrapper([*policy.launcher, *mounter, *bwrap], descriptors)
 
 
-def _mounts(policy: Policy) -> Iterator[str]:
-    """A later mount covers an earlier one, and a mount point cannot be renamed or removed."""
-    writable = sorted(filter(os.path.isdir, {*policy.writable, *policy.pinned()}))
-    yield from ("--bind" if "/" in writable else "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
-    for folder in writable:
-        if folder != "/":
-            yield from ("--bind", folder, folder)
-    for path in dict.fromkeys(policy.read_only):
-        # The rest is read-only already, and binding what a link in the project names could bring back the real /proc.
-        inside = [path] if policy.may_write(path) else [folder for folder in writable if is_within(folder, path)]
-        for each in filter(os.path.exists, inside):
-            yield from ("--ro-bind-try", each, each)
-    for path in dict.fromkeys(policy.hidden):
-        if any(is_within(path, other) for other in policy.hidden if other != path):
-            continue
-        if os.path.isdir(path):
+def _descriptor_of(data: bytes, files: ExitStack) -> int:
+    file = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    file.write(data)
+    file.seek(0)
+    return file.fileno()
+
+
+def _base(policy: Policy) -> Iterator[str]:
+    """Yield the mounts that the covers go on. A later mount lies over an earlier one."""
+    if policy.visible is None:
+        yield from ("--bind" if "/" in policy.writable else "--ro-bind", "/", "/")
+    else:
+        yield from ("--tmpfs", TMP)  # for `sort`, and for git's text conversions
+    for path in outermost(policy.visible or ()):
+        yield from ("--ro-bind-try", path, path)
+    for link, target in policy.links.items():
+        yield from ("--symlink", target, link)
+    yield from ("--dev", "/dev", "--proc", "/proc")
+    if policy.tmp:
+        yield from ("--bind", policy.tmp, TMP)
+    for path in policy.kept_in_tmp:
+        yield from ("--ro-bind-try", path, path)
+    for folder in policy.overlaid:
+        yield from ("--overlay-src", folder, "--tmp-overlay", folder)
+    for folder in sorted(filter(os.path.isdir, set(policy.writable) - {"/"})):
+        yield from ("--bind", folder, folder)
+
+
+def _covers(policy: Policy) -> dict[str, _Kind]:
+    """Return the mounts that restrict, in order. A mount point cannot be renamed or removed."""
+    hidden = outermost(path for path in policy.hidden if policy.is_mounted(path) and os.path.exists(path))
+    # The rest is read-only already, and binding what a link in the project names could bring back the real /proc.
+    fixed = {path for path in policy.read_only if policy.may_write(path)}
+    fixed.update(each for each in policy.writable if not {*policy.read_only}.isdisjoint(folders_above(each)))
+    read_only = outermost(filter(os.path.exists, fixed))
+
+    def not_within(paths: list[str], others: set[str]) -> Iterator[str]:
+        return (path for path in paths if others.isdisjoint((path, *folders_above(path))))
+
+    pinned = [path for path in policy.pinned() if path not in policy.writable and os.path.isdir(path)]
+    # A program must not take a denied file for an empty one, but a search should pass over it without an error.
+    file_kind: _Kind = "hidden_file" if policy.writable else "empty_file"
+    covers: dict[str, _Kind] = {}
+    covers |= ((path, "pinned") for path in not_within(pinned, {*read_only, *hidden}))
+    covers |= ((path, "read_only") for path in not_within(read_only, {*hidden}))
+    covers |= ((path, "hidden_folder" if os.path.isdir(path) else file_kind) for path in hidden)
+    return covers
+
+
+def _can_cover_early(path: str, policy: Policy) -> bool:
+    """Return whether a mount can be made before bubblewrap's own, which must then still find their sources."""
+    is_in_overlay = any(is_within(path, folder) for folder in policy.overlaid)
+    return not is_in_overlay and not any(is_within(each, path) for each in policy.shown)
+
+
+def _cover(kind: _Kind, path: str, policy: Policy) -> tuple[str, ...]:
+    match kind:
+        case "pinned":
+            return "--bind", path, path
+        case "read_only":
+            return "--ro-bind-try", path, path
+        case "hidden_file":
+            return "--ro-bind", os.devnull, path
+        case "empty_file":
+            return "--dev-bind", os.devnull, path
+        case "hidden_folder":
             shown = (word for each in policy.shown if is_within(each, path) for word in ("--ro-bind-try", each, each))
-            yield from ("--tmpfs", path, *shown, "--remount-ro", path)
-        elif os.path.exists(path):
-            yield from ("--ro-bind", os.devnull, path)
+            return "--tmpfs", path, *shown, "--remount-ro", path

@@ -1,37 +1,49 @@
-"""What a confined command may touch. Everything else is read-only, and there is no network."""
+"""What a sandboxed command may touch. Everything else is read-only, and there is no network."""
 
 import os
-from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from acp_runtime.base.paths import is_within
+from acp_runtime.base.paths import folders_above, is_within
+
+TMP = "/tmp"
+# Where programs are looked for in place of the PATH, which may name a folder that commands can write to.
+SYSTEM_FOLDERS = "/usr/bin", "/bin", "/usr/local/bin", "/run/current-system/sw/bin"
 
 
-class Policy(Struct, frozen=True):
-    """All paths are resolved. Each list overrules the ones before it."""
+class Policy(Struct, frozen=True, kw_only=True):
+    """All paths are resolved. Of the first four lists, each overrules those before it."""
 
     writable: Sequence[str] = ()
     read_only: Sequence[str] = ()
-    hidden: Sequence[str] = ()
-    shown: Sequence[str] = ()  # folders in hidden ones, which can be read
+    hidden: Collection[str] = ()
+    shown: Sequence[str] = ()  # paths in hidden folders, which can be read
     movable: Collection[str] = ()  # those that the next command's policy would find by their names, wherever they are
+
+    # The rest needs namespaces, so only Linux has it.
+    visible: Sequence[str] | None = None  # all that exists for the command, or None for the whole file system
+    links: Mapping[str, str] = {}  # symbolic links to add to what is visible
+    tmp: str | None = None  # the folder that takes the place of /tmp
+    kept_in_tmp: Sequence[str] = ()  # the entries of the real /tmp that stay in sight
+    overlaid: Sequence[str] = ()  # folders that take writes, which are dropped when the command ends
+    launcher: Sequence[str] = ()  # a program that enters a shared network first; without it the command has its own
 
     def may_write(self, path: str) -> bool:
         return any(is_within(path, folder) for folder in self.writable)
 
+    def is_mounted(self, path: str) -> bool:
+        """Return whether a path of this machine is at the same place in the sandbox, hidden or not."""
+        if self.visible is not None:
+            return any(is_within(path, each) for each in self.visible)
+        return not (self.tmp and is_within(path, TMP)) or any(is_within(path, each) for each in self.kept_in_tmp)
+
     def pinned(self) -> list[str]:
-        """Folders that must not be renamed, or the next command would find what they hold under another name."""
-        pinned = set()
-        for path in (*self.writable, *self.read_only, *self.hidden):
-            if path in self.movable:
-                continue
-            folder = path
-            while (folder := os.path.dirname(folder)) != "/" and self.may_write(folder):
-                pinned.add(folder)
-        return sorted(pinned)
+        """Return the folders that must not be renamed, or the next command would find their files under other names."""
+        fixed = (path for path in (*self.writable, *self.read_only, *self.hidden) if path not in self.movable)
+        above = {folder for parent in set(map(os.path.dirname, fixed)) for folder in (parent, *folders_above(parent))}
+        return sorted(filter(self.may_write, above - {"/"}))
 
 
 class Wrapper(NamedTuple):
@@ -41,6 +53,7 @@ class Wrapper(NamedTuple):
     descriptors: Sequence[int] = ()
 
 
-class Confine(Protocol):
-    def __call__(self, policy: Policy) -> AbstractContextManager[Wrapper]:
-        """Start the command before leaving the context."""
+def outermost(paths: Iterable[str]) -> list[str]:
+    """Return the paths that do not lie within another of them, in order."""
+    unique = set(paths)
+    return sorted(path for path in unique if unique.isdisjoint(folders_above(path)))

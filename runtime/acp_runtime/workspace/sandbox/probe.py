@@ -5,28 +5,33 @@ import sys
 from contextlib import AbstractContextManager
 from functools import cache
 
-from acp_runtime.workspace.sandbox.policy import Confine, Policy, Wrapper
+from acp_runtime.workspace.sandbox.policy import Policy, Wrapper
 
 if sys.platform == "linux":
-    from acp_runtime.workspace.sandbox.bubblewrap import confine as _confine
+    from acp_runtime.workspace.sandbox.bubblewrap import confine
 elif sys.platform == "darwin":
-    from acp_runtime.workspace.sandbox.seatbelt import confine as _confine
+    from acp_runtime.workspace.sandbox.seatbelt import confine
 else:
 
-    def _confine(policy: Policy) -> AbstractContextManager[Wrapper]:
+    def confine(policy: Policy) -> AbstractContextManager[Wrapper]:
         raise OSError("there is no sandbox for Windows")
 
 
-_PATIENCE_S = 5
+__all__ = ["confine", "failure_of", "obstacle"]
 
-confine: Confine = _confine
+_TIMEOUT_S = 5
 
 
 @cache
 def obstacle() -> str | None:
-    """Why commands cannot be confined here, or None if they can."""
+    """Return why commands cannot be sandboxed here, or None if they can."""
+    return failure_of(Policy())
+
+
+def failure_of(policy: Policy) -> str | None:
+    """Run an empty command under a policy, and return why it failed, or None."""
     try:
-        with confine(Policy()) as wrapper:
+        with confine(policy) as wrapper:
             trial = subprocess.run(
                 [*wrapper.argv, "/bin/sh", "-c", ":"],
                 cwd="/",
@@ -34,7 +39,7 @@ def obstacle() -> str | None:
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 pass_fds=wrapper.descriptors,
-                timeout=_PATIENCE_S,
+                timeout=_TIMEOUT_S,
                 check=False,
             )
     except (OSError, subprocess.TimeoutExpired) as error:

@@ -27,7 +27,7 @@ _Instruction = tuple[int, int] | tuple[int, int, str | None, str | None]
 
 
 def socket_filter() -> bytes:
-    """Raises `OSError` on a processor whose system calls it does not know."""
+    """Return the filter as a BPF program. Raises `OSError` on a processor whose system calls it does not know."""
     if (machine := os.uname().machine) not in _MACHINES:
         raise OSError(f"there is no system call filter for {machine}")
     architecture, socket, socketpair = _MACHINES[machine]
@@ -42,16 +42,21 @@ def socket_filter() -> bytes:
         (_LOAD, _FIRST_ARGUMENT),
         (_IF_EQUAL, _AF_INET, "allow", None),
         (_IF_EQUAL, _AF_INET6, "allow", None),
-        (_IF_EQUAL, _AF_NETLINK, "allow", "refuse"),
+        (_IF_EQUAL, _AF_NETLINK, "allow", "refuse_family"),
         "pair",
         (_LOAD, _SECOND_ARGUMENT),
         (_AND, _SOCK_TYPE_MASK),
         (_IF_EQUAL, _SOCK_STREAM, "allow", None),
-        (_IF_EQUAL, _SOCK_SEQPACKET, "allow", "refuse"),
+        (_IF_EQUAL, _SOCK_SEQPACKET, "allow", "refuse_family"),
         "allow",
         (_RETURN, _ALLOW),
         "refuse",
         (_RETURN, _FAIL | errno.EPERM),
+        "refuse_family",
+        (
+            _RETURN,
+            _FAIL | errno.EAFNOSUPPORT,
+        ),  # an error that little else gives, so the sandbox can be named as its cause
     )
 
 
