@@ -13,6 +13,8 @@ from acp_protocol.values.messages import StopReason, Usage, unfenced
 from acp_protocol.values.progress import TurnResult
 lazy from acp_client.signatures import TerseSchema
 
+MAX_CORRECTIONS = 2  # of an answer that fits the schema and fails a validator
+
 
 class Output[T = str]:
     """The type of an answer: plain text, or whatever pydantic can validate."""
@@ -30,6 +32,16 @@ class Output[T = str]:
         if ended.stop_reason == "error":
             raise _failure(result)
         return result
+
+    def correction(self, ended: TurnResult) -> str | None:
+        """Return a prompt that says why the type's validators refuse an answer, or None if they do not."""
+        if ended.stop_reason != "completed":
+            return None
+        try:
+            self.read(ended)
+        except ValueError as error:
+            return f"That answer is not valid: {error}\nAnswer again, with nothing but the JSON."
+        return None
 
     def read(self, ended: TurnResult) -> T:
         if self.schema is None:

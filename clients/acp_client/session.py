@@ -4,16 +4,18 @@ from collections.abc import Callable
 from typing import Any, TypeForm, Unpack
 
 import anyio
+from msgspec.structs import replace
 
 from acp_client.connection import Connection
 from acp_client.events import EventStream
 from acp_client.inputs import Prompt, SessionChanges, SubagentOptions, TurnOptions, as_input
-from acp_client.results import Output, Result
+from acp_client.results import MAX_CORRECTIONS, Output, Result
 from acp_client.subagent import AsyncSubagent
 from acp_client.tools import Tools
 from acp_client.turn import AsyncTurn
 from acp_protocol.sdk import methods
 from acp_protocol.values.base import JsonObject
+from acp_protocol.values.progress import TurnResult
 from acp_protocol.values.tools import ToolSpec
 
 
@@ -26,14 +28,19 @@ class AsyncSession:
     async def run[T = str](
         self, prompt: Prompt, *, output: TypeForm[T] | None = None, **options: Unpack[TurnOptions]
     ) -> Result[T]:
-        """Run a turn to its end. Raises `TurnFailed` if that is an error. Interrupting this call cancels the turn."""
+        """Run a turn to its end. Raises `TurnFailed` if that is an error. Interrupting this call cancels the turn.
+
+        An answer that a validator of `output` refuses goes back to the model, in up to two more turns.
+        """
         answer = Output(output)
-        turn = await self._start(prompt, answer, options)
-        try:
-            return answer.result(await self._request(methods.TURN_WAIT, turn))
-        except anyio.get_cancelled_exc_class():
-            self._cancel_soon(turn.turn_id)
-            raise
+        turn_id, ended = await self._run(prompt, answer, options)
+        for _ in range(MAX_CORRECTIONS):
+            if not (correction := answer.correction(ended)):
+                break
+            # With a key, a repeat of an idempotent run finds the same corrections.
+            turn_id, again = await self._run(correction, answer, {"idempotency_key": f"correction of {turn_id}"})
+            ended = replace(again, usage=ended.usage + again.usage)
+        return answer.result(ended)
 
     async def start[T = str](
         self, prompt: Prompt, *, output: TypeForm[T] | None = None, **options: Unpack[TurnOptions]
@@ -133,6 +140,14 @@ class AsyncSession:
     async def subagents(self) -> tuple[methods.SubagentInfo, ...]:
         """Return the session's subagents, running or not."""
         return (await self._request(methods.SUBAGENT_LIST, self._about)).subagents
+
+    async def _run(self, prompt: Prompt, answer: Output[Any], options: TurnOptions) -> tuple[str, TurnResult]:
+        turn = await self._start(prompt, answer, options)
+        try:
+            return turn.turn_id, await self._request(methods.TURN_WAIT, turn)
+        except anyio.get_cancelled_exc_class():
+            self._cancel_soon(turn.turn_id)
+            raise
 
     async def _start(self, prompt: Prompt, answer: Output[Any], options: TurnOptions) -> methods.AboutTurn:
         params = methods.StartTurn(self.id, as_input(prompt), answer.schema, **options)

@@ -1,8 +1,10 @@
 """A child of a session."""
 
+from msgspec.structs import replace
+
 from acp_client.connection import Connection
 from acp_client.inputs import Prompt, as_input
-from acp_client.results import Output, Result
+from acp_client.results import MAX_CORRECTIONS, Output, Result
 from acp_protocol.sdk import methods
 from acp_protocol.values.progress import TurnResult
 
@@ -11,18 +13,34 @@ class AsyncSubagent[T = str]:
     def __init__(self, connection: Connection, subagent_id: str, output: Output[T]) -> None:
         self.id = subagent_id
         self._connection, self._output = connection, output
+        self._corrections = 0
 
     async def wait(self) -> Result[T]:
-        """Wait until it is idle, and return its latest result. Raises `TurnFailed` if that is an error."""
-        ended = await self._connection.request(methods.SUBAGENT_WAIT, methods.AboutSubagent(self.id))
-        text = ended.last_assistant_message
-        return self._output.result(TurnResult(ended.stop_reason, text, ended.usage, ended.structured, ended.error))
+        """Return its latest result, once it is idle. Raises `TurnFailed` if that is an error.
+
+        An answer that a validator of its type refuses is sent back to it, up to twice for each prompt.
+        """
+        ended = await self._wait()
+        while self._corrections < MAX_CORRECTIONS and (correction := self._output.correction(ended)):
+            self._corrections += 1
+            await self._send(correction)
+            again = await self._wait()
+            ended = replace(again, usage=ended.usage + again.usage)
+        return self._output.result(ended)
 
     async def send(self, prompt: Prompt) -> None:
-        """Send a message, which steers the subagent if it is busy and otherwise starts its next turn."""
-        params = methods.SendToSubagent(self.id, as_input(prompt), self._output.schema)
-        await self._connection.request(methods.SUBAGENT_SEND, params)
+        """Steer it if it is busy, or else set it to work again."""
+        self._corrections = 0
+        await self._send(prompt)
 
     async def cancel(self) -> None:
         """Cancel it and all its descendants."""
         await self._connection.request(methods.SUBAGENT_CANCEL, methods.AboutSubagent(self.id))
+
+    async def _wait(self) -> TurnResult:
+        ended = await self._connection.request(methods.SUBAGENT_WAIT, methods.AboutSubagent(self.id))
+        return TurnResult(ended.stop_reason, ended.last_assistant_message, ended.usage, ended.structured, ended.error)
+
+    async def _send(self, prompt: Prompt) -> None:
+        params = methods.SendToSubagent(self.id, as_input(prompt), self._output.schema)
+        await self._connection.request(methods.SUBAGENT_SEND, params)

@@ -72,7 +72,7 @@ def test_unread_events_are_bounded_and_the_gap_is_marked(rig, connect, monkeypat
 
 def test_typed_output_and_the_ways_it_fails(rig, connect):
     session = connect().create_session(rig.work)
-    rig.steps = [say('[{"number": 2}]'), say('{"number": 3}'), Reply(["no such model"], status=404)]
+    rig.steps = [say('[{"number": 2}]'), *[say('{"number": 3}')] * 3, Reply(["no such model"], status=404)]
     assert session.run("go", output=list[Even]).output == [Even(number=2)]
     odd = session.run("go", output=Even)
     with pytest.raises(TurnFailed, match="it is odd") as failure:
@@ -82,6 +82,15 @@ def test_typed_output_and_the_ways_it_fails(rig, connect):
     assert (str(copy), copy.reason, copy.result) == (str(failure.value), "invalid_output", odd)
     with pytest.raises(TurnFailed, match="no such model"):
         session.run("go")
+
+
+@pytest.mark.parametrize("in_subagent", [False, True])
+def test_a_failed_validation_goes_back_to_the_model(rig, connect, in_subagent):
+    session = connect().create_session(rig.work)
+    rig.steps = [say('{"number": 3}'), say('{"number": 4}')]
+    result = session.start_subagent("go", output=Even).wait() if in_subagent else session.run("go", output=Even)
+    assert (result.output, result.usage.input_tokens) == (Even(number=4), 200)
+    assert "it is odd" in rig.last.items[-1].text
 
 
 def test_a_type_may_be_named_after_the_turn_has_started(rig, connect):
