@@ -16,7 +16,7 @@ from acp_runtime.models.options import Options
 from acp_runtime.models.providers import Provider
 from acp_runtime.models.reply import is_complete
 from acp_runtime.models.sse import EventParser
-from acp_runtime.ports.model import ModelRequest
+from acp_runtime.ports.model import Entry, ModelRequest
 from fuzz.inputs import pieces
 from support.model_client import Heard
 from support.model_streams import STREAMS, Reply, chat_chunk, event
@@ -62,7 +62,7 @@ def check(data):
             assert usage.cache_read_tokens + usage.cache_write_tokens <= usage.input_tokens
         assert not any(too_deep(getattr(part, "opaque", None)) for part in message.content)
         assert msgspec.json.decode(msgspec.json.encode(outcome), type=Completion) == outcome
-        if kept := sendable(message, "lab/test"):
+        if kept := sendable(Entry(message), None, "lab/test"):
             history = [wire for wire in [api.encode_message(kept)] if wire]
             json.loads(api.body(ModelRequest("session", "agent", "", (), ()), Options(), b"", history))
 

@@ -76,6 +76,8 @@ def describe(event: events.Event, call_titles: Mapping[str, str], separator: str
         case events.TurnFinished():
             heading = "" if event.stop_reason == "completed" else f"The turn ended ({event.stop_reason})"
             return Description(heading, Section("output", "Error", event.error.message if event.error else ""))
+        case events.Refused():
+            return Description("The turn was refused, and left the model's history")
         case events.Undone():
             return Description("The last turn was undone")
         case (

@@ -149,6 +149,7 @@ class Fold:
                 | events.ImagesDropped()
                 | events.Granted()
                 | events.TurnFinished()
+                | events.Refused()
                 | events.Undone()
             ):
                 pass

@@ -11,6 +11,7 @@ import pytest
 
 from acp_protocol.values.messages import Text
 from acp_runtime.models import reply as reply_module
+from acp_runtime.ports.model import MalformedReply
 from support.model import Reply, chat_chunk, event, say, sse
 from support.model_client import KEY, NAME, client_of, serving
 from support.model_streams import STREAMS
@@ -156,6 +157,7 @@ async def test_a_wait_that_the_error_itself_asks_for_is_obeyed(waits):
 async def test_geminis_own_finish_reasons_are_no_success():
     reasons = "function_call_filter: MALFORMED_FUNCTION_CALL", "content_filter: RECITATION"
     async with serving("openai-chat", *(Reply(raw=[chat_chunk({}, each)]) for each in reasons)) as (client, _):
+        assert isinstance(await client.failure(), MalformedReply)
         assert (await client.ask()).stop_reason == "refusal"
 
 

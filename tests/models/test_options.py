@@ -1,5 +1,7 @@
 """Thoughts, efforts and other settings that only some models take."""
 
+import time
+
 import pytest
 
 from support.model import Reply, say
@@ -69,3 +71,12 @@ async def test_a_setting_stays_if_leaving_it_out_did_not_help():
         await client.failure()
         await client.ask()
     assert ["thinking" in each.body for each in server.requests] == [True, False, True]
+
+
+@pytest.mark.parametrize(("pause_s", "switches"), [(200, False), (600, True), (4000, False)])
+async def test_a_session_uses_the_hour_cache_after_a_pause_that_it_would_have_outlasted(monkeypatch, pause_s, switches):
+    async with serving("anthropic", say("ok")) as (client, server):
+        for now in 0, pause_s, pause_s + 1:
+            monkeypatch.setattr(time, "time", lambda now=now: now)
+            await client.ask()
+    assert [request.raw.count(b'"ttl":"1h"') for request in server.requests] == [0, 2 * switches, 2 * switches]

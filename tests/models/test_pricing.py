@@ -10,6 +10,7 @@ from genai_prices.data import providers
 from acp_protocol.values.messages import Usage
 from acp_runtime.models import pricing
 from acp_runtime.models.pricing import tariff_of
+from support.model import Reply, event
 
 NOON = datetime(2026, 6, 1, 12, tzinfo=UTC).timestamp()
 LISTED = [(provider.id, model) for provider in providers for model in provider.models if model.is_match(model.id)]
@@ -91,3 +92,17 @@ async def test_the_free_variant_of_a_paid_model_costs_nothing(tmp_path):
     prices, paid = pricing.PriceList(str(tmp_path / "prices"), (), {}), "openrouter/deepseek/deepseek-v4-flash"
     assert await cost_of(prices, paid, Usage(1000, 1000))
     assert not await cost_of(prices, f"{paid}:free", Usage(1000, 1000))
+
+
+def test_writes_to_the_hour_cache_cost_twice_the_input_price(rig):
+    counts = {"cache_creation_input_tokens": 1000, "cache_creation": {"ephemeral_1h_input_tokens": 600}}
+    frames = [
+        event("message_start", message={"usage": counts}),
+        event("content_block_start", index=0, content_block={"type": "text", "text": "ok"}),
+        event("message_delta", delta={"stop_reason": "end_turn"}),
+    ]
+    rig.configure(api="anthropic", model="lab/claude-haiku-4-5")  # $1 a million tokens of input
+    agent, session = rig.open()
+    rig.turn(agent, session, Reply(raw=frames))
+    cost = agent.updates("usage_update")[-1]["cost"]["amount"]
+    assert cost == pytest.approx((400 * 1.25 + 600 * 2) / 1e6)

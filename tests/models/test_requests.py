@@ -110,14 +110,11 @@ async def test_reasoning_goes_back_to_its_origin_only(api):
         ("openai-responses", "invalid_encrypted_content"),
     ],
 )
-async def test_reasoning_that_the_provider_disowns_is_left_out_from_then_on(api, complaint):
-    replies = Reply(["a"], thought="old"), Reply([complaint], status=400), Reply(["b"], thought="new")
-    async with serving(api, *replies) as (client, server):
-        history = [user("1"), (await client.ask()).message, user("2")]
-        history += [(await client.ask(*history)).message, user("3")]
-        await client.ask(*history)
+async def test_a_request_whose_reasoning_is_refused_goes_again_without_it(api, complaint):
+    async with serving(api, Reply(["a"], thought="old"), Reply([complaint], status=400), say("b")) as (client, server):
+        await client.ask(user("hi"), (await client.ask()).message, user("more"))
     thoughts = [[item.text for item in request.items if item.kind == "reasoning"] for request in server.requests]
-    assert thoughts == [[], ["old"], [], ["new"]]
+    assert thoughts == [[], ["old"], []]
 
 
 async def test_the_prefix_is_stable_and_each_message_is_encoded_once(api):

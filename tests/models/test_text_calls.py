@@ -178,7 +178,7 @@ async def test_auto_believes_the_server_and_remembers(status, wording):
 async def test_auto_stays_native_after_another_refusal():
     async with serving("openai-chat", Reply(["tools[0] has a bad schema"], status=400), say(READ_A)) as (client, _):
         await client.failure()
-        assert not (await client.ask()).message.calls
+        assert "did not parse" in (await client.failure()).message
 
 
 @pytest.mark.anyio

@@ -287,6 +287,7 @@ def _is_open(state: State, event: events.Event) -> bool:
             | events.Replied()
             | events.Replying()
             | events.Charged()
+            | events.Refused()
             | events.Shortened()
             | events.ImagesDropped()
             | events.Pruned()

@@ -100,6 +100,7 @@ class Completion(Value, frozen=True):
     usage: Usage | None = None
     stop_reason: Literal["completed", "max_tokens", "refusal"] = "completed"
     cost_usd: Annotated[float, Meta(ge=0)] | None = None  # what the provider says that the reply cost
+    hour_cache_tokens: Annotated[int, Meta(ge=0)] = 0  # how many of the cache writes were to Anthropic's one-hour cache
 
 
 class Compose(InWorkspace, frozen=True):

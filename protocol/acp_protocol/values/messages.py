@@ -29,6 +29,7 @@ class ToolUse(Value, frozen=True, tag="toolUse"):
     name: str
     arguments: str  # JSON as the model wrote it, so perhaps broken
     opaque: Any = None
+    origin_id: str | None = None  # the id that the message's origin gave it, if that can be sent back
 
 
 Part = Text | Reasoning | ToolUse

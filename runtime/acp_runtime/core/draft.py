@@ -1,5 +1,6 @@
 """A reply while it streams: its text goes to the subscribers, and each of its calls starts once it is complete."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -80,10 +81,11 @@ class EagerDraft(Draft):
         super()._start()
         self.begun: list[Part] = []  # the reply, up to the last call that has begun
         self._scheduled: list[ToolUse] = []
+        self._origin_ids: set[str] = set()
         self._final: set[str] | None = None  # the ids of its calls, once the reply has ended
 
     def call(self, parts: Sequence[Part], use: ToolUse) -> None:
-        use = replace(use, id=new_call_id())
+        use = self._identified(use)
         self._scheduled.append(use)
         self._schedule.start(use, partial(self._may_begin, self.id, parts, use))
 
@@ -108,12 +110,20 @@ class EagerDraft(Draft):
                 self._final = {use.id for use in whole.calls}
                 return whole
             self._scheduled = []
-        # Providers send ids that are empty or used twice.
-        ids = (use.id for use in self._scheduled)
-        parts = (replace(p, id=next(ids, "") or new_call_id()) if isinstance(p, ToolUse) else p for p in whole.content)
+        scheduled = iter(self._scheduled)
+        parts = (self._identified(p, next(scheduled, None)) if isinstance(p, ToolUse) else p for p in whole.content)
         whole = replace(whole, content=tuple(parts))
         self._final = {use.id for use in whole.calls}
         return whole
+
+    def _identified(self, use: ToolUse, scheduled: ToolUse | None = None) -> ToolUse:
+        """Return a call with an id of ours. The provider's is kept beside it, unless it is odd or was used before."""
+        if scheduled:
+            return replace(use, id=scheduled.id, origin_id=scheduled.origin_id)
+        is_new = use.id not in self._origin_ids and use.id not in self._context.state.history.origin_ids
+        self._origin_ids.add(use.id)
+        is_usable = is_new and re.fullmatch(r"[\w-]{1,64}", use.id, re.ASCII)
+        return replace(use, id=new_call_id(), origin_id=use.id if is_usable else None)
 
     async def _may_begin(self, reply: str, parts: Sequence[Part], use: ToolUse) -> bool:
         """Return whether a scheduled call is still part of the reply, and make sure that the log has it."""

@@ -19,6 +19,7 @@ from acp_runtime.core.system_prompt import SystemPrompt
 from acp_runtime.core.toolbox import Toolbox
 from acp_runtime.core.turn import Turn
 from acp_runtime.core.turn_config import ConfigResolver
+from acp_runtime.log.events import Refused
 from acp_runtime.log.inbox import Item
 from acp_runtime.ports.commands import EXPANSION_START
 
@@ -112,7 +113,11 @@ class Loop:
                     continue
                 await schedule.run_rest(context.state.history.unanswered)
 
-            if (calls := schedule.calls) and progress.stop_reason != "refusal":
+            if progress.stop_reason == "refusal":  # left in the history, it would have every later prompt refused
+                await context.journal.record(Refused(turn.id))
+                if not await context.inbox.has_steer():
+                    return "refusal"
+            elif calls := schedule.calls:
                 await detector.review(calls)
                 if paths := _paths_touched(calls):
                     await self._prompt.note_guides_for(paths, config)

@@ -68,18 +68,25 @@ class Permit:
                 guess = replace(usage, input_tokens=usage.input_tokens or self._estimate)
                 self._unused.append(self._prices.charge(self._model, guess, guessed=True))
                 self._ledger.add(self._unused[-1])
-        self.spend(completion.usage, completion.cost_usd, estimate_tokens(completion.message.content))
+        written = estimate_tokens(completion.message.content)
+        self.spend(completion.usage, completion.cost_usd, written, hour_cache=completion.hour_cache_tokens)
         return completion
 
     def spend(
-        self, usage: Usage | None, cost_usd: float | None, estimated_output: int, *, estimated: bool = False
+        self,
+        usage: Usage | None,
+        cost_usd: float | None,
+        estimated_output: int,
+        *,
+        estimated: bool = False,
+        hour_cache: int = 0,
     ) -> None:
         """Charge for a reply, by what was reported of it. Tokens that were not reported are estimated.
 
         `estimated` says that whoever reported the cost calls it an estimate.
         """
         if usage and usage.total:
-            self.charge = self._prices.charge(self._model, usage, cost_usd)
+            self.charge = self._prices.charge(self._model, usage, cost_usd, hour_cache=hour_cache)
         else:
             guess = Usage(self._estimate, estimated_output)
             self.charge = self._prices.charge(self._model, guess, cost_usd, guessed=True)

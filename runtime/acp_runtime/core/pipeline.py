@@ -16,7 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from acp_protocol.values.base import JsonObject, decode, too_deep
-from acp_protocol.values.messages import Text, ToolUse, text_of
+from acp_protocol.values.messages import Image, Text, ToolUse, text_of
 from acp_protocol.values.progress import CallOutcome, ToolOutput
 from acp_protocol.values.tools import Access, ToolFilter, ToolView
 from acp_runtime.base.errors import Failure
@@ -222,7 +222,8 @@ class Pipeline:
         )
         said = [f"[A hook says: {text}]" for text in (call.hooks.context, after.reason, after.context) if text]
         text = Text("\n".join([text_of(call.closed.content), *said]))
-        return replace(call.closed, content=(text, *result.images)) if said else call.closed
+        images = (part for part in call.closed.content if isinstance(part, Image))
+        return replace(call.closed, content=(text, *images)) if said else call.closed
 
 
 def _parse(arguments: str) -> JsonObject:

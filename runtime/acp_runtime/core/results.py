@@ -11,7 +11,7 @@ from msgspec.json import encode
 from msgspec.structs import replace
 
 from acp_protocol.values.capabilities import Classify, Verdict
-from acp_protocol.values.messages import Text, text_of
+from acp_protocol.values.messages import Content, Image, Text, text_of
 from acp_protocol.values.tools import Access, ToolView
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_call_id
@@ -23,6 +23,7 @@ from acp_runtime.core.screening import WITHHELD, Blocked
 from acp_runtime.log.events import CallClosed, CallOpened
 from acp_runtime.ports.tool import Action, Tool, ToolContext, ToolError, ToolResult
 from acp_runtime.ports.workspace import FileChange
+from acp_runtime.toolkit.media import fitted
 from acp_runtime.toolkit.typed import TypedTool
 lazy from acp_runtime.base.logs import fold, trouble_in
 
@@ -60,7 +61,8 @@ async def screened(context: Context, closed: CallClosed, result: ToolResult) -> 
         with suppress(Blocked):
             diffs.append(await context.screen.diff(diff))
     changes = tuple([await _storable(context, change) for change in result.changes])
-    return replace(closed, content=(Text(text), *result.images), diffs=tuple(diffs), changes=changes)
+    images = [await _fitted_or_note(image) for image in result.images]
+    return replace(closed, content=(Text(text), *images), diffs=tuple(diffs), changes=changes)
 
 
 async def with_output_so_far(context: Context, closed: CallClosed, action: Action) -> CallClosed:
@@ -74,6 +76,13 @@ async def with_output_so_far(context: Context, closed: CallClosed, action: Actio
         if text := await _shortened(context, closed, result, text):
             return replace(closed, content=(Text(f"{text.removesuffix('\n')}\n[{text_of(closed.content)}]"),))
     return closed
+
+
+async def _fitted_or_note(image: Image) -> Content:
+    try:
+        return await fitted(image)
+    except Failure as failure:
+        return Text(f"[Left out: {failure.message}]")
 
 
 async def screened_call(context: Context, opened: CallOpened) -> CallOpened:

@@ -1,24 +1,19 @@
 """Deciding whether a turn may end, once the model has stopped calling tools."""
 
-from typing import Any
-
-import msgspec
 from msgspec.json import encode
 
-from acp_protocol.values.base import decode, too_deep
-from acp_protocol.values.messages import unfenced
+from acp_protocol.values.base import too_deep
 from acp_runtime.base.errors import Failure
 from acp_runtime.core.context import Context
 from acp_runtime.core.turn import Turn
 from acp_runtime.log.events import Noted
 from acp_runtime.ports.hooks import HookPoint
 from acp_runtime.toolkit.json_schema import Schema
+lazy from acp_runtime.base.embedded_json import json_in
 
 SCHEMA_TOPIC = "schema"
 MAX_CORRECTIONS = 2
 MAX_HOOK_OBJECTIONS = 8
-
-_anything: msgspec.json.Decoder[Any] = msgspec.json.Decoder()
 
 
 class GoalUnmet(Failure):
@@ -56,17 +51,18 @@ class StopConditions:
         if (schema := self._turn.item.output_schema) is None:
             return ""
         assert self._context.state.turn
-        try:
-            self._turn.structured = value = decode(_anything, unfenced(self._context.state.turn.text))
-            problems = (
-                "it is nested too deeply" if too_deep(value) else await Schema(schema, "").problems_in_time(value)
-            )
-        except msgspec.DecodeError as error:
-            problems = str(error)
-        self._corrections += bool(problems)
+        checker, found = Schema(schema, ""), []
+        for value in json_in(self._context.state.turn.text):
+            found.append("it is nested too deeply" if too_deep(value) else await checker.problems_in_time(value))
+            if not found[-1]:
+                self._turn.structured = value
+                return ""
+        problems = found[0] if found else "there is no valid JSON in it"
+        self._turn.correcting_answer = True
+        self._corrections += 1
         if self._corrections > MAX_CORRECTIONS:
             raise Failure("invalid_output", f"the answer does not fit the output schema: {problems}")
-        return problems and f"That does not fit the schema: {problems}\nAnswer again, with nothing but the JSON."
+        return f"That does not fit the schema: {problems}\nAnswer again, with nothing but the JSON."
 
     async def _ask_hooks(self) -> str:
         """Return a Stop hook's objection, or an empty string."""

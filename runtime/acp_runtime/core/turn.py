@@ -16,6 +16,7 @@ from acp_runtime.core.screening import Blocked
 from acp_runtime.log.events import Event
 from acp_runtime.log.inbox import Item
 from acp_runtime.toolkit.json_schema import Schema
+from acp_runtime.toolkit.media import fitted
 
 
 class Turn:
@@ -30,6 +31,7 @@ class Turn:
         self.steerable = True  # until it has taken its last look at the inbox
         self.cut_short: list[Event] = []  # what was received of a reply that failed, to be logged with the turn's end
         self.structured: Any = None
+        self.correcting_answer = False  # the model's last reply was a final answer that did not fit the schema
         self._outcome = anyio.Future[TurnResult | Failure]()
 
     def cancel(self) -> None:
@@ -60,7 +62,8 @@ async def screen_task(
         Schema(output_schema, "the output schema")
         if not await context.screen.passes(encode(output_schema).decode(), "user"):
             raise Blocked("the output schema holds text that it does not pass")
-    return await context.screen.content(content, "user")
+    fitting = [await fitted(part) if isinstance(part, Image) else part for part in content]
+    return await context.screen.content(tuple(fitting), "user")
 
 
 async def admit(context: Context, item: Item) -> Item:

@@ -91,6 +91,7 @@ class Replied(Logged, frozen=True):
     cost_usd: float | None = None
     cost_estimated: bool = False
     already_logged: tuple[int, int] = (0, 0)  # the characters of its thoughts and its text that `Replying` events hold
+    reasoning_refused: bool = False  # the provider refused the reasoning before this reply, which is not sent again
 
 
 class Charged(Logged, frozen=True):
@@ -99,6 +100,12 @@ class Charged(Logged, frozen=True):
     usage: Usage
     cost_usd: float | None = None
     cost_estimated: bool = False
+
+
+class Refused(Logged, frozen=True):
+    """The model or its provider refused the turn, and all of the turn so far has left the history."""
+
+    turn: str
 
 
 class Shortened(Logged, frozen=True):
@@ -113,6 +120,7 @@ class ImagesDropped(Logged, frozen=True):
 
     start: int
     end: int | None = None
+    only: tuple[int, ...] | None = None  # their positions among the images of those messages, unless it was all of them
 
 
 class Pruned(Logged, frozen=True):
@@ -212,6 +220,7 @@ Event = (
     | Replying
     | Replied
     | Charged
+    | Refused
     | Shortened
     | ImagesDropped
     | Pruned

@@ -4,8 +4,9 @@ Whatever the log holds, the result is one that every API takes: no empty message
 one, and the answers to a reply's calls right after it, complete and in the model's order.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from copy import copy
+from itertools import count
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -77,16 +78,27 @@ def size_of(message: Message) -> int:
     return estimate_tokens(message.content)
 
 
-def image_bytes(messages: Iterable[Message]) -> int:
+def images_in(messages: Iterable[Message]) -> list[Image]:
     contents = (each.content for m in messages for each in (m.results if isinstance(m, ToolMessage) else (m,)))
-    return sum(len(part.data) for content in contents for part in content if isinstance(part, Image))
+    return [part for content in contents for part in content if isinstance(part, Image)]
 
 
-def without_images(message: Message) -> Message:
+def image_remover(only: Collection[int] | None) -> Callable[[Message], Message]:
+    """Return a function that removes images from the messages that it is given in turn: those at `only`, or all."""
+    positions = count()
+
     def strip(content: Blocks) -> Blocks:
-        return tuple(_DROPPED if isinstance(part, Image) else part for part in content)
+        return tuple(
+            _DROPPED if isinstance(part, Image) and (only is None or next(positions) in only) else part
+            for part in content
+        )
 
-    return UserMessage(strip(message.content)) if isinstance(message, UserMessage) else _each_answer(message, strip)
+    return lambda m: UserMessage(strip(m.content)) if isinstance(m, UserMessage) else _each_answer(m, strip)
+
+
+def without_origin(message: Message) -> Message:
+    """Return a reply as if no known model had written it, so that nothing signed in it is sent back."""
+    return replace(message, origin="") if isinstance(message, AssistantMessage) else message
 
 
 def without_long_output(message: Message) -> Message:
@@ -132,12 +144,23 @@ def _each_answer(message: Message, change: Callable[[Blocks], Blocks]) -> Messag
     return ToolMessage(tuple(replace(answer, content=change(answer.content)) for answer in message.results))
 
 
+def _after_change(entries: list[Entry], start: int) -> list[Entry]:
+    """Return a copy of the list, with each reply from `start` on marked as having a changed prefix."""
+    return entries[:start] + [
+        Entry(entry.message, prefix_changed=True)
+        if isinstance(entry.message, AssistantMessage) and not entry.prefix_changed
+        else entry
+        for entry in entries[start:]
+    ]
+
+
 class Mark(Struct, frozen=True):
     """A snapshot of a history. Only the last entry of a list ever changes, so only that one is copied."""
 
     entries: list[Entry]
     length: int
     last: list[Entry]
+    prefix_changes: int
 
 
 class History:
@@ -149,6 +172,8 @@ class History:
         self.accepted = 0  # how many entries a provider has taken
         self.prefix = 0  # the tokens of the system prompt and the tools, which come before the entries
         self.rewrites = 0
+        self.origin_ids: set[str] = set()  # the ids that providers have given calls
+        self._prefix_changes = 0
         self.started_reply: AssistantMessage | None = None  # as far as its calls have begun, while it streams
         self._calls: dict[str, ToolUse] = {}
         self._answers: dict[str, ToolAnswer] = {}
@@ -167,6 +192,11 @@ class History:
     def set_prefix(self, size: int) -> None:
         tokens = size // BYTES_PER_TOKEN
         self.tokens, self.prefix = self.tokens + tokens - self.prefix, tokens
+
+    def change_prefix(self) -> None:
+        """Record that the system prompt or the tools have changed."""
+        self._prefix_changes += 1
+        self.entries = _after_change(self.entries, 0)
 
     def say(self, content: tuple[Content, ...]) -> None:
         self._add_user(content, before=0)
@@ -194,6 +224,7 @@ class History:
         if not is_empty(message):
             self.entries.append(Entry(message))
             self._calls = {call.id: call for call in message.calls}
+            self.origin_ids.update(call.origin_id for call in message.calls if call.origin_id)
         early_results = sum(estimate_tokens(answer.content) for answer in self._answers.values())
         self.tokens = tokens + early_results if tokens else self.tokens + estimate_tokens(message.content)
         self._end_step_if_answered()
@@ -215,13 +246,14 @@ class History:
         fork = copy(self)
         fork.entries = self.entries[:-1] if self._calls and not self.started_reply else self.entries[:]
         fork._calls, fork._answers, fork.started_reply = {}, {}, None
+        fork.origin_ids = set(self.origin_ids)
         fork.end_turn()
         fork.seal()
         return fork
 
     def revise(self, span: slice, change: Callable[[Message], Message]) -> None:
         entries = self.entries[:]
-        entries[span] = [Entry(change(entry.message)) for entry in entries[span]]
+        entries[span] = [Entry(change(each.message), prefix_changed=each.prefix_changed) for each in entries[span]]
         self._replace_entries(entries)
 
     def summarise(self, end: int, summary: str) -> None:
@@ -266,10 +298,12 @@ class History:
             self._latest_words = len(cut)
 
     def mark(self) -> Mark:
-        return Mark(self.entries, len(self.entries), self.entries[-1:])
+        return Mark(self.entries, len(self.entries), self.entries[-1:], self._prefix_changes)
 
     def restore(self, mark: Mark) -> None:
-        self._replace_entries(mark.entries[: mark.length - len(mark.last)] + mark.last)
+        entries = mark.entries[: mark.length - len(mark.last)] + mark.last
+        self._set_entries(entries if mark.prefix_changes == self._prefix_changes else _after_change(entries, 0))
+        self._latest_words = 0
         self.accepted = min(self.accepted, mark.length)
 
     def _sizes(self) -> Iterator[tuple[int, int]]:
@@ -286,6 +320,12 @@ class History:
         return following if isinstance(following, ToolMessage) else None
 
     def _replace_entries(self, entries: list[Entry]) -> None:
+        """Use a rewritten list, in which the replies after the first difference have lost their prefix."""
+        pairs = enumerate(zip(self.entries, entries, strict=False))
+        first = next((at for at, (old, new) in pairs if old.message != new.message), len(entries))
+        self._set_entries(_after_change(entries, first))
+
+    def _set_entries(self, entries: list[Entry]) -> None:
         self.entries = entries
         self.rewrites += 1
         self.tokens = self.prefix + sum(size_of(entry.message) for entry in entries)

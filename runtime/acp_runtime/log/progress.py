@@ -7,6 +7,11 @@ from acp_protocol.values import progress
 from acp_protocol.values.messages import Reasoning, Text, text_of
 from acp_runtime.log import events
 
+_REFUSED = (
+    "This request was refused. It has been removed from what the model sees, with all that followed it, so that you "
+    "can go on. Reword it, or try another model."
+)
+
 
 def to_progress(event: events.Event, open_turn: str | None) -> Iterator[progress.ProgressEvent]:
     """Yield what a client is told when the event is logged."""
@@ -29,6 +34,8 @@ def to_progress(event: events.Event, open_turn: str | None) -> Iterator[progress
             yield progress.SubagentStarted(*about, event.call, event.background, run=event.turn)
         case events.SubagentFinished():
             yield progress.SubagentFinished(event.subagent, event.stop_reason, event.text, run=event.turn)
+        case events.Refused():
+            yield progress.Notice(_REFUSED, run=event.turn)
         case events.Pruned():
             yield progress.Compaction(event.id, "completed", run=open_turn)
         case events.Compacted():

@@ -12,15 +12,26 @@ from acp_protocol.values.messages import StopReason, Text, ToolAnswer, Usage, te
 from acp_protocol.values.progress import TurnResult
 from acp_runtime.log import events
 from acp_runtime.log.events import Child
-from acp_runtime.log.history import History, Mark, is_empty, without_images, without_long_output
+from acp_runtime.log.history import History, Mark, image_remover, is_empty, without_long_output, without_origin
 from acp_runtime.ports.options import SessionOptions, TurnConfig
 
 MAX_UNDO = 50
 _TITLE_LENGTH = 80
 
 
+class UndoPoint(Struct, frozen=True):
+    """The state before a turn, as far as undo needs it."""
+
+    turn: str
+    seq: int
+    history: Mark
+    notes: dict[str, str]
+    seen: dict[str, str]
+
+
 class OpenTurn(Struct):
     id: str
+    before: UndoPoint
     steps: int = 0
     reply: str = ""  # the id of the latest reply whose calls began while it streamed
     empty_replies: int = 0  # in a row
@@ -33,16 +44,6 @@ class OpenTurn(Struct):
 class OpenCall(Struct, frozen=True):
     turn: str | None
     running: bool = False
-
-
-class UndoPoint(Struct, frozen=True):
-    """The state before a turn, as far as undo needs it."""
-
-    turn: str
-    seq: int
-    history: Mark
-    notes: dict[str, str]
-    seen: dict[str, str]
 
 
 class State:
@@ -119,10 +120,11 @@ class State:
             case events.TurnStarted():
                 before = UndoPoint(event.turn, self.seq - 1, self.history.mark(), self.notes, dict(self.seen))
                 self.undo_points.append(before)
-                self.turn, self.options_at_turn_start = OpenTurn(event.turn), self.options
+                self.turn, self.options_at_turn_start = OpenTurn(event.turn, before), self.options
             case events.Planned():
-                self.config = event.plan
-                self.history.set_prefix(len(msgspec.json.encode(event.plan)))
+                self._configure(event.plan)
+            case events.Refused():
+                self._withdraw_turn()
             case events.Said():
                 self.history.say(event.content)
                 self._first_words = self._first_words or _title(event)
@@ -161,8 +163,25 @@ class State:
             case _:
                 assert_never(event)
 
+    def _configure(self, config: TurnConfig) -> None:
+        if self.config and (self.config.system_prompt, self.config.tools) != (config.system_prompt, config.tools):
+            self.history.change_prefix()
+        self.config = config
+        self.history.set_prefix(len(msgspec.json.encode(config)))
+
+    def _withdraw_turn(self) -> None:
+        """Take the open turn out of the history. What its tools did stays done."""
+        assert self.turn
+        before = self.turn.before
+        self.history.restore(before.history)
+        self.notes, self.seen = before.notes, dict(before.seen)
+        if self.turn.tools:
+            self.history.note("A request was removed here. Tools had run for it, so files may have changed.")
+
     def _reply(self, event: events.Replied) -> None:
         assert self.turn
+        if event.reasoning_refused:
+            self.history.revise(slice(None), without_origin)
         self.history.reply(event.message, event.usage.total if event.usage else None)
         self._see_reads()
         self.turn.steps += 1
@@ -208,7 +227,7 @@ class State:
     def _rewrite(self, event: events.ImagesDropped | events.Pruned | events.Compacted | events.Undone) -> None:
         match event:
             case events.ImagesDropped():
-                self.history.revise(slice(event.start, event.end), without_images)
+                self.history.revise(slice(event.start, event.end), image_remover(event.only))
             case events.Pruned():
                 self.history.revise(slice(event.end), without_long_output)
             case events.Compacted():

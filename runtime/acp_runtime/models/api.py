@@ -25,7 +25,7 @@ from acp_protocol.values.tools import ToolSpec
 from acp_runtime.models.options import Options
 from acp_runtime.models.providers import Provider
 from acp_runtime.models.reply import Reply, parse_arguments
-from acp_runtime.ports.model import Listener, ModelRequest
+from acp_runtime.ports.model import Entry, Listener, ModelRequest
 lazy from acp_runtime.models import schemas
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -46,7 +46,7 @@ class Api(ABC):
 
     def options(self, request: ModelRequest, *, has_paused: bool) -> Options:
         """Return the optional settings that this API would like to send. `has_paused` is as in `PauseTracker`."""
-        return Options(request.effort, thoughts=True)
+        return Options(request.effort, thoughts=True, output_schema=object_schema(request))
 
     @abstractmethod
     def encode_tool(self, tool: ToolSpec) -> JsonObject: ...
@@ -100,6 +100,12 @@ def encode_each(values: Iterable[JsonObject]) -> bytes:
     return b",".join(map(encode, values))
 
 
+def object_schema(request: ModelRequest) -> JsonObject | None:
+    """Return the request's output schema as structured output takes it, if it is an object that can be put so."""
+    schema = schemas.closed(request.output_schema) if request.output_schema else None
+    return schema if schema and schema.get("type") == "object" else None
+
+
 def named_schema(schema: JsonObject) -> JsonObject:
     """Return a closed schema as both of OpenAI's APIs take one for structured output."""
     return {"name": "result", "schema": schema, "strict": schemas.requires_everything(schema)}
@@ -109,19 +115,36 @@ def data_url(image: Image) -> str:
     return f"data:{image.mime_type};base64,{image.data}"
 
 
-def sendable(message: Message, origin: str | None) -> Message | None:
-    """Return `message` without what an API might refuse, or None if nothing is left.
+def sendable(entry: Entry, previous: Message | None, origin: str | None) -> Message | None:
+    """Return an entry's message without what an API might refuse, or None if nothing is left.
 
-    Reasoning is kept only if `origin` is the model that wrote it.
+    If the model `origin` wrote the message, its reasoning, call ids and arguments are kept as they came.
     """
+    message = entry.message
     if isinstance(message, UserMessage):
         return UserMessage(_content(message.content))
     if isinstance(message, ToolMessage):
-        return ToolMessage(tuple(ToolAnswer(r.call, r.success, _content(r.content)) for r in message.results))
-    parts = [kept for part in message.content if (kept := _part(part, own=message.origin == origin))]
+        calls = previous.calls if isinstance(previous, AssistantMessage) and previous.origin == origin else []
+        ids = {call.id: call.origin_id for call in calls}
+        answers = (ToolAnswer(ids.get(r.call) or r.call, r.success, _content(r.content)) for r in message.results)
+        return ToolMessage(tuple(answers))
+    valid = (part for part in message.content if not (entry.prefix_changed and _is_bound_to_prefix(part)))
+    parts = [kept for part in valid if (kept := _part(part, own=message.origin == origin))]
     while parts and isinstance(parts[-1], Reasoning):  # reasoning must lead to something
         parts.pop()
     return AssistantMessage(tuple(parts)) if parts else None
+
+
+def _is_bound_to_prefix(part: Part) -> bool:
+    """Return whether a part is signed reasoning that holds only after the messages that led to it.
+
+    Gemini's signatures, which OpenRouter passes on in a list, are not bound, and Gemini requires them.
+    """
+    if not isinstance(part, Reasoning):
+        return False
+    if isinstance(part.opaque, list):
+        return not any("gemini" in str(block.get("format")) for block in part.opaque if isinstance(block, dict))
+    return isinstance(part.opaque, dict) and "phase" not in part.opaque
 
 
 def _content(content: Iterable[Content]) -> tuple[Content, ...]:
@@ -143,7 +166,9 @@ def _part(part: Part, *, own: bool) -> Part | None:
     parsed = parse_arguments(part.arguments)
     as_written = own and parsed is not None and _is_strict_json(part.arguments)
     arguments = part.arguments if as_written else encode(parsed or {}).decode()
-    return ToolUse(part.id, name, arguments, part.opaque if own else None)
+    return (
+        ToolUse(part.origin_id or part.id, name, arguments, part.opaque) if own else ToolUse(part.id, name, arguments)
+    )
 
 
 def _is_strict_json(text: str) -> bool:

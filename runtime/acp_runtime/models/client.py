@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 lazy from email.utils import parsedate_to_datetime
@@ -12,13 +13,30 @@ import anyio
 from acp_protocol.values.capabilities import Completion
 from acp_protocol.values.messages import Message
 from acp_runtime.models.api import Api, encode_each, sendable
-from acp_runtime.models.errors import Fault, RateLimited, StaleReasoning, printable_line, reported
+from acp_runtime.models.errors import (
+    Fault,
+    MalformedCall,
+    PolicyViolation,
+    RateLimited,
+    StaleReasoning,
+    printable_line,
+    reported,
+)
 from acp_runtime.models.http import HttpClient, Response
 from acp_runtime.models.options import Options, PauseTracker, known_refusals
 from acp_runtime.models.providers import Provider
 from acp_runtime.models.reply import Reply
 from acp_runtime.models.sse import EventParser
-from acp_runtime.ports.model import TOO_LONG, ByToolSet, Listener, ModelError, ModelRequest
+from acp_runtime.ports.model import (
+    TOO_LONG,
+    ByToolSet,
+    ContentRefused,
+    Entry,
+    Listener,
+    MalformedReply,
+    ModelError,
+    ModelRequest,
+)
 
 _MAX_BACKOFF_S = 30
 _MAX_RETRY_AFTER_S = 120
@@ -28,6 +46,9 @@ _MAX_ERROR_BYTES = 64 << 10
 _ERROR_WAIT_S = 5  # for the rest of an error's body
 _USAGE_WAIT_S = 5  # for what may follow a whole reply
 _END_WAIT_S = 0.25  # for the end of the response after its last event, which saves the connection
+
+_ERRORS: dict[type[Fault], type[ModelError]] = {MalformedCall: MalformedReply, PolicyViolation: ContentRefused}
+type _Encoder = Callable[[Entry, Message | None], bytes]
 
 
 class RemoteModel:
@@ -46,7 +67,6 @@ class RemoteModel:
         self._plain, self._signed = partial(self._encode, origin=None), partial(self._encode, origin=name)
         self._refused = known_refusals(name.partition("/")[2])
         self._pauses = PauseTracker()
-        self._stale: dict[str, int] = {}  # by session: how many of its first messages go without their reasoning
 
     async def complete(self, request: ModelRequest, listener: Listener) -> Completion:
         """Send the request, leaving out each optional setting that the server refuses."""
@@ -58,7 +78,9 @@ class RemoteModel:
                 completion = await self._complete(request, options, listener)
                 break
             except ModelError as error:
-                if error.reason != "model_rejected" or not (blamed := options.blamed_by(error.said)):
+                if error.reason != "model_rejected" or isinstance(error, ContentRefused):
+                    raise
+                if not (blamed := options.blamed_by(error.said)):
                     raise
                 refused |= {blamed}
         if wanted.effort in refused - self._refused:
@@ -68,12 +90,12 @@ class RemoteModel:
         return completion
 
     async def _complete(self, request: ModelRequest, options: Options, listener: Listener) -> Completion:
-        retries = 0
+        retries, encoder = 0, self._signed
         while True:
             headers: dict[str, str] = {}
             reply = self._api.reply(listener)
             try:
-                with self._http.post(self._url, self._headers, self._body(request, options)) as response:
+                with self._http.post(self._url, self._headers, self._body(request, options, encoder)) as response:
                     headers = response.headers
                     await read_reply(response, reply, listener, self._provider)
                     return reply.completion(self._name)
@@ -84,14 +106,15 @@ class RemoteModel:
                 if (used := reply.usage_so_far()).total:
                     request.on_unfinished(used)
                 why = self._describe(fault)
-                if isinstance(fault, StaleReasoning) and self._stale.get(request.session_id) != len(request.history):
-                    self._stale[request.session_id] = len(request.history)
+                if isinstance(fault, StaleReasoning) and encoder is self._signed:
+                    encoder = self._plain
+                    request.on_reasoning_refused()
                     listener.retrying(f"{why} Trying again without the earlier reasoning.")
                     continue
                 if retries >= self._retries_for(fault, headers):
                     remedy = self._how_to_authenticate() if fault.reason == "model_auth" else ""
                     said = self._without_name(self._without_key(fault.detail))
-                    raise ModelError(
+                    raise _ERRORS.get(type(fault), ModelError)(
                         fault.reason, why, remedy, said=said, may_be_overflow=fault.may_be_overflow
                     ) from None
                 delay = _retry_after(headers) or fault.wait_s or self._backoff(fault, retries)
@@ -101,15 +124,16 @@ class RemoteModel:
             retries += 1
             await anyio.sleep(delay)
 
-    def _body(self, request: ModelRequest, options: Options) -> bytes:
-        if (stale := self._stale.get(request.session_id, 0)) > len(request.history):  # after an undo or a summary
-            stale = self._stale[request.session_id] = len(request.history)
-        history = [entry.encoded(self._plain) for entry in request.history[:stale]]
-        history += [entry.encoded(self._signed) for entry in request.history[stale:]]
-        return self._api.body(request, options, self._tools[request.tools], [*filter(None, history)])
+    def _body(self, request: ModelRequest, options: Options, encoder: _Encoder) -> bytes:
+        history, previous = [], None
+        for entry in request.history:
+            if wire := entry.encoded(encoder, previous):
+                history.append(wire)
+            previous = entry.message
+        return self._api.body(request, options, self._tools[request.tools], history)
 
-    def _encode(self, message: Message, origin: str | None) -> bytes:
-        kept = sendable(message, origin)
+    def _encode(self, entry: Entry, previous: Message | None, origin: str | None) -> bytes:
+        kept = sendable(entry, previous, origin)
         return self._api.encode_message(kept) if kept else b""
 
     def _retries_for(self, fault: Fault, headers: dict[str, str]) -> int:

@@ -13,7 +13,7 @@ _ANY = msgspec.json.Decoder()
 # Vendors share no codes for these, so their wording is all there is to go by.
 _NO_QUOTA = r"insufficient_quota|billing_error|credit balance|insufficient balance|api usage limits|requestsperday"
 _BAD_KEY = r"authentication_error|permission_error|invalid_api_key|api key not valid|valid api key|api key expired"
-_CONTENT_REFUSED = r"moderation|flagged|content.{0,12}(policy|filter)|usage polic|safety"
+_CONTENT_REFUSED = r"moderation|flagged|content.{0,12}(policy|filter)|usage polic|safety(?!.?(settings|identifier))"
 _LARGER_THAN_RATE_LIMIT = r"request too large for .{0,200}tokens per min"  # OpenAI, Groq: no wait would help
 _STALE_REASONING = (
     r"invalid_encrypted_content|of type 'reasoning' was provided without"
@@ -21,6 +21,7 @@ _STALE_REASONING = (
 )
 _DURATION = r"(\d{1,9}(?:\.\d+)?) ?(ms|milli|h|m|s)[a-z]*"  # as in "1m2.5s" and "6 seconds"
 _SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
+_MALFORMED_CALL = r"tool_use_failed|error parsing tool call|failed to parse tool call"  # Groq, Ollama, llama.cpp
 _REFUSED_WITH_500 = r"image input is not supported|failed to load image|jinja|unsupported param"  # llama.cpp
 _REFUSED_IN_STREAM = r"invalid_|not_found|_policy|image_"
 
@@ -58,6 +59,21 @@ class RateLimited(Fault):
     """Too many requests or tokens were sent. Such limits are usually for a minute."""
 
 
+class MalformedCall(Fault):
+    """The server could not read a call that the model wrote. Sending the same request again would tell it nothing."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(detail, retries=0)
+        self.may_be_overflow = False
+
+
+class PolicyViolation(Fault):
+    """The provider's content policy refused the request."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(detail, "model_rejected", retries=0)
+
+
 def reported(body: str, status: int | None = None) -> Fault:
     """Return the fault that an error response describes. An error that came inside a 200 has no status."""
     error = _unwrap(body)
@@ -69,6 +85,8 @@ def reported(body: str, status: int | None = None) -> Fault:
     def says(pattern: str) -> bool:
         return re.search(pattern, wording, re.IGNORECASE) is not None
 
+    if says(_MALFORMED_CALL):  # first, because it quotes the model, who may have written anything
+        return MalformedCall(detail)
     if status in (402, 407) or says(_NO_QUOTA):
         return Fault(detail, retries=0)
     if says(_LARGER_THAN_RATE_LIMIT):
@@ -80,14 +98,16 @@ def reported(body: str, status: int | None = None) -> Fault:
     if status == 413:
         return Fault(detail, "request_too_large", retries=0)
     if status == 403 and says("moderation|flagged"):  # OpenRouter
-        return Fault(detail, "model_rejected", retries=0)
+        return PolicyViolation(detail)
     if status in (401, 403) or says(_BAD_KEY):
         return Fault(detail, "model_auth", retries=0)
     if says(_STALE_REASONING):
         return StaleReasoning(detail, "model_rejected", retries=0)
     refused = says(_REFUSED_IN_STREAM) if status is None else status < 500 and status not in (408, 409)
+    if refused and says(_CONTENT_REFUSED):
+        return PolicyViolation(detail)
     if refused or says(_REFUSED_WITH_500):
-        return Fault(detail, "model_rejected", retries=0, may_be_overflow=not says(_CONTENT_REFUSED))
+        return Fault(detail, "model_rejected", retries=0, may_be_overflow=True)
     return Fault(detail)
 
 

@@ -35,6 +35,7 @@ class Rates(Struct, frozen=True):
     input: float
     cache_read: float
     cache_write: float
+    hour_cache_write: float
     output: float
 
 
@@ -43,20 +44,22 @@ class Tariff(Struct, frozen=True):
     context_window: int | None = None
     until: float | None = None  # when the price may change, in seconds since 1970
 
-    def cost_usd(self, usage: Usage) -> float | None:
+    def cost_usd(self, usage: Usage, hour_cache: int = 0) -> float | None:
         read, written = usage.cache_read_tokens, usage.cache_write_tokens
         total_input = max(usage.input_tokens, read + written)
         if (rates := next((each for each in reversed(self.tiers) if total_input >= each.from_input), None)) is None:
             return None
         for_input = (total_input - read - written) * rates.input + read * rates.cache_read + written * rates.cache_write
+        for_input += min(hour_cache, written) * (rates.hour_cache_write - rates.cache_write)
         return round(rates.request + for_input + usage.output_tokens * rates.output, 12)
 
 
-def _cost_at(price: Price, usage: Usage) -> float | None:
+def _cost_at(price: Price, usage: Usage, hour_cache: int) -> float | None:
     cache_read = price.input if price.cache_read is None else price.cache_read
     cache_write = price.input if price.cache_write is None else price.cache_write
-    per_token = (dollars / 1e6 for dollars in (price.input, cache_read, cache_write, price.output))
-    return Tariff((Rates(0, 0, *per_token),)).cost_usd(usage)
+    hour_cache_write = max(cache_write, 2 * price.input)  # as Anthropic charges
+    per_token = (dollars / 1e6 for dollars in (price.input, cache_read, cache_write, hour_cache_write, price.output))
+    return Tariff((Rates(0, 0, *per_token),)).cost_usd(usage, hour_cache)
 
 
 class _Cache(Struct):
@@ -87,7 +90,9 @@ class PriceList:
                 with suppress(OSError), open(self._cache_file, "wb") as file:  # a torn file reads as an empty cache
                     file.write(msgspec.json.encode(self._known()))
 
-    def charge(self, model: str, usage: Usage, reported: float | None = None, *, guessed: bool = False) -> Charge:
+    def charge(
+        self, model: str, usage: Usage, reported: float | None = None, *, guessed: bool = False, hour_cache: int = 0
+    ) -> Charge:
         """Price a call by the provider's report, the settings, what was learnt from the list, or else cautiously.
 
         `guessed` says that the tokens are our estimate and not the provider's count.
@@ -95,13 +100,13 @@ class PriceList:
         if reported is not None:
             return Charge(usage, reported)
         if price := self._prices.get(model.partition("/")[0]):
-            return Charge(usage, _cost_at(price, usage), guessed)
+            return Charge(usage, _cost_at(price, usage, hour_cache), guessed)
         if self._is_free(model):
             return Charge(usage)
         tariff = self._known().models.get(model)
-        if tariff and (listed := tariff.cost_usd(usage)) is not None:
+        if tariff and (listed := tariff.cost_usd(usage, hour_cache)) is not None:
             return Charge(usage, listed, guessed)
-        return Charge(usage, _cost_at(CAUTIOUS_PRICE, usage), estimated=True)
+        return Charge(usage, _cost_at(CAUTIOUS_PRICE, usage, hour_cache), estimated=True)
 
     def _is_free(self, model: str) -> bool:
         return model.partition("/")[0] in self._free_providers or model.endswith(":free")  # as OpenRouter marks them
@@ -164,8 +169,9 @@ def _rates(cost: Callable[..., Decimal], start: int) -> Rates:
     fresh = cost(input_tokens=start + 1) - least
     read = cost(input_tokens=start + 1, cache_read_tokens=1) - least
     written = cost(input_tokens=start + 1, cache_write_tokens=1) - least
+    for_an_hour = cost(input_tokens=start + 1, cache_write_tokens=1, cache_write_1h_tokens=1) - least
     output = cost(input_tokens=start, output_tokens=1) - least
-    return Rates(start, *map(float, (least - start * fresh, fresh, read, written, output)))
+    return Rates(start, *map(float, (least - start * fresh, fresh, read, written, for_an_hour, output)))
 
 
 def _price_changes(model: ModelInfo, now: datetime) -> Iterator[datetime]:

@@ -75,6 +75,7 @@ class Reply(ABC):
         self.ended = False  # the stream's last event has come
         self.usage: Usage | None = None
         self.cost_usd: float | None = None  # as the provider reports it
+        self.hour_cache_tokens = 0
         self._written = 0  # characters of text, thoughts and arguments
         self._calls_begun = self._calls_sent = 0
         self._send_call = listener.call
@@ -124,7 +125,8 @@ class Reply(ABC):
                 part for part in parts if not isinstance(part, ToolUse) or (part is not parts[-1] and is_complete(part))
             ]
         usage = self.usage and _clamped(self.usage)
-        return Completion(AssistantMessage(tuple(parts), origin), usage, self.stop, self.cost_usd)
+        hour_cache = min(max(self.hour_cache_tokens, 0), usage.cache_write_tokens if usage else 0)
+        return Completion(AssistantMessage(tuple(parts), origin), usage, self.stop, self.cost_usd, hour_cache)
 
     def usage_so_far(self) -> Usage:
         """Return what an unfinished reply has used: the counts that have come, and an estimate of its output."""

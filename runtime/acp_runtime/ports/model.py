@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from acp_protocol.values.base import JsonObject
 from acp_protocol.values.capabilities import Completion
 from acp_protocol.values.messages import Effort, Message, Part, ToolUse, Usage
 from acp_protocol.values.tools import ToolSpec
@@ -40,25 +41,31 @@ def names_overflow(wording: str) -> bool:
 
 
 class Entry:
-    """A message in a history, with its wire form cached so that it is not encoded for each request."""
+    """A message in a history, with its wire form, which is worked out once and not once per request.
 
-    __slots__ = ("_encoded", "_encoder", "_translated", "message")
+    `prefix_changed` says that something before the message has changed since it was written. Reasoning that a provider
+    has bound to what came before it is then void.
+    """
 
-    def __init__(self, message: Message) -> None:
+    __slots__ = ("_encoded", "_encoder", "_translated", "message", "prefix_changed")
+
+    def __init__(self, message: Message, *, prefix_changed: bool = False) -> None:
         self.message = message
+        self.prefix_changed = prefix_changed
         self._encoder: object = None
         self._encoded = b""
         self._translated: tuple[object, Entry] | None = None
 
-    def encoded(self, encoder: Callable[[Message], bytes]) -> bytes:
+    def encoded(self, encoder: Callable[[Entry, Message | None], bytes], previous: Message | None) -> bytes:
+        """Return the wire form. `previous` is the message before this one."""
         if self._encoder is not encoder:
-            self._encoded, self._encoder = encoder(self.message), encoder
+            self._encoded, self._encoder = encoder(self, previous), encoder
         return self._encoded
 
     def translated(self, form: object, translate: Callable[[Message], Message]) -> Entry:
-        """Return the message translated to another form. The result is cached, with its own wire form."""
+        """Return the message in another form, as an entry that is kept and so keeps its own wire form."""
         if self._translated is None or self._translated[0] is not form:
-            self._translated = form, Entry(translate(self.message))
+            self._translated = form, Entry(translate(self.message), prefix_changed=self.prefix_changed)
         return self._translated[1]
 
 
@@ -88,6 +95,10 @@ class ModelRequest(Struct, frozen=True):
     effort: Effort | None = None  # None leaves it to the provider
     # Told of each attempt that was cancelled or broke off, since providers bill those too. Unknown input is 0.
     on_unfinished: Callable[[Usage], None] = lambda usage: None
+    # Told that the provider refused the history's signed reasoning, and that the request goes again without it.
+    on_reasoning_refused: Callable[[], None] = lambda: None
+    output_schema: JsonObject | None = None  # of the turn's final answer
+    wants_answer: bool = False  # the model has done its work, and only the final answer is missing
 
 
 class Listener(Protocol):
@@ -128,6 +139,14 @@ class ModelError(Failure):
         self.problem = problem
         self.said = problem if said is None else said
         self.may_be_overflow = may_be_overflow
+
+
+class MalformedReply(ModelError):
+    """The model tried to call a tool, and the call could not be read. It may do better once it is told `said`."""
+
+
+class ContentRefused(ModelError):
+    """The provider's content policy refused the request, and would refuse any other that holds the same messages."""
 
 
 class Model(Protocol):

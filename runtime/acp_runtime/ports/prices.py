@@ -26,5 +26,10 @@ class Prices(Protocol):
     async def learn(self, model: str) -> None:
         """Load what is published about a model, unless that is known already."""
 
-    def charge(self, model: str, usage: Usage, reported: float | None = None, *, guessed: bool = False) -> Charge:
-        """Price a call. `reported` is the provider's own figure; `guessed` says that the tokens are our estimate."""
+    def charge(
+        self, model: str, usage: Usage, reported: float | None = None, *, guessed: bool = False, hour_cache: int = 0
+    ) -> Charge:
+        """Price a call. `reported` is the provider's own figure; `guessed` says that the tokens are our estimate.
+
+        `hour_cache` is how many of the cache writes were to Anthropic's one-hour cache.
+        """

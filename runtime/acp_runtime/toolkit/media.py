@@ -3,14 +3,18 @@
 import binascii
 import re
 
+import anyio.to_thread
+
 from acp_protocol.values.messages import Image
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.output import BODY_BYTES
 lazy from acp_runtime.system.isolated import run_isolated
+lazy from acp_runtime.toolkit import images
 
 MAX_IMAGE_BYTES = 20 * 2**20
 MAX_PDF_BYTES = 50 * 2**20
 MAX_PDF_SECONDS = 30
+MAX_SCALING_SECONDS = 30
 SIGNATURE_BYTES = 16
 PDF = "application/pdf"
 
@@ -45,6 +49,18 @@ def checked_image(data_base64: str, mime_type: str, name: str) -> Image:
         raise Failure("invalid_input", f"{name} is not an image: its data is not base64.")
     start = binascii.a2b_base64(data[: SIGNATURE_BYTES * 4])
     return Image(data, _image_type(start, len(data) // 4 * 3 - len(padding), name))
+
+
+async def fitted(image: Image) -> Image:
+    """Return the image, scaled down if it has more pixels or bytes than every provider takes."""
+    # Even the import of Pillow is left to the thread.
+    if await anyio.to_thread.run_sync(lambda: images.fits(image.data)):
+        return image
+    try:
+        data = await run_isolated("acp_runtime.toolkit.images:scale", image.data, timeout_s=MAX_SCALING_SECONDS)
+    except TimeoutError:
+        raise Failure("invalid_input", f"An image took more than {MAX_SCALING_SECONDS} s to scale down.") from None
+    return checked_image(data, "", "The scaled image")
 
 
 def _image_type(start: bytes, size: int, name: str) -> str:

@@ -25,8 +25,8 @@ from acp_protocol.values.messages import (
     Usage,
 )
 from acp_protocol.values.tools import ToolSpec
-from acp_runtime.models.api import Api, encode, encode_each, present
-from acp_runtime.models.errors import Fault, reported
+from acp_runtime.models.api import Api, encode, encode_each, object_schema, present
+from acp_runtime.models.errors import Fault, MalformedCall, reported
 from acp_runtime.models.options import Options
 from acp_runtime.models.reply import Billed, Partial, Reply, Stop, Typed
 from acp_runtime.ports.model import Listener, ModelRequest
@@ -43,7 +43,7 @@ class Messages(Api):
         return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
 
     def options(self, request: ModelRequest, *, has_paused: bool) -> Options:
-        return Options(request.effort, thoughts=True, hour_cache=False)
+        return Options(request.effort, thoughts=True, hour_cache=has_paused, output_schema=object_schema(request))
 
     def encode_tool(self, tool: ToolSpec) -> JsonObject:
         return {"name": tool.name, "description": tool.description, "input_schema": tool.input_schema}
@@ -135,11 +135,16 @@ class _Content(Partial):
     stop_details: JsonObject | None = None
 
 
+class _CacheWrites(Partial):
+    ephemeral_1h_input_tokens: int | None = None
+
+
 class _Usage(Billed):
     input_tokens: int | None = None  # without the cached ones
     output_tokens: int | None = None
     cache_read_input_tokens: int | None = None
     cache_creation_input_tokens: int | None = None
+    cache_creation: _CacheWrites | None = None
 
 
 class _Message(Partial):
@@ -243,6 +248,8 @@ class MessagesReply(Reply):
             raise reported(event)
 
     def _finish(self, reason: str, details: JsonObject) -> None:
+        if reason == "schema_enforcement_failed":
+            raise MalformedCall("the reply did not fit its schema")
         self.stop = _STOPS.get(reason, "completed")
         if reason == "refusal":
             self._explain_refusal(details.get("explanation") or details.get("category"))
@@ -274,6 +281,8 @@ class MessagesReply(Reply):
         read, written = counts.cache_read_input_tokens or 0, counts.cache_creation_input_tokens or 0
         self.usage = Usage((counts.input_tokens or 0) + read + written, counts.output_tokens or 0, read, written)
         self.cost_usd = usage.cost_usd()
+        if counts.cache_creation:
+            self.hour_cache_tokens = counts.cache_creation.ephemeral_1h_input_tokens or 0
 
     def _parts(self) -> list[Part]:
         return [part for block in self._blocks for part in block.parts()]

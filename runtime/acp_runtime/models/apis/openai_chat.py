@@ -25,9 +25,9 @@ from acp_protocol.values.messages import (
     text_of,
 )
 from acp_protocol.values.tools import ToolSpec
-from acp_runtime.models.api import Api, data_url, encode, encode_each, named_schema, present
+from acp_runtime.models.api import Api, data_url, encode, encode_each, named_schema, object_schema, present
 from acp_runtime.models.call_deltas import CallAssembler, CallDelta
-from acp_runtime.models.errors import Fault, reported
+from acp_runtime.models.errors import Fault, MalformedCall, reported
 from acp_runtime.models.options import Options
 from acp_runtime.models.reply import Billed, CachedTokens, Partial, Reply, Stop, is_complete
 from acp_runtime.models.think_tags import ThinkTags
@@ -46,7 +46,9 @@ class ChatCompletions(Api):
     def options(self, request: ModelRequest, *, has_paused: bool) -> Options:
         # Gemini refuses a request with both its own thinking field and `reasoning_effort`.
         thoughts = self._provider.gemini_dialect and "reasoning_effort" not in self._provider.extra_body
-        return Options(request.effort, thoughts)
+        # Many servers apply the format to the whole reply, and the model could then call no tool.
+        schema = object_schema(request) if request.wants_answer or not request.tools else None
+        return Options(request.effort, thoughts, output_schema=schema)
 
     def encode_tool(self, tool: ToolSpec) -> JsonObject:
         schema = schemas.for_gemini(tool.input_schema) if self._provider.gemini_dialect else tool.input_schema
@@ -171,7 +173,8 @@ _STOPS: dict[str, Stop] = {
     **dict.fromkeys(("length", "model_length", "max_tokens"), "max_tokens"),
     **dict.fromkeys(("content_filter", "safety", "recitation", "prohibited_content", "blocklist", "spii"), "refusal"),
 }
-_BROKEN_OFF = ("error", "abort", "network_error", "insufficient_system_resource", "function_call_filter")
+_BROKEN_OFF = ("error", "abort", "network_error", "insufficient_system_resource")
+_MALFORMED = "function_call_filter", "malformed_function_call", "unexpected_tool_call"  # Gemini
 
 
 class _Delta(Partial):
@@ -186,6 +189,7 @@ class _Delta(Partial):
 class _Choice(Partial):
     delta: _Delta | None = None
     finish_reason: str | None = None
+    native_finish_reason: str | None = None  # OpenRouter passes on its upstream's
 
 
 class _Usage(Billed):
@@ -230,7 +234,8 @@ class ChatReply(Reply):
             if choice.delta:
                 self._read_delta(choice.delta, len(event))
             if choice.finish_reason:
-                self._finish(choice.finish_reason)
+                native = choice.native_finish_reason or ""
+                self._finish(native if native.lower() in _MALFORMED else choice.finish_reason)
 
     def _read_delta(self, delta: _Delta, size: int) -> None:
         if thought := delta.reasoning_content or delta.reasoning:
@@ -284,6 +289,8 @@ class ChatReply(Reply):
 
     def _finish(self, reason: str) -> None:
         kind = reason.partition(":")[0].lower()  # Gemini adds its own word, as in `content_filter: RECITATION`
+        if kind in _MALFORMED:
+            raise MalformedCall(f"the server could not read the model's call: {reason}")
         if kind in _BROKEN_OFF:
             raise Fault(f"the server broke off the reply: {reason}")
         self._add_runs(self._tags.finish())
