@@ -24,7 +24,7 @@ from acp_runtime.base.errors import WorkspaceError
 from acp_runtime.base.text import BOM, fingerprint, is_binary
 from acp_runtime.ports.workspace import Excerpt, Revise, Workspace, require_approval
 from acp_runtime.tools.replace import rewrite
-from acp_runtime.workspace.files import detach_hard_links, from_line
+from acp_runtime.workspace.files import count_lines, detach_hard_links, from_line
 from acp_runtime.workspace.locking import FolderLock
 
 _MAX_COMMANDS = 1000
@@ -102,7 +102,10 @@ class EditorFiles:
         file = await self._current(path)
         if file is None or file.text is None or file.text == file.disk:
             return await self._local.read(path, first_line, max_bytes)
-        return Excerpt(from_line(path, [file.text.encode()], first_line, max_bytes), fingerprint(file.text))
+        data = [file.text.encode()]
+        return Excerpt(
+            from_line(path, data, first_line, max_bytes), fingerprint(file.text), len(data[0]), count_lines(data)
+        )
 
     async def update[T](self, path: str, revise: Revise[T], *, dry_run: bool) -> T:
         async with _file_locks[path.casefold()], _briefly_locked(path) as lock:

@@ -72,7 +72,12 @@ class EditorWorkspace:
         files = self._files if self._reads and self._in_project(path) else self._local
         return await files.read(path, first_line, max_bytes)
 
-    async def update[T](self, path: str, revise: Revise[T], *, dry_run: bool = False) -> T:
+    async def list_folder(self, path: str, roots: Sequence[str]) -> list[str]:
+        return await self._local.list_folder(path, roots)
+
+    async def update[T](self, path: str, revise: Revise[T], *, dry_run: bool = False, like: str | None = None) -> T:
+        if like:  # an editor cannot set a file's mode
+            return await self._local.update(path, revise, dry_run=dry_run, like=like)
         files = self._files if (self._reads or self._writes) and self._in_project(path) else self._local
         return await files.update(path, revise, dry_run=dry_run)
 

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.anyio
 
 def test_specs_are_small_and_plain():
     encoded = msgspec.json.encode([tool.spec for tool in BUILTIN_TOOLS])
-    assert len(encoded) <= 3600
+    assert len(encoded) <= 4400
     assert not re.search(rb'"(\$ref|\$defs|title|anyOf|null)"', encoded)
     for tool in BUILTIN_TOOLS:
         jsonschema.Draft202012Validator.check_schema(tool.spec.input_schema)

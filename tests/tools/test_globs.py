@@ -1,7 +1,6 @@
 import pytest
 
-from acp_runtime.base.errors import WorkspaceError
-from acp_runtime.base.globs import Glob, as_list
+from acp_runtime.base.globs import Glob, is_a_list
 
 
 @pytest.mark.parametrize(
@@ -16,13 +15,6 @@ from acp_runtime.base.globs import Glob, as_list
         ("app/[id]/*", "app/[id]/page.tsx", "app/id/page.tsx"),
         ("pages/[id].*", "pages/[id].tsx", "pages/id.tsx"),
         ("app/\\[id\\]/*", "app/[id]/page.tsx", "app/i/page.tsx"),
-        ("*.py, *.js", "a/b.js", "a/b.ts"),
-        ("src/*.py, src/*.js", "src/b.js", "b.js"),
-        ("*.{py,js},Makefile,", "a/Makefile", "a/js"),
-        ("*.py *.js", "a.js", "a.ts"),
-        ("*.py *.js, *.ts", "a.js", "a.rs"),
-        ("*.{py,js} *.ts", "a.js", "a.rs"),
-        ("!*.py, !*.js", "a.ts", "a.js"),
         ("Doe, Jane.txt", "a/Doe, Jane.txt", "Doe.txt"),
         ("*,v", "a.c,v", "a.c"),
         ("my notes/*", "my notes/a", "notes/a"),
@@ -34,14 +26,14 @@ from acp_runtime.base.globs import Glob, as_list
     ],
 )
 def test_matching(pattern, match, miss):
-    glob = Glob(*as_list(pattern))
-    assert (glob.matches(match), glob.matches(miss)) == (True, False)
+    glob = Glob(pattern)
+    assert (glob.matches(match), glob.matches(miss), is_a_list(pattern)) == (True, False, False)
 
 
 def test_a_list_of_extensions_narrows_the_search_by_name():
-    assert sorted(Glob(*as_list("*.py, *.js")).name_patterns()) == ["*.js", "*.py"]
+    assert sorted(Glob("*.{py,js}").name_patterns()) == ["*.js", "*.py"]
 
 
-def test_a_list_that_both_takes_and_leaves_out_is_refused():
-    with pytest.raises(WorkspaceError, match="all or none"):
-        Glob(*as_list("*.py, !test_*"))
+@pytest.mark.parametrize("text", ["*.py, *.js", "src/*.py,src/*.js", "*.{py,js} *.ts", "!*.py, !*.js"])
+def test_a_list_is_told_from_a_glob(text):
+    assert is_a_list(text)

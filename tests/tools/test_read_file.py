@@ -4,6 +4,8 @@ import re
 import pytest
 
 from acp_runtime.base.errors import Failure
+from acp_runtime.permissions.bounds import Bounds
+from acp_runtime.permissions.rules import Rules
 
 pytestmark = pytest.mark.anyio
 
@@ -16,7 +18,10 @@ async def test_lines_are_numbered_without_mark_or_carriage_returns(bench, encodi
 
 async def test_a_window_says_how_to_go_on(bench):
     bench.file("a", b"a\nb\nc\n")
-    assert await bench.text("read_file", path="a", offset=2, limit=1) == "2\tb\n[More follows. Continue with offset=3.]"
+    assert (
+        await bench.text("read_file", path="a", offset=2, limit=1)
+        == "2\tb\n[The file has 3 lines. Continue with offset=3.]"
+    )
     assert await bench.text("read_file", path="a", offset=2, limit=2) == "2\tb\n3\tc"
 
 
@@ -25,7 +30,7 @@ async def test_following_the_notes_reads_a_large_file_exactly_once(bench):
     bench.file("a", "\r\n".join(lines).encode())
     seen, offset = [], 1
     while offset:
-        body, _, note = (await bench.text("read_file", path="a", offset=offset)).partition("\n[More")
+        body, _, note = (await bench.text("read_file", path="a", offset=offset)).partition("\n[The file has 5000 lines")
         seen += [line.split("\t")[1] for line in body.split("\n")]
         offset = note and int(re.search(r"\d+", note)[0])
     assert seen == lines
@@ -36,6 +41,38 @@ async def test_a_huge_line_is_cut_and_can_be_passed(bench, unit):
     bench.file("a", unit * 1_000_000 + b"\nnext\n")
     assert "[Line 1 is cut here" in await bench.text("read_file", path="a")
     assert await bench.text("read_file", path="a", offset=2) == "2\tnext"
+
+
+async def test_a_long_line_is_cut_unless_it_is_read_alone(bench):
+    bench.file("a", b"x" * 10_000 + b"\nnext\n")
+    cut = "[Line 1 is cut here. For more, read it with limit=1.]"
+    assert await bench.text("read_file", path="a") == f"1\t{'x' * 2000} {cut}\n2\tnext"
+    assert (await bench.text("read_file", path="a", limit=1)).startswith(f"1\t{'x' * 10_000}\n")
+
+
+async def test_a_folder_is_listed_without_what_is_off_limits(bench):
+    bench.bounds = Bounds(rules=Rules.parse([], ["read: *.pem"], "/"))
+    for name in "b.py", "a/c.py", "key.pem", "store/log":
+        bench.file(name)
+    assert await bench.text("read_file", path=".") == "a/\nb.py"
+    assert await bench.text("read_file", path=".", limit=1) == "a/\n[The folder has 2 entries. Continue with offset=2.]"
+
+
+@pytest.mark.parametrize(
+    ("asked", "suggested"),
+    [
+        ("Screenshot 9.41 AM.png", "Screenshot 9.41\u202fAM.png (it holds U+202F)"),
+        ("src/Utils.py", "src/util.py"),
+        ("util.py", "src/util.py"),
+        ("test/helpers.py", "tests/"),
+    ],
+)
+async def test_a_missing_file_gets_the_near_names(bench, asked, suggested):
+    for name in "Screenshot 9.41\u202fAM.png", "src/util.py", "src/main.py", "tests/a.py":
+        bench.file(name)
+    with pytest.raises(Failure) as caught:
+        await bench.call("read_file", path=asked)
+    assert caught.value.message.endswith(f"does not exist. Near names: {suggested}")
 
 
 async def test_an_empty_file_says_so(bench):
@@ -84,9 +121,7 @@ async def test_what_is_not_an_ordinary_text_file_is_refused(bench, tool, argumen
         await bench.call(tool, path=path, **arguments)
 
 
-@pytest.mark.parametrize(
-    ("path", "message"), [(".", "Use glob"), ("missing", "does not exist"), ("/dev/zero", "not a regular file")]
-)
+@pytest.mark.parametrize(("path", "message"), [("missing", "does not exist"), ("/dev/zero", "not a regular file")])
 async def test_what_cannot_be_read_is_named(bench, path, message):
     with pytest.raises(Failure, match=message):
         await bench.call("read_file", path=path)

@@ -10,6 +10,8 @@ from acp_runtime.permissions.rules import Rules
 
 pytestmark = pytest.mark.anyio
 
+HOW = "To search one, give it as path."
+
 
 @pytest.fixture(params=["plain folder", "repository"])
 def tree(bench, request):
@@ -34,7 +36,7 @@ def tree(bench, request):
         ("**/*.{py,ts}", "src", ["src/c.py", "src/deep/e.ts"]),
         ("{build,src/gen,src/deep}/*", ".", ["src/deep/e.ts"]),
         ("!*.py", "src", ["src/deep/e.ts"]),
-        ("src/*.py, src/*/*.ts", ".", ["src/c.py", "src/deep/e.ts"]),
+        ("src/{*.py,*/*.ts}", ".", ["src/c.py", "src/deep/e.ts"]),
     ],
 )
 async def test_both_tools_see_the_files_that_git_would(tree, pattern, path, expected):
@@ -81,7 +83,7 @@ async def test_nothing_is_skipped_in_an_ignored_folder_that_is_named(tree, folde
         tree.file(name, b"heron\n")
     found = await tree.text("grep", pattern="heron", path=folder)
     assert [line.rpartition("/")[2] for line in found.splitlines()] == ["README:1:heron", "a.js:1:heron"]
-    assert await tree.text("grep", pattern="heron", path="src") == "No matches."
+    assert await tree.text("grep", pattern="heron", path="src") == f"No matches. Skipped as ignored: src/dist/. {HOW}"
 
 
 @pytest.mark.parametrize("folder", ["build/clone", "build/clone/src"])
@@ -131,7 +133,8 @@ async def test_past_the_cap_the_first_hits_come_in_order(bench, count):
     [
         ("grep", {"pattern": "("}, "unclosed group"),
         ("grep", {"pattern": "a", "path": "missing"}, "does not exist"),
-        ("glob", {"pattern": "../*"}, "Give the folder as `path`"),
+        ("glob", {"pattern": "*/../*"}, "Give the folder as `path`"),
+        ("glob", {"pattern": "*.py, *.js"}, "write {a,b}"),
         ("glob", {"pattern": "{a,b}" * 40}, "alternatives"),
     ],
 )
@@ -160,3 +163,48 @@ async def test_what_ripgrep_is_told_to_skip_is_never_a_match(bench):
         pattern = first + second + next(names)
         expected = {path.replace("\n", "\\n") for path in filter(Glob(pattern).matches, paths)}
         assert set((await bench.text("glob", pattern=pattern)).split("\n")) == expected, pattern
+
+
+async def test_no_matches_names_what_was_skipped(tree):
+    skipped = "Skipped as ignored: build/, ignored.py, src/gen/. Skipped as links: out/."
+    assert await tree.text("grep", pattern="heron") == f"No matches. {skipped} {HOW}"
+    assert await tree.text("glob", pattern="s*/*/*.rs") == f"No matches. Skipped as ignored: src/gen/. {HOW}"
+
+
+async def test_no_matches_names_nothing_that_a_rule_hides(tree):
+    tree.bounds = Bounds(rules=Rules.parse([], ["read: src/gen"], "/"))
+    assert await tree.text("grep", pattern="heron", path="src") == "No matches."
+
+
+async def test_a_glob_that_begins_with_an_ignored_or_linked_folder_searches_it(tree):
+    (tree.root / "styles").symlink_to("src/deep")
+    assert await tree.text("glob", pattern="build/**/*.py") == "build/b.py"
+    assert await tree.text("grep", pattern="needle", glob="styles/*.ts") == "src/deep/e.ts:2:needle"
+
+
+async def test_the_gate_is_asked_about_where_a_globs_folder_leads(tree):
+    for pattern in "out/*.py", "../outside/*", "~/outside/*":
+        assert tree.prepare("glob", pattern=pattern).access.target == str(tree.root.parent / "outside")
+
+
+async def test_context_lines_come_around_each_match(bench):
+    bench.file("a", b"1\n2\nneedle\n4\n5\n6\nneedle\n")
+    assert await bench.text("grep", pattern="needle", context=1) == "a-2-2\na:3:needle\na-4-4\na-6-6\na:7:needle"
+
+
+async def test_files_only_names_each_file_once(tree):
+    assert await tree.text("grep", pattern="[a-z]", path="src", files_only=True) == "src/c.py\nsrc/deep/e.ts"
+
+
+@pytest.mark.parametrize("pattern", [r"one\ntwo", "one\ntwo", "(?s)one.*?two", r"one[\s\S]*?two", r"one[\r\n]+two"])
+@pytest.mark.parametrize("end", [b"\n", b"\r\n"])
+async def test_a_pattern_may_span_lines(bench, pattern, end):
+    bench.file("a", end.join([b"one", b"two", b"three", b"one"]))
+    assert await bench.text("grep", pattern=pattern) == "a:1:one\na:2:two"
+
+
+@pytest.mark.parametrize("mark", [b"", b"\xef\xbb\xbf"])
+async def test_the_match_in_a_long_line_is_shown(bench, mark):
+    bench.file("a", mark + b"short\n" + b"x " * 500_000 + b"port 7421" + b" y" * 1000 + b"\n")
+    found = await bench.text("grep", pattern=r"port \d+")
+    assert (found.startswith("a:2:[...] "), "x port 7421 y" in found, len(found) < 500) == (True, True, True)

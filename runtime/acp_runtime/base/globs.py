@@ -11,13 +11,13 @@ MAX_NAME_CHARS = 255  # fnmatch takes quadratic time to compile some patterns
 
 
 class Glob:
-    """`*`, `?`, `[a-z]`, `{a,b}`, `**` and a leading `!`. A pattern with no slash matches at any depth."""
+    """Patterns with `*`, `?`, `[a-z]`, `{a,b}`, `**` or a leading `!`. One with no slash matches at any depth."""
 
     def __init__(self, *patterns: str) -> None:
         self._negated = patterns[0].startswith("!")
         if any(each.startswith("!") != self._negated for each in patterns):
             raise WorkspaceError("In a list of globs, all or none may start with `!`. Use the one kind.")
-        spelled_out = expand_braces(*(_in_our_dialect(each.removeprefix("!")) for each in patterns))
+        spelled_out = expand_braces(*(_normalised(each.removeprefix("!")) for each in patterns))
         self._alternatives = [_segments(each) for each in spelled_out]
         if self._negated:  # a folder that is left out takes its files along
             self._alternatives += [[*each, "**", "*"] for each in self._alternatives]
@@ -32,13 +32,20 @@ class Glob:
                 return not self._negated
         return self._negated
 
+    def may_match_below(self, folder: str) -> bool:
+        """Return whether a file somewhere in the folder could match."""
+        if self._negated or self._anywhere:
+            return True
+        parts = folder.split("/")
+        return any(_leads_to(each[:end], parts) for each in self._placed for end in range(1, len(each)))
+
     def name_patterns(self) -> list[str]:
-        """Patterns, in any dialect, of which every match's name fits one. Empty if any name may."""
+        """Return simple patterns such that the name of every match fits one, or none if any name may match."""
         names = [_widened(each[-1]) for each in self._alternatives]
         return [] if self._negated or "*" in names else names
 
     def folder_rules(self) -> list[str]:
-        """An ignore file that leaves every match, and little in other folders. Empty if any folder will do."""
+        """Return ignore rules that skip folders without a match, or none if any folder may hold one."""
         if self._negated or self._anywhere:
             return []
         rules = ["*"]
@@ -59,24 +66,21 @@ class Glob:
         return names
 
 
-def as_list(text: str) -> list[str]:
-    """The globs in a list such as `*.py, src/*.js`, and the text itself where it could be a name with a comma."""
-    words = re.split(r"[, ]++(?![^{}]*+\})", text)  # outside braces
-    if all(each.removeprefix("!").startswith(("*.", "**/")) for each in words):
-        return words
-    items, depth = [""], 0
-    for piece in re.split(r"([][{},])", text):
-        depth += (piece in ("{", "[")) - (piece in ("}", "]"))
-        if piece == "," and not depth:
-            items.append("")
-        else:
-            items[-1] += piece
-    items = [each.strip() for each in items if each.strip()]
-    return [text] if "*" in items else [*dict.fromkeys([text, *items])]  # `*,v` is one glob
+def is_a_list(text: str) -> bool:
+    """Return whether a text is several globs, such as `*.py, *.js`, and not one for names with a comma or a space."""
+    _, star, rest = re.sub(r"\{[^{}]*\}", "", text).partition("*")
+    return bool(star) and ("*" in rest.partition(",")[2] or re.search(r" !?\*\.", rest) is not None)
 
 
-def _in_our_dialect(pattern: str) -> str:
-    """From what other tools take: an escaped bracket, and `[^a]`."""
+def split_folder(pattern: str) -> tuple[str, str]:
+    """Return the plain folder that a glob begins with, which may be empty, and the glob for what is below it."""
+    plain = re.split(r"[*?\[{\\]|^!", pattern, maxsplit=1)[0]
+    folder = plain[: plain.rfind("/") + 1]
+    return folder, f"./{pattern.removeprefix(folder)}" if folder else pattern
+
+
+def _normalised(pattern: str) -> str:
+    """Return the pattern with fnmatch's spelling of an escaped bracket and of `[^a]`."""
     return pattern.replace("[^", "[!").replace("\\[", "[[]").replace("\\]", "]")
 
 
@@ -113,7 +117,7 @@ def _segments(pattern: str) -> list[str]:
 
 
 def _widened(segment: str) -> str:
-    """The segment if it means the same in any dialect, and otherwise one that fits every name."""
+    """Return the segment if ripgrep reads it as we do, and otherwise one that fits every name."""
     plain = segment == "**" or (re.fullmatch(r"[\w.*-]*[\w*-]", segment) and "**" not in segment)
     return segment if plain else "*"
 
@@ -131,5 +135,5 @@ def _leads_to(segments: list[str], folders: list[str]) -> bool:
 
 
 def _fits(name: str, pattern: str) -> bool:
-    """Brackets may also stand for themselves, since web frameworks have names such as `[id].tsx`."""
+    """Return whether a name matches. Brackets may also stand for themselves, as in `[id].tsx`."""
     return fnmatchcase(name, pattern) or ("[" in name and fnmatchcase(name, pattern.replace("[", "[[]")))

@@ -50,6 +50,8 @@ def require_approval(path: str, why: str) -> None:
 class Excerpt(Struct, frozen=True):
     text: str
     version: str | None  # the fingerprint of the whole file's text, or None if it cannot be edited
+    total_bytes: int
+    total_lines: int | None  # None if the file is too large to count them
 
 
 class Search(Struct, frozen=True):
@@ -59,11 +61,15 @@ class Search(Struct, frozen=True):
     max_bytes: int
     roots: tuple[str, ...]  # the session's
     with_secrets: bool = False  # whether to search secret files too
+    context_lines: int = 0  # to show before and after each match
+    files_only: bool = False  # whether to list the files that match, and not their lines
 
 
 class Hits(Struct, frozen=True):
     lines: list[str]  # `path` or `path:line:text`, in the order of their paths
     complete: bool
+    ignored: list[str] = []  # when there are no lines, what was skipped, nearest first
+    links: list[str] = []  # likewise
 
 
 class Launch(Struct, frozen=True):
@@ -122,11 +128,15 @@ class Workspace(Protocol):
     async def read(self, path: str, first_line: int, max_bytes: int) -> Excerpt:
         """Return a file's text from the start of a line, cut after about `max_bytes`."""
 
-    async def update[T](self, path: str, revise: Revise[T], *, dry_run: bool = False) -> T:
+    async def list_folder(self, path: str, roots: Sequence[str]) -> list[str]:
+        """Return the sorted names in a folder, with a slash after those of folders, without what a rule hides."""
+
+    async def update[T](self, path: str, revise: Revise[T], *, dry_run: bool = False, like: str | None = None) -> T:
         """Replace a file's text with what `revise` makes of it, and return its report.
 
         Updates of one file take turns, and each happens whole or not at all. `revise` may run in another thread. Its
-        text holds the file's byte order mark and line ends, and lone surrogates in place of invalid bytes.
+        text holds the file's byte order mark and line ends, and lone surrogates in place of invalid bytes. A new file
+        gets the mode and encoding of the file `like`.
         """
 
     async def remove_folder(self, path: str) -> None:

@@ -31,6 +31,10 @@ _MAX_QUOTED_COLUMNS = 1000
 _MIN_SIMILARITY = 60
 
 
+class NotFound(ToolError):
+    """The passage is nowhere in the text."""
+
+
 class Place(Struct, frozen=True):
     """Where a passage is. For a near match, `indentation` says how the model's lines relate to the file's."""
 

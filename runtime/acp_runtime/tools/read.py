@@ -1,5 +1,6 @@
-"""read_file: a window of numbered lines, an image, or pages of a PDF."""
+"""read_file: a window of numbered lines, a folder's entries, an image, pages of a PDF or cells of a notebook."""
 
+import os
 from typing import Annotated
 
 from anyio import to_thread
@@ -10,11 +11,17 @@ from acp_protocol.values.tools import Location, ToolView
 from acp_runtime.base.errors import WorkspaceError
 from acp_runtime.base.output import BODY_BYTES, MAX_OUTPUT_BYTES, head
 from acp_runtime.base.text import fingerprint_of_bytes
-from acp_runtime.ports.tool import Action, ToolContext, ToolResult
-from acp_runtime.ports.workspace import Workspace
+from acp_runtime.ports.tool import Action, ToolContext, ToolError, ToolResult
+from acp_runtime.ports.workspace import Excerpt, Workspace
 from acp_runtime.toolkit import media
 from acp_runtime.toolkit.typed import TypedTool
 from acp_runtime.tools.target import Target
+lazy from acp_runtime.tools.notebook import MAX_NOTEBOOK_BYTES, Notebook
+
+MAX_LINE_CHARS = 2000  # unless only that line is asked for
+MAX_ENTRIES = 500
+
+_WINDOW_BYTES = 4 * MAX_OUTPUT_BYTES  # enough to fill a result even when long lines are cut
 
 
 class ReadArguments(Struct):
@@ -27,16 +34,26 @@ def _prepare(arguments: ReadArguments, context: ToolContext) -> Action:
     target = Target(arguments.path, context)
 
     async def run() -> ToolResult:
-        workspace = context.workspace
-        if kind := await _media_type(workspace, target.confirmed()):
-            return await _read_media(kind, target, arguments, workspace)
-        # This is more than can be shown, so a line that the read cut short is never taken for a whole one.
-        excerpt = await workspace.read(target.confirmed(), arguments.offset, MAX_OUTPUT_BYTES)
-        shown = _numbered(excerpt.text, arguments.offset, arguments.limit) if excerpt.text else "[The file is empty.]"
-        return ToolResult(shown, seen={target.absolute: excerpt.version} if excerpt.version else {})
+        try:
+            return await _read(target, arguments, context)
+        except WorkspaceError as error:
+            raise ToolError(error.message + await target.suggestions()) from None
 
     location = Location(target.absolute, arguments.offset if arguments.offset > 1 else None)
     return Action(ToolView(f"Read {target.name}", "read", (location,)), target.access("read"), run)
+
+
+async def _read(target: Target, arguments: ReadArguments, context: ToolContext) -> ToolResult:
+    workspace = context.workspace
+    if os.path.isdir(target.confirmed()):
+        return ToolResult(_listed(await workspace.list_folder(target.confirmed(), context.roots), arguments))
+    if kind := await _media_type(workspace, target.confirmed()):
+        return await _read_media(kind, target, arguments, workspace)
+    if target.is_notebook and (result := await _read_notebook(target, arguments, workspace)):
+        return result
+    excerpt = await workspace.read(target.confirmed(), arguments.offset, _WINDOW_BYTES)
+    shown = _numbered(excerpt, arguments.offset, arguments.limit) if excerpt.text else "[The file is empty.]"
+    return ToolResult(shown, seen={target.absolute: excerpt.version} if excerpt.version else {})
 
 
 async def _media_type(workspace: Workspace, path: str) -> str | None:
@@ -58,24 +75,57 @@ async def _read_media(kind: str, target: Target, arguments: ReadArguments, works
     return ToolResult(text, images=images, seen={target.absolute: version} if version else {})
 
 
-def _numbered(text: str, first: int, limit: int | None) -> str:
+async def _read_notebook(target: Target, arguments: ReadArguments, workspace: Workspace) -> ToolResult | None:
+    """Return some of a notebook's cells, or None if it must be read as plain text."""
+    excerpt = await workspace.read(target.confirmed(), 1, MAX_NOTEBOOK_BYTES)
+    if (notebook := await to_thread.run_sync(Notebook.parse, excerpt.text)) is None:
+        return None
+    text, images = await to_thread.run_sync(notebook.show, arguments.offset, arguments.limit)
+    return ToolResult(text, images=images, seen={target.absolute: excerpt.version} if excerpt.version else {})
+
+
+def _listed(entries: list[str], arguments: ReadArguments) -> str:
+    if not entries:
+        return "[The folder is empty.]"
+    if arguments.offset > len(entries):
+        raise ToolError(f"Entry {arguments.offset} is past the end: the folder has {len(entries)}.")
+    shown = entries[arguments.offset - 1 :][: min(arguments.limit or MAX_ENTRIES, MAX_ENTRIES)]
+    if (following := arguments.offset + len(shown)) <= len(entries):
+        shown.append(f"[The folder has {len(entries)} entries. Continue with offset={following}.]")
+    return "\n".join(shown)
+
+
+def _numbered(excerpt: Excerpt, first: int, limit: int | None) -> str:
     """Return as many numbered lines as fit, and a note on how to get the rest."""
-    lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
-    body = "\n".join([f"{number}\t{line}" for number, line in enumerate(lines[:limit], first)])
-    if (fitting := head(body, BODY_BYTES)) != body:
-        body = fitting.rpartition("\n")[0]
-        if not body:
-            return (
-                f"{fitting}\n[Line {first} is cut here. Use shell (cut -b) for the rest of it, "
-                f"or offset={first + 1} for any later lines.]"
-            )
-    shown = body.count("\n") + 1
-    return body if shown == len(lines) else f"{body}\n[More follows. Continue with offset={first + shown}.]"
+    lines = excerpt.text.replace("\r\n", "\n").removesuffix("\n").split("\n")
+    is_complete = len(excerpt.text.encode()) < _WINDOW_BYTES
+    if not is_complete and len(lines) > 1:
+        lines.pop()  # the window may have ended inside it
+    shown: list[str] = []
+    room = BODY_BYTES
+    for number, line in enumerate(lines[:limit], first):
+        numbered = f"{number}\t{line if len(line) <= MAX_LINE_CHARS else _cut(line, number, alone=limit == 1)}"
+        room -= len(numbered.encode()) + 1
+        if room < 0 and shown:
+            break
+        shown.append(numbered)
+    following, total = first + len(shown), excerpt.total_lines
+    if len(shown) < len(lines) or (not is_complete and (total is None or following <= total)):
+        length = f"{excerpt.total_bytes} bytes" if total is None else f"{total} lines"
+        shown.append(f"[The file has {length}. Continue with offset={following}.]")
+    return "\n".join(shown)
+
+
+def _cut(line: str, number: int, *, alone: bool) -> str:
+    if not alone:
+        return f"{line[:MAX_LINE_CHARS]} [Line {number} is cut here. For more, read it with limit=1.]"
+    start = head(line, BODY_BYTES)
+    return line if start == line else f"{start} [Line {number} is cut here. Use grep or shell (cut -b) for the rest.]"
 
 
 READ_FILE = TypedTool(
     "read_file",
-    "Read a text file, an image or a PDF (where offset and limit count pages). "
+    "Read a text file, folder, image, PDF (by pages) or notebook (by cells). "
     "Each line comes after its number and a tab, which are not part of the file. "
     "Long files are cut at 48 KB: page with offset, or grep first. Read several files in parallel.",
     ReadArguments,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from acp_runtime.base.concurrency import until_cancelled
 from acp_runtime.base.text import BOM
 from acp_runtime.ports.tool import ToolError
-from acp_runtime.tools.matching import Document
+from acp_runtime.tools.matching import Document, NotFound
 from acp_runtime.workspace.files import MAX_EDIT_BYTES
 
 NEAR_MATCH = "matched but for indentation, trailing space or typographic punctuation, and was fitted to the file"
@@ -73,7 +73,7 @@ def _replace_near(text: str, document: Document, old: str, new: str) -> Edited:
     places = list(islice(document.near_places(old, new), _MAX_LISTED))
     lines = tuple(document.line_number(place.start) for place in places)
     if not places:
-        raise ToolError(f"old_text was not found. {document.advice(old)}")
+        raise NotFound(f"old_text was not found. {document.advice(old)}")
     if len(places) > 1:
         raise ToolError(
             f"old_text matches nowhere exactly, and nearly at lines {', '.join(map(str, lines))}. "

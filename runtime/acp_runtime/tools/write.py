@@ -1,6 +1,7 @@
 """write_file and edit_file."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -16,6 +17,7 @@ from acp_runtime.tools.matching import EDIT_AROUND_SECRETS
 from acp_runtime.tools.replace import NEAR_MATCH, replace, require_encodable, rewrite
 from acp_runtime.tools.target import Target
 from acp_runtime.workspace.sandbox.watch import approved_writes
+lazy from acp_runtime.tools.notebook import edit_cells
 
 
 class WriteArguments(Struct):
@@ -72,7 +74,8 @@ def _prepare_edit(arguments: EditArguments, context: ToolContext) -> Action:
     def change(old: str | None) -> tuple[str, str]:
         if old is None:
             raise ToolError(f"{target.name} does not exist. Use write_file to create it.")
-        new, count, near_lines = replace(old, arguments.old_text, arguments.new_text, every=arguments.replace_all)
+        edit = partial(replace, old=arguments.old_text, new=arguments.new_text, every=arguments.replace_all)
+        new, count, near_lines = edit_cells(old, edit) if target.is_notebook else edit(old)
         if new == old:
             raise ToolError("The edit changes nothing: new_text is the same as old_text, line ends aside.")
         if near_lines:

@@ -21,7 +21,7 @@ MAX_EDIT_BYTES = 64 * 2**20
 
 def require_regular(path: str, status: os.stat_result) -> None:
     if stat.S_ISDIR(status.st_mode):
-        raise WorkspaceError(f"{path} is a directory. Use glob to list its files.")
+        raise WorkspaceError(f"{path} is a directory.")
     if not stat.S_ISREG(status.st_mode):
         raise WorkspaceError(f"{path} is a device, a pipe or a socket, not a regular file.")
 
@@ -50,16 +50,24 @@ def read_chunks(path: str) -> Generator[bytes]:
 def read_excerpt(path: str, first_line: int, max_bytes: int, check_cancelled: Callable[[], None]) -> Excerpt:
     """Return a file's text from a line on, with the version of the whole file."""
     # The version comes first, so that a change between the two reads counts as unseen.
-    version = _fingerprint_of_file(path, version_of(path)) if os.stat(path).st_size <= MAX_EDIT_BYTES else None
-    return Excerpt(read_from_line(path, first_line, max_bytes, check_cancelled), version)
+    size = os.stat(path).st_size
+    version, lines = _measure(path, version_of(path)) if size <= MAX_EDIT_BYTES else (None, None)
+    return Excerpt(read_from_line(path, first_line, max_bytes, check_cancelled), version, size, lines)
 
 
 @lru_cache(maxsize=64)
-def _fingerprint_of_file(path: str, _stamp: Hashable) -> str | None:
-    """Digest a file once for all its pages. The stamp is only a key of the cache."""
-    with closing(read_chunks(path)) as chunks:
-        # A file may grow while it is read, and the kernel's files do not tell their size.
-        return fingerprint_of_bytes(next(chunks), islice(chunks, MAX_EDIT_BYTES // CHUNK_BYTES))
+def _measure(path: str, _stamp: Hashable) -> tuple[str | None, int]:
+    """Return a file's fingerprint and number of lines, once for all its pages. The stamp is only a key of the cache."""
+    most = MAX_EDIT_BYTES // CHUNK_BYTES  # a file may grow while it is read, and the kernel's do not tell their size
+    with closing(read_chunks(path)) as chunks, closing(read_chunks(path)) as again:
+        return fingerprint_of_bytes(next(chunks), islice(chunks, most)), count_lines(_as_utf8(islice(again, most + 1)))
+
+
+def count_lines(chunks: Iterable[bytes]) -> int:
+    line_ends, last = 0, b"\n"
+    for chunk in filter(None, chunks):
+        line_ends, last = line_ends + chunk.count(b"\n"), chunk
+    return line_ends + (not last.endswith(b"\n"))
 
 
 def read_from_line(path: str, first_line: int, max_bytes: int, check_cancelled: Callable[[], None]) -> str:
@@ -101,10 +109,11 @@ def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
     return whole if encoding is UTF8 else map(str.encode, codecs.iterdecode(whole, encoding.name, "replace"))
 
 
-def update_file[T](path: str, revise: Revise[T], dry_run: bool) -> T:
+def update_file[T](path: str, revise: Revise[T], dry_run: bool, like: str | None = None) -> T:
     status = status_of(path)
     old = _read_writable(path, status) if status else b""
-    encoding = encoding_of(old)
+    template = like if status is None and like and os.path.exists(like) else None
+    encoding = encoding_of(read_start(template, 2) if template else old)
     try:
         text = old.decode(encoding.name, encoding.errors) if status else None
     except UnicodeDecodeError:
@@ -119,7 +128,7 @@ def update_file[T](path: str, revise: Revise[T], dry_run: bool) -> T:
         _require_unchanged(path, status)
         os.unlink(path)
     else:
-        _replace(path, new, status)
+        _replace(path, new, status, template=template)
     return report
 
 
@@ -147,15 +156,19 @@ def _read_writable(path: str, status: os.stat_result) -> bytes:
     return b"".join(read_chunks(path))
 
 
-def _replace(path: str, data: bytes, status: os.stat_result | None, *, keep_time: bool = False) -> None:
+def _replace(
+    path: str, data: bytes, status: os.stat_result | None, *, keep_time: bool = False, template: str | None = None
+) -> None:
     """Put a new file at `path` in one step. Other hard links to the old file keep the old content."""
     folder = os.path.dirname(path)
     os.makedirs(folder, exist_ok=True)
     draft = os.path.join(folder, f".acp-server-{os.urandom(6).hex()}.tmp")
     # A new file gets the umask's mode. A copy stays private until it has the original's.
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if status else 0o666)
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if status or template else 0o666)
     try:
         _write(descriptor, data)
+        if template:
+            shutil.copymode(template, draft)
         if status is None:
             _create(path, draft)
             return

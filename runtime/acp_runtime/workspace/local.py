@@ -22,7 +22,7 @@ from acp_runtime.workspace.commands import Commands
 from acp_runtime.workspace.files import CHUNK_BYTES, read_excerpt, read_start, require_regular, status_of, update_file
 from acp_runtime.workspace.locking import FolderLock
 lazy from acp_runtime.workspace.sandbox.probe import obstacle
-lazy from acp_runtime.workspace.search import Ripgrep
+lazy from acp_runtime.workspace.search import Ripgrep, list_folder
 
 _file_locks = KeyedLock()  # shared by every session in the process
 MAX_SEARCHES = 32  # at once in the process: each is a child with two pipes, and macOS gives us 256 descriptors
@@ -75,10 +75,15 @@ class LocalWorkspace:
             return read_excerpt(path, first_line, max_bytes, lambda: None)
         return await to_thread.run_sync(read_excerpt, path, first_line, max_bytes, from_thread.check_cancelled)
 
-    async def update[T](self, path: str, revise: Revise[T], *, dry_run: bool = False) -> T:
+    async def list_folder(self, path: str, roots: Sequence[str]) -> list[str]:
+        self._require_existing(path)
+        hidden = self._bounds().hidden_from_search(path, roots, secrets=False)
+        return await to_thread.run_sync(list_folder, path, self._private, hidden)
+
+    async def update[T](self, path: str, revise: Revise[T], *, dry_run: bool = False, like: str | None = None) -> T:
         async with _file_locks[path.casefold()], nullcontext() if dry_run else FolderLock(path):
             self._require_public(path)
-            return await to_thread.run_sync(update_file, path, revise, dry_run)  # a cancellation waits for this
+            return await to_thread.run_sync(update_file, path, revise, dry_run, like)  # a cancellation waits for this
 
     async def remove_folder(self, path: str) -> None:
         os.rmdir(path)

@@ -1,22 +1,25 @@
-"""Searching the local disk with ripgrep."""
+"""Searching the local disk with ripgrep, and listing its folders."""
 
 import os
 import re
 import sys
 import sysconfig
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from functools import cache
 from itertools import accumulate
 lazy from importlib.metadata import distributions
 
 import anyio
+from anyio import to_thread
 
 from acp_runtime import system
 from acp_runtime.base.errors import WorkspaceError
-from acp_runtime.base.globs import Glob, as_list
+from acp_runtime.base.globs import Glob
 from acp_runtime.base.paths import is_within, shortened, slashed
+from acp_runtime.base.text import well_formed
 from acp_runtime.ports.workspace import Hits, Search
 from acp_runtime.system.processes import Child
 
@@ -24,12 +27,17 @@ MAX_COLUMNS = 400
 _MAX_ERROR_BYTES = 2000
 _UNSORTED_TIMES = 4
 _MANY_HITS, _TRICKLE_BYTES, _GATHER_S = 50, 1024, 0.002
-_FILE = re.compile(rb"([^\0]*)\0()()")
-_LINE = re.compile(rb"([^\0]*)\0(\d+):([^\n]*)\n")
+_LEAD_BYTES = 150  # shown before the match in a long line
+_MAX_LISTING_BYTES = 16 * 2**20
+_MAX_FOLDERS_CHECKED = 1000  # for what a search skipped
+_FILE = re.compile(rb"(?P<path>[^\0]*)\0")
+# A line of context has dashes for the colons, and no column.
+_LINE = re.compile(rb"(?P<path>[^\0]*)\0(?P<number>\d+)(?::(?P<column>\d+):|-)(?P<offset>\d+)[:-](?P<text>[^\n]*)\n")
+_ESCAPE_OR_CLASS = r"\\.|\[(?:\\.|[^\\\]])*+\]?"
 
 
 class Ripgrep:
-    """One search."""
+    """One search. It never enters the `private` folders, and leaves out the files for which `hidden` is true."""
 
     def __init__(
         self, search: Search, cwd: str, env: Mapping[str, str], private: Sequence[str], hidden: Callable[[str], bool]
@@ -41,27 +49,74 @@ class Ripgrep:
         self._folder, name = (root, "") if os.path.isdir(root) else os.path.split(root)
         self._base = os.path.join(self._folder, "")
         self._prefix = "" if self._folder == cwd else slashed(os.path.join(shortened(self._folder, cwd), ""))
-        self._glob = None
-        if search.glob and not (name and search.regex):
-            globs = as_list(search.glob.removeprefix(self._base))  # whose folders may have commas
-            self._glob = Glob(*(each.removeprefix(self._base) for each in globs))
+        self._private = private
+        self._is_one_file = bool(name)
+        self._glob = Glob(search.glob.removeprefix(self._base)) if search.glob and not (name and search.regex) else None
+        self._last_line: tuple[bytes, int, bytes] | None = None
+        self._regex, self._spans_lines = _with_any_line_end(search.regex or "")
         as_text = ["--text"] if name else []  # a file that is named has passed for text, as a log with a NUL does
-        self._arguments = [*self._which_files(private), *self._what_to_print(), *as_text, "--", f"./{name}"]
+        self._arguments = [
+            *self._which_files(),
+            *self._which_names(),
+            *self._what_to_print(),
+            *as_text,
+            "--",
+            f"./{name}",
+        ]
 
     async def run(self) -> Hits:
         # When not all hits fit, the first ones are wanted. Sorting makes ripgrep use one thread, so it is asked to
         # only if the hits are so many that it will soon have found enough.
         room = self._search.max_bytes
         with self._narrowing() as narrowing:
-            options = [*narrowing, "--no-ignore"] if await self._is_ignored() else narrowing
+            ignoring = ["--no-ignore"] if await self._is_ignored() else []
+            options = [*narrowing, *ignoring]
             hits = await self._collect(room * _UNSORTED_TIMES, *options)
             if not hits.complete:
                 return await self._collect(room, *options, "--sort=path")
+        if not hits.lines and not self._is_one_file:
+            return await self._no_hits(*ignoring)
         fitting = sum(size <= room for size in accumulate(len(line.encode()) + 1 for line in hits.lines))
         return Hits(hits.lines[:fitting], fitting == len(hits.lines))
 
+    async def _no_hits(self, *options: str) -> Hits:
+        """Return an empty result that names what was skipped, found by comparing ripgrep's listing with the folders."""
+        argv = _command("--files", "--glob=!.git", *self._which_files(), *options)
+        listing = bytearray()
+        async with aclosing(Child(argv, self._folder, self._env)) as child:
+            while len(listing) < _MAX_LISTING_BYTES and (chunk := await child.stdout.receive()):
+                listing += chunk
+        return await to_thread.run_sync(self._skipped, bytes(listing))
+
+    def _skipped(self, listing: bytes) -> Hits:
+        searched: set[str] = set()
+        for file in os.fsdecode(listing).split("\0"):
+            path = file
+            while path and path not in searched:
+                searched.add(path)
+                path = path.rpartition("/")[0]
+        ignored: list[str] = []
+        links: list[str] = []
+        folders = deque([""])
+        for _ in range(_MAX_FOLDERS_CHECKED):
+            folder = folders.popleft()
+            for entry in _entries(self._base + folder, self._private, self._hidden):
+                path, is_folder = folder + entry.name, os.path.isdir(entry)
+                if self._glob and not (self._glob.may_match_below if is_folder else self._glob.matches)(path):
+                    continue
+                shown = well_formed(self._prefix + path + "/" * is_folder)
+                if entry.is_symlink():
+                    links.append(shown)
+                elif path in searched:
+                    folders += [f"{path}/"] * is_folder
+                elif len(listing) < _MAX_LISTING_BYTES and entry.name != ".git" and _has_content(entry):
+                    ignored.append(shown)
+            if not folders:
+                break
+        return Hits([], complete=True, ignored=ignored, links=links)
+
     async def _is_ignored(self) -> bool:
-        """Whether a folder was named in which a search of the workspace finds no file. Rules would hide much of it."""
+        """Return whether the search is of a folder in which a search of the whole workspace would find no file."""
         folder, roots = self._search.root, self._search.roots
         if folder in roots or folder != self._folder or _is_repository(folder):
             return False
@@ -73,36 +128,44 @@ class Ripgrep:
         with listing._narrowing() as narrowing:
             return (await listing._collect(0, *narrowing)).complete  # any file would be one too many
 
-    def _which_files(self, private: Sequence[str]) -> list[str]:
+    def _which_files(self) -> list[str]:
         arguments = ["--hidden"]
         if _is_repository(self._folder):
             arguments.append("--no-ignore-parent")  # as git does; it saves a sixth of the time of a listing
         elif not _in_repository(self._folder):
             arguments.append("--no-require-git")  # inside one, this would also apply ignore files from above it
-        for folder in private:
+        for folder in self._private:
             if is_within(folder, self._folder):
                 arguments.append("--glob=!/" + re.sub(r"[^\w/]", r"\\\g<0>", slashed(shortened(folder, self._folder))))
-        # A `--glob` would bring ignored files back. A file type does not, but sees only names.
-        if self._glob and (names := self._glob.name_patterns()):
-            arguments += [*(f"--type-add=wanted:{name}" for name in names), "--type=wanted"]
         return arguments
+
+    def _which_names(self) -> list[str]:
+        # A `--glob` would bring ignored files back. A file type does not, but sees only names.
+        names = self._glob.name_patterns() if self._glob else []
+        return [*(f"--type-add=wanted:{name}" for name in names), "--type=wanted"] if names else []
 
     def _what_to_print(self) -> list[str]:
         if self._search.regex is None:
             return ["--files"]
+        pattern = ["--crlf", *["--multiline"] * self._spans_lines, f"--regexp={self._regex}"]
+        if self._search.files_only:
+            return ["--files-with-matches", *pattern]
         return [
             "--with-filename",
             "--line-number",
-            "--crlf",
+            "--column",
+            "--byte-offset",
+            f"--context={self._search.context_lines}",
+            "--no-context-separator",
             f"--max-columns={MAX_COLUMNS}",
             "--max-columns-preview",
             f"--max-count={self._search.max_bytes // 4}",  # more than can fit; ripgrep buffers each file's hits
-            f"--regexp={self._search.regex}",
+            *pattern,
         ]
 
     @contextmanager
     def _narrowing(self) -> Iterator[list[str]]:
-        """Which folders to search. An `--ignore-file` yields to all others, so it brings no ignored file back."""
+        """Yield options that skip folders. Unlike `--glob`, an `--ignore-file` brings no ignored file back."""
         if not (self._glob and (rules := self._glob.folder_rules())):
             yield ["--glob=!.git"]
             return
@@ -112,16 +175,8 @@ class Ripgrep:
             yield [f"--ignore-file={path}"]
 
     async def _collect(self, room: int, *options: str) -> Hits:
-        argv = [
-            ripgrep_executable(),
-            "--no-config",
-            "--no-messages",
-            "--null",
-            "--path-separator=/",
-            *options,
-            *self._arguments,
-        ]
-        record = _FILE if self._search.regex is None else _LINE
+        argv = _command(*options, *self._arguments)
+        record = _FILE if self._search.regex is None or self._search.files_only else _LINE
         found: list[tuple[bytes, str]] = []
         unread = b""
         async with aclosing(Child(argv, self._folder, self._env)) as child:
@@ -129,8 +184,8 @@ class Ripgrep:
                 unread, position = unread + chunk, 0
                 while hit := record.match(unread, position):
                     position = hit.end()
-                    path = hit[1].rpartition(b"\n./")[2].removeprefix(b"./")  # a warning may precede the path
-                    if line := self._render(path, hit[2], hit[3]):
+                    path = hit["path"].rpartition(b"\n./")[2].removeprefix(b"./")  # a warning may precede the path
+                    if line := self._render(path, hit):
                         room -= len(line.encode()) + 1
                         if room < 0:
                             return _in_order(found, complete=False)
@@ -143,14 +198,76 @@ class Ripgrep:
             raise WorkspaceError(complaint[-_MAX_ERROR_BYTES:].decode(errors="replace").strip())
         return _in_order(found, complete=True)
 
-    def _render(self, path: bytes, number: bytes, text: bytes) -> str | None:
+    def _render(self, path: bytes, hit: re.Match[bytes]) -> str | None:
         name = path.decode(errors="replace")
         if self._glob and ("/.git/" in f"/{name}/" or not self._glob.matches(name)):  # a .gitignore may undo our rules
             return None
         if self._hidden(self._base + name.replace("/", os.sep)):
             return None
         shown = (self._prefix + name).replace("\n", "\\n")
-        return f"{shown}:{int(number)}:" + text.removesuffix(b"\r").decode(errors="replace") if number else shown
+        if hit.re is _FILE:
+            return shown
+        text = hit["text"].removesuffix(b"\r")
+        if len(text) > MAX_COLUMNS:
+            column = int(hit["column"] or 1)
+            if self._spans_lines and self._last_line == (path, int(hit["number"]) - 1, hit["column"]):
+                column = 1  # it is that of the line on which the match began
+            text = _around_match(self._base + os.fsdecode(path), text, int(hit["offset"]), column)
+        self._last_line = path, int(hit["number"]), hit["column"]
+        mark = ":" if hit["column"] else "-"
+        return f"{shown}{mark}{int(hit['number'])}{mark}{text.decode(errors='replace')}"
+
+
+def list_folder(folder: str, private: Sequence[str], hidden: Callable[[str], bool]) -> list[str]:
+    """Return the sorted names in a folder, with a slash after those of folders."""
+    os.scandir(folder).close()  # raises if it cannot be read
+    names = (entry.name + "/" * os.path.isdir(entry) for entry in _entries(folder, private, hidden))
+    return [well_formed(name).replace("\n", "\\n") for name in names]
+
+
+def _entries(folder: str, private: Sequence[str], hidden: Callable[[str], bool]) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            visible = [entry for entry in entries if entry.path not in private and not hidden(entry.path)]
+    except OSError:
+        return []
+    return sorted(visible, key=lambda entry: entry.name)
+
+
+def _has_content(entry: os.DirEntry[str]) -> bool:
+    """Return whether it is a file, or a folder that is not empty."""
+    try:
+        with os.scandir(entry) as entries:
+            return any(entries)
+    except OSError:
+        return entry.is_file()
+
+
+def _command(*arguments: str) -> list[str]:
+    return [ripgrep_executable(), "--no-config", "--no-messages", "--null", "--path-separator=/", *arguments]
+
+
+def _with_any_line_end(regex: str) -> tuple[str, bool]:
+    """Return the pattern with each line feed matching CRLF too, and whether it is meant to span lines."""
+    regex = regex.replace("\n", r"\n")
+    widened = re.sub(_ESCAPE_OR_CLASS, lambda part: r"(?:\r?\n)" if part[0] == r"\n" else part[0], regex)
+    return widened, widened != regex or re.search(
+        r"\(\?[a-zA-Z]*s|\[\\s\\S\]|\[(?!\^)[^\]]{0,20}\\n", regex
+    ) is not None
+
+
+def _around_match(path: str, preview: bytes, line_offset: int, column: int) -> bytes:
+    """Return the part of a long line that holds the match. ripgrep's own `preview` is only the line's start."""
+    start = preview[:MAX_COLUMNS]
+    if column > _LEAD_BYTES:
+        with suppress(OSError), open(system.open_without_waiting(path), "rb") as file:
+            file.seek(line_offset)
+            # The offsets are not the file's own if ripgrep has decoded it.
+            if start[:_LEAD_BYTES] in file.read(MAX_COLUMNS):
+                file.seek(line_offset + column - _LEAD_BYTES)
+                part, line_end, _ = file.read(MAX_COLUMNS).partition(b"\n")
+                return b"[...] " + part.removesuffix(b"\r") + (b"" if line_end else b" [...]")
+    return start + b" [...]"
 
 
 def _in_order(found: list[tuple[bytes, str]], *, complete: bool) -> Hits:
@@ -159,7 +276,7 @@ def _in_order(found: list[tuple[bytes, str]], *, complete: bool) -> Hits:
 
 
 def _is_placeholder(path: str) -> bool:
-    """Such a file is spared only so that git keeps its folder."""
+    """Return whether a file exists only so that git keeps its folder."""
     return os.path.basename(path) in (".keep", ".gitkeep", ".gitignore")
 
 
@@ -174,7 +291,7 @@ def _in_repository(folder: str) -> bool:
 
 @cache
 def ripgrep_executable() -> str:
-    """The wheel installs `rg` as a script, in a folder that need not be on the PATH."""
+    """Return ripgrep's path. The wheel installs `rg` as a script, in a folder that need not be on the PATH."""
     folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user"))]
     if found := system.find_program("rg", folders) or _recorded_executable():
         return found
