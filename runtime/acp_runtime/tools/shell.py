@@ -178,8 +178,9 @@ def _prepare_job(arguments: JobArguments, context: ToolContext) -> Action:
     _require_typeable(job, keys)
     # Input can make a program do anything, so the gate judges it as the command line that would give the same input.
     access = Access("execute", f"cat <<< {shlex.quote(keys)} | ({job.launch.line}\n)", job.launch.sandboxed)
-    view = ToolView(f"Type {one_line(escape_controls(keys)) or 'Enter'} into {program}", "other")
-    return Action(view, access, run, full_title=f"Type into {job.launch.line}:\n{keys}")
+    view = ToolView(f"Type {one_line(escape_controls(keys)) or 'Enter'} into {program}", "execute")
+    warning = OUTSIDE_SANDBOX if context.mode == "auto" and not job.launch.sandboxed else ""
+    return Action(view, access, run, full_title=f"{warning}Type into {job.launch.line}:\n{keys}")
 
 
 def _require_typeable(job: Job, keys: str) -> None:
