@@ -35,6 +35,7 @@ from acp_runtime.permissions.bounds import Bounds
 from acp_runtime.permissions.gate import BuiltinGate
 from acp_runtime.permissions.grants import Grants
 from acp_runtime.permissions.rules import Rules
+from acp_runtime.ports.checkpoints import Checkpoints
 from acp_runtime.ports.mcp import McpServers
 from acp_runtime.ports.model import Model, Models
 from acp_runtime.ports.options import McpConfig
@@ -51,6 +52,8 @@ from acp_server.settings.schema import AcpAgentSettings
 from acp_server.settings.settings import Settings
 lazy from acp_runtime.mcp.server import ServerContext
 lazy from acp_runtime.mcp.servers import SessionServers
+lazy from acp_runtime.workspace.checkpoints.local import LocalCheckpoints
+lazy from acp_runtime.workspace.checkpoints.storage import Storage
 lazy from acp_runtime.workspace.local import LocalWorkspace
 lazy from acp_server.subagents.acp.provider import acp_provider
 lazy from acp_server.subagents.temporal.connection import NAME
@@ -100,6 +103,7 @@ class Provisioner:
                 shared,
                 notices=(*shared.notices, *directory.project.notices),
                 open_workspace=partial(self._workspace, settings, lambda: self._build(directory)[1]),
+                open_checkpoints=partial(self._checkpoints, settings, lambda: self._build(directory)[1]),
             )
 
         services_of(directory.settings)  # so that a fault in the hooks is reported now
@@ -120,6 +124,7 @@ class Provisioner:
             guides=guides,
             notices=(*services.notices, *directory.project.notices),
             open_workspace=partial(self._workspace, settings, lambda: bounds),
+            open_checkpoints=partial(self._checkpoints, settings, lambda: bounds),
         )
 
     def _build(self, directory: DirectorySettings) -> tuple[Services, Bounds]:
@@ -153,6 +158,7 @@ class Provisioner:
             open_tool_sources=lambda site: [SkillTools(site.cwd, settings.folders.settings)],
             open_mcp_servers=partial(self._mcp_servers, settings),
             open_workspace=partial(self._workspace, settings, lambda: bounds),
+            open_checkpoints=partial(self._checkpoints, settings, lambda: bounds),
             guides=Guides(settings.folders.settings, bounds),
             commands=Commands(settings.folders.settings),
             providers=BUILTIN_PROVIDERS | dict(_configured_providers(settings, self._client)),
@@ -203,6 +209,10 @@ class Provisioner:
             on_commands_changed=on_commands_changed,
             patient=self._client.is_one_shot,
         )
+
+    def _checkpoints(self, settings: Settings, bounds: Callable[[], Bounds], session_id: str) -> Checkpoints:
+        storage = Storage(settings.folders.checkpoints, self._client.tenant or "")
+        return LocalCheckpoints(storage, session_id, bounds, settings.folders.store)
 
     def _workspace(self, settings: Settings, bounds: Callable[[], Bounds], site: SessionEnvironment) -> Workspace:
         local = LocalWorkspace(site.cwd, settings.command_environment, [settings.folders.store], site.tasks, bounds)

@@ -13,11 +13,13 @@ from acp_server.settings.schema import POSTGRES_SCHEMES
 lazy from acp_runtime.store.postgres.address import Address
 lazy from acp_runtime.store.postgres.engine import PostgresEngine
 lazy from acp_runtime.store.postgres.link import Link, Timeouts
+lazy from acp_runtime.workspace.checkpoints.storage import Storage
 
 
 def open_store(url: str | None, folders: Folders, tenant: str, tasks: TaskGroup, owned: AsyncExitStack) -> SqlStore:
     """Return the store at a URL. With none it is the embedded one. Either is opened at first use."""
-    return SqlStore(_sqlite(folders.store, tasks, owned) if url is None else _postgres(url, tasks, owned), tenant)
+    engine = _sqlite(folders.store, tasks, owned) if url is None else _postgres(url, tasks, owned)
+    return SqlStore(engine, tenant, lambda session_id: Storage(folders.checkpoints, tenant).forget(session_id))
 
 
 def _sqlite(folder: str, tasks: TaskGroup, owned: AsyncExitStack) -> Engine:

@@ -107,6 +107,10 @@ class EditorFiles:
             from_line(path, data, first_line, max_bytes), fingerprint(file.text), len(data[0]), count_lines(data)
         )
 
+    async def unsaved_text(self, path: str) -> str | None:
+        file = await self._current(path)
+        return file.text if file and file.text != file.disk else None
+
     async def update[T](self, path: str, revise: Revise[T], *, dry_run: bool) -> T:
         async with _file_locks[path.casefold()], _briefly_locked(path) as lock:
             file = await self._current(path)

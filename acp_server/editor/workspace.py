@@ -81,8 +81,8 @@ class EditorWorkspace:
         files = self._files if (self._reads or self._writes) and self._in_project(path) else self._local
         return await files.update(path, revise, dry_run=dry_run)
 
-    async def remove_folder(self, path: str) -> None:
-        await self._local.remove_folder(path)
+    async def unsaved_text(self, path: str) -> str | None:
+        return await self._files.unsaved_text(path) if self._reads and self._in_project(path) else None
 
     async def search(self, search: Search) -> Hits:
         return await self._local.search(search)

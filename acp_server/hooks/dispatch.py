@@ -28,10 +28,11 @@ class ScriptHooks:
         self._configuration, self._environment = configuration, environment
         self.left_out = configuration.left_out
 
+    def may_run(self, call: HookCall) -> bool:
+        return bool(self._candidates(call))
+
     async def fire(self, call: HookCall) -> HookOutcome:
-        event = event_of(call)
-        hooks = [hook for hook in self._configuration.hooks if hook.event == event]
-        hooks = [hook for hook in hooks if hook.matcher.is_regex or hook.matcher.admits(names_to_match(call))]
+        event, hooks = event_of(call), self._candidates(call)
         if any(hook.matcher.is_regex or hook.condition for hook in hooks):
             chosen = await anyio.to_thread.run_sync(_choose, hooks, call, abandon_on_cancel=True)
         else:
@@ -51,6 +52,11 @@ class ScriptHooks:
         if outcome.arguments is None:
             return outcome
         return replace(outcome, arguments=our_arguments(call.tool, outcome.arguments))
+
+    def _candidates(self, call: HookCall) -> list[Hook]:
+        """Return the hooks of the call's event, without those whose plain matcher rules them out."""
+        hooks = [hook for hook in self._configuration.hooks if hook.event == event_of(call)]
+        return [hook for hook in hooks if hook.matcher.is_regex or hook.matcher.admits(names_to_match(call))]
 
     async def _run(self, hook: Hook, project: str, hook_input: JsonObject, surely_fits: bool) -> HookOutcome:
         if hook.source.changed:

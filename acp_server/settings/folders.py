@@ -33,6 +33,10 @@ class Folders(NamedTuple):
         return os.path.join(self.data, "store")
 
     @property
+    def checkpoints(self) -> str:
+        return os.path.join(self.data, "checkpoints")
+
+    @property
     def prices(self) -> str:
         return os.path.join(self.data, "known-models.json")
 

@@ -79,7 +79,9 @@ def describe(event: events.Event, call_titles: Mapping[str, str], separator: str
         case events.Refused():
             return Description("The turn was refused, and left the model's history")
         case events.Undone():
-            return Description("The last turn was undone")
+            return Description(f"Undone, back to before {event.turn}")
+        case events.Redone():
+            return Description("The undo was taken back")
         case (
             events.Attached()
             | events.Planned()
@@ -90,6 +92,7 @@ def describe(event: events.Event, call_titles: Mapping[str, str], separator: str
             | events.Pruned()
             | events.Granted()
             | events.CallRunning()
+            | events.FileEvent()
         ):
             return Description()
         case _:

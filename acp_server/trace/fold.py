@@ -73,6 +73,7 @@ class Fold:
     def _reset_own(self) -> None:
         self.root = Span("session", self._id, "", self._now, self._now, [])
         self.delegations: list[Delegation] = []
+        self._undone: list[list[tuple[Span, str]]] = []  # for each undo, its turns with their earlier status
         self._turns: dict[str, Span] = {}
         self._turn = self._step = self.root
         self._steps = 0
@@ -135,7 +136,13 @@ class Fold:
                 self._turn.usage = event.usage
                 self._turn = self._step = self.root
             case events.Undone() if event.turn in self._turns:
-                self._turns[event.turn].status = "undone"
+                later = [*self._turns.values()][[*self._turns].index(event.turn) :]
+                self._undone.append([(turn, turn.status) for turn in later])
+                for turn in later:
+                    turn.status = "undone"
+            case events.Redone() if self._undone:
+                for turn, status in self._undone.pop():
+                    turn.status = status
             case events.Forked() if self._own_only:
                 self._reset_own()
             case events.Forked():
@@ -151,6 +158,8 @@ class Fold:
                 | events.TurnFinished()
                 | events.Refused()
                 | events.Undone()
+                | events.Redone()
+                | events.FileEvent()
             ):
                 pass
             case _:

@@ -141,6 +141,8 @@ class Session(_Blocking[AsyncSession]):
     fork = _blocking(AsyncSession.fork)
     compact = _blocking(AsyncSession.compact)
     undo = _blocking(AsyncSession.undo)
+    redo = _blocking(AsyncSession.redo)
+    diff = _blocking(AsyncSession.diff)
     events = _blocking(AsyncSession.events)
     close = _blocking(AsyncSession.close)
     delete = _blocking(AsyncSession.delete)

@@ -10,7 +10,7 @@ lazy from pydantic import TypeAdapter
 from acp_client.errors import AcpError
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import StopReason, Usage, unfenced
-from acp_protocol.values.progress import TurnResult
+from acp_protocol.values.progress import ChangedFile, TurnResult
 lazy from acp_client.signatures import TerseSchema
 
 MAX_CORRECTIONS = 2  # of an answer that fits the schema and fails a validator
@@ -58,6 +58,11 @@ class Result[T = str]:
     usage: Usage  # subagents included
     _ended: TurnResult = field(repr=False)
     _output: Output[T] = field(repr=False, compare=False)
+
+    @property
+    def changes(self) -> tuple[ChangedFile, ...]:
+        """The files that the work added, modified or deleted."""
+        return self._ended.changes
 
     @cached_property
     def output(self) -> T:

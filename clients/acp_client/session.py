@@ -82,9 +82,17 @@ class AsyncSession:
         """Replace the older history with a summary."""
         return await self._request(methods.SESSION_COMPACT, self._about)
 
-    async def undo(self) -> methods.Undone:
-        """Take back the last turn and its edits."""
-        return await self._request(methods.SESSION_UNDO, self._about)
+    async def undo(self, turn_id: str | None = None) -> methods.Undone:
+        """Take back a turn and all after it, with what they changed in the files. By default it is the last."""
+        return await self._request(methods.SESSION_UNDO, methods.AboutChanges(self.id, turn_id))
+
+    async def redo(self) -> methods.Undone:
+        """Take back the last undo."""
+        return await self._request(methods.SESSION_REDO, self._about)
+
+    async def diff(self, turn_id: str | None = None) -> methods.SessionDiff:
+        """Return what a turn changed in the files, or by default what the whole session did."""
+        return await self._request(methods.SESSION_DIFF, methods.AboutChanges(self.id, turn_id))
 
     async def events(self, *, after_seq: int = 0) -> list[JsonObject]:
         """Return the stored log."""

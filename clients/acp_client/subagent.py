@@ -39,7 +39,9 @@ class AsyncSubagent[T = str]:
 
     async def _wait(self) -> TurnResult:
         ended = await self._connection.request(methods.SUBAGENT_WAIT, methods.AboutSubagent(self.id))
-        return TurnResult(ended.stop_reason, ended.last_assistant_message, ended.usage, ended.structured, ended.error)
+        return TurnResult(
+            ended.stop_reason, ended.last_assistant_message, ended.usage, ended.structured, ended.error, ended.changes
+        )
 
     async def _send(self, prompt: Prompt) -> None:
         params = methods.SendToSubagent(self.id, as_input(prompt), self._output.schema)

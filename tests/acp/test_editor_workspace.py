@@ -241,14 +241,6 @@ def test_an_edit_that_the_editor_makes_as_the_turn_is_cancelled_can_be_undone(ri
     assert rig.begin(agent, session, edit("one", "1")).result()["stopReason"] == "cancelled"
     assert path.read_text() == "1\n"
 
-    gate = rig.gate()
-    agent.handlers["fs/write_text_file"] = gate.then({})
-    undoing = agent.prompt(session, "/undo")
-    gate.wait()
-    agent.notify("session/cancel", sessionId=session)
-    assert undoing.result()["stopReason"] == "cancelled"
-
-    agent.handlers["fs/write_text_file"] = files.write
     agent.prompt(session, "/undo").result()
     assert path.read_text() == "one\n"
 

@@ -258,7 +258,6 @@ def test_undo_takes_back_turn_after_turn_with_subagents_edits(rig, connect):
     host, _ = connect(resume=session)
     undone = host.ask("session/undo", sessionId=session)
     assert sorted(undone["files"]) == [str(path), str(rig.work / "new/b")]
-    assert "commands" in undone["message"]
     assert (path.read_bytes(), list(rig.work.iterdir())) == (between, [path])
     host.turn(session, "a stork")
     assert ("heron" in rig.last.text, "egret" in rig.last.text) == (True, False)
@@ -268,7 +267,7 @@ def test_undo_takes_back_turn_after_turn_with_subagents_edits(rig, connect):
     assert host.refusal("session/undo", sessionId=session).reason == "nothing_to_undo"
 
 
-def test_undo_refuses_to_overwrite_later_changes_or_to_guess_a_key(rig, connect):
+def test_undo_neither_overwrites_later_changes_nor_stores_a_key(rig, connect):
     path = rig.file("a.txt", "one\n")
     rig.file("keys.txt", f"KEY={KEY}\n")
     host, session = connect(mode="edit")
@@ -282,7 +281,8 @@ def test_undo_refuses_to_overwrite_later_changes_or_to_guess_a_key(rig, connect)
     assert (rig.work / "b.txt").exists()
     rig.steps = [call("read_file", path="keys.txt"), call("write_file", path="keys.txt", content="")]
     host.turn(session)
-    assert "keys.txt" in host.refusal("session/undo", sessionId=session).message
+    host.ask("session/undo", sessionId=session)
+    assert KEY in (rig.work / "keys.txt").read_text()
     assert KEY.encode() not in rig.stored()
 
 

@@ -297,6 +297,8 @@ def _is_open(state: State, event: events.Event) -> bool:
             | events.SubagentFinished()
             | events.TurnFinished()
             | events.Undone()
+            | events.Redone()
+            | events.FileEvent()
         ):
             return False
         case _:

@@ -12,6 +12,7 @@ from acp_protocol.values.capabilities import RequestApproval
 from acp_protocol.values.messages import Text
 from acp_runtime.base.advice import without_advice
 from acp_runtime.base.paths import as_spelled
+from acp_runtime.base.text import fenced
 from acp_server.wires.acp.view import Call
 
 _MARKUP = re.compile(r"""[*`<\[\\~$]|&#?\w+;|(?<![^\W_])_|_(?![^\W_])|--|\.\.\.|\A#""")
@@ -47,20 +48,16 @@ def aside(message: str) -> str:
 def result_content(call: Call, event: progress.ToolCallFinished, diffs: tuple[object, ...]) -> tuple[object, ...]:
     """Return a finished call's content. A terminal has shown the output, but not why it has no exit code."""
     if not call.has_terminal:
-        return *call.embeds, *(diffs or [verbatim(without_advice(event.output))])
+        says_it_all = diffs and call.opened.view.kind == "edit"
+        return *call.embeds, *([] if says_it_all else [verbatim(without_advice(event.output))]), *diffs
     if event.success or event.exit_code is not None:
-        return call.embeds
-    return *call.embeds, verbatim(event.output.rpartition("\n")[2])
+        return *call.embeds, *diffs
+    return *call.embeds, verbatim(event.output.rpartition("\n")[2]), *diffs
 
 
 def verbatim(text: str) -> updates.ToolContent:
     """Return text inside a code fence that it cannot close, since editors render text as Markdown."""
     return updates.ToolContent(Text(fenced(text)))
-
-
-def fenced(text: str) -> str:
-    fence = "`" + max(re.findall("```+", text) if "```" in text else ["``"], key=len)
-    return f"{fence}\n{text.rstrip()}\n{fence}"
 
 
 def with_editor_paths[E: Struct](event: E, cwd: str) -> E:

@@ -13,8 +13,9 @@ from acp_protocol.values.capabilities import RequestApproval
 from acp_protocol.values.messages import Text
 from acp_protocol.values.subagents import IN_PROCESS_PROVIDERS
 from acp_protocol.values.tools import Diff
+from acp_runtime.base.text import fenced
 from acp_server.wires.acp.renderer import Renderer, message_id
-from acp_server.wires.acp.tool_content import call_fields, fenced, result_content
+from acp_server.wires.acp.tool_content import call_fields, result_content
 from acp_server.wires.acp.view import Call, View
 from acp_server.wires.inputs import as_typed
 lazy from acp_runtime.base.hunks import hunks

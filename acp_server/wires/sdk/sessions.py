@@ -30,6 +30,8 @@ class SessionMethods:
             sdk.SESSION_FORK.to(self._fork),
             sdk.SESSION_COMPACT.to(self._compact),
             sdk.SESSION_UNDO.to(self._undo),
+            sdk.SESSION_REDO.to(self._redo),
+            sdk.SESSION_DIFF.to(self._diff),
             sdk.SESSION_LIST.to(self._list),
             sdk.SESSION_EVENTS.to(self._events),
         )
@@ -64,9 +66,14 @@ class SessionMethods:
         session = await self._runtime().get(params.session_id)
         return sdk.Compacted(*await session.compact())
 
-    async def _undo(self, params: sdk.AboutSession) -> sdk.Undone:
-        undoing = await (await self._runtime().get(params.session_id)).undo()
-        return sdk.Undone(undoing.turn, tuple(undoing.files), undoing.message)
+    async def _undo(self, params: sdk.AboutChanges) -> sdk.Undone:
+        return sdk.Undone(*await (await self._runtime().get(params.session_id)).undo(params.turn_id))
+
+    async def _redo(self, params: sdk.AboutSession) -> sdk.Undone:
+        return sdk.Undone(*await (await self._runtime().get(params.session_id)).redo())
+
+    async def _diff(self, params: sdk.AboutChanges) -> sdk.SessionDiff:
+        return sdk.SessionDiff(*await (await self._runtime().get(params.session_id)).diff(params.turn_id))
 
     async def _list(self, params: ListSessions) -> SessionList:
         return await self._runtime().list(params.cwd, params.cursor)

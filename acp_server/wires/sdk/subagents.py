@@ -47,7 +47,9 @@ class SubagentMethods:
     async def _wait(self, params: sdk.AboutSubagent) -> sdk.SubagentResult:
         parent = await self._runtime().parent_of(params.subagent_id)
         result = await parent.wait_for_subagent(params.subagent_id)
-        return sdk.SubagentResult(result.stop_reason, result.text, result.usage, result.structured, result.error)
+        return sdk.SubagentResult(
+            result.stop_reason, result.text, result.usage, result.changes, result.structured, result.error
+        )
 
     async def _send(self, params: sdk.SendToSubagent) -> Done:
         parent = await self._runtime().parent_of(params.subagent_id)

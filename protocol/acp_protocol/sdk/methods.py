@@ -9,7 +9,7 @@ from acp_protocol.methods import Notification, Request
 from acp_protocol.values.base import JsonObject, Restricting, Value
 from acp_protocol.values.capabilities import Done
 from acp_protocol.values.messages import Effort, StopReason, Usage
-from acp_protocol.values.progress import Fault, ProgressEvent, TurnResult
+from acp_protocol.values.progress import ChangedFile, Fault, ProgressEvent, TurnResult
 from acp_protocol.values.sessions import ListSessions, SessionList
 from acp_protocol.values.subagents import ProviderCapabilities
 from acp_protocol.values.tools import Mode, ToolFilter, ToolSpec
@@ -90,6 +90,15 @@ class ForkSession(AboutSession, Restricting, frozen=True):
 class Compacted(Value, frozen=True):
     tokens_before: int
     tokens_after: int
+
+
+class AboutChanges(AboutSession, frozen=True):
+    turn_id: str | None = None
+
+
+class SessionDiff(Value, frozen=True):
+    patch: str
+    changes: tuple[ChangedFile, ...]
 
 
 class Undone(Value, frozen=True):
@@ -193,6 +202,7 @@ class SubagentResult(Value, frozen=True):
     stop_reason: StopReason
     last_assistant_message: str
     usage: Usage
+    changes: tuple[ChangedFile, ...]
     structured: Any = None
     error: Fault | None = None
 
@@ -223,7 +233,9 @@ SESSION_CLOSE = Request("session/close", AboutSession, Done, "Cancel a session's
 SESSION_DELETE = Request("session/delete", AboutSession, Done, "Erase a session and its subagents.")
 SESSION_FORK = Request("session/fork", ForkSession, AboutSession, "Open a new session with this one's history.")
 SESSION_COMPACT = Request("session/compact", AboutSession, Compacted, "Replace older history with a summary.")
-SESSION_UNDO = Request("session/undo", AboutSession, Undone, "Take back the last turn and its edits.")
+SESSION_UNDO = Request("session/undo", AboutChanges, Undone, "Go back to before a turn, by default the last.")
+SESSION_REDO = Request("session/redo", AboutSession, Undone, "Take back the last undo.")
+SESSION_DIFF = Request("session/diff", AboutChanges, SessionDiff, "What a turn changed, or by default the session.")
 SESSION_LIST = Request("session/list", ListSessions, SessionList, "A page of sessions, the latest first.")
 SESSION_EVENTS = Request("session/events", ListEvents, EventList, "A page of a session's log.")
 

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from msgspec import field
+
 from acp_protocol.values.base import JsonObject, Value
 from acp_protocol.values.messages import Content, Effort, StopReason, Usage
 from acp_protocol.values.tools import Diff, Mode, PlanStep, ToolView
@@ -14,12 +16,18 @@ class Fault(Value, frozen=True):
     message: str
 
 
+class ChangedFile(Value, frozen=True):
+    path: str
+    kind: Literal["added", "modified", "deleted"]
+
+
 class TurnResult(Value, frozen=True):
     stop_reason: StopReason
     text: str  # of the last reply that had any
     usage: Usage  # its own and that of all that it delegated
     structured: Any = None  # with an output schema, the text as JSON
     error: Fault | None = None
+    changes: tuple[ChangedFile, ...] = field(default_factory=lambda: ())  # with a factory, JSON has it when empty
 
 
 class Progress(Value, frozen=True, kw_only=True, tag=True):

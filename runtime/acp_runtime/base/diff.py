@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from acp_protocol.values.tools import Diff
 from acp_runtime.base.concurrency import until_cancelled
 from acp_runtime.base.text import BOM, well_formed
+lazy from acp_runtime.base.hunks import hunks
 
 _LINE = r"[^\n]*\n|[^\n]+"
 _MIN_SPAN_CHARS = 64  # among many pieces, a shorter span costs more to store than its text
@@ -13,6 +14,7 @@ _MANY_PIECES = 1000
 
 MAX_DIFF_CHARS = 128 * 1024
 CONTEXT_LINES = 3
+_MAX_WHOLE_CHARS = 2048
 _MAX_CONTEXT_CHARS = 2000
 
 
@@ -82,6 +84,23 @@ def diff_of(path: str, old: str | None, new: str) -> Diff:
         old, new = old[start : len(old) - spare], new[start : len(new) - spare]
     uncut = whole_lines and max(len(old or ""), len(new)) <= MAX_DIFF_CHARS
     return Diff(path, None if old is None else _displayable(old), _displayable(new), first_line if uncut else None)
+
+
+def excerpts(diff: Diff) -> Iterator[Diff]:
+    """Yield a diff as the log keeps it: whole if it is small, and otherwise one for each part that differs."""
+    old, new = diff.old_text, diff.new_text
+    if old is None or diff.first_line is None or len(old) + len(new) <= _MAX_WHOLE_CHARS:
+        yield diff
+        return
+    start, spare = _unchanged_ends(old, new)
+    first_line = diff.first_line + old.count("\n", 0, start)
+    region = Diff(diff.path, old[start : len(old) - spare], new[start : len(new) - spare], first_line)
+    if len(old) + len(new) - 2 * (start + spare) <= _MAX_WHOLE_CHARS:
+        yield region
+        return
+    for hunk in hunks(region):
+        old, new = ("".join(line[1:] for line in hunk.lines if line[0] != other) for other in "+-")
+        yield Diff(diff.path, old, new, hunk.first_line)
 
 
 def _displayable(text: str) -> str:

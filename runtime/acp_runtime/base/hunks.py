@@ -16,6 +16,7 @@ _MAX_EDITED_LINES = 2000  # of longer texts, whose comparison takes time in prop
 class Hunk(Struct, frozen=True):
     header: str
     lines: list[str]  # each after its mark, and with its line end if it has one
+    first_line: int  # in the new text
 
 
 class _Matcher(SequenceMatcher[str]):
@@ -52,4 +53,5 @@ def hunks(diff: Diff) -> Iterator[Hunk]:
         for tag, old_start, old_end, new_start, new_end in group:
             lines += (("-" if tag != "equal" else " ") + line for line in old[old_start:old_end])
             lines += ("+" + line for line in new[new_start:new_end] if tag != "equal")
-        yield Hunk(f"@@ -{span(group[0][1], group[-1][2])} +{span(group[0][3], group[-1][4])} @@", lines)
+        header = f"@@ -{span(group[0][1], group[-1][2])} +{span(group[0][3], group[-1][4])} @@"
+        yield Hunk(header, lines, (diff.first_line or 1) + group[0][3])

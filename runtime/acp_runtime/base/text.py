@@ -33,9 +33,30 @@ def is_binary(head: bytes) -> bool:
     return "\0" in head[:8192].decode(encoding_of(head).name, "replace")
 
 
+def decode_file(data: bytes) -> str | None:
+    """Return a file's text, from which `encode_file` makes the same bytes again, or None if it is not text."""
+    encoding = encoding_of(data)
+    try:
+        return None if is_binary(data) else data.decode(encoding.name, encoding.errors)
+    except UnicodeDecodeError:
+        return None
+
+
+def encode_file(text: str, *, like: bytes) -> bytes:
+    """Return a file's bytes, in the encoding of an earlier version."""
+    encoding = encoding_of(like)
+    return text.encode(encoding.name, encoding.errors)
+
+
 def well_formed(text: str) -> str:
     """Return the text with U+FFFD for each lone surrogate, which JSON encoders refuse."""
     return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
+
+
+def fenced(text: str, language: str = "") -> str:
+    """Return the text as a Markdown code block, in a fence that it cannot close."""
+    fence = "`" + max(re.findall("```+", text) if "```" in text else ["``"], key=len)
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
 def fingerprint(text: str) -> str:

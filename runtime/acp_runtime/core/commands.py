@@ -9,6 +9,7 @@ from acp_protocol.values import progress
 from acp_protocol.values.messages import Content, StopReason, Text, Usage, text_of
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
+from acp_runtime.base.text import escape_controls, fenced
 from acp_runtime.core.open_session import OpenSession
 from acp_runtime.ports.commands import EXPANSION_START, CommandInfo
 from acp_runtime.ports.store import require_root
@@ -25,6 +26,16 @@ async def _undo(session: OpenSession, _: str) -> str:
     return (await session.undo()).message if session.state.undo_points else "There is no turn to undo."
 
 
+async def _redo(session: OpenSession, _: str) -> str:
+    return (await session.redo()).message if session.state.redo_points else "There is no undo to take back."
+
+
+async def _diff(session: OpenSession, scope: str) -> str:
+    turn = session.state.undo_points[-1].turn if scope == "last" and session.state.undo_points else scope
+    patch = "" if turn == "last" else (await session.diff(turn or None)).patch
+    return fenced(escape_controls(patch), "diff") if patch else "No file has changed."
+
+
 async def _switch_model(session: OpenSession, model: str) -> str:
     session.context.services.models.open(model)
     await session.configure(model=model)
@@ -34,13 +45,16 @@ async def _switch_model(session: OpenSession, model: str) -> str:
 class _Builtin(Struct, frozen=True):
     info: CommandInfo
     run: Callable[[OpenSession, str], Awaitable[str]]
+    is_argument_optional: bool = False
 
 
 _BUILTINS = {
     each.info.name: each
     for each in (
         _Builtin(CommandInfo("compact", "Summarise the conversation, to make room", None), _compact),
-        _Builtin(CommandInfo("undo", "Take back the last turn and its edits", None), _undo),
+        _Builtin(CommandInfo("undo", "Take back the last turn and what it changed", None), _undo),
+        _Builtin(CommandInfo("redo", "Take back the last undo", None), _redo),
+        _Builtin(CommandInfo("diff", "Show what the session, or its last turn, changed", "[last]"), _diff, True),
         _Builtin(CommandInfo("model", "Use any model of a provider that is set up", "provider/model"), _switch_model),
     )
 }
@@ -93,7 +107,7 @@ class SlashCommands:
         require_root(self._session.journal.stored)
         builtin = _BUILTINS[call.name]
         hint = builtin.info.hint
-        if bool(call.argument) != bool(hint):
+        if bool(call.argument) != bool(hint) and not builtin.is_argument_optional:
             return f"Write `/{call.name} {hint}`." if hint else f"Write `/{call.name}` by itself."
         return await builtin.run(self._session, call.argument)
 

@@ -12,6 +12,7 @@ from acp_protocol.values.tools import ToolFilter
 from acp_runtime.base.concurrency import CancelGroup
 from acp_runtime.base.errors import Failure
 from acp_runtime.core.budget import Ledger, Quota, Tree
+from acp_runtime.core.changes.recorder import Recorder
 from acp_runtime.core.hooks import Deliver, HookRunner
 from acp_runtime.core.screening import Screen
 from acp_runtime.core.services import Host, Services
@@ -47,8 +48,17 @@ class Context:
             tasks=tasks,
             notify=self.feed.notice,
         )
+        self.changes: Recorder = Recorder(
+            journal, self.where, lambda: self.roots, lambda: self.services, parent.changes if parent else None
+        )
         self.hooks: HookRunner = HookRunner(
-            self.where, self.state, lambda: self.services, self.feed, deliver, parent.hooks if parent else None
+            self.where,
+            self.state,
+            lambda: self.services,
+            self.feed,
+            deliver,
+            self.changes,
+            parent.hooks if parent else None,
         )
 
     @property

@@ -1,7 +1,7 @@
 """Running a session's hooks, and keeping what they said about the session as a whole."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import anyio
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from acp_runtime.base.concurrency import CancelGroup
 from acp_runtime.base.errors import Failure
+from acp_runtime.core.changes.recorder import Recorder
 from acp_runtime.core.screening import Screen
 from acp_runtime.core.services import Services
 from acp_runtime.core.subscribers import Feed
@@ -22,6 +23,7 @@ CLOSING_GRACE_S = 1.5  # so that a short hook at the end of the last turn can fi
 WAKE_PROMPT = "A background hook has reported a problem."
 
 _NO_HOOKS = HookOutcome()
+_WATCHED = "PreToolUse", "PostToolUse", "Stop", "SubagentStart", "SubagentStop", "PreCompact"
 
 # Takes a background hook's text for the model, and whether to start or extend a turn for it.
 type Deliver = Callable[[str, bool], Awaitable[None]]
@@ -40,9 +42,11 @@ class HookRunner:
         services: Callable[[], Services],
         feed: Feed,
         deliver: Deliver,
+        changes: Recorder,
         parent: HookRunner | None,
     ) -> None:
         self._where, self._state, self._services, self._feed, self._deliver = where, state, services, feed, deliver
+        self._changes = changes
         self._root: HookRunner = parent._root if parent else self
         self.environment: dict[str, str] = parent.environment if parent else {}  # what hooks have set for commands
         self.halt: str | None = None  # why a hook wants the turn ended
@@ -60,15 +64,20 @@ class HookRunner:
         self._started, self.start_context = True, outcome.context
         return outcome
 
-    async def fire(self, point: HookPoint, **details: Any) -> HookOutcome:
-        """Run the hooks of one point, show their notices, and return what they said, screened."""
+    async def fire(self, point: HookPoint, *, may_write: bool = True, **details: Any) -> HookOutcome:
+        """Run the hooks of one point, show their notices, and return what they said, screened.
+
+        What they change during a turn is undone with it, unless `may_write` spares them the two checkpoints.
+        """
         services, where, options = self._services(), self._where, self._state.options
         if services.hooks is None:
             return _NO_HOOKS
         call = HookCall(point, where.session_id, where.root_id, options.agent, where.cwd, options.mode, **details)
         if point == "UserPromptSubmit" and call.text != WAKE_PROMPT:
             self._wakes_left = MAX_WAKES
-        outcome = await services.hooks.fire(call)
+        is_watched = may_write and point in _WATCHED and self._state.run and services.hooks.may_run(call)
+        async with self._changes.watching(self._state.run) if is_watched else nullcontext():
+            outcome = await services.hooks.fire(call)
         for run in outcome.background:
             self._root._start_in_background(run)
         return await self._accept(outcome)

@@ -29,10 +29,10 @@ from acp_runtime.core.subagents.service import Subagents
 from acp_runtime.core.subagents.tools import SubagentTools
 from acp_runtime.core.subscribers import Subscribers
 from acp_runtime.core.toolbox import Toolbox, asking_tools, with_our_names
-from acp_runtime.core.undo import UndoResult, undo_last_turn
 from acp_runtime.log import events
 from acp_runtime.log.journal import Journal
 from acp_runtime.ports.options import McpConfig, SessionOptions
+lazy from acp_runtime.core.undo import SessionDiff, UndoResult, diff_of_turns, redo_turns, undo_turns
 
 
 class OpenSession:
@@ -69,7 +69,7 @@ class OpenSession:
         provider = services.providers.get(self.options.lineage.provider) if self.options.lineage else None
         open_driver = provider.open_driver if isinstance(provider, SubagentProvider) else None
         self._driver = open_driver(context) if open_driver else Loop(context, self.toolbox, self.pipeline)
-        self.turns: TurnQueue = TurnQueue(Runner(context, self._driver, self.slot, self.subagents.rejoin))
+        self.turns: TurnQueue = TurnQueue(Runner(context, self._driver, self.slot, self.take_over))
         self.inserter = Inserter(context, self.turns)
 
     @property
@@ -90,6 +90,11 @@ class OpenSession:
     async def refresh(self) -> None:
         """Read what other processes logged, and follow any children that they left running on workers."""
         await self.journal.refresh()
+        await self.subagents.rejoin()
+
+    async def take_over(self) -> None:
+        """Deal with what an earlier process left: half-made changes to the files, and children on workers."""
+        await self.context.changes.recover()
         await self.subagents.rejoin()
 
     async def configure(self, **changes: object) -> None:
@@ -134,9 +139,17 @@ class OpenSession:
             self.context.feed.emit_all(self.context.context_used())
         return compacted
 
-    async def undo(self) -> UndoResult:
+    async def undo(self, turn: str | None = None) -> UndoResult:
         async with self.turns.exclusive():
-            return await undo_last_turn(self.context, self.pipeline.workspace)
+            return await undo_turns(self.context, self.pipeline.workspace, turn)
+
+    async def redo(self) -> UndoResult:
+        async with self.turns.exclusive():
+            return await redo_turns(self.context, self.pipeline.workspace)
+
+    async def diff(self, turn: str | None = None) -> SessionDiff:
+        await self.journal.refresh()
+        return await diff_of_turns(self.context, turn)
 
     def cancel(self, *, background: bool = True) -> None:
         """Cancel its turns and, unless told to spare them, the subagents that they left working."""

@@ -6,12 +6,13 @@ A call that is opened is closed exactly once, with its true outcome, whatever ha
 import logging
 import os
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 import anyio
 import anyio.lowlevel
 import msgspec
+from anyio import to_thread
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -59,6 +60,7 @@ class Call:
 
 
 log = logging.getLogger(__name__)
+_MAY_WRITE = "write", "execute", "external"
 _objects = msgspec.json.Decoder(JsonObject)
 
 
@@ -70,6 +72,7 @@ class Pipeline:
         self.context, self.toolbox = context, toolbox
         self._workspace: Workspace | None = None
         self.jobs = Jobs(context.tasks, context.feed.emit, context.feed.drain, self._leave_note)
+        context.changes.has_jobs = lambda: bool(self.jobs.running)
         self._running: dict[str, anyio.CancelScope] = {}
 
     @property
@@ -143,7 +146,13 @@ class Pipeline:
         call.opened = replace(call.opened, view=action.view)
         require_folders(action.access, tool_context.roots)
         if context.options.mode != "plan" or action.access.kind in ("none", "read", "network"):
-            call.hooks = await context.hooks.fire("PreToolUse", call=tool_context.call, tool=name, arguments=arguments)
+            call.hooks = await context.hooks.fire(
+                "PreToolUse",
+                may_write=action.access.kind in _MAY_WRITE,
+                call=tool_context.call,
+                tool=name,
+                arguments=arguments,
+            )
         if call.hooks.decision == "deny" or context.hooks.halt:
             raise Denied(f"a hook blocked the call: {call.hooks.reason or context.hooks.halt}")
         if call.hooks.arguments is not None:
@@ -178,18 +187,16 @@ class Pipeline:
 
     async def _attempt(self, call: Call) -> tuple[CallOutcome, ToolResult]:
         """Get permission and run the call, turning any error into an outcome."""
-        turn, call_id = call.opened.turn, call.opened.call
+        call_id = call.opened.call
         try:
             if call.action is None:
                 raise call.error or AssertionError()
             await obtain_permission(self.context, call.opened, call.action, call.hooks)
             await anyio.lowlevel.checkpoint_if_cancelled()
             with anyio.CancelScope() as self._running[call_id]:
-                await self.context.journal.record(events.CallRunning(turn, call_id))
-                call.closed, call.ran = repair.abandon(turn, call_id, "cancelled", running=True), True
-                require_folders(call.action.access, self.context.roots)  # again, since an approval can take hours
-                result = await self._run_action(call.action)
-                return result.outcome, result
+                await self._run_watched(call, call.action)
+            if call.result:
+                return call.result.outcome, call.result
             return "cancelled", ToolResult("The user cancelled this call while it ran. Do not repeat it unasked.")
         except Denied as denial:
             return "denied", ToolResult(denial.message)
@@ -200,6 +207,23 @@ class Pipeline:
             return "failure", ToolResult(f"The tool failed unexpectedly: {error!r}")
         finally:
             self._running.pop(call_id, None)
+
+    async def _run_watched(self, call: Call, action: Action) -> None:
+        """Run a call and set its result. If it may write, record what it changes, and show a command's diffs."""
+        turn, call_id, access = call.opened.turn, call.opened.call, action.access
+        require_folders(access, self.context.roots)  # again, since an approval can take hours
+        paths = {access.target, *(each.path for each in action.view.locations)} if access.kind == "write" else ()
+        is_unconfined = access.kind == "execute" and not access.sandboxed
+        watching = self.context.changes.watching(turn, paths, is_unconfined=is_unconfined)
+        async with watching if access.kind in _MAY_WRITE else nullcontext() as span:
+            await self.context.journal.record(events.CallRunning(turn, call_id))
+            call.closed, call.ran = repair.abandon(turn, call_id, "cancelled", running=True), True
+            call.result = result = await self._run_action(action)
+            call.closed = results.unscreened(replace(call.closed, outcome=result.outcome), result)
+            if span:
+                span.result = result
+        if span and span.changes and not result.diffs:
+            call.result = replace(result, diffs=await to_thread.run_sync(span.diffs))
 
     async def _run_action(self, action: Action) -> ToolResult:
         if action.waits_for_host:
@@ -214,6 +238,7 @@ class Pipeline:
         opened, success = call.opened, call.closed.outcome == "success"
         after = await self.context.hooks.fire(
             "PostToolUse",
+            may_write=call.action is not None and call.action.access.kind in _MAY_WRITE,
             call=opened.call,
             tool=opened.tool,
             arguments=opened.arguments,

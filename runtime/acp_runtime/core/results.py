@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from acp_protocol.values.capabilities import Classify, Verdict
 from acp_protocol.values.messages import Content, Image, Text, text_of
-from acp_protocol.values.tools import Access, ToolView
+from acp_protocol.values.tools import Access, Diff, ToolView
+from acp_runtime.base.diff import excerpts
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_call_id
 from acp_runtime.base.output import BODY_BYTES, MAX_OUTPUT_BYTES, head, one_line, tail
@@ -56,10 +57,10 @@ async def screened(context: Context, closed: CallClosed, result: ToolResult) -> 
         closed = replace(closed, seen=result.seen)
     except Blocked:
         text = WITHHELD
-    diffs = []
+    diffs: list[Diff] = []
     for diff in result.diffs:
         with suppress(Blocked):
-            diffs.append(await context.screen.diff(diff))
+            diffs += excerpts(await context.screen.diff(diff))
     changes = tuple([await _storable(context, change) for change in result.changes])
     images = [await _fitted_or_note(image) for image in result.images]
     return replace(closed, content=(Text(text), *images), diffs=tuple(diffs), changes=changes)

@@ -70,9 +70,11 @@ class Runner(Struct, frozen=True):
         context.hooks.halt = None
         stop_reason, fault = await self._drive(turn)
         turn.steerable = False
+        changes = await context.changes.end_turn()
         await learn_from(context, turn, stop_reason, fault)
         structured = turn.structured if stop_reason == "completed" else None
-        return await self._finish(turn, events.TurnFinished(turn.id, stop_reason, turn.ledger.usage, fault, structured))
+        finished = events.TurnFinished(turn.id, stop_reason, turn.ledger.usage, fault, structured, changes)
+        return await self._finish(turn, finished)
 
     async def _drive(self, turn: Turn) -> tuple[StopReason, Fault | None]:
         outcome: tuple[StopReason, Fault | None] = "cancelled", None

@@ -174,7 +174,7 @@ class Runtime:
                 )
             session.set_builtin_tools()
             yield session
-            await session.subagents.rejoin()
+            await session.take_over()
 
     @asynccontextmanager
     async def following(

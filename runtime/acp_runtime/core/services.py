@@ -9,6 +9,7 @@ from acp_protocol.values import capabilities
 from acp_protocol.values.subagents import ProviderCapabilities
 from acp_protocol.values.tools import Mode
 from acp_runtime.core.budget import Quota
+from acp_runtime.ports.checkpoints import Checkpoints
 from acp_runtime.ports.commands import CommandCatalog
 from acp_runtime.ports.guides import GuideFinder
 from acp_runtime.ports.hooks import Hooks
@@ -68,6 +69,7 @@ class Services(Struct, frozen=True, kw_only=True):
     # Takes the client's own servers, and what to call when the servers' prompts change. None if there is no server.
     open_mcp_servers: Callable[[SessionEnvironment, Sequence[McpConfig], Callable[[], None]], McpServers | None]
     open_workspace: Callable[[SessionEnvironment], Workspace]
+    open_checkpoints: Callable[[str], Checkpoints]  # for a root session's id
     guides: GuideFinder
     commands: CommandCatalog
     providers: Mapping[str, ProviderTraits]

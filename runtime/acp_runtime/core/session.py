@@ -14,12 +14,12 @@ from acp_runtime.core.open_session import OpenSession
 from acp_runtime.core.subagents.run import Caller
 from acp_runtime.core.subagents.spec import SubagentSpec, provider_called, unsupported
 from acp_runtime.core.turn import Turn
-from acp_runtime.core.undo import UndoResult
 from acp_runtime.log import events
 from acp_runtime.ports.options import SessionOptions
 from acp_runtime.ports.store import require_root
 from acp_runtime.ports.tool import ToolContext, ToolResult
 from acp_runtime.toolkit.foreign import ForeignTool
+lazy from acp_runtime.core.undo import SessionDiff, UndoResult
 
 RunTool = Callable[[ToolSpec, JsonObject, ToolContext], Awaitable[ToolResult]]
 
@@ -141,8 +141,17 @@ class Session:
         await self._open.compact()
         return before, self._state.history.tokens
 
-    async def undo(self) -> UndoResult:
-        return await self._open.undo()
+    async def undo(self, turn_id: str | None = None) -> UndoResult:
+        """Take back a turn and all after it, by default the last, with what they changed in the files."""
+        return await self._root().undo(turn_id)
+
+    async def redo(self) -> UndoResult:
+        """Take back the last undo, if no turn has started since."""
+        return await self._root().redo()
+
+    async def diff(self, turn_id: str | None = None) -> SessionDiff:
+        """Return what a turn changed in the files, or by default what the session did."""
+        return await self._root().diff(turn_id)
 
     # Tools
 

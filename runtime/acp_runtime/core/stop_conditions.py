@@ -68,9 +68,8 @@ class StopConditions:
         """Return a Stop hook's objection, or an empty string."""
         context = self._context
         assert context.state.turn
-        details = {"text": context.state.turn.text, "again": self._objections > 0}
         point: HookPoint = "SubagentStop" if context.options.lineage else "Stop"
-        hooks = await context.hooks.fire(point, **details)
+        hooks = await context.hooks.fire(point, text=context.state.turn.text, again=self._objections > 0)
         if hooks.decision != "deny" or hooks.halt is not None:
             return ""
         self._objections += 1

@@ -1,141 +1,197 @@
-"""Undoing the last turn: its history, and what the edit tools changed, in its subagents too."""
+"""Undo, redo and diff: taking turns back with all that they changed in the files, and showing what that is."""
 
-import os
-from collections.abc import AsyncIterator, Sequence
-from contextlib import suppress
-from functools import partial
-from typing import NamedTuple
+from collections.abc import AsyncIterator, Collection, Sequence
+from typing import Literal, NamedTuple
 
 import anyio
 
-from acp_runtime.base.diff import apply
+from acp_protocol.values.progress import ChangedFile
 from acp_runtime.base.errors import Failure, WorkspaceError
-from acp_runtime.base.text import fingerprint
+from acp_runtime.base.text import well_formed
+from acp_runtime.core.changes.patch import gaps_in, listed, patch_of
+from acp_runtime.core.changes.plan import Plan, Step
+from acp_runtime.core.changes.rewrite import carry_out, prepare
+from acp_runtime.core.changes.span import changed_files
 from acp_runtime.core.context import Context
 from acp_runtime.core.subagents.run import report_id
 from acp_runtime.log import events
 from acp_runtime.log.journal import read_log
 from acp_runtime.log.state import MAX_UNDO
+from acp_runtime.ports.checkpoints import Change
 from acp_runtime.ports.store import Store, StoredSession
-from acp_runtime.ports.workspace import FileChange, Workspace, approving
+from acp_runtime.ports.workspace import FileChange, Workspace
 
 
 class UndoResult(NamedTuple):
-    turn: str
-    files: list[str]
-    outsiders: list[str]  # providers whose children work with their own tools
-
-    @property
-    def message(self) -> str:
-        restored = "".join(f"\n- {path}{'' if os.path.lexists(path) else ' (deleted)'}" for path in self.files)
-        files = f"Its edits to these files are taken back:{restored}\n" if restored else "No file was restored."
-        return (
-            f"The last turn is undone. {files}\nWhat {' and '.join(['commands', *self.outsiders])} did is not undone."
-        )
+    turn: str  # the first of the turns that were undone or redone
+    files: tuple[str, ...]
+    message: str
 
 
-async def undo_last_turn(context: Context, workspace: Workspace) -> UndoResult:
-    state = context.state
-    if not state.undo_points:
+class SessionDiff(NamedTuple):
+    patch: str
+    changes: tuple[ChangedFile, ...]
+
+
+async def undo_turns(context: Context, workspace: Workspace, turn: str | None) -> UndoResult:
+    """Take back a turn and all after it, by default the last. On a conflict, nothing changes."""
+    points = list(context.state.undo_points)
+    if not points:
         raise Failure("nothing_to_undo", f"there is no turn to undo; only a session's own last {MAX_UNDO} can be")
-    if state.has_open_work:
+    turns = [point.turn for point in points]
+    if turn is not None and turn not in turns:
+        raise Failure("unknown_turn", f"{turn[:100]!r} is not among the turns of this session that can be undone")
+    first = points[turns.index(turn or turns[-1])]
+    turns = turns[turns.index(first.turn) :]
+    await _require_idle(context)
+    since = [event async for _, event in read_log(context.journal.stored, first.seq)]
+    steps = [step for each in reversed(turns) for step in await _steps_back(context, each, since)]
+    plan = await _plan(context, workspace, steps, "restored")
+    not_covered = _not_covered(since, turns, context.cwd)
+    what = "the last turn" if len(turns) == 1 else f"the last {len(turns)} turns"
+    note = f"The user undid {what}, which you no longer see."
+    if names := _names(plan):
+        note += f" These files are back as they were before: {listed(names)}."
+    if not_covered:
+        note += f" Not undone: {not_covered}."
+    noted = events.Noted(await context.screen.text_or_placeholder(note, "context"))
+    await _carry_out(context, workspace, plan, events.Undone(first.turn, (), plan.changes), noted)
+    with anyio.CancelScope(shield=True):
+        await _take_back_reports(context, since, turns)
+    said = f"{what.capitalize()} {'is' if len(turns) == 1 else 'are'} undone. {_restored(plan)}"
+    return UndoResult(first.turn, names, said + (f"\n\nNot undone: {not_covered}." if not_covered else ""))
+
+
+async def redo_turns(context: Context, workspace: Workspace) -> UndoResult:
+    """Take back the last undo, if no turn has started since. On a conflict, nothing changes."""
+    if not context.state.redo_points:
+        raise Failure("nothing_to_redo", "there is no undo to take back: a new turn ends the chance to redo")
+    await _require_idle(context)
+    point = context.state.redo_points[-1]
+    plan = await _plan(context, workspace, [change.reversed() for change in point.changes], "changed again")
+    first = point.undo_points[0]
+    await _carry_out(context, workspace, plan, events.Redone(first.turn))
+    with anyio.CancelScope(shield=True):
+        async for _, event in read_log(context.journal.stored, first.seq):
+            if isinstance(event, events.Noted) and event.item:  # the undo posted it again, and now the model has it
+                await context.inbox.withdraw(event.item)
+    what = "The turn is" if len(point.undo_points) == 1 else f"The {len(point.undo_points)} turns are"
+    return UndoResult(first.turn, _names(plan), f"{what} back. {_restored(plan)}")
+
+
+async def diff_of_turns(context: Context, turn: str | None) -> SessionDiff:
+    """Return what a turn changed, or by default all that the session did and has not undone."""
+    changes: list[Change] = []
+    is_known = turn is None
+    async for _, event in read_log(context.journal.stored):
+        if isinstance(event, events.TurnStarted) and event.turn == turn:
+            is_known = True
+        elif isinstance(event, events.Changed) and (
+            event.turn == turn if turn else event.turn not in context.state.undone
+        ):
+            changes += event.changes
+    if not is_known:
+        raise Failure("unknown_turn", f"this session has no turn {(turn or '')[:100]!r}")
+    if not changes:
+        return SessionDiff("", ())
+    return SessionDiff(await patch_of(changes, context.changes.tracker.contents, context.cwd), changed_files(changes))
+
+
+async def _require_idle(context: Context) -> None:
+    if context.state.has_open_work:
         raise Failure("session_busy", "subagents or tools are still at work: wait for them, or cancel them")
     if context.journal.continued_elsewhere():
-        raise Failure("undo_conflict", "another process has changed which turn is last. Undo again to take that one")
-    checkpoint, stored = state.undo_points[-1], context.journal.stored
-    since = [event async for _, event in read_log(stored, checkpoint.seq)]
-    undone = {call for event in since if isinstance(event, events.Undone) for call in event.calls}
-    found = [each async for each in _work(context.services.store, stored, checkpoint.seq, 0)]
-    work = [event for _, event in sorted(found, key=lambda each: each[0])]
-    edits = [event for event in work if isinstance(event, events.CallClosed) and event.call not in undone]
-    try:
-        files = await undo(workspace, [change for closed in edits for change in closed.changes])
-    except anyio.get_cancelled_exc_class():
-        context.feed.notice("The undo was cancelled, perhaps with some files restored. Undo again to finish it.")
-        raise
-    with anyio.CancelScope(shield=True):
-        await context.journal.record(events.Undone(checkpoint.turn, tuple(closed.call for closed in edits)))
-        await _mend_inbox(context, since)
-    used = {event.provider for event in work if isinstance(event, events.SubagentStarted)}
-    outsiders = [name for name, each in context.services.providers.items() if name in used and not each.confined]
-    return UndoResult(checkpoint.turn, files, outsiders)
+        raise Failure("undo_conflict", "another process has changed which turn is last. Ask again to take that one")
+    await context.changes.recover()
 
 
-async def _work(
-    store: Store, stored: StoredSession, after: int, since: int
-) -> AsyncIterator[tuple[int, events.CallClosed | events.SubagentStarted]]:
-    """The model's edits and delegations, with their times. A child's events before `since` are older work."""
-    children: dict[str, int] = {}
+async def _steps_back(context: Context, turn: str, since: Sequence[events.Event]) -> list[Step]:
+    """Return the steps that take back one turn's changes, the latest first."""
+    logged = (event for event in since if isinstance(event, events.Changed) and event.turn == turn)
+    changes = [change for event in logged for change in event.changes if not change.gap]
+    covered = {change.path for change in changes}
+    # Edits that no checkpoint has: those that release 0.1.0 stored, and those of very large files.
+    start = next(point.seq for point in context.state.undo_points if point.turn == turn)
+    edits = [each async for each in _edits(context.services.store, context.journal.stored, start, turn)]
+    edits.sort(key=lambda each: each[0])
+    return [
+        *(change.reversed() for change in reversed(changes)),
+        *(edit for _, edit in reversed(edits) if edit.path not in covered),
+    ]
+
+
+async def _edits(store: Store, stored: StoredSession, after: int, turn: str) -> AsyncIterator[tuple[int, FileChange]]:
+    """Yield the edits of a turn and of the subagents that it set to work in its own files, each with its time."""
+    children = []
     async for row, event in read_log(stored, max(after, stored.inherited)):
-        if row.at >= since and isinstance(event, events.CallClosed) and event.turn and event.changes:
-            yield row.at, event
-        elif row.at >= since and isinstance(event, events.SubagentStarted) and event.call:
-            children.setdefault(event.subagent, row.at)
-            yield row.at, event
-    for child, started in children.items():
-        async for each in _work(store, await store.open(child), 0, started):
+        if isinstance(event, events.CallClosed) and event.turn == turn:
+            for edit in event.changes:
+                yield row.at, edit
+        elif isinstance(event, events.SubagentStarted) and event.turn == turn and not event.isolated:
+            children.append(event)
+        elif isinstance(event, events.TurnFinished) and event.turn == turn:
+            break
+    for child in children:
+        async for each in _edits(store, await store.open(child.subagent), 0, child.child_turn):
             yield each
 
 
-async def _mend_inbox(context: Context, undone: Sequence[events.Event]) -> None:
-    """Reports of the undone turn's own children go with it. The news that it took of earlier work comes again."""
-    own = {report_id(event.child_turn) for event in undone if isinstance(event, events.SubagentStarted)}
+async def _plan(
+    context: Context, workspace: Workspace, steps: Sequence[Step], verb: Literal["restored", "changed again"]
+) -> Plan:
+    if not steps:
+        return Plan({})
+    plan = await prepare(context.changes.tracker, steps, context.changes.tracker.contents, workspace)
+    if plan.conflicts:
+        reasons = [f"{path} cannot be {verb}: {why}." for path, why in plan.conflicts.items()]
+        raise Failure("undo_conflict", f"{listed(reasons, ' ')} Nothing was changed.")
+    return plan
+
+
+async def _carry_out(context: Context, workspace: Workspace, plan: Plan, *outcome: events.Event) -> None:
+    tracker = context.changes.tracker
+    try:
+        async with tracker.rewrite_lock:
+            await carry_out(tracker, plan, workspace, *outcome)
+    except (WorkspaceError, OSError) as error:
+        left = (
+            "What was changed will be reverted before the next turn"
+            if context.state.rewriting
+            else "Nothing was changed"
+        )
+        raise Failure("undo_conflict", well_formed(f"{str(error).removesuffix('.')}. {left}.")) from None
+
+
+async def _take_back_reports(context: Context, since: Sequence[events.Event], turns: Collection[str]) -> None:
+    """Withdraw the reports of the undone turns' own children, and post again the news that they got of earlier work."""
+    own = {report_id(event.child_turn) for event in since if isinstance(event, events.SubagentStarted)}
     for item in own:
         await context.inbox.withdraw(item)
-    for event in undone:
-        if isinstance(event, events.Noted) and event.item and event.item not in own:
+    turn = None
+    for event in since:
+        if isinstance(event, events.TurnStarted):
+            turn = event.turn
+        elif isinstance(event, events.Noted) and event.item and event.item not in own and turn in turns:
             await context.inbox.post_note(event.item, event.text)
 
 
-async def undo(workspace: Workspace, changes: Sequence[FileChange]) -> list[str]:
-    """Take back the changes, given oldest first, and return their paths. If one file is in the way, none is touched.
-
-    Each file goes back in one step, so this can be run again after a crash or a cancellation.
-    """
-    histories: dict[str, list[FileChange]] = {}
-    for change in changes:
-        histories.setdefault(change.path, []).append(change)
-    for history in histories.values():
-        await _restore(workspace, history, dry_run=True)
-    for done, history in enumerate(histories.values()):
-        try:
-            await _restore(workspace, history, dry_run=False)
-        except Failure as failure:  # an editor's user may reject any one of them
-            restored = f" Already restored: {', '.join(list(histories)[:done])}." if done else ""
-            raise Failure(failure.reason, failure.message + restored) from None
-    for folder in sorted({folder for change in changes for folder in change.created_folders}, reverse=True):
-        if workspace.resolve(folder) == folder:
-            with suppress(OSError):  # it is gone, or holds something else by now
-                await workspace.remove_folder(folder)
-    return list(histories)
+def _not_covered(since: Sequence[events.Event], turns: Collection[str], cwd: str) -> str:
+    """Return what the turns did, or may have done, that an undo leaves as it is."""
+    spans = [event for event in since if isinstance(event, events.Watching | events.Changed) and event.turn in turns]
+    ends = [event for event in spans if isinstance(event, events.Changed)]
+    edited = {edit.path for event in since if isinstance(event, events.CallClosed) for edit in event.changes}
+    phrases = gaps_in((change for event in ends for change in event.changes if change.path not in edited), cwd)
+    if any(event.left_running for event in ends):
+        phrases.append("what background jobs did after the turn")
+    if any(isinstance(event, events.Watching) and event.is_unconfined for event in spans):
+        phrases.append("anything that commands did outside the workspace")
+    return "; ".join(phrases)
 
 
-async def _restore(workspace: Workspace, history: Sequence[FileChange], *, dry_run: bool) -> None:
-    path = history[0].path
-    if workspace.resolve(path) != path:
-        raise _conflict(path, "it now leads somewhere else")
-    try:
-        with approving([path]):  # the user asked for this, and the model sees nothing of the file
-            await workspace.update(path, partial(_original, history), dry_run=dry_run)
-    except (WorkspaceError, OSError) as error:
-        raise _conflict(path, str(error).removesuffix(".")) from None
+def _names(plan: Plan) -> tuple[str, ...]:
+    return tuple(file.path for file in changed_files(plan.changes))
 
 
-def _original(history: Sequence[FileChange], text: str | None) -> tuple[str | None, None]:
-    first = history[0]
-    state = None if text is None else fingerprint(text)
-    if state == first.before:
-        return text, None
-    if text is None or [change.after for change in history] != [*(change.before for change in history[1:]), state]:
-        raise _conflict(first.path, "it was changed since the agent edited it")
-    if first.before is None:
-        return None, None
-    for change in reversed(history):
-        if change.reverse is None:
-            raise _conflict(first.path, "the text that was removed from it was not kept, as it may have held a secret")
-        text = apply(text, change.reverse)
-    return text, None
-
-
-def _conflict(path: str, why: str) -> Failure:
-    return Failure("undo_conflict", f"{path} cannot be restored: {why}.")
+def _restored(plan: Plan) -> str:
+    lines = [file.path + (" (deleted)" if file.kind == "deleted" else "") for file in changed_files(plan.changes)]
+    return "These files are restored:\n- " + listed(lines, "\n- ") if lines else "No file was restored."

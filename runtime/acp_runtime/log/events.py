@@ -7,8 +7,9 @@ from msgspec import Struct, field
 from acp_protocol.values.base import JsonObject, Value
 from acp_protocol.values.capabilities import Verdict
 from acp_protocol.values.messages import AssistantMessage, Content, StopReason, Usage
-from acp_protocol.values.progress import CallOutcome, Fault
+from acp_protocol.values.progress import CallOutcome, ChangedFile, Fault
 from acp_protocol.values.tools import Diff, PlanStep, ToolView
+from acp_runtime.ports.checkpoints import Change
 from acp_runtime.ports.options import SessionOptions, TurnConfig
 from acp_runtime.ports.workspace import FileChange
 
@@ -182,6 +183,7 @@ class SubagentStarted(Logged, frozen=True):
     call: str | None = None
     background: bool = False
     remote: bool = False  # a worker does the child's turn
+    isolated: bool = False  # the child works in a copy of the files
 
 
 class SubagentFinished(Logged, frozen=True):
@@ -199,13 +201,56 @@ class TurnFinished(Logged, frozen=True):
     usage: Usage
     error: Fault | None = None
     structured: Any = None
+    changes: tuple[ChangedFile, ...] = ()
 
 
 class Undone(Logged, frozen=True):
-    """The latest turn has left the history, and these calls' edits were reverted."""
+    """A turn and all after it have left the history, and the files were changed back like this."""
 
     turn: str
-    calls: tuple[str, ...]
+    calls: tuple[str, ...] = ()  # only release 0.1.0 wrote these: the calls whose edits it reverted
+    changes: tuple[Change, ...] = ()
+
+
+class Redone(Logged, frozen=True):
+    """The latest undo, which went back to before this turn, was taken back."""
+
+    turn: str
+
+
+class FileEvent(Logged, frozen=True):
+    """The base of the events that keep track of the workspace's files. Neither the model nor the client sees them."""
+
+
+class Watching(FileEvent, frozen=True):
+    """Something that may write is about to run. The checkpoint and the files' `before` say how things stand."""
+
+    span: str
+    turn: str | None  # whose undo takes its changes back
+    started_ns: int
+    checkpoint: str | None = None
+    files: tuple[Change, ...] = ()
+    is_unconfined: bool = False  # it may change things outside the workspace too
+
+
+class Changed(FileEvent, frozen=True):
+    """What has changed during a span. The contents are artifacts."""
+
+    span: str
+    turn: str | None
+    changes: tuple[Change, ...] = ()
+    is_last: bool = True  # the span has ended
+    left_running: bool = False  # jobs go on, and are no longer watched
+
+
+class Rewriting(FileEvent, frozen=True):
+    """An undo, a redo or a merge is about to make these changes. Unless it ends, they are to be reverted."""
+
+    changes: tuple[Change, ...]
+
+
+class RewriteEnded(FileEvent, frozen=True):
+    """All of the changes were made, or none."""
 
 
 Event = (
@@ -233,6 +278,11 @@ Event = (
     | SubagentFinished
     | TurnFinished
     | Undone
+    | Redone
+    | Watching
+    | Changed
+    | Rewriting
+    | RewriteEnded
 )
 
 

@@ -243,7 +243,7 @@ class Journal:
         state = State() if self._asleep else self.state
         async for row, event in read_log(self.stored, state.seq):
             state.apply(event)
-            self._turns_elsewhere |= 0 < known < row.seq and isinstance(event, TurnStarted | Undone)
+            self._turns_elsewhere |= 0 < known < row.seq and isinstance(event, TurnStarted | Undone | events.Redone)
         if self._asleep:
             self.state.restore(state)
             self._asleep = False

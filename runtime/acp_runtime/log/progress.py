@@ -58,6 +58,8 @@ def to_progress(event: events.Event, open_turn: str | None) -> Iterator[progress
             | events.ImagesDropped()
             | events.Granted()
             | events.Undone()
+            | events.Redone()
+            | events.FileEvent()
         ):
             pass
         case _:

@@ -13,6 +13,7 @@ from acp_protocol.values.progress import TurnResult
 from acp_runtime.log import events
 from acp_runtime.log.events import Child
 from acp_runtime.log.history import History, Mark, image_remover, is_empty, without_long_output, without_origin
+from acp_runtime.ports.checkpoints import Change, Version
 from acp_runtime.ports.options import SessionOptions, TurnConfig
 
 MAX_UNDO = 50
@@ -46,6 +47,16 @@ class OpenCall(Struct, frozen=True):
     running: bool = False
 
 
+class RedoPoint(Struct, frozen=True):
+    """The state before an undo, as far as redo needs it."""
+
+    undo_points: list[UndoPoint]  # of the turns that it took back
+    history: Mark
+    notes: dict[str, str]
+    seen: dict[str, str]
+    changes: tuple[Change, ...]  # that it made in the files
+
+
 class State:
     def __init__(self, skipped: int = 0) -> None:
         """Start an empty state. `skipped` counts a fork's inherited events, where its history is not needed."""
@@ -70,9 +81,17 @@ class State:
         self.children: dict[str, Child] = {}
         self.results: dict[str, TurnResult] = {}
         self.keys: dict[str, str] = {}  # idempotency keys, with the ids of their messages
-        self.undo_points: deque[UndoPoint] = deque(maxlen=MAX_UNDO)
+        self._forget_files()
         self.cost_usd: float | None = None
         self.cost_estimated = False
+
+    def _forget_files(self) -> None:
+        """Start again with nothing to undo, redo or recover."""
+        self.undo_points: deque[UndoPoint] = deque(maxlen=MAX_UNDO)
+        self.redo_points: list[RedoPoint] = []
+        self.watching: dict[str, events.Watching] = {}  # the spans that are open
+        self.logged: dict[str, Version] = {}  # by name, the latest version of what has changed since none was open
+        self.rewriting: tuple[Change, ...] = ()
 
     @property
     def title(self) -> str | None:
@@ -97,7 +116,7 @@ class State:
     def unload(self) -> None:
         """Drop what grows with the log. No event may be applied until `restore` has brought it back."""
         self.history, self.results, self.undo_points = History(), {}, deque()
-        self.seen = {}
+        self.seen, self.redo_points = {}, []
 
     def restore(self, other: State) -> None:
         vars(self).update(vars(other))
@@ -107,19 +126,20 @@ class State:
         match event:
             case events.Configured():
                 if event.options.cwd != self.options.cwd:
-                    self.undo_points.clear()  # the edits of earlier turns name files at the old place
+                    self._forget_files()  # the edits of earlier turns name files at the old place
                 self.options = event.options
             case events.Forked():
                 self.history, self.seen = self.history.fork(), dict(self.seen)
                 self._reset_own()
             case events.Imported():
-                self.undo_points.clear()  # an undo would write to whatever files the export names
+                self._forget_files()  # an undo would write to whatever files the export names
                 self.remote = None
             case events.Attached():
                 self.remote = event.remote
             case events.TurnStarted():
                 before = UndoPoint(event.turn, self.seq - 1, self.history.mark(), self.notes, dict(self.seen))
                 self.undo_points.append(before)
+                self.redo_points = []
                 self.turn, self.options_at_turn_start = OpenTurn(event.turn, before), self.options
             case events.Planned():
                 self._configure(event.plan)
@@ -156,8 +176,14 @@ class State:
                 self._pay(event)
             case events.TurnFinished():
                 self._finish(event)
-            case events.ImagesDropped() | events.Pruned() | events.Compacted() | events.Undone():
+            case events.ImagesDropped() | events.Pruned() | events.Compacted():
                 self._rewrite(event)
+            case events.Undone():
+                self._undo(event)
+            case events.Redone():
+                self._redo()
+            case events.FileEvent():
+                self._track_files(event)
             case events.Granted():
                 pass  # the rules are kept with the user's settings, and logged only for the record
             case _:
@@ -216,7 +242,9 @@ class State:
 
     def _finish(self, event: events.TurnFinished) -> None:
         assert self.turn
-        result = TurnResult(event.stop_reason, self.turn.text, event.usage, event.structured, event.error)
+        result = TurnResult(
+            event.stop_reason, self.turn.text, event.usage, event.structured, event.error, event.changes
+        )
         self.results[event.turn], self.turn = result, None
         self.history.end_turn()
         if event.stop_reason == "cancelled" and self.history.entries:
@@ -224,7 +252,7 @@ class State:
         elif event.error and event.error.reason in ("context_overflow", "request_too_large"):
             self.history.seal()  # so that the next turn can summarise a message that was too long
 
-    def _rewrite(self, event: events.ImagesDropped | events.Pruned | events.Compacted | events.Undone) -> None:
+    def _rewrite(self, event: events.ImagesDropped | events.Pruned | events.Compacted) -> None:
         match event:
             case events.ImagesDropped():
                 self.history.revise(slice(event.start, event.end), image_remover(event.only))
@@ -234,13 +262,41 @@ class State:
                 self.history.summarise(event.end, event.summary)
                 self.notes = {}
                 self._pay(event)
-            case events.Undone():
-                checkpoint = self.undo_points.pop()
-                self.history.restore(checkpoint.history)
-                self.notes, self.seen = checkpoint.notes, checkpoint.seen
-                self.undone |= {event.turn}
             case _:
                 assert_never(event)
+
+    def _undo(self, event: events.Undone) -> None:
+        points = [self.undo_points.pop()]
+        while points[0].turn != event.turn:
+            points.insert(0, self.undo_points.pop())
+        self.redo_points.append(RedoPoint(points, self.history.mark(), self.notes, self.seen, event.changes))
+        self._go_back_to(points[0])
+        self.undone |= {point.turn for point in points}
+
+    def _redo(self) -> None:
+        point = self.redo_points.pop()
+        self.undo_points += point.undo_points
+        self._go_back_to(point)
+        self.undone -= {each.turn for each in point.undo_points}
+
+    def _go_back_to(self, point: UndoPoint | RedoPoint) -> None:
+        self.history.restore(point.history)
+        self.notes, self.seen = point.notes, dict(point.seen)
+
+    def _track_files(self, event: events.FileEvent) -> None:
+        match event:
+            case events.Watching():
+                self.watching[event.span] = event
+            case events.Changed():
+                self.logged |= {change.name: change.after for change in event.changes}
+                if event.is_last:
+                    self.watching.pop(event.span, None)
+                if not self.watching:
+                    self.logged = {}
+            case events.Rewriting():
+                self.rewriting = event.changes
+            case events.RewriteEnded():
+                self.rewriting = ()
 
     def _pay(self, event: events.Replied | events.Charged | events.Compacted | events.SubagentFinished) -> None:
         if event.cost_usd is not None:

@@ -54,5 +54,8 @@ class HookOutcome(Struct, frozen=True, kw_only=True):
 
 
 class Hooks(Protocol):
+    def may_run(self, call: HookCall) -> bool:
+        """Return False if it is plain that no hook is for this call."""
+
     async def fire(self, call: HookCall) -> HookOutcome:
         """Run the hooks of one point. It never raises: a hook that fails is one of the `faults`."""

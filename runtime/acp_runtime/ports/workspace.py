@@ -139,8 +139,8 @@ class Workspace(Protocol):
         gets the mode and encoding of the file `like`.
         """
 
-    async def remove_folder(self, path: str) -> None:
-        """Remove a folder, or raise `OSError` if it is not empty."""
+    async def unsaved_text(self, path: str) -> str | None:
+        """Return a file's text if an editor holds changes to it that are not on disk."""
 
     async def search(self, search: Search) -> Hits:
         """Find files, or lines in them, leaving out what git would ignore and what is hidden."""

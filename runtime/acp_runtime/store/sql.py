@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Sequence
 lazy import hashlib
 
+from anyio import to_thread
+
 from acp_runtime.base.errors import Failure
 from acp_runtime.ports.store import Listing, NewSession, Row, SessionHead, UnknownSession
 from acp_runtime.store import delete
@@ -44,7 +46,8 @@ def session_exists(session_id: str) -> Failure:
 class SqlStore:
     """The `Store` and the `Archive` of one tenant."""
 
-    def __init__(self, engine: Engine, tenant: str) -> None:
+    def __init__(self, engine: Engine, tenant: str, on_deleted: Callable[[str], None] = lambda _: None) -> None:
+        self.on_deleted = on_deleted  # erases, in a thread, what is kept of a session outside the store
         self.engine, self.tenant = engine, require_name(tenant, "a tenant's name")
 
     async def create(self, session: NewSession, bodies: Sequence[bytes]) -> SqlSession:
@@ -203,6 +206,7 @@ class SqlSession:
             await delete.unlist(self._engine, self.number)
         finally:
             await self.release()
+        await to_thread.run_sync(self.store.on_deleted, self.id)
         return await delete.sweep(self._engine, self.store.tenant)
 
     def _consumed(self) -> set[str]:

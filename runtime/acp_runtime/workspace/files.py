@@ -139,6 +139,14 @@ def detach_hard_links(path: str) -> None:
         _replace(path, _read_writable(path, status), status, keep_time=True)
 
 
+def is_linked_into(folder: str, status: os.stat_result) -> bool:
+    """Return whether a file is a hard link to one in a folder."""
+    if status.st_nlink == 1 or not stat.S_ISREG(status.st_mode):
+        return False
+    others = (status_of(os.path.join(parent, name)) for parent, _, names in os.walk(folder) for name in names)
+    return any(other and os.path.samestat(other, status) for other in others)
+
+
 def status_of(path: str) -> os.stat_result | None:
     try:
         return os.stat(path)

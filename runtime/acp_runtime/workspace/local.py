@@ -19,7 +19,15 @@ from acp_runtime.permissions.command_output import OutputRedactor
 from acp_runtime.permissions.secret_values import find_secrets
 from acp_runtime.ports.workspace import Command, Excerpt, Hits, Launch, Revise, Search
 from acp_runtime.workspace.commands import Commands
-from acp_runtime.workspace.files import CHUNK_BYTES, read_excerpt, read_start, require_regular, status_of, update_file
+from acp_runtime.workspace.files import (
+    CHUNK_BYTES,
+    is_linked_into,
+    read_excerpt,
+    read_start,
+    require_regular,
+    status_of,
+    update_file,
+)
 from acp_runtime.workspace.locking import FolderLock
 lazy from acp_runtime.workspace.sandbox.probe import obstacle
 lazy from acp_runtime.workspace.search import Ripgrep, list_folder
@@ -85,8 +93,8 @@ class LocalWorkspace:
             self._require_public(path)
             return await to_thread.run_sync(update_file, path, revise, dry_run, like)  # a cancellation waits for this
 
-    async def remove_folder(self, path: str) -> None:
-        os.rmdir(path)
+    async def unsaved_text(self, path: str) -> str | None:
+        return None
 
     async def search(self, search: Search) -> Hits:
         if not stat.S_ISDIR(self._require_existing(search.root).st_mode):
@@ -124,13 +132,6 @@ class LocalWorkspace:
 
     def _require_public(self, path: str) -> os.stat_result | None:
         status = status_of(path)
-        if any(may_be_within(path, folder) or (status and _linked_into(folder, status)) for folder in self._private):
+        if any(may_be_within(path, folder) or (status and is_linked_into(folder, status)) for folder in self._private):
             raise WorkspaceError(f"{path} belongs to the agent's own session store, which tools may not open.")
         return status
-
-
-def _linked_into(folder: str, status: os.stat_result) -> bool:
-    if status.st_nlink == 1 or not stat.S_ISREG(status.st_mode):
-        return False
-    others = (status_of(os.path.join(parent, name)) for parent, _, names in os.walk(folder) for name in names)
-    return any(other and os.path.samestat(other, status) for other in others)

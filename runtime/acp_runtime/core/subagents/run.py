@@ -11,6 +11,7 @@ from acp_protocol.values.progress import TurnResult
 from acp_runtime.base.advice import IS_REPORT
 from acp_runtime.core.budget import Ledger
 from acp_runtime.core.subagents.provider import ChildSession, RemoteRun
+lazy from acp_runtime.core.changes.patch import describe
 
 
 class Caller(Struct, frozen=True):
@@ -48,10 +49,12 @@ def report_id(child_turn: str) -> str:
     return f"report {child_turn}"
 
 
-def report(subagent: str, result: TurnResult) -> str:
+def report(subagent: str, result: TurnResult, cwd: str) -> str:
+    """Return what the parent's model is told when a run ends."""
+    changed = f" It changed: {describe(result.changes, cwd)}." if result.changes else ""
     if result.stop_reason == "completed":
         answer = result.text if result.structured is None else msgspec.json.encode(result.structured).decode()
-        return f"{answer}\n\n[Subagent {subagent} has finished.{IS_REPORT}]"
+        return f"{answer}\n\n[Subagent {subagent} has finished.{changed}{IS_REPORT}]"
     why = result.error.message if result.error else result.stop_reason
     partial = f" Its last words were:\n{result.text}" if result.text else ""
-    return f"Subagent {subagent} did not finish ({result.stop_reason}): {why}.{partial}"
+    return f"Subagent {subagent} did not finish ({result.stop_reason}): {why}.{changed}{partial}"

@@ -32,7 +32,7 @@ def _failed(reason: str, message: str) -> TurnResult:
 
 class Subagents:
     def __init__(self, parent: Context, toolbox: Toolbox, children: Children[Any], family: FamilyLimits) -> None:
-        self._family = family
+        self._family, self.cwd = family, parent.cwd
         self._parent, self._journal, self._toolbox = parent, parent.journal, toolbox
         self.children: Children[ChildSession] = children
         self._in_order = KeyedLock()
@@ -176,6 +176,7 @@ class Subagents:
                 await remote.begin(content, output_schema)
                 await self._announce(started)
                 return self._launch(Run(child, caller, turn_id, ledger, remote.result, anyio.Future(), remote))
+        child.context.changes.caller_turn = caller.turn
         turn = Turn(Item(turn_id, "prompt", content, output_schema), ledger)
         async with child.journal.held():
             await self._announce(started)
@@ -197,7 +198,7 @@ class Subagents:
         with anyio.CancelScope(shield=True):
             try:
                 with nullcontext() if run.caller.call else self._family.awaited_by_host():
-                    result = await run.work()
+                    result = await self._work(run)
             except Failure as failure:
                 result = _failed(failure.reason, failure.message)
             await self.children.retire(run.child)
@@ -208,6 +209,13 @@ class Subagents:
             del self.runs[run.child.id]
             await self._journal.release()
             run.result.return_value = result or _failed("shutdown", "the server is ending; the subagent goes on")
+
+    async def _work(self, run: Run) -> TurnResult | None:
+        if not run.remote:
+            return await run.work()
+        turn = self.children.record(run.child.id).started.turn
+        async with self._parent.changes.watching(turn, is_unconfined=True):  # the worker changes our files
+            return await run.work()
 
     async def _finish(self, run: Run, result: TurnResult) -> None:
         subagent, caller = run.child.id, run.caller
@@ -225,5 +233,5 @@ class Subagents:
         if result.stop_reason == "cancelled":  # none of its words, so that a cancel waits for no gate
             return f"Subagent {subagent} was cancelled."
         return await offload(
-            self._parent, await self._parent.screen.text_or_placeholder(report(subagent, result), "tool")
+            self._parent, await self._parent.screen.text_or_placeholder(report(subagent, result, self.cwd), "tool")
         )

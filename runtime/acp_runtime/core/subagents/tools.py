@@ -100,4 +100,6 @@ class SubagentTools:
     async def _wait(self, subagent: str) -> ToolResult:
         async with self._slot.vacated():
             result = await self._subagents.wait(subagent, by_model=True)
-        return ToolResult(report(subagent, result), "success" if result.stop_reason == "completed" else "failure")
+        return ToolResult(
+            report(subagent, result, self._subagents.cwd), "success" if result.stop_reason == "completed" else "failure"
+        )

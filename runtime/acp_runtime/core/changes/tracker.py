@@ -1,0 +1,226 @@
+"""Finding out what is changed in a workspace while something that may write is running, and logging it.
+
+The time for which such a thing runs is a *span*. An edit's span watches the files that the edit names, and a command's
+watches the whole workspace. Whatever changes outside every span is the user's doing. Spans may overlap, so the
+sessions that work in one place share a tracker, which logs each change once and in order.
+"""
+
+import os
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
+
+import anyio
+from anyio.abc import TaskGroup
+
+from acp_runtime.base.errors import Failure
+from acp_runtime.base.ids import new_call_id
+from acp_runtime.core.changes.contents import Contents
+from acp_runtime.core.changes.span import Span
+from acp_runtime.log import events
+from acp_runtime.log.journal import Journal
+from acp_runtime.ports.checkpoints import EMPTY_FOLDER, Change, Checkpoint, Checkpoints, File, NoCheckpoint, content_id
+
+_HEARTBEAT_S = 1
+
+
+class Tracker:
+    """Watches the directories that `roots` returns, and logs their changes in `journal`, which must be held."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        checkpoints: Checkpoints,
+        contents: Contents,
+        roots: Callable[[], tuple[str, ...]],
+        tasks: TaskGroup,
+        notify: Callable[[str], None],
+    ) -> None:
+        self.journal, self.checkpoints, self.contents, self.roots = journal, checkpoints, contents, roots
+        self._tasks, self._notify = tasks, notify
+        self.rewrite_lock = anyio.Lock(fast_acquire=True)  # held from planning a rewrite until it has ended
+        self.first: Checkpoint | None = None  # of an isolated copy, whose checkpoints all follow this one
+        self._lock = anyio.Lock(fast_acquire=True)
+        self._open: dict[str, Span] = {}
+        self._named: dict[str, File] = {}  # the paths that open spans name, as last seen
+        self._latest: Checkpoint | None = None
+        self._fresh_until, self._fresh_for = 0.0, ""
+        self._is_off = False
+        self._heartbeat = anyio.CancelScope()
+
+    @asynccontextmanager
+    async def watching(self, span: Span) -> AsyncIterator[None]:
+        await self.open(span)
+        try:
+            yield
+        finally:
+            await self.close(span)
+
+    async def open(self, span: Span) -> None:
+        """Log how things stand, so that the span's changes can be found even after a crash."""
+        await self.recover()
+        async with self._lock:
+            if span.is_whole and not self._whole_spans():
+                await self._start_checkpoints(span)
+            else:
+                await self._log_changes()
+            named = await self._read_named(span)
+            files = tuple(Change.of(path, file.version, None) for path, file in named.items())
+            span.contents |= _contents_of(named.values())
+            await self.contents.put(files, span.contents)
+            reference = await self.checkpoints.save(self._latest) if span.is_whole and self._latest else None
+            started = events.Watching(span.id, span.turn, time.time_ns(), reference, files, span.is_unconfined)
+            await self.journal.record(started)
+            if not self._open:
+                self._heartbeat = anyio.CancelScope()
+                self._tasks.start_soon(self._keep_marking, self._heartbeat)
+            self._open[span.id] = span
+            self._named = named | self._named
+
+    async def close(self, span: Span) -> None:
+        """Log the span's last changes, which no cancellation prevents, and then store their contents."""
+        with anyio.CancelScope(shield=True):
+            async with self._lock:
+                try:
+                    await self._log_changes(closing=span)
+                finally:
+                    del self._open[span.id]
+                    still_named = {path for each in self._open.values() for path in each.paths}
+                    self._named = {path: file for path, file in self._named.items() if path in still_named}
+                    if not self._open:
+                        self._heartbeat.cancel()
+        span.shown = await self.contents.put(span.changes, span.contents)
+
+    async def checkpoint(self) -> Checkpoint:
+        """Return a checkpoint of the files as they are now. Raises `NoCheckpoint`."""
+        async with self._lock:
+            return await self.checkpoints.take(self.roots(), self.first)
+
+    async def recover(self) -> None:
+        """Log the changes of the spans that a crash left open. It does nothing if there are none."""
+        if self.journal.state.watching.keys() <= self._open.keys():
+            return
+        async with self._lock:
+            state = self.journal.state
+            for started in [each for each in state.watching.values() if each.span not in self._open]:
+                span = Span(started.turn, id=started.span)
+                found = await self._changes_after_crash(started, span)
+                # An overlapping span may have logged a part of a change already.
+                found = [Change(each.name, state.logged.get(each.name, each.before), each.after) for each in found]
+                changes = tuple(each for each in found if each.before != each.after)
+                await self._fetch(changes, span)
+                await self.contents.put(changes, span.contents)
+                await self.journal.record(events.Changed(span.id, span.turn, changes))
+
+    async def log_all_since(self, earlier: Checkpoint, turn: str | None) -> None:
+        """Log all that differs from a checkpoint, whoever changed it and whenever. Raises `NoCheckpoint`."""
+        async with self._lock:
+            span = Span(turn, id=new_call_id())
+            changes = tuple((await self.checkpoints.take((), earlier)).changes_since(earlier))
+            await self._fetch(changes, span)
+            await self.contents.put(changes, span.contents)
+            await self.journal.record(events.Changed(span.id, turn, changes))
+
+    def _whole_spans(self) -> list[Span]:
+        return [span for span in self._open.values() if span.is_whole]
+
+    async def _start_checkpoints(self, span: Span) -> None:
+        """Take the checkpoint that the only span over the whole workspace starts from."""
+        if self._is_off or (span.turn == self._fresh_for and time.monotonic() < self._fresh_until):
+            return
+        try:
+            self._latest = await self.checkpoints.take(self.roots(), self.first)
+        except (NoCheckpoint, OSError) as error:
+            self._latest, self._is_off = None, True
+            self._notify(f"In this session, undo covers the edit tools and not commands: {error}.")
+
+    async def _log_changes(self, closing: Span | None = None) -> None:
+        """Log what has changed since the last look, each change for the span that most likely made it."""
+        spans = [closing, *(each for each in self._open.values() if each is not closing)] if closing else []
+        spans = spans or list(self._open.values())
+        found: dict[str, list[Change]] = {span.id: [] for span in spans}
+        for path, file in (await self.checkpoints.read(self._named)).items() if self._named else ():
+            span = next(each for each in spans if path in each.paths)
+            before, after = span.as_edited(path, self._named[path], file)
+            if before.version != after.version:
+                found[span.id].append(Change.of(path, before.version, after.version))
+                span.contents |= _contents_of([before, after])
+                self._fresh_until = 0
+            self._named[path] = file
+        if whole := next((span for span in spans if span.is_whole), None):
+            changes = [each for each in await self._scan(whole) if each.path not in self._named]
+            await self._fetch(changes, whole)
+            found[whole.id] += changes
+        logged = [
+            events.Changed(span.id, span.turn, tuple(found[span.id]), span is closing, span.left_running)
+            for span in spans
+            if found[span.id] or span is closing
+        ]
+        if logged:
+            await self.journal.record(*logged)
+        for span in spans:
+            span.add(found[span.id])
+
+    async def _scan(self, span: Span) -> list[Change]:
+        earlier, started = self._latest, time.monotonic()
+        self._latest, self._fresh_until = None, 0
+        if earlier:
+            with suppress(NoCheckpoint, OSError):  # the next span starts afresh, or says why it cannot
+                self._latest = await self.checkpoints.take((), earlier)
+        if not (earlier and self._latest):
+            return [self._unwatched()]
+        if self._latest.is_large and span.turn:
+            # A scan is only as exact as it is quick, so one that follows sooner than this took would add nothing.
+            self._fresh_until, self._fresh_for = 2 * time.monotonic() - started, span.turn
+        return self._latest.changes_since(earlier)
+
+    async def _read_named(self, span: Span) -> dict[str, File]:
+        """Return the files that a span names. An empty folder that one of them will be made in is named too."""
+        if not span.paths:
+            return {}
+        folders = {_nearest_existing(path) for path in span.paths} - {*self.roots()}
+        files = await self.checkpoints.read({*span.paths, *folders})
+        span.paths |= {folder for folder in folders if files[folder].version == EMPTY_FOLDER}
+        return {path: files[path] for path in sorted(span.paths)}
+
+    async def _changes_after_crash(self, started: events.Watching, span: Span) -> list[Change]:
+        found: dict[str, Change] = {}
+        if started.checkpoint:
+            try:
+                earlier = await self.checkpoints.load(started.checkpoint)
+                found = {each.path: each for each in (await self.checkpoints.take((), earlier)).changes_since(earlier)}
+            except NoCheckpoint, OSError:
+                found = {self.roots()[0]: self._unwatched()}
+        named = await self.checkpoints.read([each.path for each in started.files])
+        span.contents |= _contents_of(named.values())
+        found |= {each.path: Change(each.name, each.before, named[each.path].version) for each in started.files}
+        late = await self.checkpoints.changed_after_crash(found, started.started_ns)
+        return [
+            Change(each.name, each.before, "late") if path in late and not each.gap else each
+            for path, each in found.items()
+            if each.before != each.after
+        ]
+
+    async def _fetch(self, changes: Sequence[Change], span: Span) -> None:
+        """Give a span the contents of changes that a checkpoint found."""
+        wanted = {each for change in changes if not change.gap for each in change.content_ids} - span.contents.keys()
+        span.contents |= await self.contents.get(wanted)
+
+    def _unwatched(self) -> Change:
+        return Change.of(self.roots()[0], None, "unwatched")
+
+    async def _keep_marking(self, scope: anyio.CancelScope) -> None:
+        with scope, suppress(Failure):
+            while True:
+                await anyio.sleep(_HEARTBEAT_S)
+                self.checkpoints.mark_alive()
+
+
+def _contents_of(files: Iterable[File]) -> dict[str, bytes]:
+    return {each: file.data for file in files if (each := content_id(file.version))}
+
+
+def _nearest_existing(path: str) -> str:
+    while not os.path.lexists(path := os.path.dirname(path)):
+        pass
+    return path

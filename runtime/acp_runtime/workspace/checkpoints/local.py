@@ -1,0 +1,183 @@
+"""The `Checkpoints` of a session on this machine. All the work is done in threads, and most of it by git."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+
+import anyio
+import msgspec
+from anyio import to_thread
+from anyio.lowlevel import RunVar
+from msgspec import Struct
+
+from acp_runtime.base.concurrency import KeyedLock
+from acp_runtime.base.files import stat_of
+from acp_runtime.base.redaction import Secrets
+from acp_runtime.base.text import decode_file
+from acp_runtime.permissions.bounds import Bounds
+from acp_runtime.permissions.secret_files import PRIVATE_KEY
+from acp_runtime.permissions.secret_values import find_secrets
+from acp_runtime.ports.checkpoints import Change, Checkpoint, File, NoCheckpoint, Version, content_id, id_of
+from acp_runtime.workspace.checkpoints.baseline import MAX_COPIED_BYTES, Baselines
+from acp_runtime.workspace.checkpoints.disk import Disk, obstacles, remove_drafts
+from acp_runtime.workspace.checkpoints.git import Git
+from acp_runtime.workspace.checkpoints.scan import Scanner, Snapshot
+from acp_runtime.workspace.checkpoints.storage import Contents, Storage
+from acp_runtime.workspace.sandbox.watch import approved_writes
+
+_MAX_THREADS = 8  # in the process, apart from those that tools use
+_LARGE_INDEX_BYTES = 2**20  # about 10,000 files
+_CRASH_MARGIN_NS = 3 * 10**9
+
+_threads = RunVar[anyio.CapacityLimiter]("checkpoint threads")
+_building = KeyedLock()  # by directory, so that sessions that start together share one baseline
+
+
+class Snapshots(Struct, frozen=True):
+    """A checkpoint: one snapshot for each directory."""
+
+    snapshots: tuple[Snapshot, ...]
+
+    @property
+    def is_large(self) -> bool:
+        indexes = (stat_of(os.path.join(each.git.directory, "index")) for each in self.snapshots)
+        return sum(index[1] for index in indexes if index) > _LARGE_INDEX_BYTES
+
+    def changes_since(self, earlier: Checkpoint) -> list[Change]:
+        assert isinstance(earlier, Snapshots)
+        pairs = zip(self.snapshots, earlier.snapshots, strict=True)
+        changes = {change.name: change for now, then in pairs for change in now.changes_since(then)}
+        return [changes[name] for name in sorted(changes)]
+
+
+class LocalCheckpoints:
+    """The checkpoints of one root session. They leave out our own settings and data, and never open the `store`."""
+
+    def __init__(self, storage: Storage, session_id: str, bounds: Callable[[], Bounds], store: str) -> None:
+        self._storage, self._session_id, self._bounds = storage, session_id, bounds
+        self._folder = storage.session(session_id)
+        self._contents, self._disk = Contents(storage, self._folder), Disk(bounds().protected, store)
+        self._secrets = Secrets({})  # as they were before the latest command, which may have removed their files
+        self._scanners: dict[str, Scanner] = {}
+        self._repositories: dict[str, Git] = {}  # by their objects: those that may hold a checkpoint's contents
+
+    async def take(self, roots: Sequence[str], follows: Checkpoint | None) -> Snapshots:
+        if isinstance(follows, Snapshots):
+            return await in_thread(lambda: Snapshots(tuple(map(self._next_snapshot, follows.snapshots))))
+        self._secrets = await find_secrets(self._bounds(), roots, {})
+        snapshots = []
+        for root in sorted(set(roots), key=len):  # so that a nested directory has the last word on its files
+            async with _building[root]:
+                snapshots.append(await in_thread(partial(self._first_snapshot, root)))
+        return Snapshots(tuple(snapshots))
+
+    async def save(self, checkpoint: Checkpoint) -> str:
+        def save() -> str:
+            data = json.dumps(msgspec.to_builtins(checkpoint)).encode()  # msgspec refuses names that are not UTF-8
+            self._contents.put(reference := id_of(data), data)
+            return reference
+
+        return await in_thread(save)
+
+    async def load(self, reference: str) -> Snapshots:
+        if (data := (await self.contents([reference])).get(reference)) is None:
+            raise NoCheckpoint("its checkpoint is not on this machine")
+        saved = json.loads(data)["snapshots"]
+        return Snapshots(tuple(Snapshot(Git(**each["git"]), each["versions"], each["in_baseline"]) for each in saved))
+
+    async def contents(self, ids: Collection[str]) -> dict[str, bytes]:
+        def find() -> dict[str, bytes]:
+            wanted = {each for each in ids if re.fullmatch("[0-9a-f]{40}", each)}  # an import may hold any text
+            found = {each: data for each in wanted if (data := self._contents.get(each)) is not None}
+            for git in list(self._repositories.values()):
+                if missing := wanted - found.keys():
+                    with suppress(NoCheckpoint):
+                        found |= git.contents(missing)
+            return found
+
+        return await in_thread(find)
+
+    async def keep(self, contents: Iterable[bytes]) -> None:
+        def keep() -> None:
+            for data in contents:
+                self._contents.put(id_of(data), data)
+
+        await in_thread(keep)
+
+    async def are_secret(self, files: Sequence[tuple[str, bytes]], roots: Sequence[str]) -> list[bool]:
+        bounds = self._bounds()
+        known = self._secrets, await find_secrets(bounds, roots, {})
+
+        def is_secret(path: str, data: bytes) -> bool:
+            if bounds.restricts(path, roots) or (b"PRIVATE KEY" in data and PRIVATE_KEY.search(data)):
+                return True
+            text = decode_file(data) or os.fsdecode(data)
+            return any(secrets.redact(text) != text for secrets in known)
+
+        return await in_thread(lambda: [is_secret(*file) for file in files])
+
+    async def read(self, paths: Iterable[str]) -> dict[str, File]:
+        return await in_thread(lambda: {path: self._disk.read(path) for path in paths})
+
+    async def obstacles(self, files: Mapping[str, File]) -> list[str]:
+        return await in_thread(lambda: list(obstacles(files)))
+
+    async def write(self, files: Mapping[str, File], expected: Mapping[str, Version], roots: Sequence[str]) -> None:
+        async with approved_writes(*files):
+            await in_thread(partial(self._disk.write, files, expected, roots))
+
+    async def clean_up(self, paths: Iterable[str]) -> None:
+        await in_thread(partial(remove_drafts, paths))
+
+    def mark_alive(self) -> None:
+        with suppress(OSError):
+            self._storage.make(self._folder)
+            (self._folder / "alive").touch()
+
+    async def changed_after_crash(self, paths: Iterable[str], since_ns: int) -> set[str]:
+        with suppress(OSError):
+            since_ns = max(since_ns, (self._folder / "alive").stat().st_mtime_ns)
+
+        def is_late(path: str) -> bool:
+            with suppress(OSError):
+                return os.lstat(path).st_ctime_ns > since_ns + _CRASH_MARGIN_NS
+            return False
+
+        return await in_thread(lambda: set(filter(is_late, paths)))
+
+    def _first_snapshot(self, root: str) -> Snapshot:
+        """Take a snapshot that follows no other, and so is free to start a new baseline."""
+        self._storage.collect()
+        baselines = Baselines(str(self._storage.project(root, self._session_id)), root, self._disk.private)
+        scanner, listed = self._scanner(root), None
+        if current := baselines.current():
+            with suppress(NoCheckpoint, OSError):  # a damaged baseline is replaced
+                listed = scanner.list(current)
+        if listed is None or listed.wants_new_baseline:
+            listed = scanner.list(baselines.build(listed.git if listed else None))
+        self._repositories[listed.git.objects] = listed.git
+        return scanner.complete(listed, None)
+
+    def _next_snapshot(self, follows: Snapshot) -> Snapshot:
+        scanner = self._scanner(follows.git.root)
+        self._repositories[follows.git.objects] = follows.git
+        return scanner.complete(scanner.list(follows.git), follows)
+
+    def _scanner(self, root: str) -> Scanner:
+        if root not in self._scanners:
+            self._scanners[root] = Scanner(root, self._disk, self._keep_within_limit)
+        return self._scanners[root]
+
+    def _keep_within_limit(self, file: File) -> None:
+        if self._contents.written_bytes > MAX_COPIED_BYTES:
+            raise NoCheckpoint(f"this session's checkpoints have reached {MAX_COPIED_BYTES >> 30} GB")
+        self._contents.put(content_id(file.version) or "", file.data)
+
+
+async def in_thread[T](work: Callable[[], T]) -> T:
+    if (limiter := _threads.get(None)) is None:
+        _threads.set(limiter := anyio.CapacityLimiter(_MAX_THREADS))
+    return await to_thread.run_sync(work, limiter=limiter)
