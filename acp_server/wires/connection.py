@@ -61,8 +61,8 @@ class Connection:
         elif "cwd" in params and "provider" in params:
             open_dialect = open_harness
         else:
-            raise RpcError(errors.INVALID_PARAMS, "initialize needs protocolVersion (ACP) or sdkVersion (the SDK)")
+            raise errors.InvalidParams("initialize", "it needs protocolVersion (ACP) or sdkVersion (the SDK)")
         try:
             return open_dialect(self._peer, self._assembly, params)
         except msgspec.ValidationError as error:
-            raise RpcError(errors.INVALID_PARAMS, f"invalid params for initialize: {error}") from None
+            raise errors.InvalidParams("initialize", error) from None

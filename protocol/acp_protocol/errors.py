@@ -27,6 +27,13 @@ class RpcError(Exception):
         return reason if isinstance(reason, str) else None
 
 
+class InvalidParams(RpcError):
+    """A request's params do not have the shape that its method declares."""
+
+    def __init__(self, method: str, problem: object) -> None:
+        super().__init__(INVALID_PARAMS, f"invalid params for {method}: {problem}", {"reason": "invalid_params"})
+
+
 class ConnectionClosed(RpcError):
     """The other end went away before it answered."""
 

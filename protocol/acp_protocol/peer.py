@@ -274,5 +274,5 @@ async def _call(route: Route, params: Raw) -> object:
     try:
         decoded = read(method.params, params)
     except msgspec.DecodeError as error:
-        raise RpcError(errors.INVALID_PARAMS, f"invalid params for {method.name}: {error}") from None
+        raise errors.InvalidParams(method.name, error) from None
     return await handler(decoded)
