@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import sys
@@ -8,7 +9,9 @@ import pytest
 
 from acp_protocol.values.tools import PlanStep
 from acp_runtime.ports.tool import ToolError
+from acp_runtime.toolkit.arguments import repaired
 from acp_runtime.tools.builtin import BUILTIN_TOOLS
+from support.model import call
 
 pytestmark = pytest.mark.anyio
 
@@ -65,3 +68,41 @@ async def test_the_plan_reaches_the_user_and_needs_no_permission(bench):
     action = bench.prepare("update_plan", steps=[{"content": "Test", "status": "in_progress"}])
     assert action.access.kind == "none"
     assert (await action.run()).plan == (PlanStep("Test", "in_progress"),)
+
+
+async def test_a_label_is_ignored_and_an_argument_that_may_matter_is_refused(bench):
+    bench.file("a", b"one\n")
+    assert await bench.text("read_file", path="a", description="Look at a", encoding=None) == "1\tone"
+    with pytest.raises(ToolError, match="Unknown argument `encoding`"):
+        bench.prepare("read_file", path="a", encoding="latin-1")
+
+
+@pytest.mark.parametrize(
+    ("schema", "sent", "meant"),
+    [
+        ({"type": "integer"}, "7", 7),
+        ({"type": "boolean"}, "True", True),
+        ({"type": "array", "items": {"type": "number"}}, '["1.5", 2]', [1.5, 2]),
+        ({"anyOf": [{"$ref": "#/$defs/Point"}, {"type": "null"}]}, '{"x": "1"}', {"x": 1}),
+        ({"type": ["integer", "string"]}, "7", "7"),
+        ({"anyOf": [{"type": "integer"}, {}]}, "7", "7"),
+        ({"type": "integer"}, "1.5", "1.5"),
+        ({"type": "array"}, "a, b", "a, b"),
+        ({"$ref": "#/$defs/Loop"}, "7", "7"),
+    ],
+)
+def test_a_string_is_decoded_only_where_it_can_mean_nothing_else(schema, sent, meant):
+    known = {"Point": {"type": "object", "properties": {"x": {"type": "integer"}}}, "Loop": {"$ref": "#/$defs/Loop"}}
+    assert repaired({"a": sent}, {"type": "object", "properties": {"a": schema}, "$defs": known}) == {"a": meant}
+
+
+def test_the_gate_and_the_tool_both_get_the_repaired_arguments(rig, connect):
+    asked, steps = [], [{"content": "Sand", "status": "pending"}]
+    gate = {
+        "security/authorizeTool": lambda request: asked.append(request["arguments"]) or {"decision": "allow"},
+        "security/screenInput": lambda _: {"outcome": "pass"},
+    }
+    host, session = connect(gate)
+    rig.steps = [call("update_plan", steps=json.dumps(steps))]
+    host.turn(session)
+    assert (asked, rig.last.results()) == ([{"steps": steps}], ["Plan updated: 0 of 1 steps completed."])

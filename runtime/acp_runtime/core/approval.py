@@ -6,7 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from acp_protocol.values.capabilities import Authorization, AuthorizeTool, RequestApproval
-from acp_protocol.values.tools import Diff
+from acp_protocol.values.tools import Access, Diff
 from acp_runtime.base.advice import ASK_INSTEAD, NO_OTHER_WAY
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.paths import is_within
@@ -14,7 +14,7 @@ from acp_runtime.base.text import escape_controls
 from acp_runtime.core.context import Context
 from acp_runtime.log import events
 from acp_runtime.ports.hooks import HookOutcome
-from acp_runtime.ports.tool import Action
+from acp_runtime.ports.tool import Action, Part
 from acp_runtime.ports.workspace import ApprovalNeeded, approving
 
 
@@ -76,9 +76,22 @@ async def ask_user(context: Context, call: events.CallOpened, why: Authorization
 
 
 async def _authorize(context: Context, call: events.CallOpened, action: Action) -> Authorization:
-    about, (cwd, *roots) = (*context.about, call.call, call.tool, call.arguments), context.roots
+    """Ask the gate about a call and each of its parts, and combine what needs the user into one question."""
+    whole = Part(call.tool, call.arguments, Access("none") if action.parts else action.access)
+    answers = [await _authorize_part(context, call.call, part) for part in (whole, *action.parts)]
+    questions = [answer for answer in answers if answer.decision == "ask"]
+    if len(questions) < 2:
+        return (questions or answers)[0]
+    reason = " ".join(dict.fromkeys(each.reason for each in questions if each.reason))
+    rules = tuple(dict.fromkeys(rule for each in questions for rule in each.rules))
+    can_remember = all(each.rules for each in questions)
+    return Authorization("ask", reason, rules if can_remember else (), any(each.needs_user for each in questions))
+
+
+async def _authorize_part(context: Context, call: str, part: Part) -> Authorization:
+    about, (cwd, *roots) = (*context.about, call, part.tool, part.arguments), context.roots
     try:
-        request = AuthorizeTool(*about, action.access, context.options.mode, cwd, tuple(roots))
+        request = AuthorizeTool(*about, part.access, context.options.mode, cwd, tuple(roots))
         answer = await context.host.security.authorize_tool(request)
     except Failure as failure:
         raise Denied(failure.message) from None
@@ -91,6 +104,6 @@ async def _preview(context: Context, action: Action) -> tuple[Diff, ...]:
     try:
         return await action.preview() if action.preview else ()
     except Failure, OSError:
-        if any(is_within(action.access.target, root) for root in context.roots):
+        if all(any(is_within(each.target, root) for root in context.roots) for each in action.accesses):
             raise  # no point in asking about an edit that cannot be made
         return ()  # the error would tell the model about a file that it may not read

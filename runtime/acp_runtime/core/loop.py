@@ -19,9 +19,10 @@ from acp_runtime.core.system_prompt import SystemPrompt
 from acp_runtime.core.toolbox import Toolbox
 from acp_runtime.core.turn import Turn
 from acp_runtime.core.turn_config import ConfigResolver
-from acp_runtime.log.events import Refused
+from acp_runtime.log.events import Noted, Refused
 from acp_runtime.log.inbox import Item
 from acp_runtime.ports.commands import EXPANSION_START
+lazy from acp_runtime.toolkit.syntax import introduced_errors
 
 _MODES: dict[Mode, str] = {
     "plan": "Mode: plan. You cannot edit files or run commands. Investigate, then propose a plan.",
@@ -118,6 +119,7 @@ class Loop:
                 if not await context.inbox.has_steer():
                     return "refusal"
             elif calls := schedule.calls:
+                await self._reminders.report_syntax_errors(calls)
                 await detector.review(calls)
                 if paths := _paths_touched(calls):
                     await self._prompt.note_guides_for(paths, config)
@@ -173,6 +175,16 @@ class Reminders:
     async def after_reply(self, stop_reason: StopReason) -> None:
         if stop_reason == "max_tokens":
             await self._context.note(_CUT_OFF)
+
+    async def report_syntax_errors(self, calls: Sequence[Call]) -> None:
+        """Add the errors that a step's edits have left in a file to the result of the last of those edits."""
+        context = self._context
+        edits = [(call.opened.call, edit) for call in calls if call.result for edit in call.result.edits]
+        originals = {edit.name: edit.old for _, edit in reversed(edits)}
+        for name, (call, new) in {edit.name: (call, edit.new) for call, edit in edits}.items():
+            if new and (errors := await introduced_errors(name, originals[name], new)):
+                screened = await context.screen.text_or_placeholder(errors, "tool")
+                await context.journal.record(Noted(screened, call=call))
 
     async def ask_for_report(self) -> None:
         await self._context.note(_NO_REPORT)

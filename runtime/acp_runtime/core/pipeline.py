@@ -8,6 +8,7 @@ import os
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
+from typing import Any
 
 import anyio
 import anyio.lowlevel
@@ -33,9 +34,10 @@ from acp_runtime.core.jobs import Jobs
 from acp_runtime.core.slots import Slot
 from acp_runtime.core.toolbox import Toolbox
 from acp_runtime.log import events, repair
-from acp_runtime.ports.hooks import HookOutcome
+from acp_runtime.ports.hooks import HookOutcome, HookPoint
 from acp_runtime.ports.tool import Action, ToolContext, ToolError, ToolResult
 from acp_runtime.ports.workspace import Workspace
+from acp_runtime.toolkit.arguments import repaired
 
 
 class CallScope(Struct, frozen=True):
@@ -61,6 +63,7 @@ class Call:
 
 log = logging.getLogger(__name__)
 _MAY_WRITE = "write", "execute", "external"
+_CANNOT_REWRITE = "it rewrote the arguments, which cannot be done for this call. Use edit_file or write_file."
 _objects = msgspec.json.Decoder(JsonObject)
 
 
@@ -133,7 +136,7 @@ class Pipeline:
         """Find the tool, check its arguments and run PreToolUse hooks. Nothing is changed yet."""
         context, name = self.context, call.opened.tool
         if name == USE_TOOL.name:
-            name, arguments = unwrap(arguments)
+            name, arguments = unwrap(repaired(arguments, USE_TOOL.input_schema))
         call.opened = replace(call.opened, tool=name, arguments=arguments)
         tool_filter = scope.tool_filter & context.options.tool_filter & self.toolbox.withheld
         if (tool := await self.toolbox.find(name)) is None:
@@ -141,27 +144,37 @@ class Pipeline:
             raise ToolError(f"There is no tool called {name!r}. The tools are: {known}.")
         if not tool_filter.admits(name) and name != FIND_TOOLS:
             raise Denied(f"this session may not use {name}")
+        arguments = repaired(arguments, tool.spec.input_schema)  # first, so that hooks and the gate judge what will run
+        call.opened = replace(call.opened, arguments=arguments)
         tool_context = self._tool_context(call.opened.call, scope)
         action = tool.prepare(arguments, tool_context)
         call.opened = replace(call.opened, view=action.view)
         require_folders(action.access, tool_context.roots)
         if context.options.mode != "plan" or action.access.kind in ("none", "read", "network"):
-            call.hooks = await context.hooks.fire(
-                "PreToolUse",
-                may_write=action.access.kind in _MAY_WRITE,
-                call=tool_context.call,
-                tool=name,
-                arguments=arguments,
-            )
+            call.hooks = await self._fire("PreToolUse", call, action)
         if call.hooks.decision == "deny" or context.hooks.halt:
             raise Denied(f"a hook blocked the call: {call.hooks.reason or context.hooks.halt}")
         if call.hooks.arguments is not None:
             action = tool.prepare(call.hooks.arguments, tool_context)
             call.opened = replace(call.opened, arguments=call.hooks.arguments, view=action.view)
+        for part in action.parts:
+            if not ToolFilter(deny=tool_filter.deny).admits(part.tool):
+                raise Denied(f"this session may not use {part.tool}, nor do the same with {name}")
         call.action = asking_when_needed(context, call.opened, action)
 
+    async def _fire(self, point: HookPoint, call: Call, action: Action, **details: Any) -> HookOutcome:
+        """Run the hooks for a call and for each of its parts, and return what they said together."""
+        may_write, opened = action.access.kind in _MAY_WRITE, call.opened
+        fire = partial(self.context.hooks.fire, point, may_write=may_write, call=opened.call, **details)
+        whole = await fire(tool=opened.tool, arguments=opened.arguments)
+        if not action.parts or (point == "PreToolUse" and whole.decision == "deny"):
+            return whole
+        if whole.arguments is not None:  # the parts that run must be those that the hooks see
+            return HookOutcome(decision="deny", reason=_CANNOT_REWRITE)
+        return _combined(whole, [await fire(tool=part.tool, arguments=part.arguments) for part in action.parts])
+
     def _tool_context(self, call: str, scope: CallScope) -> ToolContext:
-        context = self.context
+        context, history = self.context, self.context.state.history
 
         async def show(text: str) -> None:
             context.feed.emit(ToolOutput(call, text, run=scope.turn))
@@ -183,6 +196,7 @@ class Pipeline:
             seen=context.state.seen if scope.turn else None,
             report=self._report,
             withhold=self.toolbox.withhold,
+            earlier_results=history.answered_calls if history.awaits(call) else tuple,
         )
 
     async def _attempt(self, call: Call) -> tuple[CallOutcome, ToolResult]:
@@ -212,7 +226,7 @@ class Pipeline:
         """Run a call and set its result. If it may write, record what it changes, and show a command's diffs."""
         turn, call_id, access = call.opened.turn, call.opened.call, action.access
         require_folders(access, self.context.roots)  # again, since an approval can take hours
-        paths = {access.target, *(each.path for each in action.view.locations)} if access.kind == "write" else ()
+        paths = {each.target for each in action.accesses} if access.kind == "write" else ()
         is_unconfined = access.kind == "execute" and not access.sandboxed
         watching = self.context.changes.watching(turn, paths, is_unconfined=is_unconfined)
         async with watching if access.kind in _MAY_WRITE else nullcontext() as span:
@@ -235,20 +249,28 @@ class Pipeline:
 
     async def _after_hooks(self, call: Call, result: ToolResult) -> events.CallClosed:
         """Run PostToolUse hooks, and return the result with what the call's hooks said."""
-        opened, success = call.opened, call.closed.outcome == "success"
-        after = await self.context.hooks.fire(
-            "PostToolUse",
-            may_write=call.action is not None and call.action.access.kind in _MAY_WRITE,
-            call=opened.call,
-            tool=opened.tool,
-            arguments=opened.arguments,
-            text=result.text,
-            success=success,
+        assert call.action
+        after = await self._fire(
+            "PostToolUse", call, call.action, text=result.text, success=call.closed.outcome == "success"
         )
         said = [f"[A hook says: {text}]" for text in (call.hooks.context, after.reason, after.context) if text]
         text = Text("\n".join([text_of(call.closed.content), *said]))
         images = (part for part in call.closed.content if isinstance(part, Image))
         return replace(call.closed, content=(text, *images)) if said else call.closed
+
+
+def _combined(whole: HookOutcome, parts: list[HookOutcome]) -> HookOutcome:
+    """Return the strictest decision. Allowing some of a call's parts does not allow the call."""
+    if any(part.arguments is not None for part in parts):
+        return HookOutcome(decision="deny", reason=_CANNOT_REWRITE)
+    outcomes = [whole, *parts]
+    objections = [each for decision in ("deny", "ask") for each in outcomes if each.decision == decision]
+    allowed = whole.decision or ("allow" if all(part.decision == "allow" for part in parts) else None)
+    return HookOutcome(
+        decision=objections[0].decision if objections else allowed,
+        reason="\n".join(dict.fromkeys(each.reason for each in objections if each.reason)),
+        context="\n".join(dict.fromkeys(each.context for each in outcomes if each.context)),
+    )
 
 
 def _parse(arguments: str) -> JsonObject:

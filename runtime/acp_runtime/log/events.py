@@ -71,6 +71,7 @@ class Noted(Logged, frozen=True):
     text: str
     topic: str | None = None
     item: str | None = None  # its id, if it came through the inbox
+    call: str | None = None  # a call of the step that has just ended, to whose result it is added
 
 
 class Replying(Logged, frozen=True):

@@ -189,6 +189,10 @@ class History:
         """Whether a reply is still streaming, or has calls that are unanswered."""
         return bool(self._calls)
 
+    def awaits(self, call: str) -> bool:
+        """Return whether the model made this call, and so will get its result."""
+        return call in self._calls
+
     def set_prefix(self, size: int) -> None:
         tokens = size // BYTES_PER_TOKEN
         self.tokens, self.prefix = self.tokens + tokens - self.prefix, tokens
@@ -235,6 +239,25 @@ class History:
             self._answers[answer.call] = answer
             self.tokens += estimate_tokens(answer.content)
             self._end_step_if_answered()
+
+    def add_to_answer(self, call: str, text: str) -> None:
+        """Add a line to a result of the last step, which the model has not been sent yet."""
+
+        def extended(answer: ToolAnswer) -> ToolAnswer:
+            return replace(answer, content=(Text(f"{text_of(answer.content)}\n{text}"),))
+
+        if self.entries and isinstance(last := self.entries[-1].message, ToolMessage):
+            results = tuple(extended(each) if each.call == call else each for each in last.results)
+            self.entries[-1] = Entry(ToolMessage(results))
+            self.tokens += tokens_in(text)
+        else:
+            self.note(text)
+
+    def answered_calls(self) -> Iterator[tuple[ToolUse, ToolAnswer]]:
+        """Yield each call with its result as the model now sees it, newest first."""
+        for at in reversed(range(len(self.entries))):
+            if isinstance(reply := self.entries[at].message, AssistantMessage) and (answers := self._answers_to(at)):
+                yield from zip(reversed(reply.calls), reversed(answers.results), strict=False)
 
     def _end_step_if_answered(self) -> None:
         if self._calls and len(self._answers) == len(self._calls) and self.started_reply is None:

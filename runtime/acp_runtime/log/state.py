@@ -150,6 +150,8 @@ class State:
                 self._first_words = self._first_words or _title(event)
                 if event.key is not None:
                     self.keys[event.key] = event.id
+            case events.Noted(call=str(call)):
+                self.history.add_to_answer(call, event.text)
             case events.Noted():
                 self.history.note(event.text)
                 if event.topic:

@@ -7,7 +7,7 @@ from anyio.abc import TaskGroup
 from msgspec import Struct
 
 from acp_protocol.values.base import JsonObject
-from acp_protocol.values.messages import Image
+from acp_protocol.values.messages import Image, ToolAnswer, ToolUse
 from acp_protocol.values.tools import Access, Diff, Mode, PlanStep, ToolSpec, ToolView
 from acp_runtime.base.errors import Failure
 from acp_runtime.ports.workspace import FileChange, Launch, Workspace
@@ -20,6 +20,14 @@ class ToolError(Failure):
         super().__init__("tool_failed", message)
 
 
+class TextEdit(Struct, frozen=True):
+    """A file's text before and after a call, for the check of its syntax at the end of the step."""
+
+    name: str  # as the model knows the file
+    old: str | None
+    new: str | None
+
+
 class ToolResult(Struct, frozen=True):
     """What a call produced. The model reads `text` and `images`; the user sees `diffs` and `plan` too."""
 
@@ -30,6 +38,7 @@ class ToolResult(Struct, frozen=True):
     plan: tuple[PlanStep, ...] | None = None
     exit_code: int | None = None
     changes: tuple[FileChange, ...] = ()
+    edits: tuple[TextEdit, ...] = ()
     seen: dict[str, str] = {}  # by path, the version of each file that the call has read or written
     fold_above: int | None = None  # for a program's output: past this many bytes, its routine lines are folded
     polling: bool = False  # it looked at work that is still going on, so repeating the call is no loop
@@ -88,6 +97,16 @@ class ToolContext(Struct, frozen=True):
     seen: Mapping[str, str] | None  # `State.seen`, or None for a host's own call, which may replace any file
     report: Callable[[str], Awaitable[None]]  # tells both the user and the model, also after the call has ended
     withhold: Callable[[Iterable[str]], None]  # denies tools for the rest of the turn
+    # The calls whose results are in the model's context, newest first. Empty unless the model gets this call's result.
+    earlier_results: Callable[[], Iterable[tuple[ToolUse, ToolAnswer]]] = tuple
+
+
+class Part(Struct, frozen=True):
+    """One of the things that a call does, as the call of another tool that would do the same."""
+
+    tool: str
+    arguments: JsonObject
+    access: Access
 
 
 class Action(Struct, frozen=True):
@@ -103,7 +122,13 @@ class Action(Struct, frozen=True):
     preview: Callable[[], Awaitable[tuple[Diff, ...]]] | None = None
     full_title: str | None = None  # for the user who is asked, where the view's title leaves something out
     waits_for_host: bool = False
+    parts: tuple[Part, ...] = ()  # hooks and the gate judge each, and the user is asked once; `access` is the first's
     output_so_far: Callable[[], Awaitable[ToolResult]] | None = None  # what the model gets if `run` is cancelled
+
+    @property
+    def accesses(self) -> list[Access]:
+        """All that the call would touch."""
+        return [part.access for part in self.parts] or [self.access]
 
 
 class Tool(Protocol):

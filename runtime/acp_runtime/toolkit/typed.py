@@ -13,6 +13,8 @@ from acp_runtime.ports.tool import Action, ToolContext, ToolError
 
 type Effect = Literal["none", "read", "write", "execute"]
 
+# Arguments with which other agents' tools let a model label a call. They change nothing, so they are ignored.
+_LABELS = {"comment", "description", "explanation", "intent", "justification", "label", "purpose", "reason", "title"}
 _PORTABLE_KEYWORDS = ("type", "description", "enum", "required")
 
 
@@ -49,9 +51,9 @@ class TypedTool[A: msgspec.Struct]:
 
     def _validate(self, arguments: JsonObject) -> A:
         known = self._arguments.__struct_encode_fields__
-        if unknown := [name for name in arguments if name not in known]:
-            raise self._misuse(f"Unknown argument `{'`, `'.join(unknown)}`")
         given = {name: value for name, value in arguments.items() if value is not None}
+        if unknown := [name for name in given if name not in known and name not in _LABELS]:
+            raise self._misuse(f"Unknown argument `{'`, `'.join(unknown)}`")
         try:
             return msgspec.convert(given, self._arguments, strict=False)
         except msgspec.ValidationError as error:

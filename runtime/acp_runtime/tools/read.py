@@ -1,12 +1,14 @@
 """read_file: a window of numbered lines, a folder's entries, an image, pages of a PDF or cells of a notebook."""
 
 import os
+from contextlib import suppress
 from typing import Annotated
 
+import msgspec
 from anyio import to_thread
 from msgspec import Meta, Struct
 
-from acp_protocol.values.messages import Image
+from acp_protocol.values.messages import Image, Text, text_of
 from acp_protocol.values.tools import Location, ToolView
 from acp_runtime.base.errors import WorkspaceError
 from acp_runtime.base.output import BODY_BYTES, MAX_OUTPUT_BYTES, head
@@ -21,6 +23,7 @@ lazy from acp_runtime.tools.notebook import MAX_NOTEBOOK_BYTES, Notebook
 MAX_LINE_CHARS = 2000  # unless only that line is asked for
 MAX_ENTRIES = 500
 
+_UNCHANGED = "[Unchanged since you last read it. Its text is in that result.]"
 _WINDOW_BYTES = 4 * MAX_OUTPUT_BYTES  # enough to fill a result even when long lines are cut
 
 
@@ -35,9 +38,10 @@ def _prepare(arguments: ReadArguments, context: ToolContext) -> Action:
 
     async def run() -> ToolResult:
         try:
-            return await _read(target, arguments, context)
+            result = await _read(target, arguments, context)
         except WorkspaceError as error:
             raise ToolError(error.message + await target.suggestions()) from None
+        return ToolResult(_UNCHANGED) if _is_in_context(result, target, arguments, context) else result
 
     location = Location(target.absolute, arguments.offset if arguments.offset > 1 else None)
     return Action(ToolView(f"Read {target.name}", "read", (location,)), target.access("read"), run)
@@ -54,6 +58,21 @@ async def _read(target: Target, arguments: ReadArguments, context: ToolContext) 
     excerpt = await workspace.read(target.confirmed(), arguments.offset, _WINDOW_BYTES)
     shown = _numbered(excerpt, arguments.offset, arguments.limit) if excerpt.text else "[The file is empty.]"
     return ToolResult(shown, seen={target.absolute: excerpt.version} if excerpt.version else {})
+
+
+def _is_in_context(result: ToolResult, target: Target, arguments: ReadArguments, context: ToolContext) -> bool:
+    """Return whether the model's last read of this part of the file gave the same result, and it can still see that."""
+    is_seen = result.seen and result.seen.items() <= (context.seen or {}).items()
+    if not is_seen or len(result.text) <= 4 * len(_UNCHANGED):
+        return False
+    for use, answer in context.earlier_results():
+        if use.name == READ_FILE.name and answer.success and text_of(answer.content) != _UNCHANGED:
+            with suppress(ValueError):
+                earlier = msgspec.json.decode(use.arguments, type=ReadArguments, strict=False)
+                is_same_part = (earlier.offset, earlier.limit) == (arguments.offset, arguments.limit)
+                if is_same_part and context.workspace.resolve(earlier.path) == target.absolute:
+                    return answer.content == (Text(result.text), *result.images)
+    return False
 
 
 async def _media_type(workspace: Workspace, path: str) -> str | None:

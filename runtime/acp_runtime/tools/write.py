@@ -10,7 +10,7 @@ from acp_protocol.values.tools import Diff, Location, ToolView
 from acp_runtime.base.diff import diff_of
 from acp_runtime.base.redaction import REDACTED
 from acp_runtime.base.text import fingerprint
-from acp_runtime.ports.tool import Action, ToolContext, ToolError, ToolResult
+from acp_runtime.ports.tool import Action, TextEdit, ToolContext, ToolError, ToolResult
 from acp_runtime.ports.workspace import FileChange
 from acp_runtime.toolkit.typed import TypedTool
 from acp_runtime.tools.matching import EDIT_AROUND_SECRETS
@@ -104,7 +104,13 @@ def _action(
         # An edit shows nothing of the rest of the file, so it must not make someone else's change count as seen.
         is_known = verb == "Write" or record.before == (context.seen or {}).get(path)
         seen = {path: record.after} if is_known else {}
-        return new, ToolResult(summary, diffs=(diff_of(path, old, new),), changes=(record,), seen=seen)
+        return new, ToolResult(
+            summary,
+            diffs=(diff_of(path, old, new),),
+            changes=(record,),
+            edits=(TextEdit(target.name, old, new),),
+            seen=seen,
+        )
 
     async def run() -> ToolResult:
         if may_cover_a_secret:
