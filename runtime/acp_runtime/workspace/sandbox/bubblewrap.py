@@ -18,7 +18,7 @@ from acp_runtime.workspace.sandbox.policy import SYSTEM_FOLDERS, TMP, Policy, Wr
 
 assert sys.platform == "linux"
 
-_MAX_OWN_MOUNTS = 100  # beyond this, starting `mounter.py` is quicker
+_MAX_OWN_MOUNTS = 80  # beyond this, starting `mounter.py` is quicker
 _MOUNTER = Path(__file__).with_name("mounter.py").read_text()  # read once, since it may lie in a workspace
 
 type _Kind = Literal["pinned", "read_only", "hidden_folder", "hidden_file", "empty_file"]
@@ -37,19 +37,18 @@ def confine(policy: Policy) -> Iterator[Wrapper]:
     isolation = ["--unshare-all", "--unshare-user", "--cap-drop", "ALL", *["--share-net"] * bool(policy.launcher)]
     with ExitStack() as files:
         descriptors = [_descriptor_of(seccomp.socket_filter(), files)]
-        covers, mounter = _covers(policy), []
-        if len(covers) > _MAX_OWN_MOUNTS:
-            early = {path: kind for path, kind in covers.items() if _can_cover_early(path, policy)}
-            covers = {path: kind for path, kind in covers.items() if path not in early}
-            listing = os.fsencode("\0".join(f"{kind}\0{path}" for path, kind in early.items()))
-            if listing:
-                descriptors.append(_descriptor_of(listing, files))
-                mounter = [os.path.realpath(sys.executable), "-ISc", _MOUNTER, str(descriptors[1])]
-        mounts = [*_base(policy), *(word for path, kind in covers.items() for word in _cover(kind, path, policy))]
-        if policy.visible is not None:
-            mounts += "--remount-ro", "/"
-        bwrap = [find_bwrap(), *isolation, "--seccomp", str(descriptors[0]), *mounts, "--"]
-        yield Wrapper([*policy.launcher, *mounter, *bwrap], descriptors)
+        covers, late = _covers(policy), {}
+        if len(covers) > _MAX_OWN_MOUNTS:  # but only bubblewrap can still reach what is shown in a hidden folder
+            holding = {folder for path in policy.shown for folder in (path, *folders_above(path))}
+            late = {path: kind for path, kind in covers.items() if kind != "hidden_folder" or path not in holding}
+        own = (word for path, kind in covers.items() if path not in late for word in _cover(kind, path, policy))
+        closing = () if policy.visible is None else ("--remount-ro", "/")
+        argv = [find_bwrap(), *isolation, "--seccomp", str(descriptors[0]), *_base(policy), *own, *closing, "--"]
+        if late:
+            listing = os.fsencode("\0".join(f"{kind}\0{path}" for path, kind in late.items()))
+            descriptors.append(_descriptor_of(listing, files))
+            argv = [os.path.realpath(sys.executable), "-ISc", _MOUNTER, str(descriptors[1]), str(len(argv)), *argv]
+        yield Wrapper([*policy.launcher, *argv], descriptors)
 
 
 def _descriptor_of(data: bytes, files: ExitStack) -> int:
@@ -99,12 +98,6 @@ def _covers(policy: Policy) -> dict[str, _Kind]:
     covers |= ((path, "read_only") for path in not_within(read_only, {*hidden}))
     covers |= ((path, "hidden_folder" if os.path.isdir(path) else file_kind) for path in hidden)
     return covers
-
-
-def _can_cover_early(path: str, policy: Policy) -> bool:
-    """Return whether a mount can be made before bubblewrap's own, which must then still find their sources."""
-    is_in_overlay = any(is_within(path, folder) for folder in policy.overlaid)
-    return not is_in_overlay and not any(is_within(each, path) for each in policy.shown)
 
 
 def _cover(kind: _Kind, path: str, policy: Policy) -> tuple[str, ...]:
