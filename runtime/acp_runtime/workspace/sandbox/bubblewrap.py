@@ -38,9 +38,10 @@ def confine(policy: Policy) -> Iterator[Wrapper]:
     with ExitStack() as files:
         descriptors = [_descriptor_of(seccomp.socket_filter(), files)]
         covers, late = _covers(policy), {}
-        if len(covers) > _MAX_OWN_MOUNTS:  # but only bubblewrap can still reach what is shown in a hidden folder
-            holding = {folder for path in policy.shown for folder in (path, *folders_above(path))}
-            late = {path: kind for path, kind in covers.items() if kind != "hidden_folder" or path not in holding}
+        if len(covers) > _MAX_OWN_MOUNTS:
+            # Only bubblewrap can still reach what is shown in a hidden folder, or mount before it enters a root.
+            holding = {folder for path in (*policy.shown, *policy.writable) for folder in (path, *folders_above(path))}
+            late = {path: kind for path, kind in covers.items() if path not in holding}
         own = (word for path, kind in covers.items() if path not in late for word in _cover(kind, path, policy))
         closing = () if policy.visible is None else ("--remount-ro", "/")
         argv = [find_bwrap(), *isolation, "--seccomp", str(descriptors[0]), *_base(policy), *own, *closing, "--"]

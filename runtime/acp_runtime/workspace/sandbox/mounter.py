@@ -21,9 +21,8 @@ _MS_RDONLY, _MS_BIND, _MS_REC = 1, 0x1000, 0x4000
 _MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE = 442, -100, 0x8000  # the call's number is the same on every processor
 _ATTRIBUTES = {b"read_only": 1, b"empty_file": 1, b"hidden_file": 1 | 4}  # 1 is read-only, and 4 forbids devices
 _NS_GET_USERNS = 0xB701
-# In the sandbox, with a socket to us for its stderr. The command runs only once we say that all mounts are made, and
-# enters its folder anew, since a mount may lie over it.
-_WAIT = 'echo >&2 && read -r _ <&2 && cd "$PWD" && exec "$@" 2>&1'
+# In the sandbox, with a socket to us for its stderr. The command runs only once we say that all mounts are made.
+_WAIT = 'echo >&2 && read -r _ <&2 && exec "$@" 2>&1'
 
 
 def _main(descriptor: str, count: str, *argv: str) -> None:
