@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test demo lint soak fuzz bench node-clients
+.PHONY: test demo lint soak fuzz bench node-clients zed
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n auto
@@ -27,6 +27,11 @@ fuzz: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks
+
+# The real Zed, on Linux, with only loopback so that it calls nobody. docs/editors.md lists what it needs.
+zed: .venv/.dev
+	@test -x "$(ZED_EDITOR)" || { echo "Set ZED_EDITOR to the path of zed-editor."; exit 1; }
+	ZED_EDITOR="$(ZED_EDITOR)" unshare -rn sh -c 'ip link set lo up && exec $(BIN)/pytest -q tests/zed'
 
 # ACP's npm package. Tests drive the server with its SDK, and check every message against its schemas.
 node-clients: .venv/.dev
