@@ -87,13 +87,12 @@ def test_the_commands_are_listed_again_once_the_editor_has_taken_in_a_load(rig):
 
 
 def test_titles_survive_markdown_and_a_search_shows_its_pattern(rig):
-    rig.file("pkg/__init__.py", "x\n")
     rig.file("plain_name.py", "x\n")
     agent, session = rig.open("full")
-    reads = call("read_file", path="pkg/__init__.py"), call("read_file", path="plain_name.py")
-    rig.turn(agent, session, *reads, call("glob", pattern="**/*.py"), call("grep", pattern="`List<int>"))
+    steps = call("write_file", path="new/__init__.py", content=""), call("read_file", path="plain_name.py")
+    rig.turn(agent, session, *steps, call("glob", pattern="**/*.py"), call("grep", pattern="`List<int>"))
     marked, plain, found, searched = agent.updates("tool_call")
-    assert (marked["title"], plain["title"]) == ("Read `pkg/__init__.py`", "Read plain_name.py")
+    assert (marked["title"], plain["title"]) == ("Write `new/__init__.py`", "Read plain_name.py")
     assert (found["title"], "locations" in found) == ("Find `**/*.py`", False)
     assert "`` `List<int> ``" in searched["title"]
 

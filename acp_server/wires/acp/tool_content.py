@@ -21,8 +21,8 @@ _MARKUP = re.compile(r"""[*`<\[\\~$]|&#?\w+;|(?<![^\W_])_|_(?![^\W_])|--|\.\.\.|
 def call_fields(event: progress.ToolCall | RequestApproval, content: tuple[object, ...] = ()) -> tuple[Any, ...]:
     """Return the fields of `ToolCallFields` for a call that has not started."""
     view = event.view
-    # Zed shows a command's title as code and escapes an edit's, but takes any other for Markdown.
-    title = view.title if view.kind in ("execute", "edit") else literal(view.title)
+    # Zed shows a command's title as code, but takes any other for Markdown.
+    title = view.title if view.kind == "execute" else literal(view.title)
     kind = "other" if view.kind == "think" else view.kind  # avante would hide the call's content
     locations = () if view.kind == "search" else view.locations  # Zed would show the folder in place of the pattern
     return event.call, title, event.tool, kind, "pending", content or None, locations or None, event.arguments
