@@ -50,6 +50,15 @@ def test_a_first_prompt_that_breaks_the_content_policy_does_not_fail_the_next(ri
     assert "Mode:" in rig.last.text  # the notes that left with the turn are given again
 
 
+@pytest.mark.parametrize("error", ["There is no model lab-safety-7b.", "Output blocked by content filtering policy"])
+def test_a_turn_stays_in_the_history_if_its_input_is_not_what_was_refused(rig, error):
+    agent, session = rig.open()
+    with pytest.raises(Exception, match=error):
+        rig.turn(agent, session, Reply([error], status=400), text="about herons")
+    rig.turn(agent, session)
+    assert "herons" in rig.last.text
+
+
 def test_calls_go_back_with_the_providers_ids_unless_it_reuses_them(rig):
     piece = {"index": 0, "id": "call_A", "function": {"name": "glob", "arguments": '{ "pattern" : "*" }'}}
     same = Reply(raw=[chat_chunk({"tool_calls": [piece]}, "tool_calls")])

@@ -13,7 +13,9 @@ _ANY = msgspec.json.Decoder()
 # Vendors share no codes for these, so their wording is all there is to go by.
 _NO_QUOTA = r"insufficient_quota|billing_error|credit balance|insufficient balance|api usage limits|requestsperday"
 _BAD_KEY = r"authentication_error|permission_error|invalid_api_key|api key not valid|valid api key|api key expired"
-_CONTENT_REFUSED = r"moderation|flagged|content.{0,12}(policy|filter)|usage polic|safety(?!.?(settings|identifier))"
+_CONTENT_REFUSED = r"moderation|flagged|content.{0,12}(policy|filter)|usage polic|safety"
+# Narrower, because a turn leaves the history for it, and a model's name may hold one of the words above.
+_INPUT_FLAGGED = r"\bflagged\b|(prompt|input|request|message).{0,80}(content.{0,12}policy|usage polic|safety system)"
 _LARGER_THAN_RATE_LIMIT = r"request too large for .{0,200}tokens per min"  # OpenAI, Groq: no wait would help
 _STALE_REASONING = (
     r"invalid_encrypted_content|of type 'reasoning' was provided without"
@@ -104,10 +106,10 @@ def reported(body: str, status: int | None = None) -> Fault:
     if says(_STALE_REASONING):
         return StaleReasoning(detail, "model_rejected", retries=0)
     refused = says(_REFUSED_IN_STREAM) if status is None else status < 500 and status not in (408, 409)
-    if refused and says(_CONTENT_REFUSED):
+    if refused and re.search(_INPUT_FLAGGED, detail, re.IGNORECASE):
         return PolicyViolation(detail)
     if refused or says(_REFUSED_WITH_500):
-        return Fault(detail, "model_rejected", retries=0, may_be_overflow=True)
+        return Fault(detail, "model_rejected", retries=0, may_be_overflow=not says(_CONTENT_REFUSED))
     return Fault(detail)
 
 

@@ -63,7 +63,7 @@ class Options(Struct, frozen=True):
     def _names(self) -> Iterator[tuple[str, str]]:
         """Yield each option that is set, with the words that errors use for it. The most specific come first."""
         if self.output_schema is not None:
-            yield _schema_key(self.output_schema), r"format|schema|grammar|structured|json.mode"
+            yield _schema_key(self.output_schema), r"[._]format|schema|grammar|structured|json.mode"
         if self.hour_cache:
             yield HOUR_CACHE, r"\bttl\b"
         if self.effort:

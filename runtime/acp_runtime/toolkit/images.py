@@ -20,12 +20,10 @@ _READERS = (
 
 def fits(data_base64: str) -> bool:
     """Return whether an image is within the limits, by its header. One that is unreadable is left to the provider."""
-    if len(data_base64) > MAX_BASE64_BYTES:
-        return False
     data = binascii.a2b_base64(data_base64)
     for reader in _READERS:  # `Image.open` would print a warning for a very large image
         try:
-            return max(reader(io.BytesIO(data)).size) <= MAX_SIDE
+            return max(reader(io.BytesIO(data)).size) <= MAX_SIDE and len(data_base64) <= MAX_BASE64_BYTES
         except Image.DecompressionBombError:
             return False
         except SyntaxError, OSError, ValueError:
