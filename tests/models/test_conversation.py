@@ -92,6 +92,23 @@ def test_a_summary_voids_the_reasoning_after_it_without_a_refusal(rig, api, mode
     assert (thoughts_in(rig.last), rig.model.refusals) == (["That is all."], [])
 
 
+def test_reasoning_outlasts_a_changed_guide_a_new_agent_an_undo_and_a_restart(rig):
+    use(rig)
+    rig.file("AGENTS.md", "Use tabs.")
+    agent, session = rig.open()
+    rig.turn(agent, session, LOOK, ANSWER)
+    rig.file("AGENTS.md", "Use spaces.")
+    rig.file(".claude/agents/critic.md", "---\nname: critic\ndescription: Finds fault\n---\nFind fault.")
+    rig.turn(agent, session, ANSWER)
+    rig.turn(agent, session, text="/undo")
+    rig.turn(agent, session, ANSWER)
+    agent.close()
+    rig.turn(rig.reopen(session), session)
+    assert (len(thoughts_in(rig.last)), rig.model.refusals) == (3, [])
+    assert "Use spaces." in rig.last.text
+    assert "Finds fault" in rig.last.text
+
+
 def test_reasoning_that_was_refused_is_not_sent_again_after_a_restart(rig):
     use(rig)
     agent, session = rig.open()
