@@ -25,6 +25,7 @@ class LimitSettings(Section, frozen=True):
     max_steps: Count = 200
     max_tokens: Count | None = None
     max_cost_usd: Amount = 20
+    compact_at_tokens: Count | None = None
     host_timeout_s: Amount = 30
     host_work_timeout_s: Amount = 600
     idle_s: Amount = 60

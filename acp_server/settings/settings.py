@@ -86,8 +86,15 @@ class Settings:
     def limits(self) -> Limits:
         """The configured limits, lowered to those of the process that started this one."""
         depth, ceiling = _inherited(DEPTH_VARIABLE) or 0, _inherited(MAX_DEPTH_VARIABLE)
-        tree = self.config.subagents
-        return Limits(self.config.limits.max_steps, tree.max_depth, tree.max_active, tree.max_total, depth, ceiling)
+        return Limits(
+            max_steps=self.config.limits.max_steps,
+            max_depth=self.config.subagents.max_depth,
+            max_active=self.config.subagents.max_active,
+            max_total=self.config.subagents.max_total,
+            depth=depth,
+            depth_ceiling=ceiling,
+            compact_at_tokens=self.config.limits.compact_at_tokens,
+        )
 
     @property
     def inherited_total(self) -> int | None:

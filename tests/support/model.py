@@ -43,6 +43,10 @@ class Request:
     def text(self) -> str:
         return "\n".join(item.text for item in self.items)
 
+    @property
+    def wants_summary(self) -> bool:
+        return "<summary-request>" in self.items[-1].text
+
     def since(self, marker: str) -> list[Item]:
         """The newest user entry that holds `marker`, and all that follows it."""
         starts = [at for at, item in enumerate(self.items) if item.kind == "user" and marker in item.text]

@@ -15,13 +15,13 @@ OVERFLOW = Reply(["This model's maximum context length is 8000 tokens"], status=
 
 
 def strict_window(rig, characters, steps=(), summary="SUMMARY"):
-    """A model that reports its true input size, refuses what is too long, and summarises when it has no tools."""
+    """A model that reports its true input size, refuses what is too long, and summarises when it is asked to."""
     steps = list(steps)
 
     def script(request):
         if len(request.raw) > characters:
             return OVERFLOW
-        reply = (steps.pop(0) if steps else say("noted")) if request.tools else say(summary)
+        reply = say(summary) if request.wants_summary else steps.pop(0) if steps else say("noted")
         reply.usage = len(request.raw) // 4, 10
         return reply
 
@@ -37,7 +37,7 @@ def test_old_output_is_pruned_before_anything_is_summarised(rig, connect, api):
     strict_window(rig, 80_000, [call("read_file", path=f"{n}.txt") for n in range(12)])
     host, session = connect()
     assert host.turn(session, "read the herons")["stopReason"] == "completed"
-    assert all(request.tools and len(request.raw) <= 80_000 for request in rig.model.requests)
+    assert all(not request.wants_summary and len(request.raw) <= 80_000 for request in rig.model.requests)
     assert "removed to save room" in rig.last.results()[0]
     assert "line of file 11" in rig.last.results()[-1]
 
@@ -67,7 +67,9 @@ def test_a_summary_makes_room_for_several_turns(rig, connect, word, weight, guid
         said = json.dumps(request.body, ensure_ascii=False)
         words = said.count(word)
         tokens = words * weight + (len(said) - words * len(word)) // 4
-        return Reply([word * (size := (500 if request.tools else 200) // weight)], usage=(tokens, size * weight))
+        return Reply(
+            [word * (size := (200 if request.wants_summary else 500) // weight)], usage=(tokens, size * weight)
+        )
 
     set_window(rig, 24_000)
     rig.file("AGENTS.md", "rule" * guide)
@@ -75,7 +77,7 @@ def test_a_summary_makes_room_for_several_turns(rig, connect, word, weight, guid
     host, session = connect()
     for _ in range(50):
         assert host.turn(session)["stopReason"] == "completed"
-    summaries = [at for at, request in enumerate(rig.model.requests) if not request.tools]
+    summaries = [at for at, request in enumerate(rig.model.requests) if request.wants_summary]
     assert summaries
     assert all(later - earlier > 4 for earlier, later in pairwise(summaries))
 
@@ -89,6 +91,78 @@ def test_what_holds_for_the_whole_turn_outlasts_a_summary(rig, connect):
     assert host.ask("subagent/wait", subagentId=child)["structured"] == {"herons": 3}
     for text in "SUMMARY", '"required":["herons"]', "You are a subagent", "Today is":
         assert rig.last.text.count(text) == 1
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_the_request_for_a_summary_repeats_the_last_one(rig, api):
+    rig.configure(api=api)
+    agent, session = rig.open()
+    rig.turn(agent, session, call("read_file", path=str(rig.file("a", "heron\n" * 2000))))
+    rig.turn(agent, session)
+    before = rig.last
+    rig.turn(agent, session, say("SUMMARY"), text="/compact keep the curlews")
+    assert rig.last.wants_summary
+    assert "keep the curlews" in rig.last.items[-1].text
+    assert (rig.last.body["tools"], rig.last.items[: len(before.items)]) == (before.body["tools"], before.items)
+
+
+def test_a_model_that_calls_a_tool_instead_is_given_a_transcript(rig):
+    agent, session = rig.open("full")
+    for text in "a heron " * 500, "an egret":
+        rig.turn(agent, session, text=text)
+    rig.turn(agent, session, call("shell", command="touch ran"), say("SUMMARY"), text="/compact")
+    assert (rig.last.tools, "a heron" in rig.last.text) == ([], True)
+    rig.turn(agent, session)
+    assert "SUMMARY" in rig.last.text
+    assert not (rig.work / "ran").exists()
+
+
+def test_the_plan_skills_jobs_and_children_survive_each_summary(rig):
+    rig.file(".claude/skills/birds/SKILL.md", "---\ndescription: Birds\n---\nAlways count the curlews.\n")
+    sleeper, gate = rig.sleeper(), rig.gate()
+    plan = [{"content": "Ring the heron", "status": "pending"}]
+    calls = [("skill", {"name": "birds"}), ("update_plan", {"steps": plan})]
+    calls += [("shell", {"command": sleeper.command, "background": True})]
+    calls += [("subagent", {"prompt": "Watch the storks", "background": True})]
+    rig.otherwise = lambda asked: gate.then(say("seen"))(asked) if "are a subagent" in asked.text else say("ok")
+    agent, session = rig.open("full")
+    rig.turn(agent, session, Reply(["filler " * 2000], calls=calls))
+    gate.wait()
+    for _ in range(2):
+        for text in "more", "/compact", "go on":
+            rig.turn(agent, session, text=text)
+        assert "filler" not in rig.last.text
+        for kept in "count the curlews", "Ring the heron", "exec sleep", "Watch the storks":
+            assert kept in rig.last.text
+
+
+def test_a_loaded_skill_is_not_pruned(rig, connect):
+    set_window(rig, 20_000)
+    rig.file(".claude/skills/birds/SKILL.md", "---\ndescription: Birds\n---\n" + "Count the curlews.\n" * 100)
+    reads = [call("read_file", path=str(rig.file(f"{n}.txt", f"line of file {n}\n" * 400))) for n in range(12)]
+    strict_window(rig, 80_000, [call("skill", name="birds"), *reads])
+    host, session = connect()
+    host.turn(session)
+    assert "Count the curlews" in rig.last.results()[0]
+    assert "removed to save room" in rig.last.results()[1]
+
+
+@pytest.mark.parametrize(
+    ("model", "setting", "tokens", "compacts"),
+    [
+        ("lab/gpt-5.4", "", 260_000, True),
+        ("lab/gpt-5.4", "", 200_000, False),
+        ("lab/gpt-5.4", "compact_at_tokens = 500000", 260_000, False),
+        ("lab/test", "compact_at_tokens = 50000", 60_000, True),
+    ],
+)
+def test_the_history_is_compacted_before_the_price_steps_up_or_at_the_setting(rig, model, setting, tokens, compacts):
+    rig.configure(f"[limits]\n{setting}\n", model=model)
+    agent, session = rig.open()
+    rig.turn(agent, session, text="a heron " * 500)
+    rig.turn(agent, session, Reply(["ok"], usage=(tokens, 10)))
+    rig.turn(agent, session)
+    assert any(request.wants_summary for request in rig.model.requests) == compacts
 
 
 def test_a_prompt_that_can_never_fit_fails_its_turn_only(rig, connect):

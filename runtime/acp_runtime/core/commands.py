@@ -15,9 +15,9 @@ from acp_runtime.ports.commands import EXPANSION_START, CommandInfo
 from acp_runtime.ports.store import require_root
 
 
-async def _compact(session: OpenSession, _: str) -> str:
+async def _compact(session: OpenSession, focus: str) -> str:
     before = session.state.history.tokens
-    if not await session.compact():
+    if not await session.compact(focus):
         return "The conversation is too short to compact."
     return f"The conversation is compacted, from about {before:,} tokens to {session.state.history.tokens:,}."
 
@@ -45,16 +45,15 @@ async def _switch_model(session: OpenSession, model: str) -> str:
 class _Builtin(Struct, frozen=True):
     info: CommandInfo
     run: Callable[[OpenSession, str], Awaitable[str]]
-    is_argument_optional: bool = False
 
 
 _BUILTINS = {
     each.info.name: each
     for each in (
-        _Builtin(CommandInfo("compact", "Summarise the conversation, to make room", None), _compact),
+        _Builtin(CommandInfo("compact", "Summarise the conversation, to make room", "[focus]"), _compact),
         _Builtin(CommandInfo("undo", "Take back the last turn and what it changed", None), _undo),
         _Builtin(CommandInfo("redo", "Take back the last undo", None), _redo),
-        _Builtin(CommandInfo("diff", "Show what the session, or its last turn, changed", "[last]"), _diff, True),
+        _Builtin(CommandInfo("diff", "Show what the session, or its last turn, changed", "[last]"), _diff),
         _Builtin(CommandInfo("model", "Use any model of a provider that is set up", "provider/model"), _switch_model),
     )
 }
@@ -107,7 +106,7 @@ class SlashCommands:
         require_root(self._session.journal.stored)
         builtin = _BUILTINS[call.name]
         hint = builtin.info.hint
-        if bool(call.argument) != bool(hint) and not builtin.is_argument_optional:
+        if bool(call.argument) != bool(hint) and not (hint or "").startswith("["):
             return f"Write `/{call.name} {hint}`." if hint else f"Write `/{call.name}` by itself."
         return await builtin.run(self._session, call.argument)
 

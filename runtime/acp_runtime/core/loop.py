@@ -86,11 +86,8 @@ class Loop:
         assert progress
         await self._reminders.before_turn()
         config = await self._resolver.resolve(text_of(turn.item.content))
-        stepper, detector, conditions = (
-            Stepper(context, turn, config),
-            LoopDetector(context),
-            StopConditions(context, turn),
-        )
+        stepper = Stepper(context, turn, config, self._pipeline.jobs)
+        detector, conditions = LoopDetector(context), StopConditions(context, turn)
         scope = CallScope(turn.id, config.tool_filter, turn.ledger)
         await conditions.announce()
         self._reminders.keep_for_turn(typed=turn.item.output_schema is not None)

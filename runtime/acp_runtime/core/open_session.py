@@ -129,13 +129,13 @@ class OpenSession:
             use = ToolUse(new_call_id(), name, encode(arguments).decode())
             return (await self.pipeline.run(use, scope)).closed
 
-    async def compact(self) -> bool:
+    async def compact(self, focus: str = "") -> bool:
         """Summarise the older history, and return False if it is too short for that."""
         async with self.turns.exclusive():
-            config = self.state.config
-            compacted = (
-                config is not None and await Compactor(self.context, config, self.context.current_ledger()).on_request()
-            )
+            if (config := self.state.config) is None:
+                return False
+            compactor = Compactor(self.context, config, self.context.current_ledger(), self.pipeline.jobs)
+            compacted = await compactor.on_request(await self.context.screen.text(focus, "user"))
             self.context.feed.emit_all(self.context.context_used())
         return compacted
 

@@ -54,7 +54,7 @@ async def screened(context: Context, closed: CallClosed, result: ToolResult) -> 
     """Return the event with the result, screened and then shortened. A cut through a secret would hide it."""
     try:
         text = await _shortened(context, closed, result, await context.screen.text(result.text, "tool"))
-        closed = replace(closed, seen=result.seen)
+        closed = replace(closed, lasting=result.lasting, seen=result.seen)
     except Blocked:
         text = WITHHELD
     diffs: list[Diff] = []

@@ -10,6 +10,7 @@ from acp_protocol.values.messages import Image, StopReason, Text, UserMessage
 from acp_runtime.core.compaction import Compactor
 from acp_runtime.core.context import Context
 from acp_runtime.core.draft import EagerDraft
+from acp_runtime.core.jobs import Jobs
 from acp_runtime.core.metering import Permit, SilentListener, metered
 from acp_runtime.core.schedule import CallSchedule
 from acp_runtime.core.turn import Turn
@@ -37,11 +38,11 @@ _SHORT_PROMPT = Text("Reply with the word OK.")
 class Stepper:
     """Gets the model's replies for one turn, shrinking or repairing the history where the provider refuses it."""
 
-    def __init__(self, context: Context, turn: Turn, config: TurnConfig) -> None:
+    def __init__(self, context: Context, turn: Turn, config: TurnConfig, jobs: Jobs) -> None:
         self._context, self._turn, self._config = context, turn, config
         self._history = context.state.history
         context.services.models.open(config.model)  # a model that is not set up fails before any budget is asked
-        self._compactor = Compactor(context, config, turn.ledger)
+        self._compactor = Compactor(context, config, turn.ledger, jobs)
         self._advised = False
         self._malformed = 0  # since the last reply
         self._reasoning_refused = False  # since the last reply

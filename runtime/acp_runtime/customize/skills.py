@@ -104,7 +104,7 @@ class SkillTools:
             if context.turn:
                 context.withhold(skill.denied_tools)
             text = _bundled_file(skill, arguments.file) if arguments.file else _instructions(skill)
-            return ToolResult(_part(text, arguments.part))
+            return ToolResult(_part(text, arguments.part), lasting=not arguments.file)
 
         title = one_line(f"Load skill {arguments.name} {arguments.file}")
         return Action(ToolView(title, "read"), self._access(arguments, context), run)

@@ -172,6 +172,7 @@ class CallClosed(Logged, frozen=True):
     changes: tuple[FileChange, ...] = ()
     plan: tuple[PlanStep, ...] | None = None
     seen: dict[str, str] = field(default_factory=dict)  # by path, the fingerprint of each file read or written
+    lasting: bool = False  # compaction keeps its text
 
 
 class SubagentStarted(Logged, frozen=True):

@@ -29,6 +29,7 @@ from acp_runtime.ports.model import BYTES_PER_TOKEN, Entry
 
 _TOKENS_PER_IMAGE = 1500
 _SHORT_OUTPUT_TOKENS = 100
+_MAX_KEPT_TOKENS = 20_000
 
 _DROPPED = Text("[An image was here. The model's provider refused it.]")
 _PRUNED = Text("[This output was removed to save room. Call the tool again if you need it.]")
@@ -101,10 +102,6 @@ def without_origin(message: Message) -> Message:
     return replace(message, origin="") if isinstance(message, AssistantMessage) else message
 
 
-def without_long_output(message: Message) -> Message:
-    return _each_answer(message, lambda c: c if estimate_tokens(c) <= _SHORT_OUTPUT_TOKENS else (_PRUNED,))
-
-
 def both_ends(text: str, limit: int) -> str:
     """Return about `limit` characters of a text, from its start and its end."""
     if len(text) <= limit:
@@ -154,12 +151,20 @@ def _after_change(entries: list[Entry], start: int) -> list[Entry]:
     ]
 
 
+class Kept(Struct, frozen=True):
+    """What a call gave the model to go by. It is never pruned, and is repeated after a summary."""
+
+    call: str
+    text: str
+
+
 class Mark(Struct, frozen=True):
     """A snapshot of a history. Only the last entry of a list ever changes, so only that one is copied."""
 
     entries: list[Entry]
     length: int
     last: list[Entry]
+    kept: dict[str, Kept]
     prefix_changes: int
 
 
@@ -175,6 +180,7 @@ class History:
         self.origin_ids: set[str] = set()  # the ids that providers have given calls
         self._prefix_changes = 0
         self.started_reply: AssistantMessage | None = None  # as far as its calls have begun, while it streams
+        self._kept: dict[str, Kept] = {}  # by topic, oldest first; replaced, never changed in place
         self._calls: dict[str, ToolUse] = {}
         self._answers: dict[str, ToolAnswer] = {}
         self._latest_words = 0  # how many blocks at the end are what the user said last
@@ -279,9 +285,32 @@ class History:
         entries[span] = [Entry(change(each.message), prefix_changed=each.prefix_changed) for each in entries[span]]
         self._replace_entries(entries)
 
+    def keep(self, topic: str, kept: Kept | None) -> None:
+        """Set or remove what is kept on a topic. Past the limit, the oldest topics give way."""
+        self._kept = {name: each for name, each in self._kept.items() if name != topic} | (
+            {topic: kept} if kept else {}
+        )
+        while sum(tokens_in(each.text) for each in self._kept.values()) > _MAX_KEPT_TOKENS:
+            del self._kept[next(iter(self._kept))]
+
+    def pruned(self, message: Message) -> Message:
+        """Return a message without its long tool results, except those that are kept."""
+        if not isinstance(message, ToolMessage):
+            return message
+        kept = {each.call for each in self._kept.values()}
+
+        def prune(answer: ToolAnswer) -> ToolAnswer:
+            stays = answer.call in kept or estimate_tokens(answer.content) <= _SHORT_OUTPUT_TOKENS
+            return answer if stays else replace(answer, content=(_PRUNED,))
+
+        return ToolMessage(tuple(map(prune, message.results)))
+
     def summarise(self, end: int, summary: str) -> None:
         opening: tuple[Content, ...] = (note("The conversation so far was replaced by this summary."), Text(summary))
         tail = self.entries[end:]
+        replies = (entry.message for entry in tail if isinstance(entry.message, AssistantMessage))
+        in_tail = {call.id for reply in replies for call in reply.calls}
+        opening += tuple(note(each.text) for each in self._kept.values() if each.call not in in_tail)
         if tail and isinstance(first := tail[0].message, UserMessage):
             opening, tail = opening + first.content, tail[1:]
         unaccepted = len(self.entries) - self.accepted
@@ -321,13 +350,13 @@ class History:
             self._latest_words = len(cut)
 
     def mark(self) -> Mark:
-        return Mark(self.entries, len(self.entries), self.entries[-1:], self._prefix_changes)
+        return Mark(self.entries, len(self.entries), self.entries[-1:], self._kept, self._prefix_changes)
 
     def restore(self, mark: Mark) -> None:
         entries = mark.entries[: mark.length - len(mark.last)] + mark.last
         self._set_entries(entries if mark.prefix_changes == self._prefix_changes else _after_change(entries, 0))
         self._latest_words = 0
-        self.accepted = min(self.accepted, mark.length)
+        self.accepted, self._kept = min(self.accepted, mark.length), mark.kept
 
     def _sizes(self) -> Iterator[tuple[int, int]]:
         """Yield the place and size of each user message, less the latest words, and of each reply with its answers."""

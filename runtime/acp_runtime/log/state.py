@@ -12,7 +12,7 @@ from acp_protocol.values.messages import StopReason, Text, ToolAnswer, Usage, te
 from acp_protocol.values.progress import TurnResult
 from acp_runtime.log import events
 from acp_runtime.log.events import Child
-from acp_runtime.log.history import History, Mark, image_remover, is_empty, without_long_output, without_origin
+from acp_runtime.log.history import History, Kept, Mark, image_remover, is_empty, without_origin
 from acp_runtime.ports.checkpoints import Change, Version
 from acp_runtime.ports.options import SessionOptions, TurnConfig
 
@@ -225,10 +225,21 @@ class State:
             self.history.answer(ToolAnswer(event.call, event.outcome == "success", event.content))
             if event.turn:  # a host's own call shows the model nothing
                 self._see(event)
+                self._keep(event)
             return
         self.calls[event.call] = OpenCall(event.turn, running=isinstance(event, events.CallRunning))
         if isinstance(event, events.CallOpened) and event.turn and self.turn:
             self.turn.tools.append(event.tool)
+
+    def _keep(self, event: events.CallClosed) -> None:
+        """Have the history keep a lasting result, or the open plan, through compactions."""
+        if event.lasting:
+            text = text_of(event.content)
+            self.history.keep(text, Kept(event.call, f"Instructions that you loaded earlier:\n{text}"))
+        if event.plan is not None:
+            steps = "".join(f"\n- [{step.status}] {step.content}" for step in event.plan)
+            is_open = any(step.status != "completed" for step in event.plan)
+            self.history.keep("plan", Kept(event.call, f"Your plan:{steps}") if is_open else None)
 
     def _see(self, event: events.CallClosed) -> None:
         """Count a write as seen at once, and a read only after its step, whose other calls were made without it."""
@@ -259,7 +270,7 @@ class State:
             case events.ImagesDropped():
                 self.history.revise(slice(event.start, event.end), image_remover(event.only))
             case events.Pruned():
-                self.history.revise(slice(event.end), without_long_output)
+                self.history.revise(slice(event.end), self.history.pruned)
             case events.Compacted():
                 self.history.summarise(event.end, event.summary)
                 self.notes = {}

@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
+from itertools import pairwise
 lazy from datetime import UTC, datetime, timedelta
 lazy from decimal import Decimal
 lazy from importlib.util import find_spec
@@ -25,6 +26,7 @@ from acp_runtime.ports.prices import Charge
 
 # For a model whose price nobody has given. It is that of a flagship model, so that a limit is reached early, not late.
 CAUTIOUS_PRICE = Price(input=5, output=25, cache_read=0.5, cache_write=6.25)
+_SMALLEST_PRICE_STEP = 128_000  # staying below a lower one would cost an agent too much of its context
 
 
 class Rates(Struct, frozen=True):
@@ -77,6 +79,13 @@ class PriceList:
     def context_window(self, model: str) -> int | None:
         tariff = self._known().models.get(model)
         return tariff.context_window if tariff else None
+
+    def price_step(self, model: str) -> int | None:
+        tariff = self._known().models.get(model)
+        if tariff is None or self._is_free(model) or model.partition("/")[0] in self._prices:
+            return None
+        steps = (tier.from_input for below, tier in pairwise(tariff.tiers) if tier.input > below.input)
+        return next((step for step in steps if step >= _SMALLEST_PRICE_STEP), None)
 
     async def learn(self, model: str) -> None:
         """Load what the list says of a model, unless that is known or the model is free."""

@@ -11,7 +11,7 @@ EXPANSION_START = "<command>\n"  # of the block that follows a command in the us
 class CommandInfo(Struct, frozen=True):
     name: str
     description: str
-    hint: str | None  # what its argument looks like
+    hint: str | None  # what its argument looks like; a built-in command's is in brackets if it is optional
 
 
 class CommandCatalog(Protocol):

@@ -21,6 +21,7 @@ class Limits(Value, frozen=True):
     max_total: int
     depth: int = 0  # of this process's root sessions
     depth_ceiling: int | None = None  # set by the process that started this one
+    compact_at_tokens: int | None = None
 
 
 class Lineage(Value, frozen=True):

@@ -23,6 +23,9 @@ class Prices(Protocol):
     def context_window(self, model: str) -> int | None:
         """Return the model's window in tokens, if it is known."""
 
+    def price_step(self, model: str) -> int | None:
+        """Return the size of request at which a model's input gets dearer, if it is worth staying below."""
+
     async def learn(self, model: str) -> None:
         """Load what is published about a model, unless that is known already."""
 

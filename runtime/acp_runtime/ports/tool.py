@@ -41,6 +41,7 @@ class ToolResult(Struct, frozen=True):
     edits: tuple[TextEdit, ...] = ()
     seen: dict[str, str] = {}  # by path, the version of each file that the call has read or written
     fold_above: int | None = None  # for a program's output: past this many bytes, its routine lines are folded
+    lasting: bool = False  # it holds instructions, which compaction must not remove
     polling: bool = False  # it looked at work that is still going on, so repeating the call is no loop
 
 
