@@ -56,6 +56,12 @@ def describe(event: events.Event, call_titles: Mapping[str, str], separator: str
             return Description("The history was summarised", Section("prose", "Summary", event.summary))
         case events.CallOpened():
             return Description(body=Section("code", "Arguments", _arguments(event.arguments)))
+        case events.ApprovalDeferred():
+            return Description(f"Approval deferred: {event.request.view.title}")
+        case events.ApprovalAnswered():
+            verdict = "Approved" if event.approval.approved else "Rejected"
+            reason = Section("prose", "Reason", event.approval.reason or "")
+            return Description(f"{verdict}: {call_titles.get(event.call, event.call)}", reason)
         case events.CallClosed():
             return Description(
                 heading=f"Tool: {call_titles.get(event.call, event.call)} ({event.outcome})",

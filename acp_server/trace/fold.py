@@ -154,6 +154,8 @@ class Fold:
                 | events.Attached()
                 | events.Planned()
                 | events.ImagesDropped()
+                | events.ApprovalDeferred()
+                | events.ApprovalAnswered()
                 | events.Granted()
                 | events.TurnFinished()
                 | events.Refused()

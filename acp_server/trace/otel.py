@@ -90,6 +90,7 @@ class Telemetry:
                 | progress.Notice()
                 | progress.Error()
                 | progress.Finished()
+                | progress.Voided()
             ):
                 pass
             case _:

@@ -124,7 +124,7 @@ class Attempt:
         # Its own children run here: workers that all waited for one another's free slots would deadlock.
         services = replace(services, host=host, limits=assignment.limits, providers=BUILTIN_PROVIDERS)
         self._subscribers.attach(Client(NoticeLogger(), lambda _: lambda: services), options.cwd)
-        session: OpenSession = OpenSession(journal, self._subscribers, tasks)
+        session: OpenSession = OpenSession(journal, self._subscribers, tasks, store_watch=None)  # it has a poller
         return session, parent
 
     async def _turn(self, session: OpenSession) -> Turn:

@@ -9,7 +9,8 @@ from typing import Any, Protocol, overload
 
 from acp_client.callbacks import describe, invoke
 from acp_protocol.sdk.host import CallHostTool
-from acp_protocol.sdk.methods import HostTool, ToolOutcome
+from acp_protocol.sdk.methods import ToolOutcome
+from acp_protocol.values.tools import HostTool
 lazy from acp_client.signatures import Signature
 
 Tools = Iterable[Callable[..., Any]]

@@ -11,7 +11,7 @@ from acp_protocol.values.capabilities import Completion
 from acp_protocol.values.messages import AssistantMessage, Text
 from acp_runtime import Client, Failure, Runtime
 from acp_runtime.base.concurrency import background
-from acp_runtime.ports.store import Row, UnknownSession
+from acp_runtime.ports.store import Row, SessionHead, UnknownSession
 from acp_server.app.client import ClientSetup
 from acp_server.app.provisioning import Provisioner
 from acp_server.settings.owner import SettingsOwner
@@ -84,6 +84,10 @@ class MemoryStore:
         if session_id not in self.sessions:
             raise UnknownSession(session_id)
         return self.sessions[session_id]
+
+    async def heads(self, session_ids):
+        sessions = (self.sessions[each] for each in session_ids)
+        return {each.id: SessionHead(len(each.bodies), bool(await each.inbox_ids())) for each in sessions}
 
 
 class _MemorySession:

@@ -139,6 +139,12 @@ def store_url(request):
     return request.getfixturevalue("postgres").url(request.getfixturevalue("database"))
 
 
+@pytest.fixture
+def any_store(rig, store_url):
+    """Runs a test on each kind of store."""
+    rig.configure(store_table(store_url))
+
+
 def store_table(url):
     """For a config.toml."""
     return f'[store]\nurl = "{url}"\n' if url else ""

@@ -292,6 +292,8 @@ def _is_open(state: State, event: events.Event) -> bool:
             | events.ImagesDropped()
             | events.Pruned()
             | events.Compacted()
+            | events.ApprovalDeferred()
+            | events.ApprovalAnswered()
             | events.Granted()
             | events.CallClosed()
             | events.SubagentFinished()

@@ -124,6 +124,9 @@ class Renderer(ABC):
             if session_id in views:
                 self._render(views, views[session_id], event)
                 await self._peer.drain()
+        if root.works_elsewhere:  # the rest of that turn follows
+            root.working = True
+            root.calls |= views[root.id].calls
         return {view.id: view for view in views.values() if view.parent and self.shows_children}
 
     def _send_current_state(self, root: View, children: list[View], *, replayed: bool) -> None:
@@ -186,7 +189,7 @@ class Renderer(ABC):
                 self._finish_turn(view, event)
             case progress.Input() | progress.JobStarted() | progress.JobOutput() | progress.JobFinished():
                 self._render_for_version(view, event)
-            case progress.ModelCalled() | progress.SubagentStarted() | progress.SubagentFinished():
+            case progress.ModelCalled() | progress.Voided() | progress.SubagentStarted() | progress.SubagentFinished():
                 pass
             case _:
                 assert_never(event)
@@ -252,7 +255,7 @@ class Renderer(ABC):
 
     def _end_work(self, view: View, stop_reason: str) -> None:
         if view.working:
-            view.working, view.stop_reason = False, STOP_REASONS[stop_reason]
+            view.working, view.works_elsewhere, view.stop_reason = False, False, STOP_REASONS[stop_reason]
             self._state_changed(view)
 
     def _count_question(self, view: View, change: int) -> None:

@@ -97,6 +97,7 @@ class _Digest:
                 | progress.Titled()
                 | progress.CommandsChanged()
                 | progress.Finished()
+                | progress.Voided()
             ):
                 return False
             case _:

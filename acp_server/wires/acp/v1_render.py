@@ -139,6 +139,7 @@ class V1Renderer(Renderer):
                 | progress.Notice()
                 | progress.Error()
                 | progress.Finished()
+                | progress.Voided()
             ):
                 pass
             case _:

@@ -111,6 +111,7 @@ class V2Renderer(Renderer):
                 | progress.Notice()
                 | progress.Error()
                 | progress.Finished()
+                | progress.Voided()
             ):
                 pass
             case _:

@@ -14,6 +14,7 @@ STOP_REASONS = {
     "max_tokens": "max_tokens",
     "max_steps": "max_turn_requests",
     "budget": "max_turn_requests",
+    "awaiting_approval": "end_turn",
     "goal_unmet": "max_turn_requests",
     "refusal": "refusal",
 }

@@ -72,6 +72,7 @@ class _SessionEvents:
                 | progress.Titled()
                 | progress.CommandsChanged()
                 | progress.Notice()
+                | progress.Voided()
             ):
                 pass
             case _:

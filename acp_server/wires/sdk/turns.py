@@ -1,11 +1,11 @@
-"""The `turn/*` methods."""
+"""The `turn/*` and `approval/*` methods."""
 
 from collections.abc import Callable, Iterable
 
 from acp_protocol.methods import Route
 from acp_protocol.sdk import methods as sdk
 from acp_protocol.values.base import traceparent_of
-from acp_protocol.values.capabilities import Done
+from acp_protocol.values.capabilities import Approval, Done
 from acp_protocol.values.progress import TurnResult
 from acp_runtime import Runtime
 from acp_server.wires.inputs import to_content
@@ -22,6 +22,8 @@ class TurnMethods:
             sdk.TURN_STEER.to(self._steer),
             sdk.TURN_INJECT.to(self._inject),
             sdk.TURN_CANCEL.to(self._cancel),
+            sdk.APPROVAL_LIST.to(self._list_approvals),
+            sdk.APPROVAL_ANSWER.to(self._answer_approval),
         )
 
     async def _start(self, params: sdk.StartTurn) -> sdk.TurnStarted:
@@ -57,3 +59,10 @@ class TurnMethods:
         session = await self._runtime().get(params.session_id)
         await session.cancel_turns(params.turn_id)
         return Done()
+
+    async def _list_approvals(self, params: sdk.ListApprovals) -> sdk.ApprovalList:
+        return sdk.ApprovalList(tuple(await self._runtime().approvals(params.session_id)))
+
+    async def _answer_approval(self, params: sdk.AnswerApproval) -> sdk.TurnStarted:
+        approval = Approval(params.approved, params.remember, params.reason, params.arguments)
+        return sdk.TurnStarted(await self._runtime().answer_approval(params.approval_id, approval))

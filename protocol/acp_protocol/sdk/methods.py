@@ -7,12 +7,12 @@ from msgspec import UNSET, Meta, UnsetType, field
 from acp_protocol.acp.content import ContentBlock, McpServer
 from acp_protocol.methods import Notification, Request
 from acp_protocol.values.base import JsonObject, Restricting, Value
-from acp_protocol.values.capabilities import Done
+from acp_protocol.values.capabilities import Done, RequestApproval
 from acp_protocol.values.messages import Effort, StopReason, Usage
 from acp_protocol.values.progress import ChangedFile, Fault, ProgressEvent, TurnResult
 from acp_protocol.values.sessions import ListSessions, SessionList
 from acp_protocol.values.subagents import ProviderCapabilities
-from acp_protocol.values.tools import Mode, ToolFilter, ToolSpec
+from acp_protocol.values.tools import HostTool, Mode, ToolFilter, ToolSpec
 
 SDK_VERSION = 1
 
@@ -112,6 +112,10 @@ class ListEvents(AboutSession, frozen=True):
     limit: Count = 1000
 
 
+class FollowSession(AboutSession, frozen=True):
+    after_seq: Annotated[int, Meta(ge=0, le=2**53)] = 0
+
+
 class EventList(Value, frozen=True):
     events: tuple[JsonObject, ...]  # each with `seq`, `at` (microseconds since 1970) and `type`
 
@@ -143,12 +147,24 @@ class CancelTurns(AboutSession, frozen=True):
     turn_id: str | None = None
 
 
+class ListApprovals(Value, frozen=True):
+    session_id: str | None = None  # only those of this session and its subagents
+
+
+class ApprovalList(Value, frozen=True):
+    approvals: tuple[RequestApproval, ...]
+
+
+class AnswerApproval(Restricting, frozen=True):
+    approval_id: str
+    approved: bool
+    reason: str | None = None
+    arguments: JsonObject | None = None
+    remember: bool = False
+
+
 class ToolList(Value, frozen=True):
     tools: tuple[ToolSpec, ...]
-
-
-class HostTool(ToolSpec, frozen=True):
-    read_only: bool = False  # it may run in `plan` mode, and beside other such calls
 
 
 class RegisterTools(AboutSession, frozen=True):
@@ -232,6 +248,14 @@ SESSION_CONFIGURE = Request("session/configure", ConfigureSession, SessionState,
 SESSION_CLOSE = Request("session/close", AboutSession, Done, "Cancel a session's work and free what it holds.")
 SESSION_DELETE = Request("session/delete", AboutSession, Done, "Erase a session and its subagents.")
 SESSION_FORK = Request("session/fork", ForkSession, AboutSession, "Open a new session with this one's history.")
+APPROVAL_LIST = Request("approval/list", ListApprovals, ApprovalList, "List the approvals that were deferred.")
+APPROVAL_ANSWER = Request(
+    "approval/answer", AnswerApproval, TurnStarted, "Answer a deferred approval, and go on with the work from its call."
+)
+SESSION_FOLLOW = Request(
+    "session/follow", FollowSession, Done, "Get a session's progress from a cursor, and then live from any process."
+)
+SESSION_UNFOLLOW = Request("session/unfollow", AboutSession, Done, "Stop following a session.")
 SESSION_COMPACT = Request("session/compact", AboutSession, Compacted, "Replace older history with a summary.")
 SESSION_UNDO = Request("session/undo", AboutChanges, Undone, "Go back to before a turn, by default the last.")
 SESSION_REDO = Request("session/redo", AboutSession, Undone, "Take back the last undo.")

@@ -315,11 +315,17 @@ class RequestApproval(AboutCall, frozen=True):
     diffs: tuple[Diff, ...] = ()
     reason: str | None = None
     rules: tuple[str, ...] = ()
+    approval_id: str = ""  # for `approval/answer`, if the answer is deferred
+    root_session_id: str = ""  # differs from `session_id` in a subagent
+    turn_id: str | None = None
 
 
 class Approval(Value, frozen=True):
-    approved: bool
+    approved: bool = False
     remember: bool = False
+    reason: str | None = None  # the model is told it
+    arguments: JsonObject | None = None  # to run the call with, in place of the model's
+    defer: bool = False  # the answer will come later, from any process
 
 
 class Approver(Protocol):

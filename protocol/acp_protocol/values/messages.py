@@ -63,7 +63,9 @@ class ToolMessage(Value, frozen=True, tag_field="role", tag="tool"):
 Message = UserMessage | AssistantMessage | ToolMessage
 
 Effort = Literal["low", "medium", "high", "xhigh", "max"]  # of reasoning
-StopReason = Literal["completed", "cancelled", "error", "max_tokens", "max_steps", "budget", "refusal", "goal_unmet"]
+StopReason = Literal[
+    "completed", "cancelled", "error", "max_tokens", "max_steps", "budget", "refusal", "goal_unmet", "awaiting_approval"
+]
 
 
 class Usage(Value, frozen=True, omit_defaults=False):

@@ -8,7 +8,7 @@ from acp_protocol.values.base import JsonObject, Value
 from acp_protocol.values.messages import Content, Effort, StopReason, Usage
 from acp_protocol.values.tools import Diff, Mode, PlanStep, ToolView
 
-CallOutcome = Literal["success", "failure", "denied", "timeout", "cancelled", "interrupted"]
+CallOutcome = Literal["success", "failure", "denied", "timeout", "cancelled", "interrupted", "deferred"]
 
 
 class Fault(Value, frozen=True):
@@ -32,6 +32,7 @@ class TurnResult(Value, frozen=True):
 
 class Progress(Value, frozen=True, kw_only=True, tag=True):
     run: str | None = None  # the turn's id; work that is in no turn has none
+    seq: int | None = None  # of the stored event that it completes; `session/follow` can resume after it
 
 
 class Started(Progress, frozen=True):
@@ -53,6 +54,12 @@ class Token(Progress, frozen=True):
 
 class Thought(Progress, frozen=True):
     text: str
+    message: str
+
+
+class Voided(Progress, frozen=True):
+    """A reply failed and is being retried, so its tokens and thoughts are no part of the conversation."""
+
     message: str
 
 
@@ -185,6 +192,7 @@ ProgressEvent = (
     | Input
     | Token
     | Thought
+    | Voided
     | ModelCalled
     | ToolCall
     | ToolCallRunning

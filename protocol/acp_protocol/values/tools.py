@@ -33,6 +33,11 @@ class Location(Value, frozen=True):
     line: int | None = None
 
 
+class HostTool(ToolSpec, frozen=True):
+    read_only: bool = False  # it may run in `plan` mode, and beside other such calls
+    needs_approval: bool = False  # each call asks first, in every mode
+
+
 class ToolView(Value, frozen=True):
     """How a call looks to the user. The model never sees it."""
 

@@ -70,6 +70,7 @@ Reason = Literal[
     "trust_failed",
     "undo_conflict",
     "unknown_agent",
+    "unknown_approval",
     "unknown_capability",
     "unknown_model",
     "unknown_provider",

@@ -5,13 +5,14 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from acp_protocol.values.capabilities import Authorization, AuthorizeTool, RequestApproval
+from acp_protocol.values.capabilities import Approval, Authorization, AuthorizeTool, RequestApproval
 from acp_protocol.values.tools import Access, Diff
 from acp_runtime.base.advice import ASK_INSTEAD, NO_OTHER_WAY
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.paths import is_within
 from acp_runtime.base.text import escape_controls
 from acp_runtime.core.context import Context
+from acp_runtime.core.deferred_approvals import approval_id, record_deferral, screened_answer, wait_for_answer
 from acp_runtime.log import events
 from acp_runtime.ports.hooks import HookOutcome
 from acp_runtime.ports.tool import Action, Part
@@ -23,20 +24,30 @@ class Denied(Failure):
         super().__init__("denied", f"Permission denied: {why}")
 
 
-async def obtain_permission(context: Context, call: events.CallOpened, action: Action, hooks: HookOutcome) -> None:
-    """Ask the gate, and the user if need be, or raise `Denied`. If the mode changes meanwhile, ask again."""
-    mode, approved = None, False
+class Deferred(Exception):
+    """The answer will come later, so the call is put off and its turn stops."""
+
+
+async def obtain_permission(
+    context: Context, call: events.CallOpened, action: Action, hooks: HookOutcome, approval: Approval | None = None
+) -> Approval | None:
+    """Ask the gate, and the user unless there is an `approval`, and return the user's answer if there is one.
+
+    Raises `Denied` or `Deferred`. If the mode changes meanwhile, the gate is asked again.
+    """
+    mode = None
     hook_allows = hooks.decision == "allow" and not context.host.has_own_gate
     while mode != context.options.mode:
         mode = context.options.mode
         answer = await _authorize(context, call, action)
         if hooks.decision == "ask":
             answer = replace(answer, decision="ask", reason=hooks.reason or answer.reason)
-        if answer.decision == "ask" and not approved and (answer.needs_user or not hook_allows):
+        must_ask = action.needs_approval or (answer.decision == "ask" and (answer.needs_user or not hook_allows))
+        if must_ask and approval is None:
             title = escape_controls(action.full_title or call.view.title)
             shown = replace(call, view=replace(call.view, title=title))
-            await ask_user(context, shown, answer, await _preview(context, action))
-            approved = True
+            approval = await ask_user(context, shown, answer, await _preview(context, action), tuple(action.accesses))
+    return approval
 
 
 def asking_when_needed(context: Context, call: events.CallOpened, action: Action) -> Action:
@@ -57,22 +68,66 @@ def asking_when_needed(context: Context, call: events.CallOpened, action: Action
     return replace(action, run=partial(attempt, action.run), preview=preview)
 
 
-async def ask_user(context: Context, call: events.CallOpened, why: Authorization, diffs: tuple[Diff, ...]) -> None:
-    """Ask the user to approve a call, and store the rule if they chose always. Raises `Denied` on a no."""
+async def ask_user(
+    context: Context,
+    call: events.CallOpened,
+    why: Authorization,
+    diffs: tuple[Diff, ...],
+    accesses: tuple[Access, ...] = (),
+) -> Approval:
+    """Ask the user to approve a call, log the answer, and return it if it is a yes. Raises `Denied` or `Deferred`.
+
+    `accesses` are given for a call that has not begun. Only such a call can be changed, or put off to another turn.
+    """
     if context.host.approval is None:
         raise Denied(f"the call needs approval, and there is nobody to ask. {why.reason or ''}".strip())
     request = RequestApproval(
-        *context.about, call.call, call.tool, call.arguments, call.view, diffs, why.reason, why.rules
+        *context.about,
+        call=call.call,
+        tool=call.tool,
+        arguments=call.arguments,
+        view=call.view,
+        diffs=diffs,
+        reason=why.reason,
+        rules=why.rules,
+        approval_id=approval_id(context.id, call.call),
+        root_session_id=context.root_id,
+        turn_id=call.turn,
     )
     try:
         approval = await context.host.approval.request(request)
+        if approval.defer:
+            approval = await _defer(context, request, accesses)
+        else:
+            approval = await screened_answer(context.screen, approval)
+            await context.journal.record(events.ApprovalAnswered(call.call, approval))
     except Failure as failure:
         raise Denied(failure.message) from None
-    if not approval.approved:
-        raise Denied(f"the user rejected this call.{NO_OTHER_WAY}{ASK_INSTEAD}")
+    require_yes(approval)
+    if approval.arguments is not None and not accesses:
+        raise Denied("the user wants other arguments, and this call can no longer be changed.")
     if approval.remember and why.rules:
         context.services.grants.add(context.cwd, why.rules)
         await context.journal.record(events.Granted(call.call, why.rules))
+    return approval
+
+
+def require_yes(approval: Approval) -> None:
+    if not approval.approved and approval.reason:
+        raise Denied(f"the user rejected this call, and said: {approval.reason}")
+    if not approval.approved:
+        raise Denied(f"the user rejected this call.{NO_OTHER_WAY}{ASK_INSTEAD}")
+
+
+async def _defer(context: Context, request: RequestApproval, accesses: tuple[Access, ...]) -> Approval:
+    """Log a request for a later answer. A subagent waits for that, since its parent's call is under way."""
+    is_subagent = context.options.lineage is not None
+    if request.turn_id is None or not (is_subagent or accesses):
+        raise Failure("denied", "the host deferred its answer, and this call cannot wait")
+    await record_deferral(context, request, accesses)
+    if not is_subagent:
+        raise Deferred
+    return await wait_for_answer(context, request)
 
 
 async def _authorize(context: Context, call: events.CallOpened, action: Action) -> Authorization:

@@ -13,7 +13,6 @@ from acp_runtime.core.context import Context
 from acp_runtime.core.schedule import CallSchedule
 from acp_runtime.core.subscribers import Feed
 from acp_runtime.log import events
-from acp_runtime.log.history import text_lengths
 from acp_runtime.ports.model import ModelError
 
 
@@ -27,13 +26,13 @@ class Draft:
 
     def text(self, piece: str) -> None:
         if not self._text:
-            self._feed.start_reply(self._unlogged_progress)
+            self._feed.start_reply(self)
         self._text.append(piece)
         self._feed.emit(progress.Token(piece, self.id, run=self._turn))
 
     def thought(self, piece: str) -> None:
         if not self._thought:
-            self._feed.start_reply(self._unlogged_progress)
+            self._feed.start_reply(self)
         self._thought.append(piece)
         self._feed.emit(progress.Thought(piece, self.id, run=self._turn))
 
@@ -41,6 +40,8 @@ class Draft:
         self._feed.emit(progress.Notice(message, run=self._turn))
 
     def retrying(self, why: str) -> None:
+        if self._text or self._thought:
+            self._feed.emit(progress.Voided(self.id, run=self._turn))
         self.notice(why)
         self._start()
 
@@ -49,12 +50,12 @@ class Draft:
         parts = Reasoning("".join(self._thought)), Text("".join(self._text))
         return AssistantMessage(tuple(part for part in parts if part.text))
 
-    def logged_lengths(self) -> tuple[int, int]:
-        """Return how many characters of the thoughts and of the text are already in the log."""
-        return 0, 0
+    def take_piece(self) -> events.Replying | None:
+        """Return nothing, since a plain draft is logged only as a whole."""
+        return None
 
-    def _unlogged_progress(self) -> Iterator[progress.ProgressEvent]:
-        logged_thought, logged_text = self.logged_lengths()
+    def unlogged_progress(self) -> Iterator[progress.ProgressEvent]:
+        logged_thought, logged_text = self._feed.logged_lengths(self.id)
         if thought := "".join(self._thought)[logged_thought:]:
             yield progress.Thought(thought, self.id, run=self._turn)
         if text := "".join(self._text)[logged_text:]:
@@ -75,10 +76,12 @@ class EagerDraft(Draft):
 
     def __init__(self, context: Context, turn: str, model: str, schedule: CallSchedule) -> None:
         self._context, self._model, self._schedule = context, model, schedule
+        self.replaces: str | None = None  # an earlier attempt, of which the log has pieces
         super().__init__(context.feed, turn)
 
     def _start(self) -> None:
         super()._start()
+        self.logged = 0, 0  # the characters of its thoughts and its text that were taken as pieces
         self.begun: list[Part] = []  # the reply, up to the last call that has begun
         self._scheduled: list[ToolUse] = []
         self._origin_ids: set[str] = set()
@@ -92,11 +95,20 @@ class EagerDraft(Draft):
     def retrying(self, why: str) -> None:
         if self.begun:
             raise ModelError("model_unavailable", why)
+        if any(self.logged):
+            self.replaces = self.id
         super().retrying(why)
 
-    def logged_lengths(self) -> tuple[int, int]:
-        started = self._context.state.history.started_reply
-        return text_lengths(started.content) if started else (0, 0)
+    def take_piece(self) -> events.Replying | None:
+        """Return what has streamed since the last piece, for the caller to log at once."""
+        if self._final is not None:
+            return None
+        thought, text = "".join(self._thought), "".join(self._text)
+        (logged_thought, logged_text), self.logged = self.logged, (len(thought), len(text))
+        if self.logged == (logged_thought, logged_text):
+            return None
+        replaces, self.replaces = self.replaces, None
+        return events.Replying(self._turn, self.id, thought[logged_thought:], text[logged_text:], replaces=replaces)
 
     def finish(self, whole: AssistantMessage | None) -> AssistantMessage:
         """Return the reply to log, given the whole of it, or None if the stream failed.
@@ -132,6 +144,6 @@ class EagerDraft(Draft):
         if self._final is not None:
             return use.id in self._final
         self.begun += (*parts, use)
-        message = AssistantMessage((*parts, use), self._model)
-        await self._context.journal.record(events.Replying(self._turn, self.id, message))
+        piece = self.take_piece() or events.Replying(self._turn, self.id)
+        await self._context.journal.record(replace(piece, message=AssistantMessage((*parts, use), self._model)))
         return True

@@ -84,11 +84,13 @@ class Loop:
     async def _drive(self, turn: Turn) -> StopReason:
         context, progress = self._context, self._context.state.turn
         assert progress
+        if turn.item.answer and not context.state.history.is_in_step:
+            raise Failure("unknown_approval", "the session went on before this approval was answered")
         await self._reminders.before_turn()
         config = await self._resolver.resolve(text_of(turn.item.content))
         stepper = Stepper(context, turn, config, self._pipeline.jobs)
         detector, conditions = LoopDetector(context), StopConditions(context, turn)
-        scope = CallScope(turn.id, config.tool_filter, turn.ledger)
+        scope = CallScope(turn.id, config.tool_filter, turn.ledger, turn.item.answer)
         await conditions.announce()
         self._reminders.keep_for_turn(typed=turn.item.output_schema is not None)
         await self._run_shell_commands([turn.item], scope)
@@ -107,10 +109,12 @@ class Loop:
             await context.feed.drain()
             async with task_group() as tasks:
                 schedule = CallSchedule(self._pipeline, scope, tasks)
-                if not await stepper.step(schedule):
+                if not context.state.history.is_in_step and not await stepper.step(schedule):
                     continue
                 await schedule.run_rest(context.state.history.unanswered)
 
+            if context.state.history.is_in_step and progress.stop_reason != "refusal":
+                return "awaiting_approval"
             if progress.stop_reason == "refusal":  # left in the history, it would have every later prompt refused
                 await context.journal.record(Refused(turn.id))
                 if not await context.inbox.has_steer():

@@ -1,6 +1,7 @@
 """A session that is open in this process: its parts, put together."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
 from anyio.abc import TaskGroup
@@ -11,6 +12,7 @@ from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import Text, ToolUse
 from acp_protocol.values.progress import CommandsChanged
 from acp_protocol.values.tools import ToolSpec
+from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_call_id, new_id
 from acp_runtime.core.budget import Ledger
 from acp_runtime.core.compaction import Compactor
@@ -22,7 +24,9 @@ from acp_runtime.core.pipeline import CallScope, Pipeline
 from acp_runtime.core.queue import TurnQueue
 from acp_runtime.core.results import read_artifact
 from acp_runtime.core.runner import Runner
+from acp_runtime.core.sharing import Sharing
 from acp_runtime.core.slots import FamilyLimits, Slot
+from acp_runtime.core.store_watch import StoreWatch
 from acp_runtime.core.subagents.children import Children
 from acp_runtime.core.subagents.provider import SubagentProvider
 from acp_runtime.core.subagents.service import Subagents
@@ -43,6 +47,7 @@ class OpenSession:
         journal: Journal,
         subscribers: Subscribers,
         tasks: TaskGroup,
+        store_watch: StoreWatch | None,
         parent: OpenSession | None = None,
         mcp_servers: Sequence[McpConfig] = (),
     ) -> None:
@@ -51,6 +56,7 @@ class OpenSession:
         context = Context(journal, subscribers, tasks, parent.context if parent else None, self._deliver_hook_output)
         self.context: Context = context
         services = context.services
+        self._store_watch, self.sharing = store_watch, Sharing(context, self._cancel_turn, self._apply_options)
 
         family = parent.slot.family if parent else FamilyLimits(services.limits.max_active)
         self.slot: Slot = Slot(family, needed=parent is not None)
@@ -58,9 +64,9 @@ class OpenSession:
         announce = partial(context.feed.emit, CommandsChanged())
         mcp = parent.toolbox.mcp if parent else services.open_mcp_servers(context.where, mcp_servers, announce)
         self.toolbox: Toolbox = Toolbox(sources, mcp, parent.toolbox if parent else None)
-        self.pipeline = Pipeline(context, self.toolbox, self.slot)
+        self.pipeline = Pipeline(context, self.toolbox, self.slot, self._read_requests)
         self.children: Children[OpenSession] = Children(
-            context, lambda each: OpenSession(each, subscribers, tasks, self)
+            context, lambda each: OpenSession(each, subscribers, tasks, store_watch, self)
         )
         self.subagents: Subagents = Subagents(context, self.toolbox, self.children, family)
         self._delegation = SubagentTools(self.subagents, self.slot, self._ledger_of).tools()
@@ -69,7 +75,7 @@ class OpenSession:
         provider = services.providers.get(self.options.lineage.provider) if self.options.lineage else None
         open_driver = provider.open_driver if isinstance(provider, SubagentProvider) else None
         self._driver = open_driver(context) if open_driver else Loop(context, self.toolbox, self.pipeline)
-        self.turns: TurnQueue = TurnQueue(Runner(context, self._driver, self.slot, self.take_over))
+        self.turns: TurnQueue = TurnQueue(Runner(context, self._driver, self.slot, self._before_turn), self.watch)
         self.inserter = Inserter(context, self.turns)
 
     @property
@@ -99,19 +105,54 @@ class OpenSession:
 
     async def configure(self, **changes: object) -> None:
         """Change options. A new mode or tool filter binds the next call, in subagents too; the rest, the next turn."""
-        async with self.journal.held():
-            before = self.options
-            wanted = replace(before, **changes)
-            wanted = replace(wanted, tool_filter=with_our_names(wanted.tool_filter))
-            screened = await self.context.screen.options(wanted, before)
-            before = self.options  # another change may have overtaken this one
-            if (options := replace(before, **{name: getattr(screened, name) for name in changes})) == before:
-                return
-            await self.journal.record(events.Configured(options))
-            self.context.subscribers.reconfigured(self.id, before, options)
-            await self.subagents.rejoin()
-            await self._driver.reconfigured()
-            await self.subagents.rebind()
+        wanted = replace(self.options, **changes)
+        wanted = replace(wanted, tool_filter=with_our_names(wanted.tool_filter))
+        screened = await self.context.screen.options(wanted, self.options)
+        try:
+            async with self.journal.held():
+                await self._apply_options({name: getattr(screened, name) for name in changes})
+        except Failure as failure:
+            if failure.reason != "session_busy" or self.journal.is_elsewhere or self.journal.is_held:
+                raise
+            await self.sharing.request_options(screened, tuple(changes))
+
+    async def _apply_options(self, changes: Mapping[str, object], request: str | None = None) -> None:
+        before, consumed = self.options, [request] if request else []
+        if (options := replace(before, **changes)) == before:
+            if request:
+                await self.context.inbox.withdraw(request)
+            return
+        await self.journal.record(events.Configured(options), consumed=consumed)
+        self.context.subscribers.reconfigured(self.id, before, options)
+        await self.subagents.rejoin()
+        await self._driver.reconfigured()
+        await self.subagents.rebind()
+
+    def watch(self) -> None:
+        """Have the store watched for this session and its ancestors, while they are at work or followed."""
+        if self._store_watch:
+            self._store_watch.add(self.sharing)
+        if self.parent:
+            self.parent.watch()
+
+    async def _read_requests(self) -> None:
+        """Act on what other processes have asked of this session or of its ancestors."""
+        if self.parent:
+            await self.parent._read_requests()
+        await self.sharing.read_requests()
+
+    async def _before_turn(self) -> None:
+        await self.take_over()
+        with suppress(Failure):  # if the store has failed, the turn's start says so
+            await self.sharing.read_requests()
+
+    def _cancel_turn(self, turn_id: str) -> None:
+        """Cancel a turn of this session's, or a child's."""
+        if turn := self.turns.pending.get(turn_id):
+            turn.cancel()
+        for run in self.subagents.runs.values():
+            if run.turn == turn_id:
+                run.cancel()
 
     async def tools(self) -> tuple[ToolSpec, ...]:
         await self.toolbox.refresh()

@@ -5,7 +5,7 @@ A call that is opened is closed exactly once, with its true outcome, whatever ha
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
@@ -18,6 +18,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from acp_protocol.values.base import JsonObject, decode, too_deep
+from acp_protocol.values.capabilities import Approval
 from acp_protocol.values.messages import Image, Text, ToolUse, text_of
 from acp_protocol.values.progress import CallOutcome, ToolOutput
 from acp_protocol.values.tools import Access, ToolFilter, ToolView
@@ -26,7 +27,7 @@ from acp_runtime.base.ids import new_id
 from acp_runtime.base.paths import is_within
 from acp_runtime.base.text import well_formed
 from acp_runtime.core import results
-from acp_runtime.core.approval import Denied, asking_when_needed, obtain_permission
+from acp_runtime.core.approval import Deferred, Denied, asking_when_needed, obtain_permission, require_yes
 from acp_runtime.core.budget import Ledger
 from acp_runtime.core.context import Context
 from acp_runtime.core.deferred_tools import FIND_TOOLS, USE_TOOL, unwrap
@@ -46,6 +47,7 @@ class CallScope(Struct, frozen=True):
     turn: str | None
     tool_filter: ToolFilter
     ledger: Ledger
+    answer: events.ApprovalAnswered | None = None  # to the deferred request with which the turn goes on
 
 
 class Call:
@@ -59,6 +61,7 @@ class Call:
         self.hooks = HookOutcome()
         self.result: ToolResult | None = None
         self.ran = False
+        self.approval: Approval | None = None
 
 
 log = logging.getLogger(__name__)
@@ -70,8 +73,10 @@ _objects = msgspec.json.Decoder(JsonObject)
 class Pipeline:
     """Runs a session's tool calls. It owns the workspace, and the jobs that calls leave running."""
 
-    def __init__(self, context: Context, toolbox: Toolbox, slot: Slot) -> None:
-        self._slot = slot
+    def __init__(
+        self, context: Context, toolbox: Toolbox, slot: Slot, read_requests: Callable[[], Awaitable[None]]
+    ) -> None:
+        self._slot, self._read_requests = slot, read_requests
         self.context, self.toolbox = context, toolbox
         self._workspace: Workspace | None = None
         self.jobs = Jobs(context.tasks, context.feed.emit, context.feed.drain, self._leave_note)
@@ -94,7 +99,7 @@ class Pipeline:
             call.error = error
         await context.journal.record(call.opened if scope.turn else await results.screened_call(context, call.opened))
         try:
-            outcome, call.result = await self._attempt(call)
+            outcome, call.result = await self._attempt(call, scope)
             call.closed = results.unscreened(replace(call.closed, outcome=outcome), call.result)
             call.closed = await results.screened(context, call.closed, call.result)
             if call.ran:
@@ -199,19 +204,23 @@ class Pipeline:
             earlier_results=history.answered_calls if history.awaits(call) else tuple,
         )
 
-    async def _attempt(self, call: Call) -> tuple[CallOutcome, ToolResult]:
+    async def _attempt(self, call: Call, scope: CallScope) -> tuple[CallOutcome, ToolResult]:
         """Get permission and run the call, turning any error into an outcome."""
         call_id = call.opened.call
         try:
             if call.action is None:
                 raise call.error or AssertionError()
-            await obtain_permission(self.context, call.opened, call.action, call.hooks)
+            await self._read_requests()  # another process may have cancelled the turn, or lowered the mode
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            await self._permit(call, scope)
             await anyio.lowlevel.checkpoint_if_cancelled()
             with anyio.CancelScope() as self._running[call_id]:
                 await self._run_watched(call, call.action)
             if call.result:
                 return call.result.outcome, call.result
             return "cancelled", ToolResult("The user cancelled this call while it ran. Do not repeat it unasked.")
+        except Deferred:
+            return "deferred", ToolResult("The call waits for approval.")
         except Denied as denial:
             return "denied", ToolResult(denial.message)
         except (Failure, OSError) as error:
@@ -239,6 +248,20 @@ class Pipeline:
         if span and span.changes and not result.diffs:
             call.result = replace(result, diffs=await to_thread.run_sync(span.diffs))
 
+    async def _permit(self, call: Call, scope: CallScope) -> None:
+        """Get permission for a call, and prepare it again if the user has changed its arguments."""
+        assert call.action
+        context, answer = self.context, scope.answer
+        if answer and answer.call == call.opened.call:
+            require_yes(answer.approval)
+            call.approval = answer.approval if answer.accesses == tuple(call.action.accesses) else None
+        elif call.opened.call in context.state.approvals:
+            raise Deferred
+        call.approval = await obtain_permission(context, call.opened, call.action, call.hooks, call.approval)
+        if call.approval and call.approval.arguments is not None:
+            await self._prepare(call, call.approval.arguments, scope)
+            await obtain_permission(context, call.opened, call.action, call.hooks, call.approval)
+
     async def _run_action(self, action: Action) -> ToolResult:
         if action.waits_for_host:
             return await self._slot.while_host_works(action.run)
@@ -248,12 +271,16 @@ class Pipeline:
         return await action.run()
 
     async def _after_hooks(self, call: Call, result: ToolResult) -> events.CallClosed:
-        """Run PostToolUse hooks, and return the result with what the call's hooks said."""
+        """Run PostToolUse hooks, and return the result with what the hooks and the user said."""
         assert call.action
         after = await self._fire(
             "PostToolUse", call, call.action, text=result.text, success=call.closed.outcome == "success"
         )
         said = [f"[A hook says: {text}]" for text in (call.hooks.context, after.reason, after.context) if text]
+        if call.approval and call.approval.arguments is not None:
+            said.append(f"[The user changed the arguments to: {msgspec.json.encode(call.approval.arguments).decode()}]")
+        if call.approval and call.approval.reason:
+            said.append(f"[The user approved this, and said: {call.approval.reason}]")
         text = Text("\n".join([text_of(call.closed.content), *said]))
         images = (part for part in call.closed.content if isinstance(part, Image))
         return replace(call.closed, content=(text, *images)) if said else call.closed

@@ -60,7 +60,13 @@ class Runner(Struct, frozen=True):
     async def _run(self, turn: Turn) -> TurnResult:
         context = self.context
         if context.state.run != turn.id:  # or else a worker goes on with what another began
-            started = events.TurnStarted(turn.id, context.options.agent, turn.item.output_schema, turn.item.traceparent)
+            started = events.TurnStarted(
+                turn=turn.id,
+                agent=context.options.agent,
+                output_schema=turn.item.output_schema,
+                traceparent=turn.item.traceparent,
+                resumes=turn.item.answer is not None,
+            )
             async with context.inbox.delivery_lock:
                 waiting = await context.inbox.items() if turn.behind else []
                 items = [*(item for item in waiting if item.id in turn.behind), turn.item]
@@ -99,7 +105,10 @@ class Runner(Struct, frozen=True):
         left = [child.started.title for child in state.children.values() if child.stop_reason is None]
         if left and finished.stop_reason != "cancelled" and not context.interrupted and not context.options.lineage:
             context.feed.notice(f"Subagents still working in the background: {'; '.join(left)}")
-        unanswered = repair.close_calls(state, finished.turn, "interrupted" if context.interrupted else "cancelled")
+        cause: repair.Cause = "interrupted" if context.interrupted else "cancelled"
+        unanswered = repair.close_calls(
+            state, finished.turn, cause, pausing=finished.stop_reason == "awaiting_approval"
+        )
         try:
             await context.journal.record(*turn.cut_short, *unanswered, finished)
         except Failure as failure:  # the client is told all the same; the log is repaired when the store is back
@@ -112,7 +121,7 @@ class Runner(Struct, frozen=True):
 async def learn_from(context: Context, turn: Turn, stop_reason: StopReason, fault: Fault | None) -> None:
     """Report a finished turn to the host's experience store and learning sink."""
     host, progress = context.host, context.state.turn
-    if not (host.experience or host.learning):
+    if not (host.experience or host.learning) or stop_reason == "awaiting_approval":
         return
     assert progress
     stopped = stop_reason == "cancelled" or fault == INTERRUPTED  # which says nothing of how the task was going

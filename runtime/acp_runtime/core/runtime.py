@@ -8,19 +8,23 @@ from functools import partial
 from typing import Any
 
 import anyio
-from anyio.abc import TaskGroup
+from anyio.abc import TaskGroup, TaskStatus
 from msgspec.structs import replace
 
+from acp_protocol.values import progress
+from acp_protocol.values.capabilities import Approval, RequestApproval
 from acp_protocol.values.sessions import SessionList
 from acp_protocol.values.subagents import ProviderCapabilities
 from acp_runtime.base.concurrency import KeyedLock, together
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
+from acp_runtime.core.deferred_approvals import post_answer, session_of, unknown_approval, waiting_approvals
 from acp_runtime.core.idle_eviction import IdleEviction
 from acp_runtime.core.open_session import OpenSession
 from acp_runtime.core.screening import Screen
 from acp_runtime.core.services import Client
 from acp_runtime.core.session import Session
+from acp_runtime.core.store_watch import StoreWatch
 from acp_runtime.core.subscribers import Subscribers
 from acp_runtime.core.toolbox import with_our_names
 from acp_runtime.log import events
@@ -45,6 +49,7 @@ class Runtime:
         self._sessions: dict[str, OpenSession] = {}
         self._in_order = KeyedLock()
         self._eviction = IdleEviction(tasks, idle_s)
+        self._watch = StoreWatch(store, tasks)
 
     def for_client(self, client: Client) -> Runtime:
         """Return a runtime with the same open sessions, for another client."""
@@ -178,21 +183,56 @@ class Runtime:
 
     @asynccontextmanager
     async def following(
-        self, session_id: str, after_seq: int = 0, *, children: bool = True
+        self, session_id: str, after_seq: int = 0, *, children: bool = True, until_idle: bool = True
     ) -> AsyncIterator[AsyncIterator[Addressed]]:
-        """Subscribe this client to an open root session, and yield its events after a stored one, up to now.
+        """Subscribe this client to an open session, and yield its events after a stored one, up to now.
 
-        They end with any reply that is being written. Live events wait for the block, and then follow.
+        They end with any reply that is being written. Live events wait for the block, and then follow. Those of other
+        processes follow too: with `until_idle`, only to the end of the turn that is running.
         """
-        if (session := self._sessions.get(session_id)) is None:
-            raise UnknownSession(session_id, _NOT_OPEN)
-        await session.journal.wake()
+        session = self._sessions.get(session_id) or await self._get(session_id)  # `opening` may hold its lock
+        await session.journal.refresh()
         if not after_seq:
             session.journal.continued_elsewhere()  # the client is about to see all of it
+        sink, stored = self._client.progress, session.journal.stored
         async with session.context.subscribers.replaying(
-            self._client.progress, self._store, session.journal.stored, session.state, after_seq, children=children
+            sink, self._store, stored, session.state, after_seq, children=children, until_idle=until_idle
         ) as past:
+            session.watch()
             yield past
+
+    async def follow(self, session_id: str, after_seq: int) -> None:
+        """Send this client a session's own events after a stored one, and then all that happens, in any process.
+
+        The first is sent after this has returned. The session is opened if need be.
+        """
+        await self._get_or_open(session_id)
+        returned, sink = anyio.Event(), self._client.progress
+
+        async def send(task_status: TaskStatus[Failure | None]) -> None:
+            has_started = False
+            try:
+                async with self.following(session_id, after_seq, children=False, until_idle=False) as past:
+                    has_started = True
+                    task_status.started(None)
+                    await returned.wait()
+                    async for each in past:
+                        sink.emit(*each)
+                        await sink.drain()
+            except Failure as failure:
+                if has_started:
+                    sink.emit(session_id, progress.Error(failure.message, failure.reason))
+                else:
+                    task_status.started(failure)
+
+        try:
+            if failure := await self._tasks.start(send):
+                raise failure
+        finally:
+            returned.set()
+
+    async def unfollow(self, session_id: str) -> None:
+        (await self._get(session_id)).context.subscribers.unfollow(session_id, self._client)
 
     async def _follow_move(self, journal: Journal, cwd: str | None) -> None:
         """Move a session whose directory is gone to `cwd`, and close it if it is open at a place that it has left."""
@@ -218,6 +258,28 @@ class Runtime:
         if (parent := (await self._store.open(session_id)).parent) is None:
             raise UnknownSession(session_id, _NOT_OPEN)
         return await (await self._get(parent)).children.open(session_id)
+
+    async def _get_or_open(self, session_id: str) -> OpenSession:
+        try:
+            return await self._get(session_id)
+        except UnknownSession:
+            async with self._opening(session_id) as session:
+                return session
+
+    async def approvals(self, session_id: str | None = None) -> Sequence[RequestApproval]:
+        """Return the deferred requests that wait for an answer: all, or those of a session and its subagents."""
+        return await waiting_approvals(self._store, session_id)
+
+    async def answer_approval(self, approval_id: str, answer: Approval) -> str:
+        """Answer a deferred request, and return the id of the turn that goes on. Its session is opened if need be."""
+        try:
+            session = await self._get_or_open(session_of(approval_id))
+        except UnknownSession:
+            raise unknown_approval(approval_id) from None
+        turn_id = await post_answer(session.context, approval_id, answer)
+        if not session.parent:
+            session.turns.pick_up(turn_id)
+        return turn_id
 
     def opened(self, session_id: str) -> Session | None:
         """Return the root session with this id, if it is open here."""
@@ -259,18 +321,27 @@ class Runtime:
         """Cancel the turns that were asked for until now, also those that wait for the session to open."""
 
         if (session := self._sessions.get(session_id)) and not self._in_order.is_held(session_id):
-            session.cancel(background=background)
+            self._cancel(session, background)
             return
 
         async def cancel() -> None:
             async with self._in_order[session_id]:
                 if session := self._sessions.get(session_id):
-                    session.cancel(background=background)
+                    self._cancel(session, background)
                     return
             with suppress(Failure):
                 await (await self.parent_of(session_id)).cancel_subagent(session_id)
 
         self._tasks.start_soon(cancel)
+
+    def _cancel(self, session: OpenSession, background: bool) -> None:
+        async def cancel_elsewhere(turn: str) -> None:
+            with suppress(Failure):
+                await session.turns.cancel_turn(turn)
+
+        session.cancel(background=background)
+        if (turn := session.state.run) and not session.journal.is_held:
+            self._tasks.start_soon(cancel_elsewhere, turn)
 
     async def list(self, cwd: str | None, cursor: str | None, *, with_empty: bool = True) -> SessionList:
         """Return a page of sessions, newest first, and the cursor of the next page. An empty one has no message."""
@@ -335,7 +406,8 @@ class Runtime:
         return Journal(stored, subscribers, on_idle=self._eviction.touch)
 
     def _activate(self, journal: Journal, subscribers: Subscribers, mcp_servers: Sequence[McpConfig]) -> OpenSession:
-        session = self._sessions[journal.id] = OpenSession(journal, subscribers, self._tasks, mcp_servers=mcp_servers)
+        session = OpenSession(journal, subscribers, self._tasks, self._watch, mcp_servers=mcp_servers)
+        self._sessions[journal.id] = session
         self._eviction.touch(journal)
         session.context.services.warm_up(session.options.model)
         return session

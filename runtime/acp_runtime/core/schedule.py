@@ -20,6 +20,7 @@ class CallSchedule:
         self._group: list[anyio.Event] = []  # the latest calls, which run together
         self._group_before: list[anyio.Event] = []
         self._group_overlaps = False
+        self._put_off: set[anyio.Event] = set()  # the calls that wait for approval, or behind one that does
 
     def start(self, use: ToolUse, may_begin: Callable[[], Awaitable[bool]] | None = None) -> None:
         """Schedule a call. When its time comes it is dropped, unless `may_begin` returns True."""
@@ -51,6 +52,10 @@ class CallSchedule:
             if not ended.is_set():
                 await ended.wait()
         await anyio.lowlevel.checkpoint_if_cancelled()
-        if may_begin is None or await may_begin():
-            self.calls.append(await self._pipeline.run(use, self._scope))
+        if not self._put_off.isdisjoint(after):
+            self._put_off.add(self._ended[use.id])
+        elif may_begin is None or await may_begin():
+            self.calls.append(call := await self._pipeline.run(use, self._scope))
+            if call.closed.outcome == "deferred":
+                self._put_off.add(self._ended[use.id])
         self._ended[use.id].set()

@@ -8,8 +8,9 @@ import anyio
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import Content
 from acp_protocol.values.progress import ContextUsed, TurnResult
-from acp_protocol.values.tools import Access, ToolSpec, ToolView
+from acp_protocol.values.tools import Access, HostTool, ToolSpec, ToolView
 from acp_runtime.core.commands import SlashCommands
+from acp_runtime.core.deferred_approvals import cancel_approvals
 from acp_runtime.core.open_session import OpenSession
 from acp_runtime.core.subagents.run import Caller
 from acp_runtime.core.subagents.spec import SubagentSpec, provider_called, unsupported
@@ -58,7 +59,7 @@ class Session:
     @property
     def is_working_elsewhere(self) -> bool:
         """Whether another process was in a turn when the log was last read."""
-        return self._state.run not in (None, *self._open.turns.pending)
+        return self._state.run is not None and not self._open.journal.is_held
 
     def context_used(self) -> Iterable[ContextUsed]:
         return self._context.context_used()
@@ -115,7 +116,7 @@ class Session:
 
     async def wait(self, turn_id: str) -> TurnResult:
         """Return a turn's result. One that was stored and never run starts now."""
-        return await (await self._open.turns.find(turn_id)).result()
+        return await self._open.turns.result_of(turn_id)
 
     async def settled(self) -> None:
         """Wait for the turns that are running or queued now."""
@@ -129,11 +130,14 @@ class Session:
         self._open.cancel()
 
     async def cancel_turns(self, turn_id: str | None = None) -> None:
-        """Cancel one turn or all, so that no later process runs them either."""
-        turns = self._open.turns
+        """Cancel one turn or all, in whichever process they run or may run later."""
         if turn_id is None:
             self.cancel()
-        await turns.cancel_durably(None if turn_id is None else [await turns.find(turn_id)])
+            await self._open.turns.cancel_durably()
+            if closing := await cancel_approvals(self._context):
+                self._open.turns.pick_up(closing)
+        else:
+            await self._open.turns.cancel_turn(turn_id)
 
     async def compact(self) -> tuple[int, int]:
         """Summarise the older history, and return its size in tokens before and after."""
@@ -158,14 +162,16 @@ class Session:
     async def tools(self) -> tuple[ToolSpec, ...]:
         return await self._open.tools()
 
-    def register_tools(self, tools: Sequence[tuple[ToolSpec, bool]], run: RunTool) -> None:
-        """Offer a host's tools, all or none. Each comes with whether it only reads."""
+    def register_tools(self, tools: Sequence[HostTool], run: RunTool) -> None:
+        """Offer a host's tools: all of them, or none."""
 
-        def hosted(spec: ToolSpec, read_only: bool) -> ForeignTool:
-            access = Access("none" if read_only else "host")
-            return ForeignTool(spec, ToolView(spec.name, "other"), access, partial(run, spec), parallel=read_only)
+        def hosted(tool: HostTool) -> ForeignTool:
+            view, access = ToolView(tool.name, "other"), Access("none" if tool.read_only else "host")
+            return ForeignTool(
+                tool, view, access, partial(run, tool), parallel=tool.read_only, needs_approval=tool.needs_approval
+            )
 
-        self._open.toolbox.register([hosted(spec, read_only) for spec, read_only in tools])
+        self._open.toolbox.register([hosted(tool) for tool in tools])
 
     def unregister_tools(self, names: Collection[str]) -> None:
         self._open.toolbox.unregister(names)

@@ -15,7 +15,7 @@ from acp_runtime.core.metering import Permit, SilentListener, metered
 from acp_runtime.core.schedule import CallSchedule
 from acp_runtime.core.turn import Turn
 from acp_runtime.log import events
-from acp_runtime.log.history import images_in, size_of, text_lengths
+from acp_runtime.log.history import images_in, size_of
 from acp_runtime.ports.model import (
     BYTES_PER_TOKEN,
     TOO_LONG,
@@ -84,7 +84,8 @@ class Stepper:
                     usage=completion.usage if completion else None,
                     cost_usd=permit.charge.cost_usd,
                     cost_estimated=permit.charge.estimated,
-                    already_logged=text_lengths(draft.begun),
+                    already_logged=draft.logged,
+                    replaces=draft.replaces,
                     reasoning_refused=self._reasoning_refused,
                 )
             )
@@ -112,7 +113,9 @@ class Stepper:
             if not draft.begun and (received := draft.so_far()).content:
                 failed = isinstance(error, Exception) or self._context.interrupted
                 why: StopReason = "error" if failed else "cancelled"
-                self._turn.cut_short = [events.Replied(self._turn.id, draft.id, received, why)]
+                self._turn.cut_short = [
+                    events.Replied(self._turn.id, draft.id, received, why, already_logged=draft.logged)
+                ]
             raise
 
     def _note_reasoning_refused(self) -> None:

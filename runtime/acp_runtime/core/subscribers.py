@@ -6,6 +6,7 @@ latest answers the session's requests.
 
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from typing import Protocol
 
 import anyio
 
@@ -14,7 +15,8 @@ from acp_protocol.values.capabilities import ProgressSink
 from acp_protocol.values.progress import ProgressEvent
 from acp_runtime.core.services import Client, Services
 from acp_runtime.log import events
-from acp_runtime.log.progress import to_progress
+from acp_runtime.log.journal import Numbered
+from acp_runtime.log.progress import numbered, to_progress, to_replayed_progress
 from acp_runtime.log.replay import Addressed, replay
 from acp_runtime.log.state import State
 from acp_runtime.ports.options import SessionOptions
@@ -22,7 +24,11 @@ from acp_runtime.ports.store import Store, StoredSession
 
 MAX_BUFFERED = 1000  # live events that wait for a replay to end; beyond this, the work waits
 
-ReplySoFar = Callable[[], Iterable[ProgressEvent]]
+
+class StreamingReply(Protocol):
+    def unlogged_progress(self) -> Iterable[ProgressEvent]: ...
+
+    def take_piece(self) -> events.Replying | None: ...
 
 
 class _ReplayBuffer:
@@ -41,7 +47,9 @@ class Subscribers:
         self._sinks: dict[ProgressSink, _ReplayBuffer | None] = {}
         self._clients: dict[Client, Callable[[], Services]] = {}
         self._published: dict[str, int] = {}  # by session, the last stored event that is no longer news
-        self._replies: dict[str, ReplySoFar] = {}  # by session, the reply that is not yet in the log
+        self._replies: dict[str, StreamingReply] = {}  # by session, the reply that is not yet in the log
+        # By session, those who get other processes' events too, and whether only until the open turn ends.
+        self._followers: dict[str, dict[ProgressSink, bool]] = {}
         self.services: Callable[[], Services]  # those of the client that answers, once one is attached
 
     def attach(self, client: Client, cwd: str) -> None:
@@ -61,6 +69,17 @@ class Subscribers:
 
     def unsubscribe(self, sink: ProgressSink) -> None:
         self._sinks = {each: buffer for each, buffer in self._sinks.items() if each is not sink}
+        for followers in self._followers.values():
+            followers.pop(sink, None)
+
+    def is_followed(self, session_id: str) -> bool:
+        return bool(self._followers.get(session_id))
+
+    def unfollow(self, session_id: str, client: Client) -> None:
+        """Stop sending other processes' events. A client that has opened the session still gets this one's."""
+        self._followers.get(session_id, {}).pop(client.progress, None)
+        if client not in self._clients and not any(client.progress in each for each in self._followers.values()):
+            self.unsubscribe(client.progress)
 
     @contextmanager
     def subscribed(self, sink: ProgressSink) -> Iterator[None]:
@@ -72,13 +91,27 @@ class Subscribers:
 
     @asynccontextmanager
     async def replaying(
-        self, sink: ProgressSink, store: Store, stored: StoredSession, state: State, after: int, *, children: bool
+        self,
+        sink: ProgressSink,
+        store: Store,
+        stored: StoredSession,
+        state: State,
+        after: int,
+        *,
+        children: bool,
+        until_idle: bool,
     ) -> AsyncIterator[AsyncIterator[Addressed]]:
-        """Subscribe, and yield what happened after the event `after`. Live events follow when the block ends."""
+        """Subscribe, and yield what happened after the event `after`. Live events follow when the block ends.
+
+        Other processes' events follow too: for good or, with `until_idle`, to the end of the turn that is open.
+        """
         while busy := self._sinks.get(sink):
             await busy.released.wait()
         buffer = _ReplayBuffer(self._published | {stored.id: state.seq})
-        unlogged = [(session_id, event) for session_id, so_far in self._replies.items() for event in so_far()]
+        unlogged = [(each, event) for each, reply in self._replies.items() for event in reply.unlogged_progress()]
+        if state.run or not until_idle:
+            followers = self._followers.setdefault(stored.id, {})
+            followers[sink] = until_idle and followers.get(sink, True)
         self._sinks = self._sinks | {sink: buffer}
 
         async def past() -> AsyncIterator[Addressed]:
@@ -112,9 +145,12 @@ class Subscribers:
                 await buffer.released.wait()
             await sink.drain()
 
-    def start_reply(self, session_id: str, so_far: ReplySoFar) -> None:
+    def start_reply(self, session_id: str, reply: StreamingReply) -> None:
         """Note a reply that is being written, so that a subscriber who joins meanwhile gets its beginning."""
-        self._replies[session_id] = so_far
+        self._replies[session_id] = reply
+
+    def streaming_reply(self, session_id: str) -> StreamingReply | None:
+        return self._replies.get(session_id)
 
     def mark_published(self, session_id: str, seq: int) -> None:
         """Note that a session's events after this one are sent live, so that no replay sends them too."""
@@ -123,19 +159,38 @@ class Subscribers:
             if buffer:
                 buffer.ends.setdefault(session_id, seq)
 
-    def logged(self, session_id: str, state: State, shown: Sequence[events.Event], *, retitled: bool) -> None:
+    def logged(self, session_id: str, state: State, shown: Sequence[Numbered], *, retitled: bool) -> None:
         """Publish events that the journal has just applied."""
         if session_id in self._published:
             self._published[session_id] = state.seq
-        for event in shown:
+        for seq, event in shown:
             if isinstance(event, events.Replied | events.TurnFinished):
                 self._replies.pop(session_id, None)
+                self._end_short_follows(session_id, event)
             elif isinstance(event, events.SubagentFinished):
                 self._published.pop(event.subagent, None)
-            for each in to_progress(event, state.run):
+            # A client that resumed from here would get the unlogged text, which it has already had, a second time.
+            is_cursor = (reply := self._replies.get(session_id)) is None or not any(reply.unlogged_progress())
+            for each in numbered(to_progress(event, state.run), seq if is_cursor else None):
                 self.emit(session_id, each)
         if retitled and state.title:
             self.emit(session_id, progress.Titled(state.title))
+
+    def caught_up(self, session_id: str, state: State, event: events.Event) -> None:
+        """Send an event that did not happen live here to the session's followers."""
+        if not (followers := self._followers.get(session_id)):
+            return
+        for each in numbered(to_replayed_progress(event), state.seq):
+            for sink in followers:
+                if buffer := self._sinks[sink]:
+                    buffer.events.append((session_id, each))
+                else:
+                    sink.emit(session_id, each)
+        self._end_short_follows(session_id, event)
+
+    def _end_short_follows(self, session_id: str, event: events.Event) -> None:
+        if isinstance(event, events.TurnFinished) and (followers := self._followers.get(session_id)):
+            self._followers[session_id] = {sink: False for sink, until_idle in followers.items() if not until_idle}
 
     def reconfigured(self, session_id: str, before: SessionOptions, now: SessionOptions) -> None:
         """Publish a change of the options that a user picks."""
@@ -160,10 +215,18 @@ class Feed:
 
     def emit_unlogged(self, event: events.Event) -> None:
         """Send the progress of an event that is not being stored."""
-        self._subscribers.logged(self._id, self._state, [event], retitled=False)
+        self._subscribers.logged(self._id, self._state, [(None, event)], retitled=False)
 
-    def start_reply(self, so_far: ReplySoFar) -> None:
-        self._subscribers.start_reply(self._id, so_far)
+    def start_reply(self, reply: StreamingReply) -> None:
+        self._subscribers.start_reply(self._id, reply)
+
+    def logged_lengths(self, reply: str) -> tuple[int, int]:
+        return self._state.turn.logged_lengths(reply) if self._state.turn else (0, 0)
+
+    def take_unlogged(self) -> events.Replying | None:
+        """Return the new part of the reply that is streaming, for the caller to log at once."""
+        reply = self._subscribers.streaming_reply(self._id)
+        return reply.take_piece() if reply else None
 
     def notice(self, message: str) -> None:
         """Tell the user something that is no part of the conversation."""

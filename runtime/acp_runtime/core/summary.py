@@ -44,7 +44,7 @@ class Summariser:
         """Log the summary, or raise `Failure`."""
         history = self._context.state.history
         fits = not overflowed and (window is None or history.tokens < _FULLEST * window)
-        if not (fits and await self._from_history()):
+        if not (fits and not history.is_in_step and await self._from_history()):
             await self._from_transcript(window or history.tokens)
 
     async def _from_history(self) -> bool:

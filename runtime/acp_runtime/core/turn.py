@@ -23,7 +23,6 @@ class Turn:
     """A queued or running turn, which its caller can cancel or wait for."""
 
     def __init__(self, item: Item, ledger: Ledger) -> None:
-        self.id = item.id
         self.item = item
         self.ledger = ledger
         self.scope = anyio.CancelScope()
@@ -33,6 +32,10 @@ class Turn:
         self.structured: Any = None
         self.correcting_answer = False  # the model's last reply was a final answer that did not fit the schema
         self._outcome = anyio.Future[TurnResult | Failure]()
+
+    @property
+    def id(self) -> str:
+        return self.item.id
 
     def cancel(self) -> None:
         self.steerable = False

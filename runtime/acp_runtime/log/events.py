@@ -5,10 +5,10 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from acp_protocol.values.base import JsonObject, Value
-from acp_protocol.values.capabilities import Verdict
+from acp_protocol.values.capabilities import Approval, RequestApproval, Verdict
 from acp_protocol.values.messages import AssistantMessage, Content, StopReason, Usage
 from acp_protocol.values.progress import CallOutcome, ChangedFile, Fault
-from acp_protocol.values.tools import Diff, PlanStep, ToolView
+from acp_protocol.values.tools import Access, Diff, PlanStep, ToolView
 from acp_runtime.ports.checkpoints import Change
 from acp_runtime.ports.options import SessionOptions, TurnConfig
 from acp_runtime.ports.workspace import FileChange
@@ -47,6 +47,7 @@ class TurnStarted(Logged, frozen=True):
     agent: str
     output_schema: JsonObject | None = None
     traceparent: str | None = None
+    resumes: bool = False  # it goes on from the deferred calls of the turn before
 
 
 class Planned(Logged, frozen=True):
@@ -75,11 +76,17 @@ class Noted(Logged, frozen=True):
 
 
 class Replying(Logged, frozen=True):
-    """A piece of a reply that is still streaming, up to a call that begins now. `Replied` follows with the whole."""
+    """A piece of a reply that is still streaming. `Replied` follows with the whole.
+
+    It is logged when a call begins early, and for followers in other processes.
+    """
 
     turn: str
     id: str
-    message: AssistantMessage
+    thought: str = ""  # what has streamed since the last piece
+    text: str = ""
+    message: AssistantMessage | None = None  # the parts since the last call, up to one that begins now
+    replaces: str | None = None  # the id of a reply whose pieces a retry has made void
 
 
 class Replied(Logged, frozen=True):
@@ -93,6 +100,7 @@ class Replied(Logged, frozen=True):
     cost_usd: float | None = None
     cost_estimated: bool = False
     already_logged: tuple[int, int] = (0, 0)  # the characters of its thoughts and its text that `Replying` events hold
+    replaces: str | None = None
     reasoning_refused: bool = False  # the provider refused the reasoning before this reply, which is not sent again
 
 
@@ -149,6 +157,20 @@ class CallOpened(Logged, frozen=True):
     tool: str
     arguments: JsonObject
     view: ToolView
+
+
+class ApprovalDeferred(Logged, frozen=True):
+    """A host will answer this request later. A root session's turn stops meanwhile, and a subagent waits."""
+
+    request: RequestApproval
+    accesses: tuple[Access, ...]
+
+
+class ApprovalAnswered(Logged, frozen=True):
+    call: str
+    approval: Approval
+    accesses: tuple[Access, ...] = ()  # what a deferred request was about; it does not cover a call that now needs more
+    key: str | None = None  # tells its sender that this answer, and no rival, was taken
 
 
 class Granted(Logged, frozen=True):
@@ -273,6 +295,8 @@ Event = (
     | Pruned
     | Compacted
     | CallOpened
+    | ApprovalDeferred
+    | ApprovalAnswered
     | Granted
     | CallRunning
     | CallClosed

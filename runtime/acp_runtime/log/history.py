@@ -4,7 +4,7 @@ Whatever the log holds, the result is one that every API takes: no empty message
 one, and the answers to a reply's calls right after it, complete and in the model's order.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from copy import copy
 from itertools import count
 
@@ -17,7 +17,6 @@ from acp_protocol.values.messages import (
     Image,
     Message,
     Part,
-    Reasoning,
     Text,
     ToolAnswer,
     ToolMessage,
@@ -52,12 +51,6 @@ def is_empty(message: AssistantMessage) -> bool:
         isinstance(part, ToolUse) or (isinstance(part, Text) and part.text and not part.text.isspace())
         for part in message.content
     )
-
-
-def text_lengths(parts: Sequence[Part]) -> tuple[int, int]:
-    """Return how many characters of thoughts, and how many of text, a reply's parts hold."""
-    thoughts = sum(len(part.text) for part in parts if isinstance(part, Reasoning))
-    return thoughts, sum(len(part.text) for part in parts if isinstance(part, Text))
 
 
 def tokens_in(text: str) -> int:
@@ -183,6 +176,7 @@ class History:
         self._kept: dict[str, Kept] = {}  # by topic, oldest first; replaced, never changed in place
         self._calls: dict[str, ToolUse] = {}
         self._answers: dict[str, ToolAnswer] = {}
+        self._after_step: list[Content] = []  # what was said or noted between calls and their results
         self._latest_words = 0  # how many blocks at the end are what the user said last
         self._sealed: Entry | None = None
 
@@ -210,7 +204,7 @@ class History:
 
     def say(self, content: tuple[Content, ...]) -> None:
         self._add_user(content, before=0)
-        self._latest_words = len(content)
+        self._latest_words = 0 if self.is_in_step else len(content)
 
     def note(self, text: str) -> None:
         """Add a note. It goes before the user's unanswered words, for which it is context."""
@@ -268,13 +262,19 @@ class History:
     def _end_step_if_answered(self) -> None:
         if self._calls and len(self._answers) == len(self._calls) and self.started_reply is None:
             self.entries.append(Entry(ToolMessage(tuple(self._answers[call] for call in self._calls))))
-            self._calls, self._answers = {}, {}
+            waiting = tuple(self._after_step)
+            self._forget_step()
+            if waiting:
+                self._add_user(waiting, before=0)
+
+    def _forget_step(self) -> None:
+        self._calls, self._answers, self._after_step, self.started_reply = {}, {}, [], None
 
     def fork(self) -> History:
         """Return a copy up to the last complete step. It shares the messages and their cached encodings."""
         fork = copy(self)
         fork.entries = self.entries[:-1] if self._calls and not self.started_reply else self.entries[:]
-        fork._calls, fork._answers, fork.started_reply = {}, {}, None
+        fork._forget_step()
         fork.origin_ids = set(self.origin_ids)
         fork.end_turn()
         fork.seal()
@@ -353,6 +353,7 @@ class History:
         return Mark(self.entries, len(self.entries), self.entries[-1:], self._kept, self._prefix_changes)
 
     def restore(self, mark: Mark) -> None:
+        self._forget_step()
         entries = mark.entries[: mark.length - len(mark.last)] + mark.last
         self._set_entries(entries if mark.prefix_changes == self._prefix_changes else _after_change(entries, 0))
         self._latest_words = 0
@@ -383,6 +384,9 @@ class History:
         self.tokens = self.prefix + sum(size_of(entry.message) for entry in entries)
 
     def _add_user(self, content: tuple[Content, ...], before: int) -> None:
+        if self.is_in_step:  # no API takes a message between a call and its result
+            self._after_step += content
+            return
         self.tokens += estimate_tokens(content)
         last = self.entries[-1] if self.entries else None
         if last and last is not self._sealed and isinstance(last.message, UserMessage):

@@ -10,6 +10,7 @@ from acp_protocol.values.messages import Content, Text, text_of
 from acp_runtime.base.errors import Failure
 from acp_runtime.log import events
 from acp_runtime.log.journal import Journal
+from acp_runtime.ports.options import SessionOptions
 from acp_runtime.ports.store import StoredSession
 
 MAX_ITEMS = 1000
@@ -19,33 +20,50 @@ class Item(Value, frozen=True):
     """One waiting message.
 
     A `prompt` becomes a turn with the item's id. A `steer`, `inject` or `note` joins a turn at its next step.
-    A `cancel` marks a waiting turn as cancelled, and a `relay` passes between a worker and its child's parent.
+    A `cancel`, `configure` or `follow` is a request to whichever process holds the lease. `approvals` marks a session
+    that has deferred some, and an `answer` is for a subagent that waits for one. A `relay` passes between a worker and
+    its child's parent.
     """
 
     id: str
-    kind: Literal["prompt", "steer", "inject", "note", "cancel", "relay"]
+    kind: Literal["prompt", "steer", "inject", "note", "cancel", "configure", "follow", "approvals", "answer", "relay"]
     content: tuple[Content, ...]
     output_schema: JsonObject | None = None
     key: str | None = None
     traceparent: str | None = None
     context: str = ""  # what hooks have added
     relayed: JsonObject | None = None
+    answer: events.ApprovalAnswered | None = None  # with a `prompt`, it resumes a turn, and its content is not logged
+    options: SessionOptions | None = None
+    changed: tuple[str, ...] = ()  # the fields of `options` to take
+
+    @property
+    def is_request(self) -> bool:
+        return self.kind in ("cancel", "configure", "follow", "approvals")
 
     @property
     def joins(self) -> bool:
         return self.kind in ("steer", "inject", "note")
 
     def logged(self, turn: str) -> list[events.Event]:
-        assert self.kind != "relay"
-        assert self.kind != "cancel"
+        if self.answer:
+            return [self.answer]
         if self.kind == "note":
             return [events.Noted(text_of(self.content), item=self.id)]
+        assert self.kind in ("prompt", "steer", "inject")
         said = events.Said(turn, self.id, self.content, self.kind, self.key)
         return [said, events.Noted(self.context)] if self.context else [said]
 
 
+APPROVALS_MARK = Item("approvals", "approvals", ())
+
+
 def cancel_mark(turn: str) -> Item:
     return Item(f"cancel {turn}", "cancel", ())
+
+
+def cancelled_turn(mark: Item) -> str:
+    return mark.id.removeprefix("cancel ")
 
 
 async def waiting_in(stored: StoredSession) -> list[Item]:

@@ -38,10 +38,16 @@ async def read_log(stored: StoredSession, after: int = 0) -> AsyncIterator[tuple
         after = rows[-1].seq
 
 
+type Numbered = tuple[int | None, Event]  # with its `seq`, if it is stored
+
+
 class Listener(Protocol):
     """Receives a journal's events at the moment that they are applied to its state."""
 
-    def logged(self, session_id: str, state: State, shown: Sequence[Event], *, retitled: bool) -> None: ...
+    def logged(self, session_id: str, state: State, shown: Sequence[Numbered], *, retitled: bool) -> None: ...
+
+    def caught_up(self, session_id: str, state: State, event: Event) -> None:
+        """Take an event that did not happen live here: another process's, or the repair of what one left open."""
 
     def reconfigured(self, session_id: str, before: SessionOptions, now: SessionOptions) -> None: ...
 
@@ -52,7 +58,7 @@ class _Batch:
     def __init__(self) -> None:
         self.events: list[Event] = []
         self.consumed: list[str] = []  # inbox items
-        self.shown: list[Event] = []  # to the listener
+        self.shown: list[tuple[int, Event]] = []  # to the listener, each with its place in `events`
         self.endings: list[Event] = []  # shown even if the store fails
         self._ended: anyio.Event | None = None
         self._error: BaseException | None = None
@@ -97,6 +103,11 @@ class Journal:
         self._batch: _Batch | None = None
         self._asleep = self._turns_elsewhere = False
         self._turn_scope: anyio.CancelScope | None = None
+
+    @property
+    def is_held(self) -> bool:
+        """Whether this process holds the lease."""
+        return self._holds > 0
 
     @property
     def is_elsewhere(self) -> bool:
@@ -213,9 +224,9 @@ class Journal:
         """Commit events. Commits that wait for the lock at the same time go to the store as one batch."""
         is_first = self._batch is None
         batch = self._batch = self._batch or _Batch()
+        batch.shown += enumerate(shown, len(batch.events) + 1)
         batch.events += events
         batch.consumed += consumed
-        batch.shown += shown
         batch.endings += shown if is_ending else ()
         with anyio.CancelScope(shield=True):
             if not is_first:
@@ -233,7 +244,7 @@ class Journal:
         try:
             await self._catch_up()
             if repairs := list(repair.after_crash(self.state)):
-                await self._append(repairs, ())
+                await self._append(repairs, (), is_repair=True)
         except BaseException:
             await self.stored.release()
             raise
@@ -243,6 +254,8 @@ class Journal:
         state = State() if self._asleep else self.state
         async for row, event in read_log(self.stored, state.seq):
             state.apply(event)
+            if self._listener and row.seq > known:
+                self._listener.caught_up(self.id, state, event)
             self._turns_elsewhere |= 0 < known < row.seq and isinstance(event, TurnStarted | Undone | events.Redone)
         if self._asleep:
             self.state.restore(state)
@@ -254,8 +267,10 @@ class Journal:
         self,
         events: Sequence[Event],
         consumed: Sequence[str],
-        shown: Sequence[Event] = (),
+        shown: Sequence[tuple[int, Event]] = (),
         endings: Sequence[Event] = (),
+        *,
+        is_repair: bool = False,
     ) -> None:
         def may_defer() -> bool:
             """A cancelled turn does not wait for a locked store, except to start work or to confirm a change."""
@@ -267,13 +282,16 @@ class Journal:
             await self.stored.append(self.state.seq, [encode(event) for event in events], consumed, may_defer)
         except Exception:
             if self._listener:
-                self._listener.logged(self.id, self.state, endings, retitled=False)
+                self._listener.logged(self.id, self.state, [(None, event) for event in endings], retitled=False)
             raise
         title, cwd = self.state.title, self.state.options.cwd
+        numbered = [(self.state.seq + place, event) for place, event in shown]
         for event in events:
             self.state.apply(event)
+            if is_repair and self._listener:
+                self._listener.caught_up(self.id, self.state, event)
         if self._listener:  # with no pause since they were applied, so that a replay ends exactly where these begin
-            self._listener.logged(self.id, self.state, shown, retitled=bool(shown) and self.state.title != title)
+            self._listener.logged(self.id, self.state, numbered, retitled=bool(shown) and self.state.title != title)
         if self.state.title != title:
             await self.stored.set_title(self.state.title)
         if self.state.options.cwd != cwd:

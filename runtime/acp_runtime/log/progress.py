@@ -1,7 +1,9 @@
 """Turning logged events into progress events, for both live updates and replays."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import assert_never
+
+from msgspec.structs import replace
 
 from acp_protocol.values import progress
 from acp_protocol.values.messages import Reasoning, Text, text_of
@@ -56,6 +58,8 @@ def to_progress(event: events.Event, open_turn: str | None) -> Iterator[progress
             | events.Charged()
             | events.Shortened()
             | events.ImagesDropped()
+            | events.ApprovalDeferred()
+            | events.ApprovalAnswered()
             | events.Granted()
             | events.Undone()
             | events.Redone()
@@ -66,10 +70,25 @@ def to_progress(event: events.Event, open_turn: str | None) -> Iterator[progress
             assert_never(event)
 
 
+def numbered(all_progress: Iterable[progress.ProgressEvent], seq: int | None) -> list[progress.ProgressEvent]:
+    """Return one stored event's progress, with its `seq` on the last, since a client may resume after only that."""
+    listed = list(all_progress)
+    if listed and seq is not None:
+        listed[-1] = replace(listed[-1], seq=seq)
+    return listed
+
+
 def to_replayed_progress(event: events.Event) -> Iterator[progress.ProgressEvent]:
     """Yield an event's progress for a replay, which includes the text that streamed at the time."""
-    if isinstance(event, events.Replying | events.Replied):
-        thoughts, text = event.already_logged if isinstance(event, events.Replied) else (0, 0)
+    if isinstance(event, events.Replying | events.Replied) and event.replaces:
+        yield progress.Voided(event.replaces, run=event.turn)
+    if isinstance(event, events.Replying):
+        if event.thought:
+            yield progress.Thought(event.thought, event.id, run=event.turn)
+        if event.text:
+            yield progress.Token(event.text, event.id, run=event.turn)
+    elif isinstance(event, events.Replied):
+        thoughts, text = event.already_logged
         for part in event.message.content:
             if isinstance(part, Reasoning):
                 if rest := part.text[thoughts:]:

@@ -7,7 +7,6 @@ from acp_protocol.values.messages import StopReason, Text
 from acp_protocol.values.progress import Fault
 from acp_protocol.values.tools import ToolView
 from acp_runtime.log import events
-from acp_runtime.log.history import text_lengths
 from acp_runtime.log.state import State
 
 Cause = Literal["cancelled", "interrupted"]
@@ -22,18 +21,23 @@ def abandon(turn: str | None, call: str, cause: Cause, *, running: bool) -> even
     return events.CallClosed(turn, call, cause, (Text(f"{_CAUSES[cause]} {when}."),))
 
 
-def close_calls(state: State, turn: str | None, cause: Cause) -> Iterator[events.Event]:
-    """Yield the events that close each unanswered call of a turn, or of no turn.
+def deferred(turn: str | None, call: str) -> events.CallClosed:
+    return events.CallClosed(turn, call, "deferred", (Text("The call waits for approval."),))
+
+
+def close_calls(state: State, turn: str | None, cause: Cause, *, pausing: bool = False) -> Iterator[events.Event]:
+    """Yield the events that close each unanswered call of a turn, or of no turn. `pausing` spares those not begun.
 
     A reply that was still streaming is closed first, as far as the calls that had begun.
     """
     if turn and state.turn and (started := state.history.started_reply):
         why: StopReason = "cancelled" if cause == "cancelled" else "error"
-        yield events.Replied(turn, state.turn.reply, started, why, already_logged=text_lengths(started.content))
+        yield events.Replied(turn, state.turn.reply, started, why, already_logged=state.turn.logged)
     for call, opened in state.calls.items():
         if opened.turn == turn:
-            yield abandon(turn, call, cause, running=opened.running)
-    for use in state.history.unanswered if turn else ():
+            is_deferred = pausing and call in state.approvals
+            yield deferred(turn, call) if is_deferred else abandon(turn, call, cause, running=opened.running)
+    for use in state.history.unanswered if turn and not pausing else ():
         if use.id not in state.calls:
             yield events.CallOpened(turn, use.id, use.name, {}, ToolView(use.name, "other"))
             yield abandon(turn, use.id, cause, running=False)
@@ -50,8 +54,9 @@ def after_crash(state: State) -> Iterator[events.Event]:
     Work on workers stays open: a remote child for its parent to follow, and its turn for the next worker.
     """
     yield from close_calls(state, None, "interrupted")
+    pausing = bool(state.approvals) and not state.options.lineage
     if state.turn:
-        yield from close_calls(state, state.turn.id, "interrupted")
+        yield from close_calls(state, state.turn.id, "interrupted", pausing=pausing)
     for subagent, child in state.children.items():
         if child.started.remote:
             if child.started.call in state.calls:
@@ -60,5 +65,7 @@ def after_crash(state: State) -> Iterator[events.Event]:
             yield events.SubagentFinished(None, subagent, "error", "")
             if child.started.call:
                 yield events.Noted(interruption_note(subagent))
-    if state.turn and not state.is_remote:
+    if state.turn and pausing:
+        yield events.TurnFinished(state.turn.id, "awaiting_approval", state.turn.usage)
+    elif state.turn and not state.is_remote:
         yield events.TurnFinished(state.turn.id, "error", state.turn.usage, INTERRUPTED)

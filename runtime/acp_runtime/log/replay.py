@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from acp_protocol.values.progress import ProgressEvent
 from acp_runtime.log import events, repair
 from acp_runtime.log.journal import Journal, read_log
-from acp_runtime.log.progress import to_progress, to_replayed_progress
+from acp_runtime.log.progress import numbered, to_progress, to_replayed_progress
 from acp_runtime.log.state import State
 from acp_runtime.ports.store import Store, StoredSession
 
@@ -25,15 +25,15 @@ async def replay(
     last = state.seq
     open_calls: dict[str, str | None] = {}
     replayed_children: set[str] = set()
-    skipping = False
+    skipping = is_undone = False
     async for row, event in read_log(stored, after):
         if row.seq > ends.get(stored.id, last):
             break
         if isinstance(event, events.TurnStarted):
-            skipping = event.turn in state.undone
+            skipping = is_undone = event.turn in state.undone or (event.resumes and is_undone)
         inherited_child = isinstance(event, events.SubagentStarted | events.SubagentFinished) and row.seq < state.start
         if not (skipping or inherited_child):
-            for each in _progress_of(event, open_calls):
+            for each in numbered(_progress_of(event, open_calls), row.seq):
                 yield stored.id, each
             if children and isinstance(event, events.SubagentStarted) and event.subagent not in replayed_children:
                 replayed_children.add(event.subagent)

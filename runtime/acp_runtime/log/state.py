@@ -8,7 +8,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from acp_protocol.values.messages import StopReason, Text, ToolAnswer, Usage, text_of
+from acp_protocol.values.base import JsonObject
+from acp_protocol.values.messages import Content, StopReason, Text, ToolAnswer, Usage, text_of
 from acp_protocol.values.progress import TurnResult
 from acp_runtime.log import events
 from acp_runtime.log.events import Child
@@ -18,6 +19,7 @@ from acp_runtime.ports.options import SessionOptions, TurnConfig
 
 MAX_UNDO = 50
 _TITLE_LENGTH = 80
+_NOT_APPROVED = Text("The call did not run: the user went on without answering a request for approval.")
 
 
 class UndoPoint(Struct, frozen=True):
@@ -33,13 +35,20 @@ class UndoPoint(Struct, frozen=True):
 class OpenTurn(Struct):
     id: str
     before: UndoPoint
+    output_schema: JsonObject | None = None
+    task: tuple[Content, ...] = ()  # its prompt
     steps: int = 0
-    reply: str = ""  # the id of the latest reply whose calls began while it streamed
+    reply: str = ""  # the id of the latest reply of which pieces were logged
+    logged: tuple[int, int] = (0, 0)
     empty_replies: int = 0  # in a row
     stop_reason: StopReason = "completed"  # of the last reply
     text: str = ""
     usage: Usage = Usage()
     tools: list[str] = []
+
+    def logged_lengths(self, reply: str) -> tuple[int, int]:
+        """Return how many characters of a reply's thoughts, and of its text, were logged while it streamed."""
+        return self.logged if reply == self.reply else (0, 0)
 
 
 class OpenCall(Struct, frozen=True):
@@ -76,6 +85,8 @@ class State:
         self.start = self.seq  # the events after this one are the session's own
         self.remote: str | None = None
         self.turn: OpenTurn | None = None
+        self.paused: OpenTurn | None = None  # the last turn, if it stopped for approvals
+        self.approvals: dict[str, events.ApprovalDeferred] = {}  # those that wait for an answer, by call
         self.calls: dict[str, OpenCall] = {}
         self._read_in_step: dict[str, str] = {}  # what joins `seen` once the model has the results of this step
         self.children: dict[str, Child] = {}
@@ -109,6 +120,11 @@ class State:
     def has_open_work(self) -> bool:
         return bool(self.turn or self.calls) or any(child.stop_reason is None for child in self.children.values())
 
+    def open_turns(self) -> list[str]:
+        """Return the id of the open turn, and those of the children that are at work."""
+        children = (child.started.child_turn for child in self.children.values() if child.stop_reason is None)
+        return [*filter(None, [self.run]), *children]
+
     def copy_for_fork(self) -> State:
         """Return a shallow copy, which becomes independent when `Forked` is applied to it."""
         return copy(self)
@@ -132,21 +148,21 @@ class State:
                 self.history, self.seen = self.history.fork(), dict(self.seen)
                 self._reset_own()
             case events.Imported():
+                self._abandon_approvals()
                 self._forget_files()  # an undo would write to whatever files the export names
                 self.remote = None
             case events.Attached():
                 self.remote = event.remote
             case events.TurnStarted():
-                before = UndoPoint(event.turn, self.seq - 1, self.history.mark(), self.notes, dict(self.seen))
-                self.undo_points.append(before)
-                self.redo_points = []
-                self.turn, self.options_at_turn_start = OpenTurn(event.turn, before), self.options
+                self._start_turn(event)
             case events.Planned():
                 self._configure(event.plan)
             case events.Refused():
                 self._withdraw_turn()
             case events.Said():
                 self.history.say(event.content)
+                if self.turn and event.via == "prompt":
+                    self.turn.task = event.content
                 self._first_words = self._first_words or _title(event)
                 if event.key is not None:
                     self.keys[event.key] = event.id
@@ -157,9 +173,7 @@ class State:
                 if event.topic:
                     self.notes = self.notes | {event.topic: event.text}
             case events.Replying():
-                assert self.turn
-                self.turn.reply = event.id
-                self.history.extend_reply(event.message)
+                self._extend_reply(event)
             case events.Replied():
                 self._reply(event)
             case events.Charged():
@@ -186,10 +200,26 @@ class State:
                 self._redo()
             case events.FileEvent():
                 self._track_files(event)
+            case events.ApprovalDeferred():
+                self.approvals[event.request.call] = event
+            case events.ApprovalAnswered():
+                self.approvals.pop(event.call, None)
+                if event.key is not None:
+                    self.keys[event.key] = event.call
             case events.Granted():
                 pass  # the rules are kept with the user's settings, and logged only for the record
             case _:
                 assert_never(event)
+
+    def _start_turn(self, event: events.TurnStarted) -> None:
+        self.options_at_turn_start, self.redo_points = self.options, []
+        if event.resumes and (paused := self.paused):  # for undo, the two are one turn
+            self.turn, self.paused = OpenTurn(event.turn, paused.before, event.output_schema, paused.task), None
+            return
+        self._abandon_approvals()
+        before = UndoPoint(event.turn, self.seq - 1, self.history.mark(), self.notes, dict(self.seen))
+        self.undo_points.append(before)
+        self.turn = OpenTurn(event.turn, before, event.output_schema)
 
     def _configure(self, config: TurnConfig) -> None:
         if self.config and (self.config.system_prompt, self.config.tools) != (config.system_prompt, config.tools):
@@ -202,9 +232,24 @@ class State:
         assert self.turn
         before = self.turn.before
         self.history.restore(before.history)
+        self.approvals = {}
         self.notes, self.seen = before.notes, dict(before.seen)
         if self.turn.tools:
             self.history.note("A request was removed here. Tools had run for it, so files may have changed.")
+
+    def _abandon_approvals(self) -> None:
+        """Answer the calls of a paused turn that will not go on."""
+        if self.paused:
+            for use in self.history.unanswered:
+                self.history.answer(ToolAnswer(use.id, False, (_NOT_APPROVED,)))
+        self.paused, self.approvals = None, {}
+
+    def _extend_reply(self, event: events.Replying) -> None:
+        assert self.turn
+        thought, text = self.turn.logged_lengths(event.id)
+        self.turn.reply, self.turn.logged = event.id, (thought + len(event.thought), text + len(event.text))
+        if event.message:
+            self.history.extend_reply(event.message)
 
     def _reply(self, event: events.Replied) -> None:
         assert self.turn
@@ -222,6 +267,9 @@ class State:
     def _call(self, event: events.CallOpened | events.CallRunning | events.CallClosed) -> None:
         if isinstance(event, events.CallClosed):
             del self.calls[event.call]
+            if event.outcome == "deferred":
+                return  # it is opened again when the work goes on
+            self.approvals.pop(event.call, None)
             self.history.answer(ToolAnswer(event.call, event.outcome == "success", event.content))
             if event.turn:  # a host's own call shows the model nothing
                 self._see(event)
@@ -258,6 +306,7 @@ class State:
         result = TurnResult(
             event.stop_reason, self.turn.text, event.usage, event.structured, event.error, event.changes
         )
+        self.paused = self.turn if event.stop_reason == "awaiting_approval" else None
         self.results[event.turn], self.turn = result, None
         self.history.end_turn()
         if event.stop_reason == "cancelled" and self.history.entries:
@@ -279,6 +328,7 @@ class State:
                 assert_never(event)
 
     def _undo(self, event: events.Undone) -> None:
+        self._abandon_approvals()
         points = [self.undo_points.pop()]
         while points[0].turn != event.turn:
             points.insert(0, self.undo_points.pop())

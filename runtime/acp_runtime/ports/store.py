@@ -128,6 +128,9 @@ class Store(Protocol):
     async def heads(self, session_ids: Sequence[str]) -> Mapping[str, SessionHead]:
         """Return how far each of these sessions has got, leaving out those that do not exist."""
 
+    async def with_item(self, item: str) -> Sequence[str]:
+        """Return the ids of the sessions whose inbox holds an item with this id."""
+
     async def list(self, cwd: str | None, before: tuple[int, str] | None, limit: int) -> list[Listing]:
         """Return root sessions, newest first, starting after the one whose `(updated_at, id)` is `before`.
 

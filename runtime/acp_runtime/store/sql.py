@@ -95,6 +95,14 @@ class SqlStore:
             seen |= {session_id: SessionHead(last_seq, bool(has_items)) for session_id, last_seq, has_items in rows}
         return seen
 
+    async def with_item(self, item: str) -> Sequence[str]:
+        rows = await self._current().query(
+            """SELECT id FROM inbox JOIN sessions ON sessions.number = inbox.session
+            WHERE sessions.tenant = $1 AND item = $2 AND id IS NOT NULL ORDER BY inbox.number""",
+            *(self.tenant, item),
+        )
+        return [session_id for (session_id,) in rows]
+
     async def list(self, cwd: str | None, before: tuple[int, str] | None, limit: int) -> list[Listing]:
         updated_at, session_id = before or (END, "")
         rows = await self._current().query(

@@ -29,6 +29,7 @@ class ForeignTool:
         run: Callable[[JsonObject, ToolContext], Awaitable[ToolResult]],
         *,
         parallel: bool,
+        needs_approval: bool = False,
     ) -> None:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", spec.name):
             rule = "up to 64 letters, digits, _ and -, starting with a letter or _"
@@ -37,7 +38,7 @@ class ForeignTool:
         if spec.input_schema.get("type", "object") != "object":
             raise Failure("invalid_schema", f"the input schema of {spec.name} must describe an object")
         self.spec = flattened(spec)
-        self.parallel = parallel
+        self.parallel, self._needs_approval = parallel, needs_approval
         self._view, self._access, self._run = view, access, run
 
     def prepare(self, arguments: JsonObject, context: ToolContext) -> Action:
@@ -47,7 +48,8 @@ class ForeignTool:
         else:
             self._refuse(self._schema.problems(arguments))
             run = partial(self._run, arguments, context)
-        return Action(self._view, self._access, run, waits_for_host=self._access.kind != "external")
+        is_hosts = self._access.kind != "external"
+        return Action(self._view, self._access, run, waits_for_host=is_hosts, needs_approval=self._needs_approval)
 
     async def _check_and_run(self, arguments: JsonObject, context: ToolContext) -> ToolResult:
         self._refuse(await self._schema.problems_in_time(arguments))

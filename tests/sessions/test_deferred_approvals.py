@@ -1,0 +1,166 @@
+"""Approvals that carry a reason or other arguments, and those that a host answers later."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support.agent import Refused, until
+from support.host import Host
+from support.model import Reply, call, say
+from support.rig import APIS
+
+DEFER = {"approval/request": lambda _: {"defer": True}}
+TOUCH = call("shell", command="echo ran >> log")
+
+
+def fresh(rig):
+    host = rig.spawn(kind=Host)
+    host.handlers = {"host/approval/request": DEFER["approval/request"]}
+    host.ask("initialize", sdkVersion=1, capabilities=["approval"])
+    return host
+
+
+def pause(rig, connect, *steps, **options):
+    """Run a turn until it stops for approval, end its process, and return the session and the request."""
+    host, session = connect(DEFER, **options)
+    rig.steps = list(steps)
+    assert host.turn(session)["stopReason"] == "awaiting_approval"
+    host.kill()
+    return session, host.params("host/approval/request")[0]
+
+
+def answer(host, request, **params):
+    turn = host.ask("approval/answer", approvalId=request["approvalId"], **params)["turnId"]
+    return host.ask("turn/wait", sessionId=request["sessionId"], turnId=turn)
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_another_process_goes_on_from_the_call(rig, connect, api):
+    rig.configure(api=api)
+    read = ("read_file", {"path": str(rig.file("a", "a heron"))})
+    session, request = pause(rig, connect, Reply(calls=[read, *TOUCH.calls, ("read_file", {"path": "log"})]))
+    assert (request["rootSessionId"], (rig.work / "log").exists()) == (session, False)
+    host = fresh(rig)
+    assert host.ask("approval/list")["approvals"] == [request]
+    assert answer(host, request, approved=True)["stopReason"] == "completed"
+    first, _, last = rig.last.results()
+    assert ("a heron" in first, "ran" in last, len(rig.model.requests)) == (True, True, 2)
+    assert host.ask("approval/list")["approvals"] == []
+
+
+def test_of_racing_answers_one_counts(rig, connect, any_store):
+    _, request = pause(rig, connect, TOUCH)
+
+    def attempt(host):
+        try:
+            return answer(host, request, approved=True)["stopReason"]
+        except Refused as refusal:
+            return refusal.reason
+
+    with ThreadPoolExecutor() as pool:
+        outcomes = sorted(pool.map(attempt, [fresh(rig) for _ in range(3)]))
+    assert outcomes == ["completed", "unknown_approval", "unknown_approval"]
+    assert (rig.work / "log").read_text() == "ran\n"
+
+
+def test_a_rejection_gives_its_reason_even_if_the_mode_now_allows_the_call(rig, connect):
+    session, request = pause(rig, connect, TOUCH)
+    host, _ = connect(resume=session)
+    host.ask("session/configure", sessionId=session, mode="full")
+    answer(host, request, approved=False, reason="use the staging log")
+    assert "use the staging log" in rig.last.results()[0]
+    assert not (rig.work / "log").exists()
+
+
+def test_the_gate_is_asked_again(rig, connect):
+    session, request = pause(rig, connect, TOUCH)
+    host, _ = connect(resume=session)
+    host.ask("session/configure", sessionId=session, mode="plan")
+    answer(host, request, approved=True)
+    assert not (rig.work / "log").exists()
+
+
+def test_a_file_that_changed_meanwhile_is_not_overwritten(rig, connect):
+    path = rig.file("a", "old")
+    _, request = pause(rig, connect, call("read_file", path="a"), call("write_file", path="a", content="new"))
+    path.write_text("typed since")
+    answer(fresh(rig), request, approved=True)
+    assert path.read_text() == "typed since"
+
+
+def test_an_approval_does_not_cover_a_path_that_now_leads_elsewhere(rig, connect):
+    _, request = pause(rig, connect, call("write_file", path="out/a", content="new"))
+    (rig.root / "elsewhere").mkdir()
+    (rig.work / "out").symlink_to(rig.root / "elsewhere")
+    assert answer(fresh(rig), request, approved=True)["stopReason"] == "awaiting_approval"
+    assert not (rig.root / "elsewhere/a").exists()
+
+
+@pytest.mark.parametrize("deferred", [True, False])
+@pytest.mark.parametrize(("path", "is_written"), [("b", True), ("denied", False)])
+def test_changed_arguments_pass_the_gate_and_the_model_is_told(rig, connect, deferred, path, is_written):
+    rig.configure('[permissions]\ndeny = ["edit: denied"]\n')
+    changed = {"approved": True, "arguments": {"path": path, "content": "mine"}}
+    write = call("write_file", path="a", content="theirs")
+    if deferred:
+        _, request = pause(rig, connect, write)
+        answer(fresh(rig), request, **changed)
+    else:
+        host, session = connect({"approval/request": lambda _: changed})
+        rig.steps = [write]
+        host.turn(session)
+        assert host.log(session, "ApprovalAnswered")[0]["approval"] == changed
+    assert [each.name for each in rig.work.iterdir()] == [path] * is_written
+    assert ("changed the arguments" in rig.last.results()[0]) == is_written
+
+
+def test_calls_that_overlap_are_answered_one_by_one(rig, connect):
+    paths = [rig.root / "one", rig.root / "two"]
+    for path in paths:
+        path.write_text(f"text of {path.name}")
+    session, _ = pause(rig, connect, Reply(calls=[("read_file", {"path": str(path)}) for path in paths]))
+    host = fresh(rig)
+    one, two = host.ask("approval/list", sessionId=session)["approvals"]
+    assert answer(host, two, approved=True)["stopReason"] == "awaiting_approval"
+    assert answer(host, one, approved=True)["stopReason"] == "completed"
+    assert ["text of one" in rig.last.results()[0], "text of two" in rig.last.results()[1]] == [True, True]
+    assert not host.params("host/approval/request")
+
+
+@pytest.mark.parametrize("method", ["turn/start", "turn/cancel", "session/undo"])
+def test_going_on_without_an_answer_withdraws_the_request(rig, connect, method):
+    session, request = pause(rig, connect, TOUCH)
+    host, _ = connect(resume=session)
+    host.ask(method, sessionId=session, **({"input": "never mind"} if method == "turn/start" else {}))
+    assert host.turn(session)["stopReason"] == "completed"
+    assert host.refusal("approval/answer", approvalId=request["approvalId"], approved=True).reason == "unknown_approval"
+    assert (host.ask("approval/list")["approvals"], (rig.work / "log").exists()) == ([], False)
+
+
+def test_a_typed_turn_stays_typed(rig, connect):
+    host, session = connect(DEFER)
+    rig.steps = [TOUCH, say('{"n": 1}')]
+    host.turn(session, outputSchema={"type": "object"})
+    assert answer(host, host.params("host/approval/request")[0], approved=True)["structured"] == {"n": 1}
+
+
+def test_a_subagent_waits_for_an_answer_from_any_process(rig, connect):
+    host, session = connect(DEFER)
+    rig.steps = [call("subagent", prompt="work"), TOUCH]
+    running, other = host.start(session), fresh(rig)
+    until(lambda: other.ask("approval/list", sessionId=session)["approvals"])
+    [request] = other.ask("approval/list")["approvals"]
+    assert request["rootSessionId"] == session != request["sessionId"]
+    other.ask("approval/answer", approvalId=request["approvalId"], approved=True)
+    assert running.result()["stopReason"] == "completed"
+    assert (rig.work / "log").read_text() == "ran\n"
+
+
+def test_a_hosts_tool_can_need_approval_in_every_mode(rig, connect):
+    handlers = {"approval/request": lambda _: {"approved": False}, "tool/call": lambda _: {"success": True}}
+    host, session = connect(handlers, mode="full")
+    tool = {"name": "refund", "description": "Refund", "inputSchema": {"type": "object"}, "needsApproval": True}
+    host.ask("tool/register", sessionId=session, tools=[tool])
+    rig.steps = [call("refund")]
+    host.turn(session)
+    assert (len(host.params("host/approval/request")), host.params("host/tool/call")) == (1, [])
