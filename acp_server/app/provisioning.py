@@ -153,6 +153,7 @@ class Provisioner:
             default_model=settings.model,
             usable_models=settings.usable_models,
             warm_up=warm_up,
+            prefers_patches=catalog.prefers_patches,
             prices=_price_list(settings),
             tools=(*BUILTIN_TOOLS, web_fetch(catalog.http)),
             open_tool_sources=lambda site: [SkillTools(site.cwd, settings.folders.settings)],

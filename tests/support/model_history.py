@@ -101,7 +101,9 @@ def _responses(body: Json) -> Iterator[Item]:
     for item, following in zip(body["input"], [*body["input"][1:], {}], strict=True):
         if item["type"] == "function_call":
             yield _call(item["call_id"], item["name"], json.loads(item["arguments"]))
-        elif item["type"] == "function_call_output":
+        elif item["type"] == "custom_tool_call":
+            yield _call(item["call_id"], item["name"], {"patch": item["input"]})
+        elif item["type"] in ("function_call_output", "custom_tool_call_output"):
             yield _said("result", item["output"], item["call_id"])
         elif item["type"] == "reasoning":
             _require(item.get("encrypted_content"), "items are not persisted when store is false")

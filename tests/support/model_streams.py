@@ -100,6 +100,11 @@ def _responses(reply: Reply) -> Iterator[bytes]:
         start = {"type": "message", "role": "assistant", "content": []}
         yield from item(start, end, "output_text.delta", reply.chunks, content_index=0, logprobs=[])
     for call_id, name, pieces in _calls(reply):
+        if name == "apply_patch":  # a freeform tool
+            text = json.loads("".join(pieces))["patch"]
+            start = {"type": "custom_tool_call", "call_id": call_id, "name": name, "input": ""}
+            yield from item(start, {"input": text}, "custom_tool_call_input.delta", [text])
+            continue
         start = {"type": "function_call", "call_id": call_id, "name": name, "arguments": ""}
         yield from item(start, {"arguments": "".join(pieces)}, "function_call_arguments.delta", pieces)
     sent, written = reply.usage

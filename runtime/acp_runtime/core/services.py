@@ -63,6 +63,7 @@ class Services(Struct, frozen=True, kw_only=True):
     default_model: str | None
     usable_models: tuple[str, ...]  # those that a user can pick
     warm_up: Callable[[str | None], None]  # begins to connect to a session's model, or to the default one
+    prefers_patches: Callable[[str], bool] = lambda _: False  # whether a model gets `apply_patch` for `edit_file`
     prices: Prices
     tools: tuple[Tool, ...]
     open_tool_sources: Callable[[SessionEnvironment], Sequence[ToolSource]]

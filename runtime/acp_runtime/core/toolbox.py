@@ -48,6 +48,7 @@ class Toolbox:
         self.withheld = ToolFilter()  # by the skills and commands of the running turn
         self._sourced: dict[str, Tool] = {}
         self._offered_under = ToolFilter()
+        self.prefers_patches = False  # whether the model of the running turn does
 
     def set_builtin(self, tools: Iterable[Tool]) -> None:
         self._own = {tool.spec.name: tool for tool in tools}
@@ -85,7 +86,7 @@ class Toolbox:
     def offer(self, tool_filter: ToolFilter, before: TurnConfig | None) -> tuple[ToolSpec, ...]:
         """Return the tools for the model's request. The MCP tools stay those of `before` unless the others change."""
         self._offered_under = tool_filter
-        specs = self.specs(tool_filter)
+        specs = self.specs(tool_filter & ToolFilter(deny=tuple(self._passed_over(tool_filter))))
         if not self.mcp:
             return specs
         ours = tuple(spec for spec in specs if not is_external(spec))
@@ -98,6 +99,15 @@ class Toolbox:
         external = tuple(filter(is_external, specs))
         shown = external if len(external) <= MAX_OFFERED_FROM_MCP else ()
         return *ours, find_tools(self._mcp_specs).spec, USE_TOOL, *shown
+
+    def _passed_over(self, tool_filter: ToolFilter) -> Iterator[str]:
+        """Of each two tools that do the same, yield the one that the model is not offered."""
+        for name, tool in self._own.items():
+            if isinstance(tool, TypedTool) and tool.replaces and tool_filter.admits(name):
+                if tool_filter.admits(tool.replaces):
+                    yield tool.replaces if self.prefers_patches else name
+                elif not ToolFilter(deny=tool_filter.deny).admits(tool.replaces):
+                    yield name  # its calls would be refused
 
     async def _mcp_specs(self) -> Sequence[ToolSpec]:
         assert self.mcp

@@ -88,6 +88,7 @@ class ConfigResolver:
                 {"the list of agents": roster.value} if tool_filter.admits("subagent") else None,
             ]
         )
+        self._toolbox.prefers_patches = context.services.prefers_patches(model.model)
         wanted = self._toolbox.offer(tool_filter, context.state.config)
         tools = await self._screened_tools(wanted)
         if len(tools) < len(wanted):

@@ -55,6 +55,10 @@ class Api(ABC):
     def encode_message(self, message: Message) -> bytes:
         """Return the wire form of a message from `sendable`. Only `body` reads it."""
 
+    def encode_answers(self, message: ToolMessage, reply: AssistantMessage) -> bytes:
+        """Return the wire form of the answers to a reply's calls, for an API in which that depends on the calls."""
+        return self.encode_message(message)
+
     @abstractmethod
     def body(self, request: ModelRequest, options: Options, tools: bytes, history: Sequence[bytes]) -> bytes:
         """Return the request, given its encoded tools (joined by commas) and messages (none of them empty)."""

@@ -1,5 +1,6 @@
 """Opens a model by its name, `provider/model`. An API's code is imported when a model first needs it."""
 
+import re
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from copy import copy
@@ -74,6 +75,14 @@ class ModelCatalog:
         if setup not in self._pool.models:
             self._pool.models[setup] = APIS[provider.api](self, name, provider)
         return self._pool.models[setup]
+
+    def prefers_patches(self, name: str) -> bool:
+        """Return whether a model should edit with patches, as GPT models are trained to, and not by replacing text."""
+        provider_name, _, model = name.partition("/")
+        if (provider := self._providers.get(provider_name)) is None:
+            return False
+        is_gpt = re.search(r"(?i)\b(gpt-|codex\b)", model) is not None
+        return provider.edit_format == "patch" or (provider.edit_format == "auto" and is_gpt)
 
     def warm(self, name: str) -> None:
         """Open the TLS connection that `name` will need, in the background. No key is sent, and nothing is raised."""

@@ -11,7 +11,7 @@ lazy from email.utils import parsedate_to_datetime
 import anyio
 
 from acp_protocol.values.capabilities import Completion
-from acp_protocol.values.messages import Message
+from acp_protocol.values.messages import AssistantMessage, Message, ToolMessage
 from acp_runtime.models.api import Api, encode_each, sendable
 from acp_runtime.models.errors import (
     Fault,
@@ -134,6 +134,8 @@ class RemoteModel:
 
     def _encode(self, entry: Entry, previous: Message | None, origin: str | None) -> bytes:
         kept = sendable(entry, previous, origin)
+        if isinstance(kept, ToolMessage) and isinstance(previous, AssistantMessage):
+            return self._api.encode_answers(kept, previous)
         return self._api.encode_message(kept) if kept else b""
 
     def _retries_for(self, fault: Fault, headers: dict[str, str]) -> int:

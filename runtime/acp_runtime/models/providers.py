@@ -1,7 +1,7 @@
 """Where models are served, as data: a provider's quirks are fields here, never branches on its name."""
 
 from importlib.util import find_spec
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
@@ -47,6 +47,7 @@ class Provider(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     price: Price | None = None  # of all its models, in place of the price list's
     extra_body: dict[str, Any] = {}  # more top-level fields for every request
     tool_dispatcher: str = "auto"  # or native, xml or pformat; another word is auto, with a warning
+    edit_format: Literal["auto", "replace", "patch"] = "auto"  # auto is patches for GPT models
 
     first_token_timeout_s: Seconds = 600
     silence_timeout_s: Seconds = 300

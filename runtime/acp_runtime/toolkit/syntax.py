@@ -19,7 +19,7 @@ from anyio import to_thread
 lazy import tree_sitter
 
 from acp_runtime.base.errors import Failure
-from acp_runtime.base.text import BOM, well_formed
+from acp_runtime.base.text import BOM
 lazy from acp_runtime.system.isolated import run_isolated
 
 MAX_CHECKED_CHARS = 2 * 2**20
@@ -42,12 +42,11 @@ class _Error(NamedTuple):
 
 async def introduced_errors(name: str, old: str | None, new: str) -> str:
     """Return a line for each syntax error that a file's new text has and its old text lacked, or nothing."""
-    size = max(len(old or ""), len(new))
-    if _extension(name) not in _CHECKS or size > MAX_CHECKED_CHARS:
+    if _extension(name) not in _CHECKS:
         return ""
     if old is None and _extension(name) in _OFTEN_MISREAD:
         return ""
-    if size <= _MAX_QUICK_CHARS:
+    if max(len(old or ""), len(new)) <= _MAX_QUICK_CHARS:
         return await to_thread.run_sync(_report, name, old, new)
     try:
         return await run_isolated(f"{__name__}:_report", name, old, new, timeout_s=MAX_CHECK_S)
@@ -70,7 +69,7 @@ def _report(name: str, old: str | None, new: str) -> str:
 
 def _errors(name: str, text: str) -> list[tuple[_Error, str]]:
     """Return each error with the start of its line."""
-    text = well_formed(text).removeprefix(BOM).replace("\r\n", "\n")
+    text = text.removeprefix(BOM).replace("\r\n", "\n")
     try:
         errors = list(_CHECKS[_extension(name)](text))
     except RecursionError, MemoryError, ValueError:  # too deep for the parser, or with a number too long for it

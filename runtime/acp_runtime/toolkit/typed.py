@@ -23,6 +23,7 @@ class TypedTool[A: msgspec.Struct]:
 
     Describe an argument with `Annotated[..., Meta(description=...)]`. Its constraints are checked, but not sent.
     `effect` is the most that the tool does in the workspace, and `parallel` lets its calls overlap with others.
+    A model that prefers patches is offered it in place of the tool that it `replaces`.
     """
 
     def __init__(
@@ -34,6 +35,7 @@ class TypedTool[A: msgspec.Struct]:
         *,
         effect: Effect = "none",
         parallel: bool = False,
+        replaces: str | None = None,
     ) -> None:
         self.name = name
         self._description = description
@@ -41,6 +43,7 @@ class TypedTool[A: msgspec.Struct]:
         self._prepare = prepare
         self.effect = effect
         self.parallel = parallel
+        self.replaces = replaces
 
     @cached_property
     def spec(self) -> ToolSpec:

@@ -1,8 +1,9 @@
-"""The tools that every session has, in the order that the model sees them."""
+"""The built-in tools, in the order that the model sees them."""
 
 from typing import Any
 
 from acp_runtime.toolkit.typed import Effect, TypedTool
+from acp_runtime.tools.patch import APPLY_PATCH
 from acp_runtime.tools.plan import UPDATE_PLAN
 from acp_runtime.tools.read import READ_FILE
 from acp_runtime.tools.search import GLOB, GREP
@@ -13,6 +14,7 @@ BUILTIN_TOOLS: tuple[TypedTool[Any], ...] = (
     READ_FILE,
     WRITE_FILE,
     EDIT_FILE,
+    APPLY_PATCH,
     GLOB,
     GREP,
     SHELL,

@@ -25,6 +25,8 @@ EDIT_AROUND_SECRETS = f"{REDACTED} stands for text that you are not shown: edit 
 MAX_NEAR_CHARS = 8 * 2**20  # in a larger file, only an exact match is looked for
 
 _MAX_CANDIDATES = 50
+_MAX_INDENT = 200
+_GIT_HEADER_CHARS = 70  # git cuts the line in a hunk's header at 80 bytes, even inside a word
 _MAX_LINES_COMPARED = 50_000
 _MAX_QUOTED_LINES = 40
 _MAX_QUOTED_COLUMNS = 1000
@@ -46,11 +48,22 @@ class Place(Struct, frozen=True):
 class Document:
     """A text in which to find passages."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, first_number: int = 1) -> None:
         self.text = text
+        self._first_number = first_number  # of its first line
 
     def line_number(self, position: int) -> int:
-        return self.text.count("\n", 0, position) + 1
+        return self.text.count("\n", 0, position) + self._first_number
+
+    def find_line(self, beginning: str, start: int) -> int | None:
+        """Return the position of the line end before the first line from `start` on that begins with these words."""
+        for found in _find_all(self.text, beginning, start, None):
+            line_end = self.text.rfind("\n", max(start, found - _MAX_INDENT), found)
+            is_first = line_end >= 0 and not self.text[line_end:found].strip()
+            may_be_cut = len(beginning) >= _GIT_HEADER_CHARS
+            if is_first and (may_be_cut or not _splits_a_word(self.text, found + len(beginning))):
+                return line_end
+        return None
 
     def exact_places(self, old: str, start: int = 0, end: int | None = None) -> Iterator[Place]:
         """Yield every exact match, overlapping ones too."""
@@ -76,7 +89,7 @@ class Document:
         """Return the text to put at a place, with the file's indentation and what it keeps of the file's lines."""
         return fit(self.text[place.start : place.end], old, new, place.indentation) if place.indentation else new
 
-    def advice(self, old: str, first_number: int = 1) -> str:
+    def advice(self, old: str) -> str:
         """Say what to do about a passage that was not found, quoting the one most like it."""
         if "\ufffd" in old:
             return "U+FFFD stands for bytes that are not valid text and cannot be matched: edit around them."
@@ -91,7 +104,7 @@ class Document:
         agreeing = next((at for at, line in enumerate(beside) if line != wanted[at]), 0)
         start = max(0, first - 1, first + agreeing - _MAX_QUOTED_LINES // 2)
         end = min(first + len(wanted) + 2, start + _MAX_QUOTED_LINES, len(self._lines) - (not self._lines[-1]))
-        numbered = enumerate(self._lines[start:end], start + first_number)
+        numbered = enumerate(self._lines[start:end], start + self._first_number)
         quoted = "\n".join(f"{number}\t{_cut(line)}" for number, line in numbered if number)
         return f"The nearest passage is:\n{well_formed(quoted)}"
 

@@ -1,6 +1,6 @@
-"""write_file and edit_file."""
+"""write_file and edit_file, and what every edit tool checks and reports."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Annotated, Literal
 
@@ -8,8 +8,9 @@ from msgspec import Meta, Struct
 
 from acp_protocol.values.tools import Diff, Location, ToolView
 from acp_runtime.base.diff import diff_of
+from acp_runtime.base.paths import shortened
 from acp_runtime.base.redaction import REDACTED
-from acp_runtime.base.text import fingerprint
+from acp_runtime.base.text import fingerprint, well_formed
 from acp_runtime.ports.tool import Action, TextEdit, ToolContext, ToolError, ToolResult
 from acp_runtime.ports.workspace import FileChange
 from acp_runtime.toolkit.typed import TypedTool
@@ -17,6 +18,7 @@ from acp_runtime.tools.matching import EDIT_AROUND_SECRETS
 from acp_runtime.tools.replace import NEAR_MATCH, replace, require_encodable, rewrite
 from acp_runtime.tools.target import Target
 from acp_runtime.workspace.sandbox.watch import approved_writes
+lazy from acp_runtime.toolkit.syntax import MAX_CHECKED_CHARS
 lazy from acp_runtime.tools.notebook import edit_cells
 
 
@@ -32,6 +34,16 @@ class EditArguments(Struct):
     replace_all: bool = False
 
 
+class Revision(Struct, frozen=True):
+    """A file's text before and after a call. None stands for no file."""
+
+    target: Target
+    old: str | None
+    new: str | None
+    is_whole: bool = False  # the model wrote all of the new text
+    moved_from: Revision | None = None
+
+
 def _prepare_write(arguments: WriteArguments, context: ToolContext) -> Action:
     target = Target(arguments.path, context)
     previewed: list[str | None] = []  # what the file held at the preview, if there was one
@@ -45,7 +57,7 @@ def _prepare_write(arguments: WriteArguments, context: ToolContext) -> Action:
             return arguments.content, f"Created {target.name}."
         new = rewrite(old, arguments.content)
         if new != old:
-            _require_seen(target, old, context)
+            require_seen(target, old, context)
         if new == old and old.count("\r") != arguments.content.count("\r"):
             return new, f"Nothing changed: {target.name} keeps its line ends. Use shell to convert them."
         return new, f"Wrote {target.name}."
@@ -53,14 +65,14 @@ def _prepare_write(arguments: WriteArguments, context: ToolContext) -> Action:
     return _action("Write", target, arguments.content, change, context)
 
 
-def _require_seen(target: Target, text: str, context: ToolContext) -> None:
+def require_seen(target: Target, text: str, context: ToolContext) -> None:
     """Refuse to let the model replace a version of a file that it has neither read nor written."""
     if context.seen is None:
         return
     if target.absolute not in context.seen:
         raise ToolError(
             f"{target.name} exists, and you have not read it. "
-            "Read it first, and then write it in a later step, keeping what should stay. Or use edit_file."
+            "Read it first, and then write it in a later step, keeping what should stay. Or edit it."
         )
     if context.seen[target.absolute] != fingerprint(text):
         raise ToolError(f"{target.name} has changed since you saw it. Read it again and keep that change, or edit it.")
@@ -92,46 +104,73 @@ def _action(
     change: Callable[[str | None], tuple[str, str]],
     context: ToolContext,
 ) -> Action:
-    """`change` turns the file's text into its new text, which takes in `written`, and a summary for the model."""
-    may_cover_a_secret = REDACTED in written
+    """Return an action that runs `change`, which turns the file's text into its new text and a summary.
+
+    `written` is the text that the model gave.
+    """
 
     def revise(old: str | None) -> tuple[str, ToolResult]:
         if old is not None:
             require_encodable(written, old, target.name)
         new, summary = change(old)
-        path = target.absolute
-        record = FileChange.between(path, old, new, context.workspace.missing_folders(path))
-        # An edit shows nothing of the rest of the file, so it must not make someone else's change count as seen.
-        is_known = verb == "Write" or record.before == (context.seen or {}).get(path)
-        seen = {path: record.after} if is_known else {}
-        return new, ToolResult(
-            summary,
-            diffs=(diff_of(path, old, new),),
-            changes=(record,),
-            edits=(TextEdit(target.name, old, new),),
-            seen=seen,
-        )
+        return new, result_of([Revision(target, old, new, is_whole=verb == "Write")], summary, context)
 
     async def run() -> ToolResult:
-        if may_cover_a_secret:
+        if REDACTED in written:
             await preview()
         async with approved_writes(target.absolute):
             return await context.workspace.update(target.confirmed(), revise)
 
     async def preview() -> tuple[Diff, ...]:
         result = await context.workspace.update(target.confirmed(), revise, dry_run=True)
-        if may_cover_a_secret and not await context.passes_gate(result.changes[0].removed_text):
-            raise ToolError(f"That would destroy a secret in {target.name}. {EDIT_AROUND_SECRETS}")
+        if REDACTED in written:
+            await require_secrets_kept(result, context)
         return result.diffs
 
     view = ToolView(f"{verb} {target.name}", "edit", (Location(target.absolute),))
     return Action(view, target.access("write"), run, preview)
 
 
+def result_of(revisions: Sequence[Revision], summary: str, context: ToolContext) -> ToolResult:
+    """Return the result of a call that makes these revisions. It takes a while for large files."""
+    changes, seen = [], {}
+    for each in revisions:
+        if each.new is None:
+            continue
+        path, origin = each.target.absolute, each.moved_from or each
+        changes.append(FileChange.between(path, each.old, each.new, context.workspace.missing_folders(path)))
+        # An edit shows nothing of the rest of the file, so it must not make someone else's change count as seen.
+        last_seen = (context.seen or {}).get(origin.target.absolute)
+        if each.is_whole or origin.old is None or (last_seen and last_seen == fingerprint(origin.old)):
+            seen[path] = changes[-1].after
+    return ToolResult(
+        summary,
+        diffs=tuple(diff_of(each.target.absolute, each.old, each.new or "") for each in revisions),
+        changes=tuple(changes),
+        edits=tuple(map(_to_check, revisions)),
+        seen=seen,
+    )
+
+
+def _to_check(revision: Revision) -> TextEdit:
+    old, new = (revision.moved_from or revision).old, revision.new
+    if max(len(old or ""), len(new or "")) > MAX_CHECKED_CHARS:
+        old = new = None
+    return TextEdit(revision.target.name, old and well_formed(old), new and well_formed(new))
+
+
+async def require_secrets_kept(result: ToolResult, context: ToolContext) -> None:
+    """Refuse to replace a secret. Call it when the model writes the mark that it was shown in a secret's place."""
+    for change in result.changes:
+        if not await context.passes_gate(change.removed_text):
+            name = shortened(change.path, context.cwd)
+            raise ToolError(f"That would destroy a secret in {name}. {EDIT_AROUND_SECRETS}")
+
+
 WRITE_FILE = TypedTool(
     "write_file",
     "Create a file, with any missing folders, or replace all of one that you have read. "
-    "To change part of a file, use edit_file.",
+    "To change part of a file, edit it.",
     WriteArguments,
     _prepare_write,
     effect="write",

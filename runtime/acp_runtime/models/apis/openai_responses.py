@@ -4,7 +4,9 @@ Deltas go only to the listener. The message is built from the finished items, so
 send no `output_index` or item ids.
 """
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -17,6 +19,7 @@ from acp_protocol.values.messages import (
     Part,
     Reasoning,
     Text,
+    ToolAnswer,
     ToolMessage,
     ToolUse,
     text_of,
@@ -25,30 +28,41 @@ from acp_protocol.values.tools import ToolSpec
 from acp_runtime.models.api import Api, data_url, encode, encode_each, named_schema, present
 from acp_runtime.models.errors import Fault, reported
 from acp_runtime.models.options import THOUGHTS, Options, known_refusals
-from acp_runtime.models.reply import Billed, CachedTokens, Partial, Reply, Typed
+from acp_runtime.models.reply import Billed, CachedTokens, Partial, Reply, Typed, parse_arguments
 from acp_runtime.ports.model import Listener, ModelRequest
 
 _FOLLOWING_IDS = "following_ids"  # our own field in a stored reasoning item: the ids of the items after it, by type
-_KNOWN_ITEMS = "message", "reasoning", "function_call"
+_CALL_ITEMS = "function_call", "custom_tool_call"
+_KNOWN_ITEMS = "message", "reasoning", *_CALL_ITEMS
+# Tools that GPT models are trained to call with plain text, each with the argument that the text stands for.
+_FREEFORM = {"apply_patch": "patch"}
+_WITHOUT_FREEFORM = r"\bgpt-([34]|oss)|\bo\d\b"  # these models take only functions
 
 
 class Responses(Api):
+    @cached_property
+    def _freeform(self) -> Mapping[str, str]:
+        return {} if re.search(_WITHOUT_FREEFORM, self._model) else _FREEFORM
+
     def endpoint(self, base_url: str) -> str:
         return f"{base_url}/responses"
 
     def encode_tool(self, tool: ToolSpec) -> JsonObject:
+        if tool.name in self._freeform:
+            return {"type": "custom", "name": tool.name, "description": tool.description}
         function = {"name": tool.name, "description": tool.description, "parameters": tool.input_schema}
         return {"type": "function", **function, "strict": False}  # strict would make every argument required
 
     def encode_message(self, message: Message) -> bytes:
         if isinstance(message, AssistantMessage):
-            return encode_each(_items(message))
+            return encode_each(_items(message, self._freeform))
         if isinstance(message, ToolMessage):
-            return encode_each(
-                {"type": "function_call_output", "call_id": answer.call, "output": _content(answer.content)}
-                for answer in message.results
-            )
+            return encode_each(_output("function_call", answer) for answer in message.results)
         return encode({"type": "message", "role": "user", "content": _content(message.content)})
+
+    def encode_answers(self, message: ToolMessage, reply: AssistantMessage) -> bytes:
+        kinds = ("custom_tool_call" if call.name in self._freeform else "function_call" for call in reply.calls)
+        return encode_each(map(_output, kinds, message.results, strict=True))
 
     def body(self, request: ModelRequest, options: Options, tools: bytes, history: Sequence[bytes]) -> bytes:
         output_format = options.output_schema and {"type": "json_schema", **named_schema(options.output_schema)}
@@ -67,7 +81,11 @@ class Responses(Api):
         return ResponsesReply(listener, self._provider.max_output_tokens)
 
 
-def _items(message: AssistantMessage) -> Iterator[JsonObject]:
+def _output(call_type: str, answer: ToolAnswer) -> JsonObject:
+    return {"type": f"{call_type}_output", "call_id": answer.call, "output": _content(answer.content)}
+
+
+def _items(message: AssistantMessage, freeform: Mapping[str, str]) -> Iterator[JsonObject]:
     """Yield a reply's items as they came. An item's id is sent only along with the reasoning that led to it."""
     label: JsonObject = {}
     ids: dict[str, Iterator[str]] = {}  # by type of item
@@ -75,6 +93,9 @@ def _items(message: AssistantMessage) -> Iterator[JsonObject]:
         if isinstance(part, Text):
             yield _with_id({"type": "message", "role": "assistant", "content": part.text, **label}, ids)
             label = {}
+        elif isinstance(part, ToolUse) and part.name in freeform:
+            text = str((parse_arguments(part.arguments) or {}).get(freeform[part.name], part.arguments))
+            yield _with_id({"type": "custom_tool_call", "call_id": part.id, "name": part.name, "input": text}, ids)
         elif isinstance(part, ToolUse):
             call = {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": part.arguments}
             yield _with_id(call, ids)
@@ -125,6 +146,7 @@ class _Item(Partial, omit_defaults=True):
     call_id: str | None = None
     name: str | None = None
     arguments: str | None = None
+    input: str | None = None  # of a freeform call
 
 
 class _Usage(Billed):
@@ -177,7 +199,7 @@ class ResponsesReply(Reply):
         elif kind == "response.reasoning_summary_part.added" and self._thinking:
             self._emit("\n\n", thought=True)
         elif kind == "response.output_item.added":
-            self._calls_begun += _decode_item(parsed.item).type == "function_call"
+            self._calls_begun += _decode_item(parsed.item).type in _CALL_ITEMS
         elif kind == "response.output_item.done":
             self._items.append(_decode_item(parsed.item))
             self.size += len(event)
@@ -208,7 +230,7 @@ class ResponsesReply(Reply):
             self.cost_usd = usage.cost_usd()
             if self._token_limit and self.usage.output_tokens >= self._token_limit:
                 cut_off = True  # llama.cpp calls even this completed
-        if not cut_off and self._calls_begun > sum(item.type == "function_call" for item in self._items):
+        if not cut_off and self._calls_begun > sum(item.type in _CALL_ITEMS for item in self._items):
             raise Fault("a tool call was begun and never finished")
         filtered = (response.incomplete_details or {}).get("reason") == "content_filter"
         refused = any(piece.refusal for item in self._items for piece in item.content or ())
@@ -238,6 +260,9 @@ class ResponsesReply(Reply):
 def _parts_of(item: _Item) -> Iterator[Part]:
     if item.type == "function_call" and item.status != "incomplete":
         yield ToolUse(item.call_id or "", item.name or "", item.arguments or "")
+    elif item.type == "custom_tool_call" and item.status != "incomplete":
+        arguments = {_FREEFORM.get(item.name or "", "input"): item.input or ""}
+        yield ToolUse(item.call_id or "", item.name or "", encode(arguments).decode())
     elif item.type == "reasoning":
         text = "\n\n".join(piece.text or "" for piece in item.summary or item.content or ())
         # With neither ciphertext nor text, the item is a mere reference to something that was not stored.
