@@ -20,10 +20,21 @@ from acp_server.settings.credentials import keys_version, stored_keys, stored_to
 from acp_server.settings.folders import Folders
 from acp_server.settings.project import NO_PROJECT, Project
 from acp_server.settings.schema import POSTGRES_SCHEMES, AcpAgentSettings, Config, McpSettings
-from acp_server.settings.sources import Flags, Layers, SettingsError, Table, gather, is_present, read
+from acp_server.settings.sources import (
+    SETTINGS_VARIABLE,
+    Flags,
+    Layers,
+    SettingsError,
+    Table,
+    gather,
+    is_present,
+    parse,
+    read,
+)
 from acp_server.settings.variables import UnsetVariable, expand, expand_values
 lazy from acp_server.settings.hooks import read_environment
 
+_KEYS_VARIABLE = "ACP_SERVER_API_KEYS"  # JSON: keys by the name of their provider
 _COLLECTOR_KEYS = {"OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"}
 
 
@@ -48,6 +59,7 @@ class Settings:
             for name, provider in self.providers.items()
             if (key := os.environ.get(provider.api_key_env or "", "").strip())
         }
+        self.keys |= _given_keys(self.providers)
         self.model = self._model()
         if (url := self.config.store.url) is not None and not url.startswith(POSTGRES_SCHEMES):
             raise self.layers.error(("store", "url"), "it must start with postgresql://")
@@ -106,6 +118,7 @@ class Settings:
         given = filter(None, (os.environ.get(variable, "").strip() for variable in self.key_variables))
         return {
             *given,
+            *self.keys.values(),
             *stored_keys(self.folders).values(),
             *stored_tokens(self.folders),
             *_store_secrets(self.config.store.url),
@@ -139,7 +152,7 @@ class Settings:
     @cached_property
     def command_environment(self) -> dict[str, str]:
         """This process's environment, without the variables that hold a model's key or the store's password."""
-        names, url = self.key_variables | _COLLECTOR_KEYS, self.config.store.url
+        names, url = self.key_variables | _COLLECTOR_KEYS | {SETTINGS_VARIABLE, _KEYS_VARIABLE}, self.config.store.url
         if url and _store_secrets(url):
             names |= {"PGPASSWORD", *(name for name, value in os.environ.items() if url in value)}
         copies = {key for key in self.secrets if len(key) >= MIN_SECRET_CHARS}
@@ -175,6 +188,18 @@ def _provider(layers: Layers, name: str, table: object) -> Provider:
     if provider.api not in ("script", "local") and not re.fullmatch(r"https?://\S+", provider.base_url):
         raise layers.error((*at, "base_url"), "it must be a URL that starts with http:// or https://")
     return provider
+
+
+def _given_keys(providers: dict[str, Provider]) -> dict[str, str]:
+    """Return the keys that a program gave when it started this process."""
+    source = f"${_KEYS_VARIABLE}"
+    keys = parse(os.environ.get(_KEYS_VARIABLE, ""), source)
+    if not keys.keys() <= providers.keys():  # the wrong name is not shown, since it may be a key
+        raise SettingsError(source, f"each name must be a provider's: {', '.join(providers)}")
+    for name, key in keys.items():
+        if not isinstance(key, str) or not key.strip():
+            raise SettingsError(source, f"the key of {name} must be a text that is not empty")
+    return {name: key.strip() for name, key in keys.items()}
 
 
 def _is_variable(name: str) -> bool:

@@ -21,6 +21,7 @@ Table = dict[str, Any]
 Key = tuple[str, ...]
 
 MAX_FILE_BYTES = 2**20
+SETTINGS_VARIABLE = "ACP_SERVER_SETTINGS"  # JSON. Unlike an argument, it is hidden from other users
 
 _ADD_UP = ("permissions", "deny"), ("permissions", "ask")  # no later layer may lift a restriction
 _STRICTEST_FIRST = "plan", "ask", "edit", "auto", "full"
@@ -225,3 +226,5 @@ def _from_environment(providers: object) -> Iterator[tuple[str, Table]]:
             yield variable, {"providers": {name: {"base_url": url}}}
     if model := os.environ.get("ACP_SERVER_MODEL", "").strip():
         yield "ACP_SERVER_MODEL", {"model": model}
+    if settings := os.environ.get(SETTINGS_VARIABLE):
+        yield SETTINGS_VARIABLE, parse(settings, f"${SETTINGS_VARIABLE}")
