@@ -1,5 +1,6 @@
 """A line of known readers runs unasked, in a sandbox that shows no more than `read_file` may."""
 
+import json
 import subprocess
 import sys
 
@@ -38,7 +39,7 @@ def git(rig):
     return git
 
 
-@pytest.mark.parametrize("mode", ["edit", "ask"])
+@pytest.mark.parametrize("mode", ["plan", "ask"])
 def test_readers_run_unasked(rig, git, mode):
     rig.file("src/a.py", "hello there\n")
     expected = {
@@ -121,9 +122,14 @@ def test_the_history_does_not_show_a_denied_file_that_is_gone(rig, git):
     assert ("+hello" in log, "tern" in log, "forbids" in named) == (True, False, True)
 
 
-@pytest.mark.parametrize("mode", ["ask", "full"])
+@pytest.mark.parametrize("mode", ["plan", "full"])
 def test_the_explorer_can_review_a_commit_and_change_nothing(rig, git, mode):
     steps = call("subagent", prompt="review", agent="explorer"), shell("git show"), shell("touch a")
     rig.turn(*refusing(rig, mode), *steps)
     shown, refused = rig.model.requests[3].results()
     assert ("+hello" in shown, "only plain readers" in refused, (rig.work / "a").exists()) == (True, True, False)
+
+
+def test_a_hook_can_block_a_reader_in_plan_mode(rig):
+    (rig.home / "hooks.json").write_text(json.dumps({"hooks": {"PreToolUse": [{"hooks": [{"command": "exit 2"}]}]}}))
+    assert "a hook blocked" in rig.turn(*refusing(rig, "plan"), shell("ls"))[0]

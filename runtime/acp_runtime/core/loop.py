@@ -25,10 +25,16 @@ from acp_runtime.ports.commands import EXPANSION_START
 lazy from acp_runtime.toolkit.syntax import introduced_errors
 
 _MODES: dict[Mode, str] = {
-    "plan": "Mode: plan. You cannot edit files or run commands. Investigate, then propose a plan.",
+    "plan": (
+        "Mode: plan. You cannot edit files, or run commands other than plain readers such as ls, rg and git log. "
+        "Investigate, then propose a plan."
+    ),
     "ask": "Mode: ask. The user is asked before each edit and command, so just make the call.",
     "edit": "Mode: edit. Edits in the workspace are allowed; the user is asked before each command.",
-    "auto": "Mode: auto. Edits in the workspace are allowed. Commands run in a sandbox with no network.",
+    "auto": (
+        "Mode: auto. Edits in the workspace are allowed. Commands run in a sandbox with its own /tmp and localhost. "
+        "Set unsandboxed for the network (installs), for writing to .git (add, commit) and for writing elsewhere."
+    ),
     "full": "Mode: full. Nothing waits for the user's approval, so take care with what cannot be undone.",
 }
 _SUBAGENT = (

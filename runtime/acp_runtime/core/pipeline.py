@@ -155,7 +155,8 @@ class Pipeline:
         action = tool.prepare(arguments, tool_context)
         call.opened = replace(call.opened, view=action.view)
         require_folders(action.access, tool_context.roots)
-        if context.options.mode != "plan" or action.access.kind in ("none", "read", "network"):
+        changes_nothing = action.access.read_only or action.access.kind in ("none", "read", "network")
+        if context.options.mode != "plan" or changes_nothing:
             call.hooks = await self._fire("PreToolUse", call, action)
         if call.hooks.decision == "deny" or context.hooks.halt:
             raise Denied(f"a hook blocked the call: {call.hooks.reason or context.hooks.halt}")

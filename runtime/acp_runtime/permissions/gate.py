@@ -76,7 +76,7 @@ class BuiltinGate:
             if self._rules.allows_name("fetch", target):
                 return _ALLOW
             return self._unless_granted(request, "This reaches the network.", f"fetch: {target}")
-        if request.mode == "plan":
+        if request.mode == "plan" and not request.access.read_only:
             return Authorization(
                 "deny", "Plan mode allows no edits or other changes, and no commands but plain readers."
             )
