@@ -40,7 +40,7 @@ class Zed:
         self._env |= {"XDG_RUNTIME_DIR": str(runtime), "ZED_ALLOW_ROOT": "true", "ZED_ALLOW_EMULATED_GPU": "1"}
         reading, writing = os.pipe()
         with open(reading) as display, open(writing, "w"):
-            screen = "-screen", "0", f"{WIDTH}x{HEIGHT}x24", "-nolisten", "tcp", "-nolisten", "unix"
+            screen = "-screen", "0", f"{WIDTH}x{HEIGHT}x24", "-noreset", "-nolisten", "tcp", "-nolisten", "unix"
             self._spawn("Xvfb", "-displayfd", str(writing), *screen, pass_fds=[writing])
             self._env["DISPLAY"] = f":{display.readline().strip()}"
         self._spawn("openbox")
