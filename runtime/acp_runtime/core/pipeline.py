@@ -22,6 +22,7 @@ from acp_protocol.values.capabilities import Approval
 from acp_protocol.values.messages import Image, Text, ToolUse, text_of
 from acp_protocol.values.progress import CallOutcome, ToolOutput
 from acp_protocol.values.tools import Access, ToolFilter, ToolView
+from acp_runtime.base.advice import NO_REPEAT
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
 from acp_runtime.base.paths import is_within
@@ -219,7 +220,7 @@ class Pipeline:
                 await self._run_watched(call, call.action)
             if call.result:
                 return call.result.outcome, call.result
-            return "cancelled", ToolResult("The user cancelled this call while it ran. Do not repeat it unasked.")
+            return "cancelled", ToolResult(f"The user cancelled this call while it ran.{NO_REPEAT}")
         except Deferred:
             return "deferred", ToolResult("The call waits for approval.")
         except Denied as denial:
