@@ -182,7 +182,7 @@ class Renderer(ABC):
             case progress.Compaction():
                 self._compaction(view, event)
             case progress.Notice():
-                self._notice(view, event.message, interrupts_reply=view.is_replying and event.run is not None)
+                self._notice(view, event.message, interrupts_reply=view.reply_was_voided)
             case progress.Error():
                 view.error = event
             case progress.Finished():
@@ -193,7 +193,7 @@ class Renderer(ABC):
                 pass
             case _:
                 assert_never(event)
-        view.is_replying = isinstance(event, progress.Token)
+        view.reply_was_voided = isinstance(event, progress.Voided) and event.message in view.messages
 
     def _render_text(self, view: View, event: progress.Token | progress.Thought) -> None:
         is_reply = isinstance(event, progress.Token)

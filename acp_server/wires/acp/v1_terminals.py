@@ -69,7 +69,7 @@ class ShownTerminals:
 
     def _write(self, view: View, call: str, piece: str) -> None:
         def notification(text: str) -> common.SessionNotification:
-            output = {"terminal_output": {"terminal_id": call, "data": text}}
+            output = {"terminal_output": {"terminal_id": call, "data": without_advice(text)}}
             return common.SessionNotification(view.id, updates.ToolCallUpdate(call, meta=output))
 
         if call in view.calls:

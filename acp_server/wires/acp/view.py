@@ -51,7 +51,7 @@ class View(Struct):
     error: progress.Error | None = None
     anchor: JsonObject | None = None  # the place after the turn's latest message or call
     messages: set[str] = set()  # the ids of the turn's replies and thoughts
-    is_replying: bool = False  # the last thing that was sent is a piece of a reply
+    reply_was_voided: bool = False  # just now, after some of it was sent; a notice follows with the reason
     calls: dict[str, Call] = {}  # those that are open
     jobs: dict[str, progress.JobStarted] = {}
     children: dict[str, View] = {}  # those at work

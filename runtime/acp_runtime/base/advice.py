@@ -4,13 +4,15 @@ NO_OTHER_WAY = " Do not try it another way."
 ASK_INSTEAD = " Ask what they would prefer."
 NO_REPEAT = " Do not repeat it unasked."
 IS_REPORT = " The above is its report."
+LEAVE_SANDBOX = " If that matters, ask with unsandboxed=true."
 
-_ALL = NO_OTHER_WAY, ASK_INSTEAD, NO_REPEAT, IS_REPORT
+_ALL = NO_OTHER_WAY, ASK_INSTEAD, NO_REPEAT, IS_REPORT, LEAVE_SANDBOX
+_END_CHARS = 500  # advice comes last, so the same words in a file that was read are left alone
 
 
 def without_advice(result: str) -> str:
-    """Return a result without the advice in its last line."""
-    body, newline, last = result.rpartition("\n")
+    """Return a result without the advice at its end."""
+    end = result[-_END_CHARS:]
     for sentence in _ALL:
-        last = last.replace(sentence, "")
-    return body + newline + last
+        end = end.replace(sentence, "")
+    return result[:-_END_CHARS] + end

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable
 
+from acp_runtime.base.advice import LEAVE_SANDBOX
 from acp_runtime.base.paths import folders_above, is_within
 from acp_runtime.ports.workspace import Launch
 from acp_runtime.workspace.sandbox.policy import Policy
@@ -56,7 +57,7 @@ class Hints:
             else "; ".join(causes)
         )
         start = "\n" if output and not output.endswith("\n") else ""
-        return f"{start}[The sandbox got in the way: {cause}. If that matters, ask with unsandboxed=true.]\n".encode()
+        return f"{start}[The sandbox got in the way: {cause}.{LEAVE_SANDBOX}]\n".encode()
 
     def _causes(self, output: str, code: int | None) -> list[str]:
         causes = [cause for cause, sign in _SIGNS.items() if re.search(sign, output, re.IGNORECASE)]
