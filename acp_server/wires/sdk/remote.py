@@ -19,6 +19,7 @@ from acp_protocol.values.tools import ToolSpec
 from acp_runtime import Failure
 from acp_runtime.base.redaction import Secrets
 from acp_runtime.ports.tool import ToolContext, ToolResult
+from acp_runtime.toolkit.media import checked_image
 from acp_server.app.assembly import Assembly
 from acp_server.wires.sdk.host_model import HostModels
 
@@ -41,9 +42,10 @@ class RemoteHost:
         call = host.CallHostTool(context.session_id, context.agent, context.call, tool.name, arguments, owner)
         try:
             outcome = await self.ask(host.TOOL_CALL, call)
+            images = tuple(checked_image(each.data, each.mime_type, "The tool's image") for each in outcome.images)
         except Failure as failure:
             return ToolResult(failure.message, "timeout" if failure.reason == "host_timeout" else "failure")
-        return ToolResult(outcome.output, "success" if outcome.success else "failure")
+        return ToolResult(outcome.output, "success" if outcome.success else "failure", images)
 
     async def ask[P, R](self, method: Request[P, R], params: P) -> R:
         """Send a reverse request.

@@ -32,8 +32,6 @@ class SessionMethods:
             sdk.SESSION_UNDO.to(self._undo),
             sdk.SESSION_REDO.to(self._redo),
             sdk.SESSION_DIFF.to(self._diff),
-            sdk.SESSION_FOLLOW.to(self._follow),
-            sdk.SESSION_UNFOLLOW.to(self._unfollow),
             sdk.SESSION_LIST.to(self._list),
             sdk.SESSION_EVENTS.to(self._events),
         )
@@ -49,7 +47,10 @@ class SessionMethods:
 
     async def _configure(self, params: sdk.ConfigureSession) -> sdk.SessionState:
         changes = {name: value for name, value in asdict(params).items() if value is not msgspec.UNSET}
-        session = await self._runtime().get(changes.pop("session_id"))
+        session_id, cwd = changes.pop("session_id"), changes.pop("cwd")
+        if cwd is not None:
+            await self._resume(sdk.ResumeSession(session_id, cwd=cwd))
+        session = await self._runtime().get(session_id)
         await session.configure(**changes)
         return await _state(session)
 
@@ -76,14 +77,6 @@ class SessionMethods:
 
     async def _diff(self, params: sdk.AboutChanges) -> sdk.SessionDiff:
         return sdk.SessionDiff(*await (await self._runtime().get(params.session_id)).diff(params.turn_id))
-
-    async def _follow(self, params: sdk.FollowSession) -> Done:
-        await self._runtime().follow(params.session_id, params.after_seq)
-        return Done()
-
-    async def _unfollow(self, params: sdk.AboutSession) -> Done:
-        await self._runtime().unfollow(params.session_id)
-        return Done()
 
     async def _list(self, params: ListSessions) -> SessionList:
         return await self._runtime().list(params.cwd, params.cursor)

@@ -13,6 +13,7 @@ from acp_runtime import Runtime
 from acp_server.app.assembly import Assembly
 from acp_server.app.client import ClientSetup
 from acp_server.wires.dialect import shut_down
+from acp_server.wires.sdk.progress import FollowMethods
 from acp_server.wires.sdk.remote import RemoteHost
 from acp_server.wires.sdk.sessions import SessionMethods
 from acp_server.wires.sdk.subagents import SubagentMethods
@@ -34,6 +35,7 @@ class SdkTable:
     def routes(self) -> Iterator[Route]:
         routes = (
             *SessionMethods(self._runtime).routes(),
+            *FollowMethods(self._runtime, self._peer, self._prefix).routes(),
             *TurnMethods(self._runtime).routes(),
             *ToolMethods(self._runtime, self._remote).routes(),
             *SubagentMethods(self._runtime).routes(),

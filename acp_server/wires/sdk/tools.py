@@ -6,7 +6,7 @@ from functools import partial
 from acp_protocol.methods import Route
 from acp_protocol.sdk import methods as sdk
 from acp_protocol.values.capabilities import Done
-from acp_protocol.values.messages import text_of
+from acp_protocol.values.messages import Image, text_of
 from acp_runtime import Runtime
 from acp_server.wires.sdk.remote import RemoteHost
 
@@ -37,4 +37,5 @@ class ToolMethods:
 
     async def _call(self, params: sdk.CallTool) -> sdk.ToolOutcome:
         closed = await (await self._runtime().get(params.session_id)).call_tool(params.name, params.arguments)
-        return sdk.ToolOutcome(closed.outcome == "success", text_of(closed.content))
+        images = tuple(part for part in closed.content if isinstance(part, Image))
+        return sdk.ToolOutcome(closed.outcome == "success", text_of(closed.content), images)

@@ -8,7 +8,7 @@ from acp_protocol.acp.content import ContentBlock, McpServer
 from acp_protocol.methods import Notification, Request
 from acp_protocol.values.base import JsonObject, Restricting, Value
 from acp_protocol.values.capabilities import Done, RequestApproval
-from acp_protocol.values.messages import Effort, StopReason, Usage
+from acp_protocol.values.messages import Effort, Image, StopReason, Usage
 from acp_protocol.values.progress import ChangedFile, Fault, ProgressEvent, TurnResult
 from acp_protocol.values.sessions import ListSessions, SessionList
 from acp_protocol.values.subagents import ProviderCapabilities
@@ -73,14 +73,15 @@ class ConfigureSession(AboutSession, Restricting, frozen=True):
     """Changes to a session. An absent field is unchanged, and null restores the default."""
 
     model: str | UnsetType | None = UNSET
-    mode: Mode | UnsetType = UNSET
+    mode: Mode | UnsetType | None = UNSET
     effort: Effort | UnsetType | None = UNSET
-    agent: str | UnsetType = UNSET
+    agent: str | UnsetType | None = UNSET
     system_prompt: str | UnsetType | None = UNSET
-    tool_filter: ToolFilter | UnsetType = UNSET
+    tool_filter: ToolFilter | UnsetType | None = UNSET
     max_steps: Count | UnsetType | None = UNSET
     max_depth: Depth | UnsetType | None = UNSET
-    title: Name | UnsetType = UNSET
+    title: Name | UnsetType | None = UNSET
+    cwd: str | None = None  # the new place of a directory that has moved
 
 
 class ForkSession(AboutSession, Restricting, frozen=True):
@@ -112,7 +113,11 @@ class ListEvents(AboutSession, frozen=True):
     limit: Count = 1000
 
 
-class FollowSession(AboutSession, frozen=True):
+class AboutFollow(AboutSession, frozen=True):
+    follow_id: Name | None = None  # the client's name for a follower that gets its own copy of each event
+
+
+class FollowSession(AboutFollow, frozen=True):
     after_seq: Annotated[int, Meta(ge=0, le=2**53)] = 0
 
 
@@ -183,6 +188,7 @@ class CallTool(AboutSession, Restricting, frozen=True):
 class ToolOutcome(Value, frozen=True):
     success: bool
     output: str
+    images: tuple[Image, ...] = ()
 
 
 class ProviderInfo(Value, frozen=True):
@@ -237,6 +243,7 @@ class SubagentList(Value, frozen=True):
 
 class ProgressReport(AboutSession, frozen=True):
     event: ProgressEvent
+    follow_id: str | None = None  # the follower that this copy is for
 
 
 INITIALIZE = Request("initialize", Initialize, Initialized, "Agree on a version, and name what the client answers.")
@@ -255,7 +262,7 @@ APPROVAL_ANSWER = Request(
 SESSION_FOLLOW = Request(
     "session/follow", FollowSession, Done, "Get a session's progress from a cursor, and then live from any process."
 )
-SESSION_UNFOLLOW = Request("session/unfollow", AboutSession, Done, "Stop following a session.")
+SESSION_UNFOLLOW = Request("session/unfollow", AboutFollow, Done, "Stop following a session.")
 SESSION_COMPACT = Request("session/compact", AboutSession, Compacted, "Replace older history with a summary.")
 SESSION_UNDO = Request("session/undo", AboutChanges, Undone, "Go back to before a turn, by default the last.")
 SESSION_REDO = Request("session/redo", AboutSession, Undone, "Take back the last undo.")

@@ -104,7 +104,12 @@ class OpenSession:
         await self.subagents.rejoin()
 
     async def configure(self, **changes: object) -> None:
-        """Change options. A new mode or tool filter binds the next call, in subagents too; the rest, the next turn."""
+        """Change options. None restores a default.
+
+        A new mode or tool filter binds the next call, in subagents too; the rest, the next turn.
+        """
+        defaults = SessionOptions(self.options.cwd, self.context.services.mode)
+        changes = {name: getattr(defaults, name) if value is None else value for name, value in changes.items()}
         wanted = replace(self.options, **changes)
         wanted = replace(wanted, tool_filter=with_our_names(wanted.tool_filter))
         screened = await self.context.screen.options(wanted, self.options)

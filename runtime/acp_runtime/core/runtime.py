@@ -12,7 +12,7 @@ from anyio.abc import TaskGroup, TaskStatus
 from msgspec.structs import replace
 
 from acp_protocol.values import progress
-from acp_protocol.values.capabilities import Approval, RequestApproval
+from acp_protocol.values.capabilities import Approval, ProgressSink, RequestApproval
 from acp_protocol.values.sessions import SessionList
 from acp_protocol.values.subagents import ProviderCapabilities
 from acp_runtime.base.concurrency import KeyedLock, together
@@ -183,7 +183,13 @@ class Runtime:
 
     @asynccontextmanager
     async def following(
-        self, session_id: str, after_seq: int = 0, *, children: bool = True, until_idle: bool = True
+        self,
+        session_id: str,
+        after_seq: int = 0,
+        *,
+        children: bool = True,
+        until_idle: bool = True,
+        sink: ProgressSink | None = None,
     ) -> AsyncIterator[AsyncIterator[Addressed]]:
         """Subscribe this client to an open session, and yield its events after a stored one, up to now.
 
@@ -194,25 +200,30 @@ class Runtime:
         await session.journal.refresh()
         if not after_seq:
             session.journal.continued_elsewhere()  # the client is about to see all of it
-        sink, stored = self._client.progress, session.journal.stored
+        if sink:
+            session.context.subscribers.add_own_sink(self._client, sink)
+        sink, stored = sink or self._client.progress, session.journal.stored
         async with session.context.subscribers.replaying(
             sink, self._store, stored, session.state, after_seq, children=children, until_idle=until_idle
         ) as past:
             session.watch()
             yield past
 
-    async def follow(self, session_id: str, after_seq: int) -> None:
+    async def follow(self, session_id: str, after_seq: int, own_sink: ProgressSink | None = None) -> None:
         """Send this client a session's own events after a stored one, and then all that happens, in any process.
 
-        The first is sent after this has returned. The session is opened if need be.
+        The first is sent after this has returned. The session is opened if need be. With `own_sink`, the events go
+        there, so that one client can follow from several cursors.
         """
         await self._get_or_open(session_id)
-        returned, sink = anyio.Event(), self._client.progress
+        returned, sink = anyio.Event(), own_sink or self._client.progress
 
         async def send(task_status: TaskStatus[Failure | None]) -> None:
             has_started = False
             try:
-                async with self.following(session_id, after_seq, children=False, until_idle=False) as past:
+                async with self.following(
+                    session_id, after_seq, children=False, until_idle=False, sink=own_sink
+                ) as past:
                     has_started = True
                     task_status.started(None)
                     await returned.wait()
@@ -231,8 +242,8 @@ class Runtime:
         finally:
             returned.set()
 
-    async def unfollow(self, session_id: str) -> None:
-        (await self._get(session_id)).context.subscribers.unfollow(session_id, self._client)
+    async def unfollow(self, session_id: str, own_sink: ProgressSink | None = None) -> None:
+        (await self._get(session_id)).context.subscribers.unfollow(session_id, self._client, own_sink)
 
     async def _follow_move(self, journal: Journal, cwd: str | None) -> None:
         """Move a session whose directory is gone to `cwd`, and close it if it is open at a place that it has left."""

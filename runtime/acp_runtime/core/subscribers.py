@@ -46,6 +46,7 @@ class Subscribers:
     def __init__(self) -> None:
         self._sinks: dict[ProgressSink, _ReplayBuffer | None] = {}
         self._clients: dict[Client, Callable[[], Services]] = {}
+        self._owners: dict[ProgressSink, Client] = {}  # of the sinks that clients have besides their usual one
         self._published: dict[str, int] = {}  # by session, the last stored event that is no longer news
         self._replies: dict[str, StreamingReply] = {}  # by session, the reply that is not yet in the log
         # By session, those who get other processes' events too, and whether only until the open turn ends.
@@ -60,23 +61,32 @@ class Subscribers:
 
     def detach(self, client: Client) -> None:
         """Unsubscribe a client. The one that was attached before it, if there is one, answers again."""
-        self.unsubscribe(client.progress)
+        for sink in [client.progress, *(each for each, owner in self._owners.items() if owner is client)]:
+            self.unsubscribe(sink)
         self._clients.pop(client, None)
         self.services = next(reversed(self._clients.values()), self.services)
+
+    def add_own_sink(self, client: Client, sink: ProgressSink) -> None:
+        """Note that a sink is to be unsubscribed when this client is detached."""
+        self._owners[sink] = client
 
     def subscribe(self, sink: ProgressSink) -> None:
         self._sinks = {sink: None} | self._sinks  # a new dict, since another task may be going through the old one
 
     def unsubscribe(self, sink: ProgressSink) -> None:
         self._sinks = {each: buffer for each, buffer in self._sinks.items() if each is not sink}
+        self._owners.pop(sink, None)
         for followers in self._followers.values():
             followers.pop(sink, None)
 
     def is_followed(self, session_id: str) -> bool:
         return bool(self._followers.get(session_id))
 
-    def unfollow(self, session_id: str, client: Client) -> None:
+    def unfollow(self, session_id: str, client: Client, own_sink: ProgressSink | None) -> None:
         """Stop sending other processes' events. A client that has opened the session still gets this one's."""
+        if own_sink:
+            self.unsubscribe(own_sink)
+            return
         self._followers.get(session_id, {}).pop(client.progress, None)
         if client not in self._clients and not any(client.progress in each for each in self._followers.values()):
             self.unsubscribe(client.progress)
