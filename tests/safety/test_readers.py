@@ -133,3 +133,10 @@ def test_the_explorer_can_review_a_commit_and_change_nothing(rig, git, mode):
 def test_a_hook_can_block_a_reader_in_plan_mode(rig):
     (rig.home / "hooks.json").write_text(json.dumps({"hooks": {"PreToolUse": [{"hooks": [{"command": "exit 2"}]}]}}))
     assert "a hook blocked" in rig.turn(*refusing(rig, "plan"), shell("ls"))[0]
+
+
+def test_an_unasked_diff_leaves_out_the_text_of_secret_files(rig, git):
+    rig.file(".netrc", "machine a password heron\n")
+    git(COMMIT)
+    (result,) = rig.turn(*refusing(rig), shell("git log -p"))
+    assert ("+hello\n" in result, "b/.netrc" in result, "heron" in result) == (True, True, False)

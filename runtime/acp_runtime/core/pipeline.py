@@ -66,7 +66,6 @@ class Call:
 
 
 log = logging.getLogger(__name__)
-_MAY_WRITE = "write", "execute", "external"
 _CANNOT_REWRITE = "it rewrote the arguments, which cannot be done for this call. Use edit_file or write_file."
 _objects = msgspec.json.Decoder(JsonObject)
 
@@ -171,7 +170,7 @@ class Pipeline:
 
     async def _fire(self, point: HookPoint, call: Call, action: Action, **details: Any) -> HookOutcome:
         """Run the hooks for a call and for each of its parts, and return what they said together."""
-        may_write, opened = action.access.kind in _MAY_WRITE, call.opened
+        may_write, opened = _may_write(action.access), call.opened
         fire = partial(self.context.hooks.fire, point, may_write=may_write, call=opened.call, **details)
         whole = await fire(tool=opened.tool, arguments=opened.arguments)
         if not action.parts or (point == "PreToolUse" and whole.decision == "deny"):
@@ -240,7 +239,7 @@ class Pipeline:
         paths = {each.target for each in action.accesses} if access.kind == "write" else ()
         is_unconfined = access.kind == "execute" and not access.sandboxed
         watching = self.context.changes.watching(turn, paths, is_unconfined=is_unconfined)
-        async with watching if access.kind in _MAY_WRITE else nullcontext() as span:
+        async with watching if _may_write(access) else nullcontext() as span:
             await self.context.journal.record(events.CallRunning(turn, call_id))
             call.closed, call.ran = repair.abandon(turn, call_id, "cancelled", running=True), True
             call.result = result = await self._run_action(action)
@@ -310,6 +309,10 @@ def _parse(arguments: str) -> JsonObject:
     if too_deep(parsed):
         raise ToolError("The arguments are nested too deeply.")
     return parsed
+
+
+def _may_write(access: Access) -> bool:
+    return access.kind in ("write", "execute", "external") and not access.read_only
 
 
 def require_folders(access: Access, roots: Sequence[str]) -> None:

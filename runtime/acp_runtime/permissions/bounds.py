@@ -7,7 +7,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
 from anyio import from_thread, to_thread
@@ -80,12 +80,20 @@ class Bounds:
         """Return whether a rule or a secret keeps a path from being read unasked, wherever it is."""
         return bool(self.rules.restricting().against_paths("read", roots)(path)) or self.is_secret(path, roots)
 
-    def denies_in_diff(self, name: str, roots: Sequence[str]) -> bool:
-        """Return whether a rule denies reading a file, named from the top of its repository as a diff names it."""
-        if not self.rules.restricts_reading():
-            return False
-        tops = {*roots, *filter(None, map(repositories.work_tree_of, roots))}
-        return any(map(self.rules.against_paths("read", roots), (os.path.join(top, name) for top in tops)))
+    def hidden_in_diffs(self, roots: Sequence[str], *, secrets: bool) -> Callable[[str], bool]:
+        """Return the test for the files whose text a diff leaves out. A diff names them from its repository's top."""
+
+        @cache  # most commands print no diff
+        def prepared() -> tuple[set[str], Callable[[str], object]]:
+            tops = {*roots, *filter(None, map(repositories.work_tree_of, roots))}
+            return tops, self.rules.against_paths("read", roots)
+
+        def is_hidden(name: str) -> bool:
+            tops, denied = prepared()
+            paths = (os.path.join(top, name) for top in tops if "\0" not in name)
+            return any(denied(path) or (secrets and self.is_secret(path, roots)) for path in paths)
+
+        return is_hidden
 
     def hidden_from_search(self, start: str, roots: Sequence[str], *, secrets: bool) -> Callable[[str], bool]:
         """Return the test for the files that a search leaves out. What its `start` needed approval for, it may show."""

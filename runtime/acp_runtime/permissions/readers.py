@@ -99,11 +99,11 @@ def _git_only_reads(words: Sequence[str]) -> bool:
         return False
     at = words.index(subcommand)
     options, arguments = [word for word in words[:at] if word.startswith("-")], words[at + 1 :]
-    if not {"-C", "-P", "--no-pager"}.issuperset(options) or has_word(arguments, r"--(?:out|ext-d|op).*|-\w*O.*"):
+    if not {"-C", "-P", "--no-pager"}.issuperset(options) or has_word(arguments, r"--(?:out|ext-d).*"):
         return False
     if subcommand == "branch":
         return all(re.fullmatch(r"-[arv]+|--(?:all|list|remotes|show-current)", word) for word in arguments)
-    return subcommand in {"blame", "diff", "grep", "log", "show", "status", *_GIT_SHOWS_NAMES}
+    return subcommand in {"blame", "diff", "log", "show", "status", *_GIT_SHOWS_NAMES}
 
 
 def _git_subcommand(words: Sequence[str]) -> str:

@@ -4,7 +4,6 @@ import os
 import stat
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from functools import partial
 
 import anyio
 from anyio import from_thread, to_thread
@@ -120,7 +119,7 @@ class LocalWorkspace:
         """Return the filter that takes the secrets out of a command's output, wherever that command runs."""
         bounds = self._bounds()
         secrets = await find_secrets(bounds, launch.roots, launch.environment)
-        return OutputRedactor(secrets, on_output, partial(bounds.denies_in_diff, roots=launch.roots))
+        return OutputRedactor(secrets, on_output, bounds.hidden_in_diffs(launch.roots, secrets=launch.read_only))
 
     async def aclose(self) -> None:
         await self._commands.aclose()
