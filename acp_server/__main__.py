@@ -1,6 +1,7 @@
 """The entry point. Serving without options is the path that must start fast, so it loads no argument parser."""
 
 import gc
+import os
 import sys
 
 lazy from acp_server.cli.main import dispatch
@@ -10,7 +11,7 @@ lazy from acp_server.settings.sources import Flags
 
 def main() -> None:
     gc.disable()  # until `gc_tuning.resume_collection`
-    if len(sys.argv) > 1:
+    if len(sys.argv) > 1 or os.isatty(0):
         sys.exit(dispatch(sys.argv[1:]))
     serve(Flags())
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from acp_client import AcpError, Client
 from acp_protocol.values.capabilities import RequestApproval
 from acp_runtime.base.errors import Failure
-from acp_server.cli.display import Display
+from acp_server.cli.display import Display, writer
 from acp_server.settings.settings import Settings
 from acp_server.settings.sources import Flags
 
@@ -59,7 +59,7 @@ _SCRIPTS: dict[str, list[dict[str, object]]] = {
 
 
 def demo(arguments: Namespace, flags: Flags) -> int:
-    display, model = Display(sys.stdout), Settings(flags).model
+    display, model = Display(writer(sys.stdout)), Settings(flags).model
     with tempfile.TemporaryDirectory(prefix="acp-server-demo-") as scratch:
         project = Path(scratch, "project")
         project.mkdir()
@@ -83,7 +83,8 @@ def _work(display: Display, flags: Flags, project: Path, model: str) -> None:
     def only_the_tests(request: RequestApproval) -> bool:
         return request.tool == "shell" and request.arguments["command"] == _TESTS
 
-    with Client(profile=flags.profile, tenant=flags.tenant, approval=only_the_tests) as client:
+    server = [sys.executable, "-P", "-m", "acp_server", *(f"--set={each}" for each in flags.assignments)]
+    with Client(command=server, profile=flags.profile, tenant=flags.tenant, approval=only_the_tests) as client:
         session = client.create_session(project, model=model, mode="edit")
         turn = session.start(_TASK)
         for event in turn:

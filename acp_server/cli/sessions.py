@@ -8,11 +8,14 @@ import msgspec
 
 from acp_runtime import system
 from acp_runtime.base.errors import Failure
-from acp_runtime.ports.store import PAGE_SESSIONS, require_root
+from acp_runtime.ports.prices import Charge
+from acp_runtime.ports.store import PAGE_SESSIONS, Store, UnknownSession, complete_id, require_root
 from acp_server.app.assembly import Assembly, assemble
+from acp_server.app.costs import cost_of
 from acp_server.app.transfer import copy_store, export_to, import_from
-from acp_server.cli.display import say, warn
+from acp_server.cli.display import print_json, say, warn
 from acp_server.settings.sources import Flags
+from acp_server.trace.figures import money
 from acp_server.trace.transcript import transcript
 
 
@@ -33,23 +36,35 @@ async def _list(assembly: Assembly, arguments: Namespace) -> None:
     store, cwd, before = assembly.open_store(), arguments.cwd and os.path.abspath(arguments.cwd), None
     while page := await store.list(cwd, before, PAGE_SESSIONS):
         for each in page:
+            cost = await _cost(store, each.id)
             if arguments.json:
-                sys.stdout.buffer.write(msgspec.json.encode(each.info) + b"\n")
+                priced = {} if cost.cost_usd is None else {"costUsd": cost.cost_usd}
+                print_json(msgspec.to_builtins(each.info) | priced)
             else:
-                fields = each.id, f"{each.info.updated_at[:19]}Z", each.cwd, each.title or ""
+                dollars = "-" if cost.cost_usd is None else money(cost.cost_usd, cost.estimated)
+                fields = each.id, f"{each.info.updated_at[:19]}Z", dollars, each.cwd, each.title or ""
                 say("  ".join(" ".join(field.split()) for field in fields))
         before = page[-1].updated_at, page[-1].id
     if before is None:
         print("There are no sessions.", file=sys.stderr)
 
 
+async def _cost(store: Store, session_id: str) -> Charge:
+    try:
+        return await cost_of(await store.open(session_id))
+    except UnknownSession:  # it has just been deleted
+        return Charge()
+
+
 async def _show(assembly: Assembly, arguments: Namespace) -> None:
-    async for line in transcript(await assembly.open_store().open(arguments.id)):
+    store = assembly.open_store()
+    async for line in transcript(await store.open(await complete_id(store, arguments.id))):
         say(line)
 
 
 async def _export(assembly: Assembly, arguments: Namespace) -> None:
-    await export_to(assembly, arguments.id, sys.stdout.buffer if arguments.file == "-" else arguments.file)
+    session_id = await complete_id(assembly.open_store(), arguments.id)
+    await export_to(assembly, session_id, sys.stdout.buffer if arguments.file == "-" else arguments.file)
 
 
 async def _import(assembly: Assembly, arguments: Namespace) -> None:
@@ -68,7 +83,7 @@ async def _import(assembly: Assembly, arguments: Namespace) -> None:
 async def _delete(assembly: Assembly, arguments: Namespace) -> None:
     store = assembly.open_store()
     try:
-        named = [require_root(await store.open(session_id)) for session_id in arguments.ids]
+        named = [require_root(await store.open(await complete_id(store, each))) for each in arguments.ids]
     except Failure as failure:
         raise Failure(failure.reason, f"{failure.message}. Nothing was deleted") from None
     is_erased = True

@@ -9,6 +9,7 @@ from acp_runtime import system
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.files import create_private
 from acp_runtime.base.text import escape_controls
+from acp_runtime.ports.store import complete_id
 from acp_server.app.assembly import assemble
 from acp_server.settings.sources import Flags
 from acp_server.trace.page import page
@@ -19,17 +20,19 @@ _WIDTH_IN_A_PIPE = 120
 
 
 def trace(arguments: Namespace, flags: Flags) -> int:
-    read = system.run(_read, arguments.id, flags, arguments.html is not None)
+    session_id, read = system.run(_read, arguments.id, flags, arguments.html is not None)
     if arguments.html is None:
         _print(read)
     else:
-        _write(read, arguments.html or f"{quote(arguments.id, safe='')}.html")
+        _write(read, arguments.html or f"{quote(session_id, safe='')}.html")
     return 0
 
 
-async def _read(session_id: str, flags: Flags, whole_output: bool) -> Trace:
+async def _read(prefix: str, flags: Flags, whole_output: bool) -> tuple[str, Trace]:
     async with assemble(flags) as assembly:
-        return await read_trace(assembly.open_store(), session_id, whole_output=whole_output)
+        store = assembly.open_store()
+        session_id = await complete_id(store, prefix)
+        return session_id, await read_trace(store, session_id, whole_output=whole_output)
 
 
 def _print(read: Trace) -> None:

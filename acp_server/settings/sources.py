@@ -6,6 +6,7 @@ import re
 import stat
 import tomllib
 from collections.abc import Container, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, get_args
 
 import msgspec
@@ -49,6 +50,7 @@ class Flags(Struct, frozen=True):
     model: str | None = None
     mode: str | None = None
     tenant: str | None = None
+    assignments: tuple[str, ...] = ()  # each is KEY=VALUE
 
 
 class ProjectLayer(Struct, frozen=True):
@@ -159,10 +161,21 @@ def gather(config_file: str, config_text: str, flags: Flags, project: Sequence[P
         (layers.add if each.trusted else layers.lower)(each.table, each.source)
     for variable, layer in list(_from_environment(layers.merged.get("providers"))):
         layers.add(layer, f"${variable}")
+    for assignment in flags.assignments:
+        layers.add(_assigned(assignment), "--set")
     for name, value in (("model", flags.model), ("mode", flags.mode)):
         if value is not None:
             layers.add({name: value}, f"--{name}")
     return layers
+
+
+def _assigned(assignment: str) -> Table:
+    """Return the table for KEY=VALUE. Both are written as in TOML, but a text needs no quotes."""
+    key, equals, value = assignment.partition("=")
+    for spelling in (value, json.dumps(value, ensure_ascii=False)) if equals else ():
+        with suppress(SettingsError):
+            return parse(f"{key} = {spelling}", "--set.toml")
+    raise SettingsError("--set", "write KEY=VALUE, as in limits.max_steps=50")  # the text may hold a key
 
 
 def is_present(path: str) -> bool:

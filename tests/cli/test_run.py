@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 
 import pytest
@@ -10,6 +11,10 @@ import pytest
 from support.agent import PATIENCE, SERVER
 from support.descriptors import read_screen
 from support.model import Reply, call, say
+
+
+def report(rig, *arguments):
+    return json.loads(rig.command("run", *map(str, arguments), "--json").stdout)
 
 
 def test_the_answer_is_on_stdout_and_progress_on_stderr(rig):
@@ -113,3 +118,85 @@ def test_output_that_cannot_be_written_gives_no_traceback(rig, command):
 def test_a_command_for_a_session_needs_one(rig):
     done = rig.command("run", "/undo")
     assert (done.returncode, "--resume" in done.stderr, rig.command("sessions").stdout) == (1, True, "")
+
+
+def test_set_changes_any_setting_on_either_side_of_the_command(rig):
+    shown = rig.command("--set", "limits.max_steps=7", "config", "--set", "model=lab/other").stdout
+    assert "limits.max_steps = 7  # --set" in shown
+    assert 'model = "lab/other"  # --set' in shown
+
+
+def test_set_adds_to_the_deny_rules(rig):
+    rig.configure('[permissions]\ndeny = ["use: shell"]')
+    assert '["use: shell", "use: grep"]' in rig.command("config", "--set", 'permissions.deny=["use: grep"]').stdout
+
+
+@pytest.mark.parametrize(
+    ("assignment", "problem"),
+    [("limits.max_steps", "KEY=VALUE"), ("limits.steps=1", "no such setting"), ("limits.max_steps=x", "whole number")],
+)
+def test_a_wrong_assignment_is_named(rig, assignment, problem):
+    done = rig.command("run", "go", "--set", assignment)
+    assert (done.returncode, "--set" in done.stderr, problem in done.stderr) == (1, True, True)
+
+
+def test_an_output_schema_gives_bare_json(rig):
+    schema = rig.file("schema.json", '{"type": "object", "required": ["birds"]}')
+    rig.steps = [say("three"), say('```json\n{"birds": 3}\n```')]
+    assert json.loads(rig.command("run", "count", "--output-schema", schema).stdout) == {"birds": 3}
+    rig.otherwise = say('{"birds": 4}')
+    assert report(rig, "count", "--output-schema", schema)["structured"] == {"birds": 4}
+
+
+def test_events_are_lines_of_json_and_the_result_comes_last(rig):
+    *events, result = map(json.loads, rig.command("run", "go", "--events", "--json").stdout.splitlines())
+    assert {each["sessionId"] for each in events} == {result["sessionId"]}
+    assert "".join(each["event"]["text"] for each in events if each["event"]["type"] == "Token") == "all done"
+    assert events[-1]["event"]["type"] == "Finished"
+
+
+def test_the_tools_the_agent_and_the_prompt_can_be_chosen(rig):
+    rig.file(".agents/agents/birder.md", "---\ndescription: Counts\n---\nYou count birds.")
+    options = "--tools", "grep,read_file", "--agent", "birder", "--system-prompt", "First.", "--append-system-prompt"
+    assert rig.command("run", "go", *options, "Last.").returncode == 0
+    assert sorted(rig.last.tools) == ["grep", "read_file"]
+    assert re.search(r"(?s)^First\..*You count birds\..*Last\.", rig.last.text)
+
+
+def test_files_and_piped_input_are_attached(rig):
+    rig.file("notes.txt", "grey heron")
+    assert rig.command("run", "why?", "--attach", "notes.txt", stdin=None, input="error 7").returncode == 0
+    assert '<attachment from="notes.txt">\ngrey heron' in rig.last.text
+    assert '<attachment from="standard input">\nerror 7' in rig.last.text
+
+
+def test_an_attachment_that_cannot_be_read_stops_the_run(rig):
+    rig.file("program", b"\0\1")
+    assert "missing: No such file" in rig.command("run", "go", "--attach", "missing").stderr
+    assert "not text, an image or a PDF" in rig.command("run", "go", "--attach", "program").stderr
+    assert not rig.model.requests
+
+
+def test_an_input_that_stays_open_does_not_hang_it(rig):
+    reading, writing = os.pipe()
+    with open(reading) as stdin, open(writing, "w"):
+        done = rig.command("run", "go", stdin=stdin)
+    assert (done.stdout, "--attach -" in done.stderr) == ("all done\n", True)
+
+
+def test_continue_takes_the_latest_session_of_this_folder(rig):
+    assert "no session to continue" in rig.command("run", "go", "--continue").stderr
+    report(rig, "older")
+    latest = report(rig, "newer")["sessionId"]
+    report(rig, "elsewhere", "--cwd", rig.root)
+    assert report(rig, "go", "--continue")["sessionId"] == latest
+
+
+def test_a_unique_prefix_stands_for_an_id(rig):
+    first, _ = (report(rig, "go")["sessionId"] for _ in range(2))
+    prefix = first[:16]
+    assert report(rig, "go", "--resume", prefix)["sessionId"] == first
+    assert "several ids start with" in rig.command("sessions", "delete", "ses_").stderr
+    for command in ("trace", "sessions show", "sessions export", "sessions delete"):
+        assert rig.command(*command.split(), prefix).returncode == 0
+    assert first not in rig.command("sessions").stdout

@@ -125,6 +125,9 @@ class Store(Protocol):
     async def open(self, session_id: str) -> StoredSession:
         """Return a stored session, or raise `UnknownSession`."""
 
+    async def ids_starting(self, prefix: str, limit: int) -> Sequence[str]:
+        """Return the first ids of sessions and subagents that start with a prefix, in order."""
+
     async def heads(self, session_ids: Sequence[str]) -> Mapping[str, SessionHead]:
         """Return how far each of these sessions has got, leaving out those that do not exist."""
 
@@ -136,6 +139,15 @@ class Store(Protocol):
 
         A `cwd` finds the sessions of that directory under any of its names, and lists them under this one.
         """
+
+
+async def complete_id(store: Store, prefix: str) -> str:
+    """Return the one session id that is, or else starts with, what a user has typed."""
+    if not (prefix and (ids := await store.ids_starting(prefix, 2))):
+        raise UnknownSession(prefix)
+    if len(ids) > 1 and ids[0] != prefix:
+        raise Failure("invalid_input", f"several ids start with {prefix!r}, such as {ids[0]} and {ids[1]}")
+    return ids[0]
 
 
 class Archive(Protocol):

@@ -83,6 +83,11 @@ class SqlStore:
         """Open a session, and keep it from being deleted until the transaction ends."""
         return await self._find(sql, session_id, " FOR UPDATE")
 
+    async def ids_starting(self, prefix: str, limit: int) -> Sequence[str]:
+        statement = "SELECT id FROM sessions WHERE tenant = $1 AND id >= $2 ORDER BY id LIMIT $3"
+        rows = await self._current().query(statement, self.tenant, prefix, limit) if is_name(prefix) else ()
+        return [session_id for (session_id,) in rows if session_id.startswith(prefix)]
+
     async def heads(self, session_ids: Sequence[str]) -> dict[str, SessionHead]:
         seen: dict[str, SessionHead] = {}
         for start in range(0, len(session_ids), _HEADS_PER_QUERY):

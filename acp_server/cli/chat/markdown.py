@@ -1,0 +1,122 @@
+"""Rendering a reply as Markdown while it is still being written."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import ClassVar
+
+from markdown_it import MarkdownIt
+from rich import markdown
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.segment import Segment
+from rich.syntax import Syntax
+from rich.table import Table
+
+from acp_runtime.base.text import escape_controls
+
+# Formatting takes about a second for each 100,000 characters, during which no key would be read.
+MAX_PREVIEW_CHARACTERS = 4000
+MAX_BLOCK_CHARACTERS = 50_000
+
+# rich would drop HTML tags and link definitions, and with them text such as `List<String>`.
+_parser = MarkdownIt("js-default").disable(["reference", "entity", "image"])
+
+
+class _Heading(markdown.Heading):
+    LEVEL_ALIGN: ClassVar = {}  # all to the left
+
+
+class _CodeBlock(markdown.CodeBlock):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        """Yield the code without a margin, so that it can be copied."""
+        yield Syntax(str(self.text).rstrip(), self.lexer_name, theme="ansi_dark", word_wrap=True)
+
+
+class _Table(markdown.TableElement):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        """Yield the table with long words folded, where rich would cut them."""
+        for table in super().__rich_console__(console, options):
+            assert isinstance(table, Table)
+            for column in table.columns:
+                column.overflow = "fold"
+            yield table
+
+
+class _Markdown(markdown.Markdown):
+    elements: ClassVar = markdown.Markdown.elements | {
+        "heading_open": _Heading,
+        "fence": _CodeBlock,
+        "code_block": _CodeBlock,
+        "table_open": _Table,
+    }
+
+    def __init__(self, text: str) -> None:
+        super().__init__("", hyperlinks=False)  # a link shows its true target
+        self.parsed = _parser.parse(text)
+        for token in (child for block in self.parsed for child in block.children or ()):
+            if token.type == "softbreak":  # a model means its line ends
+                token.type = "hardbreak"
+
+
+def render(console: Console, text: str) -> str:
+    """Return Markdown as lines for the terminal, whose only escape sequences are those of our own styles."""
+    if len(text) > MAX_BLOCK_CHARACTERS:
+        return escape_controls(text).strip("\n")
+    lines = console.render_lines(_Markdown(escape_controls(text)), pad=False)
+    return "\n".join("".join(_styled(console, line)).rstrip() for line in lines).strip("\n")
+
+
+def styled(console: Console, text: str, style: str) -> str:
+    """Return a text in a style, with its own control characters escaped."""
+    return "".join(_styled(console, [Segment(text, console.get_style(style or "none"))]))
+
+
+def _styled(console: Console, segments: list[Segment]) -> Iterator[str]:
+    for text, style, _ in Segment.remove_color(segments) if console.no_color else segments:
+        yield style.render(escape_controls(text)) if style and text.strip() else escape_controls(text)
+
+
+class MarkdownStream:
+    """Splits a reply into the blocks that are complete, and the last one, which may still change."""
+
+    def __init__(self) -> None:
+        self._pieces: list[str] = []
+        self._parsed_length = 0
+
+    def add(self, text: str) -> None:
+        self._pieces.append(text)
+
+    @property
+    def rest(self) -> str:
+        """All that has not been taken."""
+        self._pieces = ["".join(self._pieces)]
+        return self._pieces[0]
+
+    def take_complete(self) -> Iterator[str]:
+        """Remove and yield the blocks that a later block has ended."""
+        text = self.rest
+        if MAX_PREVIEW_CHARACTERS < len(text) < self._parsed_length * 1.25:
+            return  # parsing a long block again for each piece would take quadratic time
+        lines = text.replace("\r\n", "\n").split("\n")
+        # The last line is left out: until it ends, `2` may yet become `2.`, and belong to the list above it.
+        tokens = _parser.parse("\n".join(lines[:-1]).replace("\r", " "))
+        starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
+        if len(starts) > 1:
+            self._pieces = ["\n".join(lines[starts[-1] :])]
+        self._parsed_length = len(self.rest)
+        for start, end in pairwise(starts):
+            yield "\n".join(lines[start:end])
+
+    def take_all(self) -> list[str]:
+        """Remove and return every block, since the reply has ended."""
+        self.add("\n")
+        self._parsed_length = 0
+        blocks = [*self.take_complete(), self.rest]
+        self._pieces = []
+        return [block for block in blocks if block.strip()]
+
+    def preview(self, console: Console) -> str:
+        """Return the unfinished block as it looks so far. Of a long one, return the end as plain text."""
+        text = self.rest
+        if len(text) > MAX_PREVIEW_CHARACTERS:
+            return escape_controls(text[-MAX_PREVIEW_CHARACTERS:])
+        return render(console, text)
