@@ -30,7 +30,7 @@ from acp_server.wires.inputs import to_content
 
 _OWN_COMMANDS = (
     CommandInfo("help", "List the commands and keys", None),
-    CommandInfo("mode", "Choose how much may be done without asking", "|".join(get_args(Mode))),
+    CommandInfo("mode", "Choose how much may be done without asking", "MODE"),
     CommandInfo("new", "Start a new session", None),
     CommandInfo("exit", "Leave the chat", None),
 )
@@ -198,7 +198,7 @@ class Conversation:
 
     async def _help(self) -> None:
         commands = {f"/{each.name} {each.hint or ''}": each.description for each in self._commands()}
-        width = max(map(len, KEYS))
+        width = max(map(len, commands | KEYS))
         for table in (commands, KEYS):
             for name, meaning in table.items():
                 self._transcript.line(f"{name:{width}}  {meaning}")

@@ -1,12 +1,14 @@
 """The last lines of the terminal: the work in progress, the input and a status line. All else scrolls above them."""
 
+import textwrap
 from collections.abc import Callable
 from contextlib import suppress
+from typing import cast
 
 from prompt_toolkit.application import Application, get_app
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import Completer, ThreadedCompleter
-from prompt_toolkit.filters import Condition, has_completions
+from prompt_toolkit.filters import Always, Condition, has_completions
 from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples
 from prompt_toolkit.history import History
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
@@ -153,22 +155,24 @@ class Screen:
             return [("", "  ") if line or wraps else first]
 
         def question() -> str:
-            return escape_controls(self._question[0]) if self._question else ""
+            width = max(self._app.output.get_size().columns - 1, 1)
+            return textwrap.fill(escape_controls(self._question[0]), width) if self._question else ""
 
-        def rows(control: FormattedTextControl, is_shown: Callable[[], object], wrap: bool) -> ConditionalContainer:
-            window = Window(control, dont_extend_height=True, wrap_lines=wrap)
+        def rows(control: FormattedTextControl, is_shown: Callable[[], object]) -> ConditionalContainer:
+            window = Window(control, dont_extend_height=True)
             return ConditionalContainer(window, Condition(lambda: bool(is_shown())))
 
-        search = SearchToolbar()
+        search, menu = SearchToolbar(), CompletionsMenu(max_height=8)
+        cast(Window, menu.content).dont_extend_height = Always()  # or it would take every free row
         control = BufferControl(self._buffer, search_buffer_control=search.control, preview_search=True)
         entry = Window(control, dont_extend_height=True, wrap_lines=True, get_line_prefix=marker)
         status = FormattedTextControl(lambda: escape_controls(self._hint or self._status()), "class:status")
         parts: list[AnyContainer] = [
-            rows(FormattedTextControl(lambda: ANSI("\n".join(self._under_way))), lambda: self._under_way, wrap=False),
-            rows(FormattedTextControl(question, "class:question"), question, wrap=True),
+            rows(FormattedTextControl(lambda: ANSI("\n".join(self._under_way))), lambda: self._under_way),
+            rows(FormattedTextControl(question, "class:question"), question),
             entry,
             search,
-            CompletionsMenu(max_height=8),
+            menu,
             Window(status, height=1),
         ]
         return Layout(HSplit(parts), entry)
