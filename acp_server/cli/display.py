@@ -81,6 +81,9 @@ class Display:
                 self._reply(event)
             case progress.Thought():
                 self._thought(event)
+            case progress.Voided():
+                if not child:
+                    self.line("That reply is void, and starts again.", "yellow")
             case progress.ToolCall():
                 self._start_call(event, child)
             case progress.ToolOutput():

@@ -9,10 +9,10 @@ def choices(request: RequestApproval) -> str:
 
 
 def read_answer(typed: str, request: RequestApproval) -> Approval:
-    """Return the approval for a typed line. Anything but a yes rejects the call."""
+    """Return the approval for a typed line. Anything but a yes rejects the call, and other words go to the model."""
     word = typed.strip().lower()
     if word in ("y", "yes"):
         return Approval(True)
     if word in ("a", "always") and request.rules:
         return Approval(True, remember=True)
-    return Approval(False)
+    return Approval(False, reason=None if word in ("", "n", "no") else typed.strip())
