@@ -75,6 +75,15 @@ async def test_a_missing_file_gets_the_near_names(bench, asked, suggested):
     assert caught.value.message.endswith(f"does not exist. Near names: {suggested}")
 
 
+@pytest.mark.parametrize(
+    ("tool", "arguments"), [("edit_file", {"old_text": "a", "new_text": "b"}), ("grep", {"pattern": "a"})]
+)
+async def test_other_tools_give_the_near_names_too(bench, tool, arguments):
+    bench.file("util.py")
+    with pytest.raises(Failure, match=r"Near names: util\.py"):
+        await bench.call(tool, path="utils.py", **arguments)
+
+
 async def test_an_empty_file_says_so(bench):
     bench.file("a")
     assert await bench.text("read_file", path="a") == "[The file is empty.]"

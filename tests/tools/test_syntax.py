@@ -9,6 +9,7 @@ VALID = {
     "a.py": "x = [\n    f(1),\n]\n",
     "a.json": '{ // why\n  "a": [1, "//)"]\n}\n',
     "a.toml": "[a]\nb = [1, 2]\n",
+    "a.yml": "a: ${{ b }}\nc: !Ref [1, 2]\n",
     "a.sh": "f() {\n  echo $(date)\n}\n",
     "a.c": "int f(void) {\n  return g(1);\n}\n",
     "a.cpp": "auto f() {\n  return g<int>(1);\n}\n",
@@ -27,7 +28,7 @@ VALID = {
 @pytest.mark.anyio
 @pytest.mark.parametrize(("name", "text"), VALID.items(), ids=VALID)
 async def test_a_lost_bracket_is_reported_and_valid_code_is_not(name, text):
-    lost = text.rindex("]" if name in ("a.json", "a.toml") else ")")
+    lost = text.rindex("]" if name in ("a.json", "a.toml", "a.yml") else ")")
     assert await introduced_errors(name, "", text) == ""
     assert f"yntax error at {name}:" in await introduced_errors(name, text, text[:lost] + text[lost + 1 :])
 

@@ -1,6 +1,6 @@
 """Finding the syntax errors that an edit has introduced, so that the model learns of them without running anything.
 
-Python, JSON and TOML are checked by their own parsers. Other languages are checked by tree-sitter's grammars, which
+Python, JSON, TOML and YAML have their own parsers. Other languages are checked by tree-sitter's grammars, which
 trip over some valid code, such as C macros; so only errors that the old text lacked are reported, and with a doubt.
 """
 
@@ -17,6 +17,7 @@ lazy import tomllib
 
 from anyio import to_thread
 lazy import tree_sitter
+lazy import yaml
 
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.text import BOM
@@ -115,6 +116,17 @@ def _check_toml(text: str) -> Iterator[_Error]:
         yield _Error(error.lineno, error.msg)
 
 
+def _check_yaml(text: str) -> Iterator[_Error]:
+    if re.search(r"(?<!\$)\{[{%]", text):  # a template, as of Helm or Jinja
+        return
+    try:
+        list(yaml.parse(text, yaml.SafeLoader))
+    except yaml.MarkedYAMLError as error:
+        yield _Error(error.problem_mark.line + 1 if error.problem_mark else 1, error.problem or "it is not YAML")
+    except yaml.YAMLError:
+        yield _Error(1, "it holds a character that YAML forbids")
+
+
 def _check_with_grammar(grammar: str, text: str) -> Iterator[_Error]:
     language = tree_sitter.Language(pkgutil.resolve_name(f"tree_sitter_{grammar}")())
     pending = [tree_sitter.Parser(language).parse(f"{text}\n".encode()).root_node]
@@ -147,5 +159,7 @@ _CHECKS: dict[str, Callable[[str], Iterator[_Error]]] = {
     ".pyi": _check_python,
     ".json": _check_json,
     ".toml": _check_toml,
+    ".yaml": _check_yaml,
+    ".yml": _check_yaml,
     **{each: partial(_check_with_grammar, grammar) for grammar, names in _GRAMMARS.items() for each in names.split()},
 }

@@ -10,7 +10,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import accumulate, islice
+from itertools import accumulate, islice, repeat
 
 from msgspec import Struct
 lazy from rapidfuzz import fuzz
@@ -25,7 +25,6 @@ EDIT_AROUND_SECRETS = f"{REDACTED} stands for text that you are not shown: edit 
 MAX_NEAR_CHARS = 8 * 2**20  # in a larger file, only an exact match is looked for
 
 _MAX_CANDIDATES = 50
-_MAX_INDENT = 200
 _GIT_HEADER_CHARS = 70  # git cuts the line in a hunk's header at 80 bytes, even inside a word
 _MAX_LINES_COMPARED = 50_000
 _MAX_QUOTED_LINES = 40
@@ -57,12 +56,15 @@ class Document:
 
     def find_line(self, beginning: str, start: int) -> int | None:
         """Return the position of the line end before the first line from `start` on that begins with these words."""
-        for found in _find_all(self.text, beginning, start, None):
-            line_end = self.text.rfind("\n", max(start, found - _MAX_INDENT), found)
+        may_be_cut = len(beginning) >= _GIT_HEADER_CHARS
+        for _ in until_cancelled(repeat(None)):
+            if start < 0 or (found := self.text.find(beginning, start)) < 0:
+                break
+            line_end = self.text.rfind("\n", start, found)
             is_first = line_end >= 0 and not self.text[line_end:found].strip()
-            may_be_cut = len(beginning) >= _GIT_HEADER_CHARS
             if is_first and (may_be_cut or not _splits_a_word(self.text, found + len(beginning))):
                 return line_end
+            start = self.text.find("\n", found)
         return None
 
     def exact_places(self, old: str, start: int = 0, end: int | None = None) -> Iterator[Place]:

@@ -37,10 +37,8 @@ def _prepare(arguments: ReadArguments, context: ToolContext) -> Action:
     target = Target(arguments.path, context)
 
     async def run() -> ToolResult:
-        try:
+        async with target.suggesting():
             result = await _read(target, arguments, context)
-        except WorkspaceError as error:
-            raise ToolError(error.message + await target.suggestions()) from None
         return ToolResult(_UNCHANGED) if _is_in_context(result, target, arguments, context) else result
 
     location = Location(target.absolute, arguments.offset if arguments.offset > 1 else None)

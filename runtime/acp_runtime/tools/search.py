@@ -68,7 +68,8 @@ def _action(title: str, search: Search, context: ToolContext) -> Action:
             target, glob = start, rest
 
     async def run() -> ToolResult:
-        hits = await context.workspace.search(replace(search, root=target.confirmed(), glob=glob))
+        async with target.suggesting():
+            hits = await context.workspace.search(replace(search, root=target.confirmed(), glob=glob))
         notes = [] if hits.complete else ["[There are more. Narrow the pattern or the path to see the rest.]"]
         return ToolResult("\n".join(hits.lines + notes) or _no_matches(hits, glob or ""))
 

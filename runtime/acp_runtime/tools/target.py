@@ -2,13 +2,15 @@
 
 import os
 import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Literal
 lazy import unicodedata
 
 lazy from rapidfuzz import fuzz, process
 
 from acp_protocol.values.tools import Access
-from acp_runtime.base.errors import Failure
+from acp_runtime.base.errors import Failure, WorkspaceError
 from acp_runtime.base.paths import is_within, shortened
 from acp_runtime.base.text import well_formed
 from acp_runtime.ports.tool import ToolContext, ToolError
@@ -57,11 +59,20 @@ class Target:
         private = context.workspace.in_sandbox_tmp(path, context.roots) if context.mode == "auto" else None
         return private or path, private is not None
 
+    @asynccontextmanager
+    async def suggesting(self) -> AsyncIterator[None]:
+        """Add near names to the error of a block that fails because the file is missing."""
+        try:
+            yield
+        except (WorkspaceError, ToolError) as error:
+            raise ToolError(error.message + await self.suggestions()) from None
+
     async def suggestions(self) -> str:
         """If the file is missing, return a sentence that names similar ones beside it, and its namesakes elsewhere."""
         if os.path.lexists(self._resolved):
             return ""
         try:
+            self.confirmed()
             found = [*await self._similar_neighbours(), *await self._namesakes()]
         except Failure, OSError:
             return ""

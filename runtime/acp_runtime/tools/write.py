@@ -1,6 +1,7 @@
 """write_file and edit_file, and what every edit tool checks and reports."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Annotated, Literal
 
@@ -108,6 +109,7 @@ def _action(
 
     `written` is the text that the model gave.
     """
+    explained = target.suggesting if verb == "Edit" else nullcontext
 
     def revise(old: str | None) -> tuple[str, ToolResult]:
         if old is not None:
@@ -118,11 +120,12 @@ def _action(
     async def run() -> ToolResult:
         if REDACTED in written:
             await preview()
-        async with approved_writes(target.absolute):
+        async with explained(), approved_writes(target.absolute):
             return await context.workspace.update(target.confirmed(), revise)
 
     async def preview() -> tuple[Diff, ...]:
-        result = await context.workspace.update(target.confirmed(), revise, dry_run=True)
+        async with explained():
+            result = await context.workspace.update(target.confirmed(), revise, dry_run=True)
         if REDACTED in written:
             await require_secrets_kept(result, context)
         return result.diffs
