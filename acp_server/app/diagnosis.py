@@ -33,7 +33,7 @@ from acp_server.settings.sources import Flags
 from acp_server.subagents.temporal.connection import connect
 lazy from acp_server.trace.otel import open_provider
 
-_TENANT = "acp-server doctor"  # so that the test session never shows in a user's list
+TENANT = "acp-server doctor"  # so that the test session never shows in a user's list
 _MARKDOWN: tuple[Kind[Any], ...] = AGENTS, SKILLS, COMMANDS
 _MODEL_REMEDIES = {
     "model_rejected": "Check the model's name, and the provider's `api` and `extra_body`.",
@@ -126,7 +126,7 @@ async def _store(settings: Settings) -> str:
     url, folder = settings.config.store.url, settings.folders.store
     try:
         async with assemble(settings.flags) as assembly:
-            trial = await assembly.open_store(_TENANT).create(NewSession(new_id("trial"), os.getcwd()), [b"{}"])
+            trial = await assembly.open_store(TENANT).create(NewSession(new_id("trial"), os.getcwd()), [b"{}"])
             await trial.delete()
     except Failure as failure:
         on_disk = f"Make {folder} writable, with room on its disk. If it is damaged, move it away."

@@ -22,11 +22,13 @@ from acp_runtime.ports.model import Entry, ModelRequest
 from acp_runtime.ports.options import McpConfig
 from acp_runtime.workspace.files import update_file
 from acp_server.app.assembly import DEFAULT_TENANT
+from acp_server.app.credentials import Credentials
 from acp_server.settings.folders import Folders
 from acp_server.settings.project.loading import load_project
+from acp_server.settings.providers import with_workspace
 from acp_server.settings.settings import Settings
 from acp_server.settings.sources import SettingsError
-lazy from acp_runtime.credentials import oauth
+lazy from acp_runtime.credentials import chatgpt, oauth
 
 _FIRST_TOKEN_TIMEOUT_S = 120  # a local server may have to load the model first
 
@@ -66,22 +68,35 @@ async def sign_in_to_mcp(settings: Settings, server: McpConfig) -> int:
     return await servers.check(server, ServerContext(os.getcwd(), {}, tokens, user))
 
 
+async def sign_in_to_chatgpt(settings: Settings, name: str) -> str:
+    """Sign in to a provider through the browser, and return the access token."""
+    provider = settings.providers[name]
+    assert provider.sign_in_url
+    user = settings.flags.tenant or DEFAULT_TENANT
+    return await chatgpt.sign_in(TokenStore(settings.folders.store), user, provider.sign_in_url, provider.base_url)
+
+
 async def sign_out(folders: Folders, tenant: str | None, url: str | None = None) -> dict[str, bool]:
     """Delete the OAuth tokens for one server or for all. Return, by URL, whether they were also revoked."""
     tokens = TokenStore(folders.store)
     return await oauth.sign_out(tokens, tenant or DEFAULT_TENANT, url) if tokens.names() else {}
 
 
-async def check_model(settings: Settings, model: str, key: str, on_notice: Callable[[str], None]) -> None:
+async def check_model(
+    settings: Settings, model: str, key: str, on_notice: Callable[[str], None], workspace: str | None = None
+) -> None:
     """Send one small request, which tests the address, the key and the model's name. Raises `Failure`."""
     provider = settings.providers[model.partition("/")[0]]
     provider = replace(
-        provider,
+        with_workspace(provider, workspace) if workspace else provider,
         max_retries=min(provider.max_retries, 1),
         first_token_timeout_s=min(provider.first_token_timeout_s, _FIRST_TOKEN_TIMEOUT_S),
     )
     request = ModelRequest("trial", "trial", "", (), [Entry(UserMessage((Text("Reply with the word OK."),)))])
-    catalog = ModelCatalog({provider.name: provider}, {provider.name: key}, settings.network, sys.stderr.isatty())
+    credentials = Credentials(settings.folders, settings.flags.tenant or DEFAULT_TENANT)
+    catalog = ModelCatalog(
+        {provider.name: provider}, {provider.name: key}, settings.network, sys.stderr.isatty(), credentials.of
+    )
     async with aclosing(catalog):
         with anyio.CancelScope() as scope:
             await catalog.open(model).complete(request, _CancelAtFirstToken(scope, on_notice))

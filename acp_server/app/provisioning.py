@@ -13,7 +13,6 @@ from acp_runtime.base.errors import Failure
 from acp_runtime.core.budget import Quota
 from acp_runtime.core.services import Host, Services
 from acp_runtime.core.subagents.provider import BUILTIN_PROVIDERS, SubagentProvider
-from acp_runtime.credentials.token_store import TokenStore
 from acp_runtime.customize.commands import Commands
 from acp_runtime.customize.guides import Guides
 from acp_runtime.customize.skills import SKILLS, SkillTools
@@ -45,6 +44,7 @@ from acp_runtime.ports.workspace import Workspace
 from acp_runtime.tools.builtin import BUILTIN_TOOLS, builtin_names
 from acp_runtime.tools.web import web_fetch
 from acp_server.app.client import ClientSetup
+from acp_server.app.credentials import Credentials
 from acp_server.hooks.config import open_hooks
 from acp_server.settings.owner import DirectorySettings, SettingsOwner
 from acp_server.settings.project import Project
@@ -85,8 +85,12 @@ class Provisioner:
     def __init__(self, owner: SettingsOwner, client: ClientSetup, store: _Stores, owned: AsyncExitStack) -> None:
         self._owner, self._client, self._store = owner, client, store
         settings = owner.user
-        self._tokens = TokenStore(settings.folders.store)
-        self._catalog = ModelCatalog(settings.providers, settings.keys, settings.network, client.on_terminal)
+        assert client.tenant
+        credentials = Credentials(settings.folders, client.tenant, client.answers.get("credentials"))
+        self._tokens = credentials.tokens
+        self._catalog = ModelCatalog(
+            settings.providers, settings.keys, settings.network, client.on_terminal, credentials.of
+        )
         owned.push_async_callback(self._catalog.aclose)
         self._grants = Grants(settings.folders.grants)
         self._quota = None if settings.inherited_total is None else Quota(settings.inherited_total)
@@ -183,7 +187,7 @@ class Provisioner:
         )
         if settings.config.memory.enabled:
             host = replace(host, memory=StoredMemory(self._store), experience=StoredExperience(self._store))
-        answers = dict(self._client.answers)
+        answers = {name: each for name, each in self._client.answers.items() if name != "credentials"}
         if gate := answers.pop("security", None):
             host = replace(host, security=StricterOf(host.security, gate), has_own_gate=True)
         if budget := answers.pop("budget", None):

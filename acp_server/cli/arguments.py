@@ -48,7 +48,8 @@ def _parser() -> ArgumentParser:
 
     command("demo", "watch the agent fix a failing test in a scratch folder")
     command("config", "print the settings in effect, and where each came from")
-    command("doctor", "check the settings, the model, the store and MCP servers")
+    doctor = command("doctor", "check the settings, the model, the store and MCP servers")
+    doctor.add_argument("--thorough", action="store_true", help="also have a short, paid conversation with the model")
     command("schema", "print the SDK protocol as an OpenRPC document")
     _add_sessions_arguments(command("sessions", "manage stored sessions"))
 

@@ -66,7 +66,7 @@ def _flatten(table: Table, at: Key) -> Iterator[tuple[Key, object]]:
     for name, value in table.items():
         if at[-1:] in (("env",), ("headers",), ("extra_body",)) or name == "client_secret":
             yield (*at, name), "***"
-        elif name == "command" and isinstance(value, list | tuple):  # its arguments may hold a key
+        elif name in ("command", "api_key_command") and isinstance(value, list | tuple):  # its arguments may hold a key
             yield (*at, name), [value[0], *["***"] * (len(value) - 1)]
         elif isinstance(value, dict):
             yield from _flatten(value, (*at, name))

@@ -1,6 +1,7 @@
 """`acp-server login`: choose a provider, prove that it works, store its key, and make its model the default."""
 
 import os
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
@@ -15,12 +16,14 @@ from acp_server.app.login import (
     list_models,
     mcp_server_called,
     set_default_model,
+    sign_in_to_chatgpt,
     sign_in_to_mcp,
     sign_out,
 )
 from acp_server.cli.display import say, warn
 from acp_server.settings.credentials import forget_key, forget_keys, store_key
 from acp_server.settings.folders import Folders
+from acp_server.settings.providers import WORKSPACE_HEADER, load_providers
 from acp_server.settings.settings import Settings
 from acp_server.settings.sources import Flags
 
@@ -34,24 +37,24 @@ def login(arguments: Namespace, flags: Flags) -> int:
         _mcp(Settings(flags), arguments.mcp, logout=arguments.logout)
         return 0
     if arguments.logout:
-        _logout(arguments.provider, flags.tenant)
+        _logout(arguments.provider, flags)
         return 0
     settings = Settings(flags)
+    settings.providers = load_providers(settings.layers, settings.config.providers)  # without an old key's workspace
     try:
         name = _choose_provider(settings, arguments.provider or (flags.model or "").partition("/")[0])
         provider = settings.providers[name]
-        key = _ask_key(name) if provider.api_key_env else ""
-        model = _choose_model(settings, name, key, flags.model)
+        if provider.problem:
+            raise Failure("login_failed", f"{name} cannot be used: {provider.problem}")
+        token = _sign_in(settings, name) if provider.sign_in_url else ""
+        key = _ask_key(name) if provider.api_key_env and not (token or provider.api_key_command) else ""
+        model = _choose_model(settings, name, key or token, flags.model)
+        say(f"Checking {model} ...")
+        workspace = _check(settings, model, key, "The sign-in is kept." if token else "Nothing was changed.")
     except EOFError:
         raise Failure("login_failed", "the input ended, so nothing was changed") from None
-    say(f"Checking {model} ...")
-    try:
-        system.run(check_model, settings, model, key, warn)
-    except Failure as failure:
-        problem = failure.problem if key and isinstance(failure, ModelError) else failure.message
-        raise Failure(failure.reason, f"{problem} Nothing was changed.") from None
     if key:
-        store_key(settings.folders, provider, key)
+        store_key(settings.folders, provider, key, workspace)
         say(f"The key works, and is stored in {settings.folders.store} for you alone.")
     set_default_model(settings.folders.config_file, model, flags.profile)
     say(f"{model} is now the default model, in {settings.folders.config_file}.")
@@ -59,6 +62,37 @@ def login(arguments: Namespace, flags: Flags) -> int:
         if variable and os.environ.get(variable, "").strip() not in ("", ours):
             say(f"${variable} is set to something else, and wins until you unset it.")
     return 0
+
+
+def _sign_in(settings: Settings, name: str) -> str:
+    say("Continue with ChatGPT in your browser.")
+    token = system.run(sign_in_to_chatgpt, settings, name)
+    say("You are using your ChatGPT plan. Manage its usage at https://chatgpt.com/settings/usage.")
+    return token
+
+
+def _check(settings: Settings, model: str, key: str, outcome: str, workspace: str | None = None) -> str | None:
+    """Check that the model answers, and return the workspace that the user named if the key needs one."""
+    try:
+        system.run(check_model, settings, model, key, warn, workspace)
+    except Failure as failure:
+        if key and workspace is None and WORKSPACE_HEADER in failure.message:
+            return _check(settings, model, key, outcome, _ask_workspace())
+        problem = failure.problem if key and isinstance(failure, ModelError) else failure.message
+        raise Failure(failure.reason, f"{problem} {outcome}") from None
+    return workspace
+
+
+def _ask_workspace() -> str:
+    say("This key is not scoped to one workspace. Their ids are at https://platform.claude.com/settings/workspaces.")
+    if sys.stdin.isatty():
+        line = input("Workspace id (wrkspc_...): ")
+    else:
+        line = sys.stdin.buffer.readline(_MAX_KEY_CHARACTERS).decode(errors="replace")
+    if not re.fullmatch(r"[A-Za-z0-9_-]+", workspace := line.strip()):
+        where = "" if sys.stdin.isatty() else " on the line after the key"
+        raise Failure("login_failed", f"give the workspace's id, as in wrkspc_...,{where}. Nothing was changed.")
+    return workspace
 
 
 def _mcp(settings: Settings, name: str, *, logout: bool) -> None:
@@ -79,15 +113,21 @@ def _sign_out(folders: Folders, tenant: str | None, url: str | None = None) -> b
     return bool(results)
 
 
-def _logout(provider: str | None, tenant: str | None) -> None:
-    """Forget one provider's key, or all keys. This reads no settings, so it works when they are broken."""
+def _sign_out_of_provider(flags: Flags, name: str) -> bool:
+    settings = Settings(flags)
+    provider = settings.providers.get(name)
+    return bool(provider and provider.sign_in_url and _sign_out(settings.folders, flags.tenant, provider.base_url))
+
+
+def _logout(provider: str | None, flags: Flags) -> None:
+    """Forget one provider's key, or all keys and sign-ins. That needs no settings, which may be broken."""
     if provider is None:
         forget_keys(Folders.find())
         say("No key is stored any more.")
-        _sign_out(Folders.find(), tenant)
+        _sign_out(Folders.find(), flags.tenant)
     elif forget_key(Folders.find(), provider):
         say(f"The key for {provider} is forgotten.")
-    else:
+    elif not _sign_out_of_provider(flags, provider):
         raise Failure("login_failed", "no key is stored for a provider of that name")
 
 
@@ -98,11 +138,18 @@ def _choose_provider(settings: Settings, name: str) -> str:
     if name or not sys.stdin.isatty():  # the name is not repeated: it may be a key, given by mistake
         problem = "there is no such provider; there are" if name else "name a provider, as in `acp-server login NAME`"
         raise Failure("login_failed", f"{problem}: {', '.join(providers)}")
-    servers = [provider.name for provider in providers.values() if provider.base_url and not provider.api_key_env]
+    keyless = (
+        each for each in providers.values() if not (each.api_key_env or each.api_key_command or each.sign_in_url)
+    )
+    servers = [provider.name for provider in keyless if provider.base_url and not provider.problem]
     running = system.run(list_models, settings, servers)
     choices = {name: f"running, with {_first_few(models)}" for name, models in running.items() if models}
     for provider in providers.values():
-        if provider.api_key_env:
+        if provider.sign_in_url:
+            choices[provider.name] = "Continue with ChatGPT, and use your plan"
+        elif provider.api_key_command:
+            choices[provider.name] = f"gets its key from {provider.api_key_command[0]}"
+        elif provider.api_key_env:
             choices[provider.name] = "needs a key" if settings.lacks_key(provider.name) else "has a key"
         elif provider.api == "local":
             choices[provider.name] = f"no key or server: downloads {provider.default_model}"
@@ -123,8 +170,13 @@ def _choose_model(settings: Settings, name: str, key: str, asked: str | None) ->
         return prefix + provider.default_model
     models = system.run(list_models, settings, [name], key)[name]
     remedy = f"name one with --model {prefix}MODEL"
+    if provider.sign_in_url and models and not sys.stdin.isatty():
+        return prefix + models[0]  # OpenAI lists them in the order that it recommends
     if not models:
-        raise Failure("login_failed", f"{provider.name} lists no models: start it and load one, or {remedy}")
+        raise Failure(
+            "login_failed",
+            f"{provider.name} lists no models: {remedy if key else f'start it and load one, or {remedy}'}",
+        )
     if len(models) > 1 and not sys.stdin.isatty():
         raise Failure("login_failed", f"{provider.name} has {_first_few(models)}: {remedy}")
     return prefix + (models[0] if len(models) == 1 else _choose("Model", dict.fromkeys(models, "")))

@@ -5,18 +5,25 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 import msgspec
+from msgspec import Struct
 
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.files import Stat, stat_of, write_private
-from acp_runtime.credentials.token_store import TokenStore
+from acp_runtime.credentials.token_store import TokenStore, signed_in
 from acp_runtime.models.providers import Provider
 from acp_server.settings.folders import Folders
 from acp_server.settings.sources import SettingsError
 
 
+class StoredKey(Struct, omit_defaults=True):
+    key: str
+    base_url: str
+    workspace: str | None = None  # that an Anthropic key acts in, if it is not scoped to one
+
+
 def stored_keys(folders: Folders) -> dict[str, str]:
     """Return every stored key by provider name, for redaction. Only those from `usable_keys` may be sent."""
-    return {name: stored["key"] for name, stored in _read(folders).items()}
+    return {name: stored.key for name, stored in _read(folders).items()}
 
 
 def stored_tokens(folders: Folders) -> set[str]:
@@ -26,17 +33,24 @@ def stored_tokens(folders: Folders) -> set[str]:
     return set()
 
 
-def usable_keys(folders: Folders, providers: Mapping[str, Provider]) -> dict[str, str]:
+def signed_in_urls(folders: Folders) -> set[str]:
+    """Return the URL of each server for which there is an OAuth sign-in."""
+    with suppress(Failure):
+        return {url for _, url in signed_in(TokenStore(folders.store))}
+    return set()
+
+
+def usable_keys(folders: Folders, providers: Mapping[str, Provider]) -> dict[str, StoredKey]:
     """Return the keys of the providers whose base URL is unchanged, so that no setting can redirect a key."""
     return {
-        name: stored["key"]
+        name: stored
         for name, stored in _read(folders).items()
-        if name in providers and stored["base_url"] == _address(providers[name])
+        if name in providers and stored.base_url == _address(providers[name])
     }
 
 
-def store_key(folders: Folders, provider: Provider, key: str) -> None:
-    _write(folders, _read(folders) | {provider.name: {"key": key, "base_url": _address(provider)}})
+def store_key(folders: Folders, provider: Provider, key: str, workspace: str | None = None) -> None:
+    _write(folders, _read(folders) | {provider.name: StoredKey(key, _address(provider), workspace)})
 
 
 def forget_key(folders: Folders, provider: str) -> bool:
@@ -69,23 +83,20 @@ def _address(provider: Provider) -> str:
     return provider.base_url.strip().rstrip("/")
 
 
-def _read(folders: Folders) -> dict[str, dict[str, str]]:
+def _read(folders: Folders) -> dict[str, StoredKey]:
     path = _path(folders)
     try:
         with open(path, "rb") as file:
-            keys = msgspec.json.decode(file.read(), type=dict[str, dict[str, str]])
-        if all(stored.keys() >= {"key", "base_url"} for stored in keys.values()):
-            return keys
+            return msgspec.json.decode(file.read(), type=dict[str, StoredKey])
     except FileNotFoundError, NotADirectoryError:
         return {}
     except OSError as error:
         raise SettingsError(path, f"it cannot be read: {error.strerror}") from None
     except ValueError:
-        pass
-    raise SettingsError(path, "it is damaged: run `acp-server login --logout`, and then log in again")
+        raise SettingsError(path, "it is damaged: run `acp-server login --logout`, and then log in again") from None
 
 
-def _write(folders: Folders, keys: dict[str, dict[str, str]]) -> None:
+def _write(folders: Folders, keys: dict[str, StoredKey]) -> None:
     try:
         write_private(_path(folders), msgspec.json.encode(keys))
     except OSError as error:

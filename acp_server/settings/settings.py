@@ -5,27 +5,25 @@ import re
 from functools import cached_property
 lazy from urllib.parse import unquote
 
-import msgspec
 from msgspec.structs import replace
 
 from acp_runtime import system
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.redaction import MIN_SECRET_CHARS
-from acp_runtime.models.catalog import APIS
 from acp_runtime.models.providers import PRESETS, Network, Provider, missing_local_modules
 from acp_runtime.permissions.rules import Rules
 from acp_runtime.ports.options import DEPTH_VARIABLE, MAX_DEPTH_VARIABLE, MAX_TOTAL_VARIABLE, Limits, McpConfig
 from acp_server import __version__
-from acp_server.settings.credentials import keys_version, stored_keys, stored_tokens, usable_keys
+from acp_server.settings.credentials import keys_version, signed_in_urls, stored_keys, stored_tokens, usable_keys
 from acp_server.settings.folders import Folders
 from acp_server.settings.project import NO_PROJECT, Project
+from acp_server.settings.providers import header_secrets, load_providers, with_workspace
 from acp_server.settings.schema import POSTGRES_SCHEMES, AcpAgentSettings, Config, McpSettings
 from acp_server.settings.sources import (
     SETTINGS_VARIABLE,
     Flags,
     Layers,
     SettingsError,
-    Table,
     gather,
     is_present,
     parse,
@@ -51,14 +49,17 @@ class Settings:
         self.layers = gather(path, config_text, flags, project.layers)
         self.config = self.layers.convert(self.layers.merged, Config)
         self.mode = self.config.mode
-        defined = {name: _provider(self.layers, name, table) for name, table in self.config.providers.items()}
-        self.providers = PRESETS | defined
+        self.providers = load_providers(self.layers, self.config.providers)
         self.keys_version = keys_version(self.folders)
-        self.keys = usable_keys(self.folders, self.providers) | {
-            name: key
-            for name, provider in self.providers.items()
-            if (key := os.environ.get(provider.api_key_env or "", "").strip())
-        }
+        self.keys: dict[str, str] = {}
+        stored = usable_keys(self.folders, self.providers)
+        for name, provider in self.providers.items():
+            if key := os.environ.get(provider.api_key_env or "", "").strip():
+                self.keys[name] = key
+            elif name in stored:
+                self.keys[name] = stored[name].key
+                if workspace := stored[name].workspace:
+                    self.providers[name] = with_workspace(provider, workspace)
         self.keys |= _given_keys(self.providers)
         self.model = self._model()
         if (url := self.config.store.url) is not None and not url.startswith(POSTGRES_SCHEMES):
@@ -81,15 +82,18 @@ class Settings:
         """Return these settings with a project's on top, from the same version of the user's file."""
         return Settings(self.flags, project, self._config_text) if project.fingerprint else self
 
-    def lacks_key(self, provider: str) -> bool:
-        """Return whether a provider needs a key, and none is set or stored."""
-        needs_key = provider in self.providers and bool(self.providers[provider].api_key_env)
-        return needs_key and provider not in self.keys
+    def lacks_key(self, name: str) -> bool:
+        """Return whether a provider needs a key or a sign-in, and has none and no command that prints one."""
+        if (provider := self.providers.get(name)) is None:
+            return False
+        if provider.sign_in_url:
+            return provider.base_url not in signed_in_urls(self.folders)
+        return bool(provider.api_key_env) and not provider.api_key_command and name not in self.keys
 
     @property
     def usable_models(self) -> tuple[str, ...]:
         """The models that a user can pick: the default one, and those of each provider that has what it needs."""
-        providers = (each for name, each in self.providers.items() if not self.lacks_key(name))
+        providers = (each for name, each in self.providers.items() if not (each.problem or self.lacks_key(name)))
         providers = (each for each in providers if each.api != "local" or not missing_local_modules())
         listed = (f"{each.name}/{model}" for each in providers for model in (each.default_model, *each.models) if model)
         return tuple(dict.fromkeys(filter(None, (self.model, *listed))))
@@ -121,13 +125,15 @@ class Settings:
             *self.keys.values(),
             *stored_keys(self.folders).values(),
             *stored_tokens(self.folders),
+            *(secret for provider in self.providers.values() for secret in header_secrets(provider)),
             *_store_secrets(self.config.store.url),
         }
 
     @property
     def key_variables(self) -> set[str]:
         holders = *self.providers.values(), self.config.subagents.temporal
-        return {holder.api_key_env for holder in holders if holder and holder.api_key_env}
+        tokens = {provider.auth_token_env for provider in self.providers.values() if provider.auth_token_env}
+        return tokens | {holder.api_key_env for holder in holders if holder and holder.api_key_env}
 
     @property
     def how_to_set_a_model(self) -> str:
@@ -153,6 +159,7 @@ class Settings:
     def command_environment(self) -> dict[str, str]:
         """This process's environment, without the variables that hold a model's key or the store's password."""
         names, url = self.key_variables | _COLLECTOR_KEYS | {SETTINGS_VARIABLE, _KEYS_VARIABLE}, self.config.store.url
+        names |= {provider.headers_env for provider in self.providers.values() if provider.headers_env}
         if url and _store_secrets(url):
             names |= {"PGPASSWORD", *(name for name, value in os.environ.items() if url in value)}
         copies = {key for key in self.secrets if len(key) >= MIN_SECRET_CHARS}
@@ -161,7 +168,11 @@ class Settings:
 
     def _model(self) -> str | None:
         if self.config.model is None:
-            named = (name for name, given in self.config.providers.items() if "default_model" in given)
+            named = (
+                name
+                for name, given in self.config.providers.items()
+                if given.keys() & {"default_model", "api_key_command"}
+            )
             ready = (name for name in named if not self.lacks_key(name))
             usable = *(name for name in self.providers if name in self.keys), *ready
             return next((f"{name}/{model}" for name in usable if (model := self.providers[name].default_model)), None)
@@ -170,24 +181,6 @@ class Settings:
             problem = f"{self.config.model!r} is not PROVIDER/MODEL with one of: {', '.join(self.providers)}"
             raise self.layers.error(("model",), problem)
         return self.config.model
-
-
-def _provider(layers: Layers, name: str, table: object) -> Provider:
-    at = "providers", name
-    given = layers.convert(table, Table, at)
-    for key in given:
-        if key == "name" or key not in Provider.__struct_fields__:
-            hint = "; put the key in a variable, and name that in `api_key_env`" if "key" in key else ""
-            raise layers.error((*at, key), f"there is no such setting{hint}")
-    preset = msgspec.structs.asdict(PRESETS[name]) if name in PRESETS else {"name": name}
-    provider = layers.convert(preset | given, Provider, at)
-    if provider.api not in APIS:
-        raise layers.error((*at, "api"), f"it must be one of {', '.join(APIS)}")
-    if provider.api_key_env and not _is_variable(provider.api_key_env):
-        raise layers.error((*at, "api_key_env"), "it must be the name of an environment variable, not the key itself")
-    if provider.api not in ("script", "local") and not re.fullmatch(r"https?://\S+", provider.base_url):
-        raise layers.error((*at, "base_url"), "it must be a URL that starts with http:// or https://")
-    return provider
 
 
 def _given_keys(providers: dict[str, Provider]) -> dict[str, str]:
@@ -200,15 +193,6 @@ def _given_keys(providers: dict[str, Provider]) -> dict[str, str]:
         if not isinstance(key, str) or not key.strip():
             raise SettingsError(source, f"the key of {name} must be a text that is not empty")
     return {name: key.strip() for name, key in keys.items()}
-
-
-def _is_variable(name: str) -> bool:
-    """Return whether this names a variable.
-
-    Keys such as `gsk_...` are valid identifiers, so their shape is checked too.
-    """
-    like_a_key = len(name) >= 20 and any(map(str.islower, name)) and any(map(str.isdigit, name))
-    return name.isidentifier() and (name in os.environ or not like_a_key)
 
 
 def _mcp_server(layers: Layers, name: str, table: object) -> McpConfig:

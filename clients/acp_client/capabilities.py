@@ -10,7 +10,17 @@ from acp_client.callbacks import invoke
 from acp_protocol.methods import Request, Route
 from acp_protocol.sdk.host import requests_of
 from acp_protocol.values.base import Value
-from acp_protocol.values.capabilities import Answer, Approval, Approver, Question, Questioner, RequestApproval
+from acp_protocol.values.capabilities import (
+    Answer,
+    Approval,
+    Approver,
+    KeySource,
+    Question,
+    Questioner,
+    RequestApproval,
+    ResolvedKey,
+    ResolveKey,
+)
 
 
 class Capabilities(TypedDict, total=False):
@@ -22,6 +32,9 @@ class Capabilities(TypedDict, total=False):
 
     approval: Callable[[RequestApproval], Approval | bool | Awaitable[Approval | bool]] | Approver | None
     questions: Callable[[Question], Answer | str | Awaitable[Answer | str | None] | None] | Questioner | None
+    credentials: (
+        Callable[[ResolveKey], ResolvedKey | str | Awaitable[ResolvedKey | str | None] | None] | KeySource | None
+    )
     security: object
     context: object
     definitions: object

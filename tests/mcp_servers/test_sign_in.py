@@ -35,10 +35,10 @@ def test_an_open_session_gains_a_server_after_a_login_and_leaks_no_token(rig, tr
     done = log_in(rig)
     assert "signed in to the MCP server lab, which has 6 tools" in done.stdout
     server.access_tokens.clear()  # so that the session gets tokens that it did not know at its start
-    steps = call("mcp__lab__header", name="authorization"), call("shell", command=f"cat {rig.home}/store/tokens.json")
-    assert rig.turn(agent, session, *steps)[-2] == "Bearer [redacted]"
+    assert rig.turn(agent, session, call("mcp__lab__header", name="authorization"))[-1] == "Bearer [redacted]"
     assert len(server.refreshes) == 1
-    shown = json.dumps([each for each in agent.received if "in_progress" not in json.dumps(each)][:-8])
+    rig.turn(agent, session, text=f"I found {server.issued[-1]}")
+    shown = json.dumps(agent.received) + agent.stderr
     assert not [token for token in server.issued if token in shown + rig.last.text + done.stdout + done.stderr]
     assert stat.S_IMODE((rig.home / "store/tokens.json").stat().st_mode) == 0o600
     agent.close()

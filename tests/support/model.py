@@ -6,6 +6,7 @@ reaches the script.
 
 import itertools
 import json
+import re
 import ssl
 import sys
 import threading
@@ -105,9 +106,10 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         raw = self.rfile.read(int(self.headers["Content-Length"]))
         api = _PATHS.get(urlsplit(self.path).path)
-        if api is None:
+        vertex = re.search(r"/publishers/anthropic/models/([^/]+):streamRawPredict$", self.path)
+        if (api := "anthropic" if vertex else api) is None:
             return self._send(Reply([f"no such path: {self.path}"], status=404), api)
-        body = json.loads(raw)
+        body = json.loads(raw) | ({"model": vertex[1]} if vertex else {})
         try:
             items = read_history(api, body)
             check_vendor_rules(api, body)

@@ -105,6 +105,8 @@ def _responses(body: Json) -> Iterator[Item]:
             yield _call(item["call_id"], item["name"], {"patch": item["input"]})
         elif item["type"] in ("function_call_output", "custom_tool_call_output"):
             yield _said("result", item["output"], item["call_id"])
+        elif item["type"] == "additional_tools":
+            _require(item["role"] == "developer" and item["tools"], "additional tools are the developer's")
         elif item["type"] == "reasoning":
             _require(item.get("encrypted_content"), "items are not persisted when store is false")
             _require(following and following.get("role") != "user", "reasoning lacks its following item")

@@ -14,7 +14,7 @@ lazy from acp_server.subagents.temporal.service import Service
 NAME = "temporal"
 
 # A worker has built-in versions of these capabilities, which must not silently replace the host's.
-_NEVER_REPLACED = "security", "budget", "model", "definitions", "context"
+_NEVER_REPLACED = "credentials", "security", "budget", "model", "definitions", "context"
 
 
 async def connect(config: TemporalSettings) -> Service:

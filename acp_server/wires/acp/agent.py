@@ -62,7 +62,11 @@ class Agent(ABC):
         self._extension = Extension(
             peer, assembly, msgspec.structs.replace(client, answers=answers), handshake.meta_holders
         )
-        self._auth = Auth(assembly, offered=handshake.terminal_auth, needed="model" not in self._extension.capabilities)
+        self._auth = Auth(
+            assembly,
+            offered=handshake.terminal_auth,
+            needed=not {"model", "credentials"} & {*self._extension.capabilities},
+        )
         renderer.on_error = self._auth.note_error
         self._in_order = KeyedLock()  # keeps a session's prompts in order, though some are slow to read
         self._arriving: dict[anyio.CancelScope, str] = {}

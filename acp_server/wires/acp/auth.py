@@ -9,6 +9,7 @@ from acp_server.app.assembly import Assembly
 from acp_server.settings.credentials import forget_keys
 from acp_server.settings.settings import Settings
 from acp_server.wires.dialect import error_code
+lazy from acp_server.app.login import sign_out
 
 METHOD_ID = "login"
 METHOD = {"name": "Sign in", "description": "Choose a model provider and enter its key, in a terminal"}
@@ -50,6 +51,8 @@ class Auth:
         accounts = tuple({"label": f"{name} API key", "active": name == active} for name in settings.keys)
         if self._missing_login(settings):
             return common.AuthStatus("unauthenticated", accounts)
+        if active in settings.providers and settings.providers[active].sign_in_url and not settings.lacks_key(active):
+            return common.AuthStatus("authenticated", (*accounts, {"label": "ChatGPT plan", "active": True}))
         return common.AuthStatus("authenticated" if active in settings.keys else "not_required", accounts)
 
     async def login(self, params: common.Authenticate) -> Done:
@@ -62,7 +65,11 @@ class Auth:
         return Done()
 
     async def logout(self, _: Done) -> Done:
-        forget_keys(self._assembly.settings.folders)
+        settings = self._assembly.settings
+        forget_keys(settings.folders)
+        for provider in settings.providers.values():
+            if provider.sign_in_url and not settings.lacks_key(provider.name):
+                await sign_out(settings.folders, settings.flags.tenant, provider.base_url)
         self._assembly.settings_owner.reload()
         self._needs_reload = True
         return Done()
@@ -74,6 +81,6 @@ class Auth:
             return Failure("no_model", f"no model is configured: {settings.how_to_set_a_model}")
         provider = settings.providers.get(settings.model.partition("/")[0])
         if provider and settings.lacks_key(provider.name):
-            how = f"run `acp-server login`, or set {provider.api_key_env}"
+            how = f"run `acp-server login`{f', or set {provider.api_key_env}' if provider.api_key_env else ''}"
             return Failure("model_auth", f"there is no key for {provider.name}: {how}")
         return None

@@ -352,10 +352,29 @@ class Questioner(Protocol):
         """What the user says, or null if they decline."""
 
 
+class ResolveKey(HostRequest, frozen=True):
+    """`session_id` is that of the root session, whose subagents use its key."""
+
+    provider: str
+    refused: bool = False  # the provider has refused the last answer
+
+
+class ResolvedKey(Value, frozen=True):
+    api_key: str | None
+
+
+class KeySource(Protocol):
+    """Whose key a session spends. Asked at its first request to a provider; a failure fails the turn."""
+
+    async def resolve(self, request: ResolveKey) -> ResolvedKey:
+        """The key for this session and provider, or null for the server's own."""
+
+
 # What a client may offer to answer, by the name that it gives in `initialize`.
 CAPABILITIES: dict[str, type] = {
     "approval": Approver,
     "questions": Questioner,
+    "credentials": KeySource,
     "security": SecurityGate,
     "context": ContextComposer,
     "definitions": DefinitionRegistry,

@@ -56,7 +56,9 @@ class Permit:
         unfinished: list[Usage] = []
         model = self._context.services.models.open(self._model)
         try:
-            completion = await model.complete(replace(request, on_unfinished=unfinished.append), listener)
+            completion = await model.complete(
+                replace(request, root_id=self._context.root_id, on_unfinished=unfinished.append), listener
+            )
             with anyio.CancelScope(shield=True):
                 await self._prices.learn(self._model)
         except ModelError:

@@ -68,8 +68,12 @@ class Api(ABC):
 
     def _envelope(self, fields: JsonObject, tools: bytes, name: bytes, items: Iterable[bytes]) -> bytes:
         """Return a JSON object that ends with the array `name`, so that a longer history changes only its end."""
-        known = {field: value for field, value in fields.items() if value is not None}
-        head = encode({"model": self._model, "stream": True, **_with_extras(known, self._provider.extra_body)})[:-1]
+        known = {
+            field: value
+            for field, value in ({"model": self._model, "stream": True} | fields).items()
+            if value is not None
+        }
+        head = encode(_with_extras(known, self._provider.extra_body))[:-1]
         offer = b',"tools":[%b]' % tools if tools else b""
         pieces = [piece for item in items for piece in (b",", item)]  # joined once, since they may be many megabytes
         return b"".join((head, offer, b',"%b":[' % name, *pieces[1:], b"]}"))

@@ -7,13 +7,16 @@ from copy import copy
 from functools import partial
 
 from acp_runtime.base.errors import Failure
+from acp_runtime.models.keys import FixedKey
 from acp_runtime.models.providers import Network, Provider
-from acp_runtime.ports.model import Model, ModelError
+from acp_runtime.ports.credentials import Credential
+from acp_runtime.ports.model import Model
 lazy from acp_runtime.models.api import Api
 lazy from acp_runtime.models.apis.anthropic import Messages
 lazy from acp_runtime.models.apis.openai_chat import ChatCompletions
 lazy from acp_runtime.models.apis.openai_responses import Responses
 lazy from acp_runtime.models.apis.script import ScriptModel
+lazy from acp_runtime.models.apis.variants import PlanResponses, VertexMessages
 lazy from acp_runtime.models.client import RemoteModel
 lazy from acp_runtime.models.dispatcher import Dispatcher
 lazy from acp_runtime.models.http import HttpClient
@@ -26,6 +29,8 @@ APIS: dict[str, Callable[[ModelCatalog, str, Provider], Model]] = {
     "openai-chat": lambda catalog, name, provider: catalog.remote(ChatCompletions, name, provider),
     "openai-responses": lambda catalog, name, provider: catalog.remote(Responses, name, provider),
     "anthropic": lambda catalog, name, provider: catalog.remote(Messages, name, provider),
+    "anthropic-vertex": lambda catalog, name, provider: catalog.remote(VertexMessages, name, provider),
+    "chatgpt-plan": lambda catalog, name, provider: catalog.remote(PlanResponses, name, provider),
     "local": lambda catalog, name, provider: catalog.local(name, provider),
     "script": lambda _, name, provider: ScriptModel(name, name.partition("/")[2], provider.context_window),
 }
@@ -41,18 +46,24 @@ class _Pool:
 
 
 class ModelCatalog:
-    """The models of `providers`. `keys` is by provider name.
+    """The models of `providers`. `keys` is by provider name, and `credential_of` may put another source before one.
 
     `terminal` says that standard error is a terminal on which a download may draw its progress.
     """
 
     def __init__(
-        self, providers: Mapping[str, Provider], keys: Mapping[str, str], network: Network, terminal: bool = False
+        self,
+        providers: Mapping[str, Provider],
+        keys: Mapping[str, str],
+        network: Network,
+        terminal: bool = False,
+        credential_of: Callable[[Provider, str], Credential] = FixedKey,
     ) -> None:
         self._providers = providers
         self._keys = keys
         self._network = network
         self._terminal = terminal
+        self._credential_of = credential_of
         self._pool = _Pool()
 
     def revised(self, providers: Mapping[str, Provider], keys: Mapping[str, str]) -> ModelCatalog:
@@ -71,6 +82,8 @@ class ModelCatalog:
         if provider is None or not model:
             known = ", ".join(self._providers)
             raise Failure("unknown_model", f"Unknown model {name!r}: write provider/model. The providers are {known}.")
+        if provider.problem:
+            raise Failure("invalid_settings", f"The provider {provider_name} cannot be used: {provider.problem}.")
         setup = name, repr(provider), self._keys.get(provider_name)
         if setup not in self._pool.models:
             self._pool.models[setup] = APIS[provider.api](self, name, provider)
@@ -87,7 +100,7 @@ class ModelCatalog:
     def warm(self, name: str) -> None:
         """Open the TLS connection that `name` will need, in the background. No key is sent, and nothing is raised."""
         provider = self._providers.get(name.partition("/")[0])
-        if provider and provider.base_url.startswith("https:"):
+        if provider and not provider.problem and provider.base_url.startswith("https:"):
             self.http().warm(provider.base_url)
 
     def http(self) -> HttpClient:
@@ -101,12 +114,13 @@ class ModelCatalog:
 
     def remote(self, api: type[Api], name: str, provider: Provider, key: str | None = None) -> Model:
         """Return a new client that speaks `api` over HTTP. The key defaults to the provider's."""
-        key = self._key(provider) if key is None else key
+        own_key = self._keys.get(provider.name, "")
+        credential = self._credential_of(provider, own_key) if key is None else FixedKey(provider, key)
         served_as = name.partition("/")[2]
-        model: Model = RemoteModel(name, provider, key, api(provider, served_as), self.http())
+        model: Model = RemoteModel(name, provider, credential, api(provider, served_as), self.http())
         if not (provider.has_props or provider.has_ps or provider.has_max_model_len or provider.has_loaded_instances):
             return Dispatcher(name, model, provider.tool_dispatcher)
-        lookups = Lookups(self.http(), provider, key)
+        lookups = Lookups(self.http(), provider, key or own_key)
         if source := lookups.window_source(served_as):
             model = ReportedWindow(name, model, *source)
         return Dispatcher(name, model, provider.tool_dispatcher, lookups.takes_tools if provider.has_props else None)
@@ -116,13 +130,3 @@ class ModelCatalog:
         model = LocalModel(name, provider, partial(self.remote, ChatCompletions, name), self.http(), self._terminal)
         self._pool.owned.push_async_callback(model.aclose)
         return model
-
-    def _key(self, provider: Provider) -> str:
-        key = self._keys.get(provider.name, "").strip()
-        if provider.api_key_env and not key:
-            remedy = f"set {provider.api_key_env}, or run `acp-server login {provider.name}`"
-            raise ModelError("model_auth", f"There is no key for {provider.name}: {remedy}.")
-        if not (key.isascii() and key.isprintable()):
-            source = provider.api_key_env or f"The key for {provider.name}"
-            raise ModelError("model_auth", f"{source} holds a line break or another character that no key has.")
-        return key

@@ -12,6 +12,7 @@ import anyio
 
 from acp_protocol.values.capabilities import Completion
 from acp_protocol.values.messages import AssistantMessage, Message, ToolMessage
+from acp_runtime.base.redaction import Secrets
 from acp_runtime.models.api import Api, encode_each, sendable
 from acp_runtime.models.errors import (
     Fault,
@@ -27,6 +28,7 @@ from acp_runtime.models.options import Options, PauseTracker, known_refusals
 from acp_runtime.models.providers import Provider
 from acp_runtime.models.reply import Reply
 from acp_runtime.models.sse import EventParser
+from acp_runtime.ports.credentials import Credential
 from acp_runtime.ports.model import (
     TOO_LONG,
     ByToolSet,
@@ -52,17 +54,16 @@ type _Encoder = Callable[[Entry, Message | None], bytes]
 
 
 class RemoteModel:
-    def __init__(self, name: str, provider: Provider, key: str, api: Api, http: HttpClient) -> None:
+    def __init__(self, name: str, provider: Provider, credential: Credential, api: Api, http: HttpClient) -> None:
         self.context_window = provider.context_window
         self._name = name
         self._provider = provider
-        self._key = key
+        self._credential = credential
         self._api = api
         self._http = http
         base_url, mark, query = provider.base_url.strip().partition("?")
         self._endpoint = api.endpoint(base_url.rstrip("/"))
         self._url = self._endpoint + mark + query
-        self._headers = {"Content-Type": "application/json", "Accept": "text/event-stream", **api.headers(key)}
         self._tools = ByToolSet(lambda tools: encode_each(map(api.encode_tool, tools)))
         self._plain, self._signed = partial(self._encode, origin=None), partial(self._encode, origin=name)
         self._refused = known_refusals(name.partition("/")[2])
@@ -91,11 +92,12 @@ class RemoteModel:
 
     async def _complete(self, request: ModelRequest, options: Options, listener: Listener) -> Completion:
         retries, encoder = 0, self._signed
+        key, may_renew = await self._credential.key(request), True
         while True:
             headers: dict[str, str] = {}
             reply = self._api.reply(listener)
             try:
-                with self._http.post(self._url, self._headers, self._body(request, options, encoder)) as response:
+                with self._http.post(self._url, self._headers(key), self._body(request, options, encoder)) as response:
                     headers = response.headers
                     await read_reply(response, reply, listener, self._provider)
                     return reply.completion(self._name)
@@ -105,15 +107,21 @@ class RemoteModel:
             except Fault as fault:
                 if (used := reply.usage_so_far()).total:
                     request.on_unfinished(used)
-                why = self._describe(fault)
+                why = self._describe(fault, key)
+                if fault.reason == "model_auth" and may_renew:
+                    refused, may_renew = key, False
+                    if (key := await self._credential.key(request, refused)) != refused:
+                        if reply.size:
+                            listener.retrying(f"{why} Trying again with a new key.")
+                        continue
                 if isinstance(fault, StaleReasoning) and encoder is self._signed:
                     encoder = self._plain
                     request.on_reasoning_refused()
                     listener.retrying(f"{why} Trying again without the earlier reasoning.")
                     continue
                 if retries >= self._retries_for(fault, headers):
-                    remedy = self._how_to_authenticate() if fault.reason == "model_auth" else ""
-                    said = self._without_name(self._without_key(fault.detail))
+                    remedy = self._credential.remedy(request) if fault.reason == "model_auth" else ""
+                    said = self._without_name(self._without_key(fault.detail, key))
                     raise _ERRORS.get(type(fault), ModelError)(
                         fault.reason, why, remedy, said=said, may_be_overflow=fault.may_be_overflow
                     ) from None
@@ -123,6 +131,11 @@ class RemoteModel:
             listener.retrying(f"{why} Trying again in {delay:.1f} s.")
             retries += 1
             await anyio.sleep(delay)
+
+    def _headers(self, key: str) -> dict[str, str]:
+        ours = {"Content-Type": "application/json", "Accept": "text/event-stream", **self._api.headers(key)}
+        theirs = self._provider.headers  # whose names are in lower case
+        return {name: value for name, value in ours.items() if name.lower() not in theirs} | theirs
 
     def _body(self, request: ModelRequest, options: Options, encoder: _Encoder) -> bytes:
         history, previous = [], None
@@ -153,15 +166,15 @@ class RemoteModel:
         jitter = 0.75 + os.urandom(1)[0] / 1024  # so that parallel sessions do not come back together
         return min(self._provider.retry_delay_s * 2.0 ** min(retries, 16), _MAX_BACKOFF_S) * jitter
 
-    def _describe(self, fault: Fault) -> str:
+    def _describe(self, fault: Fault, key: str) -> str:
         """Return one line for the user, without the keys that providers echo or a password from the URL."""
-        detail = self._without_key(fault.detail)
+        detail = self._without_key(fault.detail, key)
         text = re.sub(r"(?<=://)[^/\s]*@", "", f"{self._name} failed at {self._endpoint}: {detail}")
         return printable_line(text).rstrip(". ") + "."
 
-    def _without_key(self, detail: str) -> str:
-        if self._key:
-            key = re.escape(self._key)
+    def _without_key(self, detail: str, key: str) -> str:
+        detail = Secrets.of_server((), self._provider.headers.values()).redact(detail)
+        if key := re.escape(key):
             detail = re.sub(key if len(key) >= 8 else rf"\b{key}\b", "[key]", detail)
         return re.sub(r"[\w-]*\*{4,}[\w-]*", "[key]", detail[:_MAX_DETAIL_CHARACTERS])
 
@@ -169,11 +182,6 @@ class RemoteModel:
         """Remove the model's name, so that a word in it, such as "image", is not taken for the fault's cause."""
         name = re.escape(self._name.partition("/")[2])
         return re.sub(rf"(?<!\w){name}(?!\w)", "[model]", detail)
-
-    def _how_to_authenticate(self) -> str:
-        if self._provider.api_key_env:
-            return f"Check {self._provider.api_key_env}, or run `acp-server login {self._provider.name}`."
-        return f"If it needs a key, name its variable as api_key_env under [providers.{self._provider.name}]."
 
 
 def _retry_after(headers: dict[str, str]) -> float:

@@ -27,6 +27,16 @@ _MALFORMED_CALL = r"tool_use_failed|error parsing tool call|failed to parse tool
 _REFUSED_WITH_500 = r"image input is not supported|failed to load image|jinja|unsupported param"  # llama.cpp
 _REFUSED_IN_STREAM = r"invalid_|not_found|_policy|image_"
 
+# Errors that no retry helps, by a word in them, with what to do.
+_REMEDIES: dict[str, tuple[Reason, str]] = {
+    "anthropic-workspace-id": (
+        "model_auth",
+        "Name the key's workspace in the provider's `headers`, or give it to `login` when it asks",
+    ),
+    "subscription_sharing_usage_limit_exceeded": ("model_unavailable", "See https://chatgpt.com/settings/usage"),
+    "subscription_sharing_user_not_eligible": ("model_auth", "This ChatGPT plan cannot be used in other apps"),
+}
+
 
 class Fault(Exception):
     """A failed attempt. `detail` is the server's own text, so it may hold the key.
@@ -89,6 +99,9 @@ def reported(body: str, status: int | None = None) -> Fault:
 
     if says(_MALFORMED_CALL):  # first, because it quotes the model, who may have written anything
         return MalformedCall(detail)
+    for word, (reason, remedy) in _REMEDIES.items():
+        if word in wording:
+            return Fault(f"{detail.rstrip('. ')}. {remedy}", reason, retries=0)
     if status in (402, 407) or says(_NO_QUOTA):
         return Fault(detail, retries=0)
     if says(_LARGER_THAN_RATE_LIMIT):

@@ -27,6 +27,15 @@ class _Listing(Partial):
     data: list[_Listed] | None  # Ollama's is null until a model is pulled
 
 
+class _PlanModel(Partial):
+    slug: str
+    visibility: str | None = None
+
+
+class _PlanListing(Partial):
+    models: list[_PlanModel]
+
+
 class _Template(Partial):
     supports_tools: bool = True
 
@@ -74,9 +83,12 @@ class Lookups:
         self._last_properties: _Properties | None = None
         self._properties_expire = 0.0
         self._base_url = provider.base_url.strip().partition("?")[0].rstrip("/")
-        self._headers = {"Authorization": f"Bearer {key}"} if key else {}
+        self._headers = ({"authorization": f"Bearer {key}"} if key else {}) | provider.headers
 
     async def models(self) -> list[str] | None:
+        if self._provider.sign_in_url:  # a ChatGPT plan's list has a shape of its own
+            plan = await self._get(f"{self._base_url}/models", _PlanListing)
+            return [model.slug for model in plan.models if model.visibility == "list"] if plan else None
         listing = await self._get(f"{self._base_url}/models", _Listing)
         return [model.id for model in listing.data or ()] if listing else None
 

@@ -39,6 +39,14 @@ class Provider(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     base_url: str
     base_url_env: str | None = None
     api_key_env: str | None = None  # when it is named, a key is required
+    auth_token_env: str | None = None  # if this variable is set, it is sent as a bearer token in place of the key
+    api_key_command: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None  # prints the key
+    api_key_timeout_s: Seconds = 30  # for that command
+    sign_in_url: str | None = None  # OpenAI's issuer, with which `login` signs in to a ChatGPT plan
+    bearer: bool = False  # Anthropic: send the key in `Authorization`, and not in `x-api-key`
+    headers: dict[str, str] = {}  # for every request
+    headers_env: str | None = None  # a variable with more of them, a `Name: value` on each line
+    problem: str | None = None  # why it cannot be used, as found when the settings were read
     default_model: str | None = None
     models: tuple[str, ...] = ()  # more to offer in an editor's model picker
     context_window: Tokens | None = None
@@ -92,6 +100,8 @@ _PRESETS = (
         base_url="https://api.anthropic.com",
         base_url_env="ANTHROPIC_BASE_URL",
         api_key_env="ANTHROPIC_API_KEY",
+        auth_token_env="ANTHROPIC_AUTH_TOKEN",
+        headers_env="ANTHROPIC_CUSTOM_HEADERS",
         default_model="claude-sonnet-5-6",
         max_output_tokens=64_000,
         silence_timeout_s=600,  # hidden thinking and long arguments arrive in one piece
@@ -133,6 +143,73 @@ _PRESETS = (
         api_key_env="OPENROUTER_API_KEY",
         default_model="anthropic/claude-sonnet-5.6",
         extra_body={"cache_control": {"type": "ephemeral"}},  # Claude caches nothing unasked
+    ),
+    Provider(
+        name="chatgpt",
+        api="chatgpt-plan",
+        base_url="https://api.openai.com/v1",
+        sign_in_url="https://auth.openai.com",
+        silence_timeout_s=600,
+        prompt_cache_key=True,
+        free=True,
+    ),
+    Provider(
+        name="azure",
+        api="openai-responses",
+        base_url="${AZURE_OPENAI_ENDPOINT}/openai/v1",
+        base_url_env="AZURE_BASE_URL",
+        api_key_env="AZURE_OPENAI_API_KEY",
+        silence_timeout_s=600,
+        prompt_cache_key=True,
+    ),
+    Provider(
+        name="bedrock",
+        api="anthropic",
+        base_url="https://bedrock-mantle.${AWS_REGION:-us-east-1}.api.aws/anthropic",
+        base_url_env="BEDROCK_BASE_URL",
+        api_key_env="AWS_BEARER_TOKEN_BEDROCK",
+        bearer=True,
+        default_model="anthropic.claude-sonnet-5-6",
+        max_output_tokens=64_000,
+        silence_timeout_s=600,
+    ),
+    Provider(
+        name="vertex",
+        api="anthropic-vertex",
+        base_url="https://aiplatform.googleapis.com/v1/projects/${ANTHROPIC_VERTEX_PROJECT_ID}"
+        "/locations/${CLOUD_ML_REGION:-global}",
+        base_url_env="VERTEX_BASE_URL",
+        api_key_command=("gcloud", "auth", "application-default", "print-access-token"),
+        bearer=True,
+        default_model="claude-sonnet-5-6",
+        max_output_tokens=64_000,
+        silence_timeout_s=600,
+    ),
+    Provider(
+        name="groq",
+        api="openai-chat",
+        base_url="https://api.groq.com/openai/v1",
+        base_url_env="GROQ_BASE_URL",
+        api_key_env="GROQ_API_KEY",
+        default_model="openai/gpt-oss-120b",
+    ),
+    Provider(
+        name="mistral",
+        api="openai-chat",
+        base_url="https://api.mistral.ai/v1",
+        base_url_env="MISTRAL_BASE_URL",
+        api_key_env="MISTRAL_API_KEY",
+        default_model="mistral-medium-latest",
+        stream_usage=False,  # it sends usage unasked, and refuses fields that it does not know
+        needs_reply_after_tools=True,
+    ),
+    Provider(
+        name="xai",
+        api="openai-chat",
+        base_url="https://api.x.ai/v1",
+        base_url_env="XAI_BASE_URL",
+        api_key_env="XAI_API_KEY",
+        default_model="grok-4.7",
     ),
     replace(_local("ollama", 11434), has_ps=True),
     _local("llamacpp", 8080, has_props=True),

@@ -93,6 +93,7 @@ class ModelRequest(Struct, frozen=True):
     tools: tuple[ToolSpec, ...]
     history: Sequence[Entry]
     effort: Effort | None = None  # None leaves it to the provider
+    root_id: str | None = None  # the session that the client opened, if this is one of its subagents or itself
     # Told of each attempt that was cancelled or broke off, since providers bill those too. Unknown input is 0.
     on_unfinished: Callable[[Usage], None] = lambda usage: None
     # Told that the provider refused the history's signed reasoning, and that the request goes again without it.

@@ -40,7 +40,8 @@ class Messages(Api):
         return f"{base_url.removesuffix('/v1')}/v1/messages"
 
     def headers(self, key: str) -> dict[str, str]:
-        return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+        with_key = {"x-api-key": key} if key and not self._provider.bearer else super().headers(key)
+        return {"anthropic-version": "2023-06-01"} | with_key
 
     def options(self, request: ModelRequest, *, has_paused: bool) -> Options:
         return Options(request.effort, thoughts=True, hour_cache=has_paused, output_schema=object_schema(request))
