@@ -298,7 +298,7 @@ def test_reading_again_what_was_pruned_is_no_loop(rig, connect):
 def test_a_loop_whose_output_causes_compactions_is_ended_too(rig, connect):
     set_window(rig, 32_000)
     rig.file("a", "some line of text\n" * 1500)
-    strict_window(rig, 128_000, [call("read_file", path="a") for _ in range(30)])
+    strict_window(rig, 128_000, [call("grep", pattern="line", path="a") for _ in range(30)])
     host, session = connect()
     assert host.turn(session)["error"]["reason"] == "no_progress"
     assert host.events("Compaction")

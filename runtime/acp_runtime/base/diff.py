@@ -23,6 +23,7 @@ Piece = tuple[int, int] | bytes
 
 
 def delta(base: str, text: str) -> tuple[Piece, ...]:
+    """Return the pieces from which `apply` rebuilds `text`, given `base`."""
     prefix, suffix = common_ends(base, text)
     start = text.rfind("\n", 0, prefix) + 1
     end = text.find("\n", len(text) - suffix) + 1 or len(text)
@@ -58,7 +59,7 @@ def apply(base: str, pieces: Iterable[Piece]) -> str:
 
 
 def common_ends(old: str, new: str) -> tuple[int, int]:
-    """The lengths of the start and of the end that two texts share. The two do not overlap."""
+    """Return the lengths of the start and of the end that two texts share. The two do not overlap."""
     shorter = min(len(old), len(new))
     prefix = _agreement(shorter, lambda near, far: old[near:far] == new[near:far])
     suffix = _agreement(shorter - prefix, lambda near, far: old[-far : -near or None] == new[-far : -near or None])
@@ -66,7 +67,7 @@ def common_ends(old: str, new: str) -> tuple[int, int]:
 
 
 def _agreement(limit: int, same: Callable[[int, int], bool]) -> int:
-    """How far two texts agree, found by comparing ever smaller blocks."""
+    """Return how far two texts agree, found by comparing ever smaller blocks."""
     length = 0
     for block in (65536, 256, 1):
         while length + block <= limit and same(length, length + block):
@@ -75,7 +76,7 @@ def _agreement(limit: int, same: Callable[[int, int], bool]) -> int:
 
 
 def diff_of(path: str, old: str | None, new: str) -> Diff:
-    """The whole of both texts or, when they are large, the region that differs."""
+    """Return the whole of both texts or, when they are large, the region that differs."""
     first_line, whole_lines = 1, True
     if old is not None and max(len(old), len(new)) > MAX_DIFF_CHARS:
         start, spare = _unchanged_ends(old, new)
@@ -109,7 +110,7 @@ def _displayable(text: str) -> str:
 
 
 def _unchanged_ends(old: str, new: str) -> tuple[int, int]:
-    """How much can go from the start and from the end of both, leaving some lines of context."""
+    """Return how much can go from the start and from the end of both, leaving some lines of context."""
     prefix, suffix = common_ends(old, new)
     before = old[max(prefix - _MAX_CONTEXT_CHARS, 0) : prefix].split("\n")[-CONTEXT_LINES - 1 :]
     after = old[len(old) - suffix :][:_MAX_CONTEXT_CHARS].split("\n")[: CONTEXT_LINES + 1]

@@ -19,7 +19,7 @@ _MAX_BRANCHES = 1000
 
 
 class ForeignTool:
-    """Raises `Failure` for a name or a schema that a model's provider would refuse."""
+    """A tool from outside. Making one raises `Failure` for a name or a schema that a provider would refuse."""
 
     def __init__(
         self,
@@ -64,11 +64,11 @@ _REFUSED_AT_THE_TOP = *_COMBINATORS, "enum", "not"
 
 
 def flattened(spec: ToolSpec) -> ToolSpec:
-    """With the properties of all its branches. What else they demand is said in the description."""
+    """Return the spec with its top-level branches merged into one object. Their other rules go in the description."""
     schema: JsonObject = {"type": "object", "properties": {}} | spec.input_schema
     if not (demands := {key: schema.pop(key) for key in _REFUSED_AT_THE_TOP if key in schema}):
         return ToolSpec(spec.name, spec.description, schema)
-    if re.search(_INTO_A_BRANCH, text := encode(spec.input_schema)):  # so they must still be somewhere
+    if re.search(_INTO_A_BRANCH, text := encode(spec.input_schema)):  # so the branches are kept in `$defs`
         schema = {"type": "object"} | decode(re.sub(_INTO_A_BRANCH, rb"\1/$defs/arguments/\2", text))
         demands = {key: schema.pop(key) for key in demands}
         schema["$defs"] = _table(schema.get("$defs")) | {"arguments": demands}
@@ -83,7 +83,7 @@ def flattened(spec: ToolSpec) -> ToolSpec:
 
 
 def _branches(demands: JsonObject, schema: JsonObject) -> Iterator[JsonObject]:
-    """Without end, if one refers to itself."""
+    """Yield every nested branch, following references. It never ends if one refers to itself."""
     found = [demands]
     for outer in found:
         for branch in (_table(each) for key in _COMBINATORS for each in outer.get(key, ())):

@@ -19,7 +19,7 @@ _MAX_PROBLEM_CHARACTERS = 300
 
 
 class Schema:
-    """Raises `invalid_schema`, with `what` in its message, for anything that is not a self-contained JSON Schema."""
+    """A compiled JSON Schema. Making one raises `invalid_schema`, naming `what`, unless it is valid on its own."""
 
     def __init__(self, schema: JsonObject, what: str) -> None:
         if too_deep(schema):
@@ -42,7 +42,7 @@ class Schema:
             return f"it could not be checked within {MAX_CHECK_S} s"
 
     def problems(self, value: object) -> str:
-        """What is wrong with the value, or nothing."""
+        """Return what is wrong with the value, or an empty string."""
         return "; ".join(
             f"at ${''.join(f'.{step}' for step in error.instance_path)}: {error.message[-_MAX_PROBLEM_CHARACTERS:]}"
             for error in islice(self._validator.iter_errors(value), _MAX_PROBLEMS)
@@ -54,7 +54,7 @@ def _problems(schema: JsonObject, value: object) -> str:
 
 
 def _may_be_slow(schema: JsonObject) -> bool:
-    """Tell whether a pattern can backtrack, or the schema is huge or endless once its references are written out."""
+    """Return whether a pattern can backtrack, or the schema is huge or endless once its references are written out."""
     pending: list[Any] = [schema]
     size = 0
     while pending:

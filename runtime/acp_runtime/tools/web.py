@@ -19,7 +19,7 @@ class FetchArguments(Struct):
 
 
 def web_fetch(open_http: Callable[[], HttpClient]) -> Tool:
-    """`open_http` is called at each fetch, so that libcurl need not be loaded earlier. Its client is left open."""
+    """Return the tool. It calls `open_http` at each fetch, so that libcurl loads late, and never closes the client."""
 
     def prepare(arguments: FetchArguments, _: ToolContext) -> Action:
         address = Address.parse(arguments.url)
