@@ -52,6 +52,7 @@ from acp_server.settings.schema import AcpAgentSettings
 from acp_server.settings.settings import Settings
 lazy from acp_runtime.mcp.server import ServerContext
 lazy from acp_runtime.mcp.servers import SessionServers
+lazy from acp_runtime.workspace.checkpoints.copies import environment_for
 lazy from acp_runtime.workspace.checkpoints.local import LocalCheckpoints
 lazy from acp_runtime.workspace.checkpoints.storage import Storage
 lazy from acp_runtime.workspace.local import LocalWorkspace
@@ -220,7 +221,11 @@ class Provisioner:
         return LocalCheckpoints(storage, session_id, bounds, settings.folders.store)
 
     def _workspace(self, settings: Settings, bounds: Callable[[], Bounds], site: SessionEnvironment) -> Workspace:
-        local = LocalWorkspace(site.cwd, settings.command_environment, [settings.folders.store], site.tasks, bounds)
+        env, private = settings.command_environment, [settings.folders.store]
+        if site.originals:  # no editor knows an isolated copy
+            env = environment_for(site.cwd, site.originals[0], env)
+            return LocalWorkspace(site.cwd, env, private, site.tasks, bounds, site.originals)
+        local = LocalWorkspace(site.cwd, env, private, site.tasks, bounds)
         return self._client.wrap_workspace(local, site, settings) if self._client.wrap_workspace else local
 
 

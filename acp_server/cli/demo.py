@@ -1,4 +1,4 @@
-"""`acp-server demo`: the real server, started as a child, fixes a failing test in a scratch folder."""
+"""`acp-server demo`: the real server, started as a child, has two subagents fix failing tests in a scratch folder."""
 
 import json
 import shlex
@@ -16,9 +16,16 @@ from acp_server.settings.settings import Settings
 from acp_server.settings.sources import Flags
 
 _TESTS = shlex.join([sys.executable, "-B", "-m", "unittest", "-q"])
-_TASK = f"A test fails here. Have a subagent find the cause, fix it, and check with exactly this command: {_TESTS}"
+_TASK = (
+    "Two tests fail here. Have two isolated subagents fix one each, at the same time, "
+    f"and check with exactly this command: {_TESTS}"
+)
 _PROJECT = {
     "stats.py": """\
+def mean(values):
+    return sum(values) // len(values)
+
+
 def median(values):
     ordered = sorted(values)
     middle = len(ordered) // 2
@@ -27,34 +34,21 @@ def median(values):
     "test_stats.py": """\
 import unittest
 
-from stats import median
+from stats import mean, median
 
 
-class Median(unittest.TestCase):
-    def test_odd(self):
-        self.assertEqual(median([5, 1, 3]), 3)
+class Stats(unittest.TestCase):
+    def test_mean(self):
+        self.assertEqual(mean([1, 2]), 1.5)
 
-    def test_even(self):
+    def test_median(self):
         self.assertEqual(median([4, 1, 3, 2]), 2.5)
 """,
 }
-_FIX = {
-    "path": "stats.py",
-    "old_text": "    return ordered[middle]\n",
-    "new_text": "    return (ordered[middle] + ordered[~middle]) / 2\n",
-}
-_SCRIPTS: dict[str, list[dict[str, object]]] = {
-    "main": [
-        {"text": "First I will see how it fails.", "calls": [{"name": "shell", "arguments": {"command": _TESTS}}]},
-        {"calls": [{"name": "subagent", "arguments": {"agent": "scout", "prompt": "Why does test_even fail?"}}]},
-        {"text": "It must average the two middle values.", "calls": [{"name": "edit_file", "arguments": _FIX}]},
-        {"calls": [{"name": "shell", "arguments": {"command": _TESTS}}]},
-        {"text": "median() now averages the two middle values of an even count, and both tests pass."},
-    ],
-    "scout": [
-        {"calls": [{"name": "read_file", "arguments": {"path": name}} for name in _PROJECT]},
-        {"text": "For an even count, median() returns the upper middle value."},
-    ],
+# For each subagent: the text that it replaces, the new text and its report.
+_FIXES = {
+    "mean": ("sum(values) //", "sum(values) /", "mean() rounded down."),
+    "median": ("ordered[middle]", "(ordered[middle] + ordered[~middle]) / 2", "median() took the upper middle value."),
 }
 
 
@@ -96,11 +90,27 @@ def _work(display: Display, flags: Flags, project: Path, model: str) -> None:
 
 
 def _write_scripts(project: Path) -> str:
-    """Write the scripted replies, and return the main model's name. The scout's definition pins its own script."""
-    for name, replies in _SCRIPTS.items():
-        (project.parent / f"{name}.json").write_text(json.dumps([reply | {"pause_s": 0.03} for reply in replies]))
-    scout = project / ".agents" / "agents" / "scout.md"
-    scout.parent.mkdir(parents=True)
-    pin = json.dumps(f"script/{project.parent / 'scout.json'}")
-    scout.write_text(f"---\ndescription: Finds causes\ntools: read_file\nmodel: {pin}\n---\nFind the cause.\n")
-    return f"script/{project.parent / 'main.json'}"
+    """Write the scripted replies, and return the main model's name. Each subagent's definition pins its own script."""
+
+    def call(name: str, **arguments: object) -> dict[str, object]:
+        return {"name": name, "arguments": arguments}
+
+    def script(name: str, *replies: dict[str, object]) -> str:
+        path = project.parent / f"{name}.json"
+        path.write_text(json.dumps([reply | {"pause_s": 0.03} for reply in replies]))
+        return f"script/{path}"
+
+    agents = project / ".agents" / "agents"
+    agents.mkdir(parents=True)
+    for name, (old, new, report) in _FIXES.items():
+        read, edit = call("read_file", path="stats.py"), call("edit_file", path="stats.py", old_text=old, new_text=new)
+        pin = json.dumps(script(name, {"calls": [read]}, {"calls": [edit]}, {"text": report}))
+        (agents / f"{name}.md").write_text(f"---\ndescription: Fixes {name}()\nmodel: {pin}\n---\nFix the cause.\n")
+    delegations = [call("subagent", agent=name, prompt=f"Fix test_{name}.", isolated=True) for name in _FIXES]
+    return script(
+        "main",
+        {"text": "First I will see how they fail.", "calls": [call("shell", command=_TESTS)]},
+        {"text": "Both faults are in stats.py, so each subagent gets its own copy.", "calls": delegations},
+        {"calls": [call("shell", command=_TESTS)]},
+        {"text": "Both fixes are merged into stats.py, and the tests pass."},
+    )

@@ -107,9 +107,10 @@ class Attempt:
 
     async def _open(self, journal: Journal, tasks: TaskGroup) -> tuple[OpenSession, RemoteParent]:
         assignment, options = self._assignment, journal.state.options
-        if missing := [path for path in (options.cwd, *options.directories) if not os.path.isdir(path)]:
+        shared = () if options.lineage and options.lineage.isolated else (options.cwd, *options.directories)
+        if missing := [path for path in shared if not os.path.isdir(path)]:
             raise _worker_failure(
-                "workspace_missing", f"has no folder {missing[0]}: mount the workspace there at that path"
+                "workspace_missing", f"has no folder {missing[0]}: mount it there at that path, or isolate the subagent"
             )
         services = self._provisioner.services_ruled_by(options.cwd, assignment.permissions.on_top_of)
         if assignment.needs_hooks and services.hooks is None:

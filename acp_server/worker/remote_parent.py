@@ -63,7 +63,9 @@ class RemoteParent:
         context = self._session().context
         if not context.options.tool_filter.admits(request.tool) and request.tool != FIND_TOOLS:
             return Authorization("deny", f"this session may not use {request.tool}")
-        answer = await self._gate.authorize_tool(replace(request, mode=context.options.mode, roots=context.roots[1:]))
+        answer = await self._gate.authorize_tool(
+            replace(request, mode=context.options.mode, roots=context.project_roots[1:])
+        )
         if request.tool == DELEGATE and answer.decision != "deny":
             await self._ask(relay.MayDelegate())
         return answer

@@ -123,6 +123,7 @@ class Subagent[T = str](_Blocking[AsyncSubagent[T]]):
         return self._loop.call(self.aio.wait)
 
     send = _blocking(AsyncSubagent.send)
+    diff = _blocking(AsyncSubagent.diff)
     cancel = _blocking(AsyncSubagent.cancel)
 
 

@@ -37,6 +37,7 @@ class SubagentOptions(TypedDict, total=False):
     model: str | None
     max_depth: int | None
     tool_filter: ToolFilter | None
+    isolated: bool
 
 
 def as_input(prompt: Prompt) -> Input:

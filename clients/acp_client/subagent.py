@@ -33,6 +33,10 @@ class AsyncSubagent[T = str]:
         self._corrections = 0
         await self._send(prompt)
 
+    async def diff(self) -> methods.SessionDiff:
+        """Return the work of an isolated subagent that has not been merged."""
+        return await self._connection.request(methods.SESSION_DIFF, methods.AboutChanges(self.id))
+
     async def cancel(self) -> None:
         """Cancel it and all its descendants."""
         await self._connection.request(methods.SUBAGENT_CANCEL, methods.AboutSubagent(self.id))
@@ -40,7 +44,13 @@ class AsyncSubagent[T = str]:
     async def _wait(self) -> TurnResult:
         ended = await self._connection.request(methods.SUBAGENT_WAIT, methods.AboutSubagent(self.id))
         return TurnResult(
-            ended.stop_reason, ended.last_assistant_message, ended.usage, ended.structured, ended.error, ended.changes
+            ended.stop_reason,
+            ended.last_assistant_message,
+            ended.usage,
+            ended.structured,
+            ended.error,
+            ended.changes,
+            ended.unmerged,
         )
 
     async def _send(self, prompt: Prompt) -> None:

@@ -413,3 +413,33 @@ def test_an_editor_that_loads_the_session_is_asked_what_the_last_one_left_unansw
     assert [asked["sessionId"] for asked in editor.params("session/request_permission")] == [session]
     farm.rig.turn(editor, session)
     assert ((farm.rig.work / "runs").read_text(), farm.rig.last.text.count("a heron")) == ("ran\n", 1)
+
+
+def test_an_isolated_child_needs_no_shared_folder_and_a_worker_that_takes_over_has_its_edits(rig, farm):
+    rig.file("a", "one\n")
+    rig.file(".env", "API_TOKEN=hunter2hunter2hunter2\n")
+    first, second = rig.gate(), rig.gate()
+    host, session = farm.host(mode="full")
+    edit = call("edit_file", path="a", old_text="one", new_text="two")
+    steps = (
+        edit,
+        call("shell", command="echo made >b"),
+        first.then(say("lost")),
+        call("shell", command="cat a b; ls -A"),
+    )
+    child = farm.start(host, session, *steps, second.then(say("done")), isolated=True)
+    away = rig.work.rename(rig.root / "away")  # so that no worker can see it
+    rig.env["TMPDIR"] = str(farm.workers_home.parent)
+    worker = farm.worker()
+    first.wait()
+    worker.kill()
+    shutil.rmtree(farm.workers_home / "checkpoints")  # the next is as good as on another machine
+    shutil.rmtree(next(rig.root.glob("acp-server-copy-*")))
+    farm.worker()
+    second.wait()
+    assert rig.last.results()[-1].split() == ["two", "made", "a", "b"]
+    away.rename(rig.work)
+    second.open()
+    assert len(host.ask("subagent/wait", subagentId=child)["changes"]) == 2
+    assert [(rig.work / name).read_text() for name in "ab"] == ["two\n", "made\n"]
+    until(lambda: not list(rig.root.glob("acp-server-copy-*")))

@@ -148,7 +148,7 @@ class Agent:
 
     async def _open_session(self) -> v1.SessionCreated:
         context, ask = self._context, self.connection.ask_with_timeout
-        params: JsonObject = {"cwd": context.options.cwd, "mcpServers": []}
+        params: JsonObject = {"cwd": context.where.roots()[0], "mcpServers": []}
         if context.options.directories and supports(self._initialized, "sessionCapabilities", "additionalDirectories"):
             params["additionalDirectories"] = context.options.directories
         if context.state.remote:

@@ -43,7 +43,7 @@ class Answerer:
         if isinstance(question, relay.MayDelegate):
             self._quota.take()
             return True
-        request, cwd = question.request, self._child.cwd
+        request, cwd = question.request, self._child.project
         if question.grants_count and request.rules and all(self._grants.allows(cwd, rule) for rule in request.rules):
             return True
         if (user := self._child.host.approval) is None:

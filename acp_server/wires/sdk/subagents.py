@@ -41,6 +41,7 @@ class SubagentMethods:
             max_depth=params.max_depth,
             tool_filter=params.tool_filter,
             output_schema=params.output_schema,
+            isolated=params.isolated,
         )
         return sdk.AboutSubagent(await session.start_subagent(spec))
 
@@ -48,7 +49,13 @@ class SubagentMethods:
         parent = await self._runtime().parent_of(params.subagent_id)
         result = await parent.wait_for_subagent(params.subagent_id)
         return sdk.SubagentResult(
-            result.stop_reason, result.text, result.usage, result.changes, result.structured, result.error
+            result.stop_reason,
+            result.text,
+            result.usage,
+            result.changes,
+            result.structured,
+            result.error,
+            result.unmerged,
         )
 
     async def _send(self, params: sdk.SendToSubagent) -> Done:

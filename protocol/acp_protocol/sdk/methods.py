@@ -209,6 +209,7 @@ class StartSubagent(AboutSession, Restricting, frozen=True):
     max_depth: Depth | None = None
     tool_filter: ToolFilter | None = None
     output_schema: JsonObject | None = None
+    isolated: Annotated[bool, Meta(description="Work in a copy of the files, and merge back at the end")] = False
 
 
 class AboutSubagent(Value, frozen=True):
@@ -227,6 +228,7 @@ class SubagentResult(Value, frozen=True):
     changes: tuple[ChangedFile, ...]
     structured: Any = None
     error: Fault | None = None
+    unmerged: tuple[ChangedFile, ...] = ()
 
 
 class SubagentInfo(AboutSubagent, frozen=True):

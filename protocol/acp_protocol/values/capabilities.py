@@ -31,6 +31,7 @@ class Definition(Value, frozen=True):
     tools: tuple[str, ...] | None = None
     subagents: tuple[str, ...] | None = None
     denied_tools: tuple[str, ...] = ()
+    isolated: bool = False  # as a subagent, it works in a copy of the files
 
 
 class InWorkspace(HostRequest, frozen=True):
@@ -134,6 +135,7 @@ class AuthorizeTool(AboutCall, frozen=True):
     mode: Mode
     cwd: str
     roots: tuple[str, ...] = ()  # the session's directories besides `cwd`
+    copy: str | None = None  # the call is an isolated subagent's, and really acts on this copy of `cwd`
 
 
 class Authorization(Value, frozen=True):

@@ -28,6 +28,7 @@ class TurnResult(Value, frozen=True):
     structured: Any = None  # with an output schema, the text as JSON
     error: Fault | None = None
     changes: tuple[ChangedFile, ...] = field(default_factory=lambda: ())  # with a factory, JSON has it when empty
+    unmerged: tuple[ChangedFile, ...] = ()  # what an isolated subagent has changed only in its copy
 
 
 class Progress(Value, frozen=True, kw_only=True, tag=True):

@@ -42,6 +42,7 @@ Reason = Literal[
     "invalid_tool_name",
     "login_failed",
     "mcp_failed",
+    "merge_conflict",
     "missing_extra",
     "model_auth",
     "model_rejected",

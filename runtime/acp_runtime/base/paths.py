@@ -29,6 +29,11 @@ def as_spelled(path: str, roots: Iterable[str]) -> str:
     return path
 
 
+def moved(path: str, old: str, new: str) -> str:
+    """Return where a path would be if the folder `old` were at `new`. One outside that folder stays as it is."""
+    return os.path.normpath(os.path.join(new, shortened(path, old))) if is_within(path, old) else path
+
+
 def shortened(path: str, cwd: str) -> str:
     """Return the path relative to `cwd` if it is inside, or else unchanged."""
     return "." if path == cwd else path.removeprefix(os.path.join(cwd, ""))

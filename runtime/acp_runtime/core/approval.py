@@ -1,5 +1,7 @@
 """Deciding whether a call may run: the gate answers, and may ask the user. Anything but a yes is a denial."""
 
+import os
+import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -9,7 +11,7 @@ from acp_protocol.values.capabilities import Approval, Authorization, AuthorizeT
 from acp_protocol.values.tools import Access, Diff
 from acp_runtime.base.advice import ASK_INSTEAD, NO_OTHER_WAY
 from acp_runtime.base.errors import Failure
-from acp_runtime.base.paths import is_within
+from acp_runtime.base.paths import is_within, moved
 from acp_runtime.base.text import escape_controls
 from acp_runtime.core.context import Context
 from acp_runtime.core.deferred_approvals import approval_id, record_deferral, screened_answer, wait_for_answer
@@ -107,7 +109,7 @@ async def ask_user(
     if approval.arguments is not None and not accesses:
         raise Denied("the user wants other arguments, and this call can no longer be changed.")
     if approval.remember and why.rules:
-        context.services.grants.add(context.cwd, why.rules)
+        context.services.grants.add(context.project, why.rules)
         await context.journal.record(events.Granted(call.call, why.rules))
     return approval
 
@@ -120,12 +122,13 @@ def require_yes(approval: Approval) -> None:
 
 
 async def _defer(context: Context, request: RequestApproval, accesses: tuple[Access, ...]) -> Approval:
-    """Log a request for a later answer. A subagent waits for that, since its parent's call is under way."""
-    is_subagent = context.options.lineage is not None
-    if request.turn_id is None or not (is_subagent or accesses):
+    """Log a request for a later answer. A subagent's call and a merge wait for it, since another call is under way."""
+    is_the_models = any(use.id == request.call for use in context.state.history.unanswered)
+    must_wait = context.options.lineage is not None or not is_the_models
+    if request.turn_id is None or not (must_wait or accesses):
         raise Failure("denied", "the host deferred its answer, and this call cannot wait")
     await record_deferral(context, request, accesses)
-    if not is_subagent:
+    if not must_wait:
         raise Deferred
     return await wait_for_answer(context, request)
 
@@ -144,15 +147,30 @@ async def _authorize(context: Context, call: events.CallOpened, action: Action) 
 
 
 async def _authorize_part(context: Context, call: str, part: Part) -> Authorization:
-    about, (cwd, *roots) = (*context.about, call, part.tool, part.arguments), context.roots
+    about, (cwd, *roots) = (*context.about, call, part.tool, part.arguments), context.project_roots
+    access, copy = (_as_in_project(context, part.access), context.cwd) if context.originals else (part.access, None)
     try:
-        request = AuthorizeTool(*about, part.access, context.options.mode, cwd, tuple(roots))
+        request = AuthorizeTool(*about, access, context.options.mode, cwd, tuple(roots), copy)
         answer = await context.host.security.authorize_tool(request)
     except Failure as failure:
         raise Denied(failure.message) from None
     if answer.decision == "deny":
         raise Denied(answer.reason or "the security gate refused the call")
     return answer
+
+
+def _as_in_project(context: Context, access: Access) -> Access:
+    """Return what a call in an isolated copy would touch in the project. Refuses one that would leave the copy."""
+    copy, target, shared = context.cwd, access.target, (*context.originals, *context.project_roots)
+    advice = f"you work in a copy at {copy}, and must leave the original alone. Use a path in the copy."
+    if access.kind == "execute":
+        names = "|".join(re.escape(os.path.normpath(each)) for each in context.originals)
+        if re.search(rf"(?<![\w./-])(?:{names})(?![\w.-])", target.replace(copy, "")):
+            raise Denied(advice)
+        return replace(access, target=target.replace(copy, context.project))
+    if access.kind == "write" and not is_within(target, copy) and any(is_within(target, each) for each in shared):
+        raise Denied(advice)
+    return replace(access, target=moved(target, copy, context.project)) if access.kind in ("read", "write") else access
 
 
 async def _preview(context: Context, action: Action) -> tuple[Diff, ...]:

@@ -33,7 +33,14 @@ class Context:
         self.id, self.journal, self.state = journal.id, journal, journal.state
         self.subscribers, self.tasks, self._parent = subscribers, tasks, parent
         self.root_id: str = parent.root_id if parent else self.id
-        self.cwd = os.path.realpath(self.options.cwd)
+        self.project = os.path.realpath(self.options.cwd)
+        self.cwd: str = parent.cwd if parent and parent.originals else self.project  # where it really works
+        self.originals: tuple[str, ...] = parent.originals if parent else ()  # what `cwd` is a copy of
+        copy = None
+        if self.options.lineage and self.options.lineage.isolated:
+            copy = self.services.open_checkpoints(self.root_id).copy(self.id, self.cwd)
+            self.originals = tuple(dict.fromkeys([self.project, self.options.cwd, *self.originals, self.cwd]))
+            self.cwd = copy.folder
         self.feed = Feed(subscribers, self.id, self.state)
         self.inbox = Inbox(journal)
         self.requests = CancelGroup()  # work that a client has asked for outside any turn
@@ -43,13 +50,19 @@ class Context:
             session_id=self.id,
             root_id=self.root_id,
             cwd=self.cwd,
-            roots=lambda: (self.options.cwd, *self.options.directories),
+            roots=lambda: (self.cwd,) if self.originals else (self.options.cwd, *self.options.directories),
             environment=self.environment(self.new_ledger()),
             tasks=tasks,
             notify=self.feed.notice,
+            originals=self.originals,
         )
         self.changes: Recorder = Recorder(
-            journal, self.where, lambda: self.roots, lambda: self.services, parent.changes if parent else None
+            journal,
+            self.where,
+            lambda: self.roots,
+            lambda: self.services,
+            parent.changes if parent and not copy else None,
+            copy,
         )
         self.hooks: HookRunner = HookRunner(
             self.where,
@@ -86,7 +99,12 @@ class Context:
     @property
     def roots(self) -> tuple[str, ...]:
         """The session's directories, resolved."""
-        return self.cwd, *map(os.path.realpath, self.options.directories)
+        return (self.cwd,) if self.originals else self.project_roots
+
+    @property
+    def project_roots(self) -> tuple[str, ...]:
+        """The directories as the gate knows them, which in an isolated copy are those of the project."""
+        return self.project, *map(os.path.realpath, self.options.directories)
 
     @property
     def depth(self) -> int:

@@ -23,7 +23,7 @@ from acp_runtime.core.loop import Loop
 from acp_runtime.core.pipeline import CallScope, Pipeline
 from acp_runtime.core.queue import TurnQueue
 from acp_runtime.core.results import read_artifact
-from acp_runtime.core.runner import Runner
+from acp_runtime.core.runner import Driver, Runner
 from acp_runtime.core.sharing import Sharing
 from acp_runtime.core.slots import FamilyLimits, Slot
 from acp_runtime.core.store_watch import StoreWatch
@@ -36,7 +36,9 @@ from acp_runtime.core.toolbox import Toolbox, asking_tools, with_our_names
 from acp_runtime.log import events
 from acp_runtime.log.journal import Journal
 from acp_runtime.ports.options import McpConfig, SessionOptions
-lazy from acp_runtime.core.undo import SessionDiff, UndoResult, diff_of_turns, redo_turns, undo_turns
+lazy from acp_runtime.core.changes.patch import SessionDiff
+lazy from acp_runtime.core.subagents.isolation import IsolatedDriver
+lazy from acp_runtime.core.undo import UndoResult, diff_of_turns, redo_turns, undo_turns
 
 
 class OpenSession:
@@ -68,13 +70,17 @@ class OpenSession:
         self.children: Children[OpenSession] = Children(
             context, lambda each: OpenSession(each, subscribers, tasks, store_watch, self)
         )
-        self.subagents: Subagents = Subagents(context, self.toolbox, self.children, family)
+        self.subagents: Subagents = Subagents(context, self.pipeline, self.children, family)
         self._delegation = SubagentTools(self.subagents, self.slot, self._ledger_of).tools()
         self.set_builtin_tools()
 
         provider = services.providers.get(self.options.lineage.provider) if self.options.lineage else None
         open_driver = provider.open_driver if isinstance(provider, SubagentProvider) else None
-        self._driver = open_driver(context) if open_driver else Loop(context, self.toolbox, self.pipeline)
+        self._driver: Driver = open_driver(context) if open_driver else Loop(context, self.toolbox, self.pipeline)
+        if context.changes.copy:
+            self._driver = IsolatedDriver(
+                context, parent.context if parent else None, self._driver, self._stop_leftovers
+            )
         self.turns: TurnQueue = TurnQueue(Runner(context, self._driver, self.slot, self._before_turn), self.watch)
         self.inserter = Inserter(context, self.turns)
 
@@ -101,6 +107,7 @@ class OpenSession:
     async def take_over(self) -> None:
         """Deal with what an earlier process left: half-made changes to the files, and children on workers."""
         await self.context.changes.recover()
+        await self.subagents.remove_lost_copies()
         await self.subagents.rejoin()
 
     async def configure(self, **changes: object) -> None:
@@ -231,6 +238,11 @@ class OpenSession:
             await source.aclose()
         if self.toolbox.mcp and not self.parent:
             await self.toolbox.mcp.aclose()
+
+    async def _stop_leftovers(self) -> None:
+        """End the subagents and the processes that a turn has left running."""
+        await self.subagents.stop()
+        await self.pipeline.aclose()
 
     async def _deliver_hook_output(self, text: str, wake: bool) -> None:
         """Leave a background hook's text for the model's next step and, to `wake` it, make sure that one comes."""

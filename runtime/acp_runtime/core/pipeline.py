@@ -37,7 +37,7 @@ from acp_runtime.core.slots import Slot
 from acp_runtime.core.toolbox import Toolbox
 from acp_runtime.log import events, repair
 from acp_runtime.ports.hooks import HookOutcome, HookPoint
-from acp_runtime.ports.tool import Action, ToolContext, ToolError, ToolResult
+from acp_runtime.ports.tool import Action, Tool, ToolContext, ToolError, ToolResult
 from acp_runtime.ports.workspace import Workspace
 from acp_runtime.toolkit.arguments import repaired
 
@@ -49,12 +49,14 @@ class CallScope(Struct, frozen=True):
     tool_filter: ToolFilter
     ledger: Ledger
     answer: events.ApprovalAnswered | None = None  # to the deferred request with which the turn goes on
+    undone_with: str | None = None  # for a call outside any turn: the turn whose undo takes its changes back
 
 
 class Call:
     """One call on its way through the pipeline. If it could not be prepared, it has an `error` and no `action`."""
 
-    def __init__(self, use: ToolUse, turn: str | None) -> None:
+    def __init__(self, use: ToolUse, scope: CallScope) -> None:
+        turn, self.undone_with = scope.turn, scope.turn or scope.undone_with
         self.opened = events.CallOpened(turn, use.id, use.name, {}, ToolView(use.name or "unnamed tool", "other"))
         self.closed = repair.abandon(turn, use.id, "cancelled", running=False)
         self.action: Action | None = None
@@ -90,11 +92,14 @@ class Pipeline:
             self._workspace = self.context.services.open_workspace(self.context.where)
         return self._workspace
 
-    async def run(self, use: ToolUse, scope: CallScope) -> Call:
-        """Run one call and log it. A tool's failure is the call's outcome, and is not raised."""
-        context, call = self.context, Call(use, scope.turn)
+    async def run(self, use: ToolUse, scope: CallScope, tool: Tool | None = None) -> Call:
+        """Run one call and log it. A tool's failure is the call's outcome, and is not raised.
+
+        With a `tool`, the call is the runtime's own, and no tool filter applies to it.
+        """
+        context, call = self.context, Call(use, scope)
         try:
-            await self._prepare(call, _parse(use.arguments), scope)
+            await self._prepare(call, _parse(use.arguments), scope, tool)
         except Exception as error:
             call.error = error
         await context.journal.record(call.opened if scope.turn else await results.screened_call(context, call.opened))
@@ -137,14 +142,14 @@ class Pipeline:
         self.context.feed.notice(message)
         await self._leave_note(message)
 
-    async def _prepare(self, call: Call, arguments: JsonObject, scope: CallScope) -> None:
+    async def _prepare(self, call: Call, arguments: JsonObject, scope: CallScope, tool: Tool | None = None) -> None:
         """Find the tool, check its arguments and run PreToolUse hooks. Nothing is changed yet."""
         context, name = self.context, call.opened.tool
         if name == USE_TOOL.name:
             name, arguments = unwrap(repaired(arguments, USE_TOOL.input_schema))
         call.opened = replace(call.opened, tool=name, arguments=arguments)
-        tool_filter = scope.tool_filter & context.options.tool_filter & self.toolbox.withheld
-        if (tool := await self.toolbox.find(name)) is None:
+        tool_filter = ToolFilter() if tool else scope.tool_filter & context.options.tool_filter & self.toolbox.withheld
+        if (tool := tool or await self.toolbox.find(name)) is None:
             known = ", ".join(spec.name for spec in self.toolbox.offer(scope.tool_filter, context.state.config))
             raise ToolError(f"There is no tool called {name!r}. The tools are: {known}.")
         if not tool_filter.admits(name) and name != FIND_TOOLS:
@@ -238,7 +243,7 @@ class Pipeline:
         require_folders(access, self.context.roots)  # again, since an approval can take hours
         paths = {each.target for each in action.accesses} if access.kind == "write" else ()
         is_unconfined = access.kind == "execute" and not access.sandboxed
-        watching = self.context.changes.watching(turn, paths, is_unconfined=is_unconfined)
+        watching = self.context.changes.watching(call.undone_with, paths, is_unconfined=is_unconfined)
         async with watching if _may_write(access) else nullcontext() as span:
             await self.context.journal.record(events.CallRunning(turn, call_id))
             call.closed, call.ran = repair.abandon(turn, call_id, "cancelled", running=True), True

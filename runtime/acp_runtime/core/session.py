@@ -20,7 +20,8 @@ from acp_runtime.ports.options import SessionOptions
 from acp_runtime.ports.store import require_root
 from acp_runtime.ports.tool import ToolContext, ToolResult
 from acp_runtime.toolkit.foreign import ForeignTool
-lazy from acp_runtime.core.undo import SessionDiff, UndoResult
+lazy from acp_runtime.core.changes.patch import SessionDiff
+lazy from acp_runtime.core.undo import UndoResult
 
 RunTool = Callable[[ToolSpec, JsonObject, ToolContext], Awaitable[ToolResult]]
 
@@ -154,7 +155,12 @@ class Session:
         return await self._root().redo()
 
     async def diff(self, turn_id: str | None = None) -> SessionDiff:
-        """Return what a turn changed in the files, or by default what the session did."""
+        """Return what a turn changed in the files, or by default what the session did.
+
+        For an isolated subagent, it is the work that has not been merged.
+        """
+        if self._open.parent and self._context.changes.copy:
+            return await self._open.parent.subagents.unmerged_work(self.id)
         return await self._root().diff(turn_id)
 
     # Tools

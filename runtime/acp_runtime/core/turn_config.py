@@ -125,8 +125,11 @@ class ConfigResolver:
 
     async def _compose(self, task: str) -> Composition:
         context, options = self._context, self._context.options
+        cwd = (
+            context.cwd if context.originals and context.state.is_remote else options.cwd
+        )  # a worker has only its copy
         composition = await context.host.context.compose(
-            Compose(*context.about, options.cwd, task, options.system_prompt, options.directories)
+            Compose(*context.about, cwd, task, options.system_prompt, options.directories)
         )
         context.feed.notice_once(*composition.notices)
         return composition

@@ -5,10 +5,9 @@ from typing import Literal, NamedTuple
 
 import anyio
 
-from acp_protocol.values.progress import ChangedFile
 from acp_runtime.base.errors import Failure, WorkspaceError
 from acp_runtime.base.text import well_formed
-from acp_runtime.core.changes.patch import gaps_in, listed, patch_of
+from acp_runtime.core.changes.patch import SessionDiff, gaps_in, listed, patch_of
 from acp_runtime.core.changes.plan import Plan, Step
 from acp_runtime.core.changes.rewrite import carry_out, prepare
 from acp_runtime.core.changes.span import changed_files
@@ -26,11 +25,6 @@ class UndoResult(NamedTuple):
     turn: str  # the first of the turns that were undone or redone
     files: tuple[str, ...]
     message: str
-
-
-class SessionDiff(NamedTuple):
-    patch: str
-    changes: tuple[ChangedFile, ...]
 
 
 async def undo_turns(context: Context, workspace: Workspace, turn: str | None) -> UndoResult:

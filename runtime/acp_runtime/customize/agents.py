@@ -47,6 +47,8 @@ def _build(source: Source) -> Agent:
         denied += _DENIED_IN_PLAN_MODE
     if subagents is None and delegates:
         subagents = delegates
+    if (isolation := document.line("isolation")) not in ("", "worktree"):
+        raise BrokenFile(f"has `isolation: {isolation}`, and the only kind is `worktree`")
     model = document.line("model")
     definition = Definition(
         source.name,
@@ -56,6 +58,7 @@ def _build(source: Source) -> Agent:
         tools=None if listed is None or "*" in tools else tuple(dict.fromkeys(tools)),
         subagents=None if subagents is None else tuple(OUR_AGENTS.get(name, name) for name in subagents),
         denied_tools=tuple(dict.fromkeys(denied)),
+        isolated=isolation == "worktree",
     )
     return Agent(definition, tuple(notices))
 

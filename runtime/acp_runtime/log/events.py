@@ -210,6 +210,15 @@ class SubagentStarted(Logged, frozen=True):
     isolated: bool = False  # the child works in a copy of the files
 
 
+class Merged(Value, frozen=True):
+    """What became of an isolated subagent's work when its run ended."""
+
+    through: int = 0  # the last event of the subagent's log whose changes were merged, or 0 if none were
+    changes: tuple[ChangedFile, ...] = ()
+    unmerged: tuple[ChangedFile, ...] = ()
+    fault: Fault | None = None  # why finished work was not merged
+
+
 class SubagentFinished(Logged, frozen=True):
     turn: str | None
     subagent: str
@@ -217,6 +226,7 @@ class SubagentFinished(Logged, frozen=True):
     text: str
     cost_usd: float | None = None
     cost_estimated: bool = False
+    merged: Merged | None = None
 
 
 class TurnFinished(Logged, frozen=True):
@@ -267,6 +277,13 @@ class Changed(FileEvent, frozen=True):
     left_running: bool = False  # jobs go on, and are no longer watched
 
 
+class Copied(FileEvent, frozen=True):
+    """An isolated subagent has a new copy of its parent's files. Its work is what changes there from now on."""
+
+    folder: str
+    source: str | None = None  # on a worker, the turn for which the files were sent
+
+
 class Rewriting(FileEvent, frozen=True):
     """An undo, a redo or a merge is about to make these changes. Unless it ends, they are to be reverted."""
 
@@ -307,6 +324,7 @@ Event = (
     | Redone
     | Watching
     | Changed
+    | Copied
     | Rewriting
     | RewriteEnded
 )
@@ -317,6 +335,8 @@ class Child(Struct, frozen=True):
 
     started: SubagentStarted
     stop_reason: StopReason | None = None  # None while it works
+    merged: Merged | None = None  # of its latest run
+    merged_through: int = 0
 
     @property
     def is_on_worker(self) -> bool:

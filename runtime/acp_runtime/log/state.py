@@ -6,7 +6,6 @@ from typing import assert_never
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import Content, StopReason, Text, ToolAnswer, Usage, text_of
@@ -186,9 +185,12 @@ class State:
             case events.CallOpened() | events.CallRunning() | events.CallClosed():
                 self._call(event)
             case events.SubagentStarted():
-                self.children[event.subagent] = Child(event)
+                earlier = self.children.get(event.subagent)
+                self.children[event.subagent] = Child(event, merged_through=earlier.merged_through if earlier else 0)
             case events.SubagentFinished():
-                self.children[event.subagent] = replace(self.children[event.subagent], stop_reason=event.stop_reason)
+                child = self.children[event.subagent]
+                through = max(child.merged_through, event.merged.through if event.merged else 0)
+                self.children[event.subagent] = Child(child.started, event.stop_reason, event.merged, through)
                 self._pay(event)
             case events.TurnFinished():
                 self._finish(event)
@@ -356,6 +358,8 @@ class State:
                     self.watching.pop(event.span, None)
                 if not self.watching:
                     self.logged = {}
+            case events.Copied():
+                self.watching, self.logged, self.rewriting = {}, {}, ()
             case events.Rewriting():
                 self.rewriting = event.changes
             case events.RewriteEnded():

@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Iterable, Sequence
 
 from anyio import to_thread
+from msgspec.structs import replace
 
 from acp_protocol.values.capabilities import Authorization, AuthorizeTool, Screening, ScreenInput
 from acp_runtime.base.advice import NO_OTHER_WAY
@@ -45,7 +46,11 @@ class BuiltinGate:
             answer = self._by_rules_and_mode(request)
         if answer.decision == "deny" or request.access.kind != "execute":
             return answer
-        return _strictest([answer, *await self._by_files_read(request)])
+        answers = [answer, *await self._by_files_read(request)]
+        if request.copy:  # it may have links and files that the project has not
+            in_copy = replace(request, cwd=request.copy, roots=_roots(request))
+            answers += await self._by_files_read(in_copy)
+        return _strictest(answers)
 
     async def screen_input(self, request: ScreenInput) -> Screening:
         text = self._known.redact(self._secrets.redact(request.text))

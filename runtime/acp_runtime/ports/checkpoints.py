@@ -53,9 +53,18 @@ class File(Struct, frozen=True):
         return cls(f"{mode} {id_of(data)}", data)
 
     @property
+    def content_id(self) -> str | None:
+        return content_id(self.version)
+
+    @property
     def mode(self) -> str | None:
         """Git's mode, or None unless this is a file or a link."""
         return self.version[:6] if self.version and content_id(self.version) else None
+
+
+def contents_of(files: Iterable[File]) -> dict[str, bytes]:
+    """Return the contents of those that are files or links, by their ids."""
+    return {file.content_id: file.data for file in files if file.content_id}
 
 
 class Change(Value, frozen=True):
@@ -103,11 +112,36 @@ class Checkpoint(Protocol):
         """Return what differs from a checkpoint that this one follows, directly or not."""
 
 
+class Copy(Protocol):
+    """The place of one subagent's isolated copy of a directory."""
+
+    @property
+    def folder(self) -> str: ...
+
+    async def make(self, checkpoint: Checkpoint) -> Checkpoint:
+        """Fill it afresh from a checkpoint of the directory, and return its own first. Raises `NoCheckpoint`.
+
+        It leaves out the files that rules keep from being read. It has links to the directory's ignored dependency
+        folders, and a repository that borrows the directory's history.
+        """
+
+    async def make_empty(self) -> None: ...
+
+    async def remove(self) -> None:
+        """Remove it, unless another process is using it."""
+
+
 class Checkpoints(Protocol):
     """The checkpoints of one root session and its subagents, on this machine. Any method may raise `OSError`."""
 
     async def take(self, roots: Sequence[str], follows: Checkpoint | None) -> Checkpoint:
         """Take a checkpoint of the directories, or of those of the one that it `follows`. Raises `NoCheckpoint`."""
+
+    async def files_in(self, checkpoint: Checkpoint, root: str) -> list[Change]:
+        """Return the changes that would make one of a checkpoint's directories out of nothing."""
+
+    def copy(self, subagent: str, source: str) -> Copy:
+        """Return the place for a subagent's copy of a directory. Nothing is made yet."""
 
     async def save(self, checkpoint: Checkpoint) -> str:
         """Keep a checkpoint for a later process, and return its reference."""

@@ -31,6 +31,7 @@ class Lineage(Value, frozen=True):
     provider: str
     keeps_plan: bool = False  # a fork repeats its parent's prefix
     remote: bool = False  # a worker does its turns, and outlives the parent's process
+    isolated: bool = False  # it works in a copy of its parent's files
 
 
 class SessionOptions(Value, frozen=True):

@@ -164,3 +164,6 @@ class SessionEnvironment(Struct, frozen=True):
     environment: Mapping[str, str]  # to add to that of every process
     tasks: TaskGroup
     notify: Callable[[str], None]
+    originals: tuple[
+        str, ...
+    ] = ()  # if `cwd` is an isolated copy: the project's folder, and its other names and copies

@@ -134,7 +134,8 @@ class LocalCommand:
 class Commands:
     """Starts a session's commands, and ends what is left of them when it closes."""
 
-    def __init__(self, cwd: str, env: Mapping[str, str], tasks: TaskGroup) -> None:
+    def __init__(self, cwd: str, env: Mapping[str, str], tasks: TaskGroup, originals: Sequence[str]) -> None:
+        self._originals = originals
         self._cwd = cwd
         self._env = env
         self._tasks = tasks
@@ -142,7 +143,7 @@ class Commands:
 
     @cached_property
     def sandbox(self) -> Sandbox:
-        return Sandbox(self._env)
+        return Sandbox(self._env, self._originals)
 
     async def start(self, launch: Launch, bounds: Bounds, redactor: OutputRedactor) -> LocalCommand:
         env = unattended({**self._env, **launch.environment, **(_PLAIN_TERMINAL if launch.terminal else {})})

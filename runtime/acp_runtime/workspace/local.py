@@ -12,7 +12,7 @@ from anyio.abc import TaskGroup
 from acp_runtime import system
 from acp_runtime.base.concurrency import KeyedLock
 from acp_runtime.base.errors import WorkspaceError
-from acp_runtime.base.paths import is_within, may_be_within
+from acp_runtime.base.paths import is_within, may_be_within, moved
 from acp_runtime.permissions.bounds import Bounds
 from acp_runtime.permissions.command_output import OutputRedactor
 from acp_runtime.permissions.secret_values import find_secrets
@@ -40,22 +40,33 @@ class LocalWorkspace:
     """Files, searches and commands on this machine.
 
     `env` is the whole environment of commands, and `bounds` returns those of the current settings.
+    If `cwd` is an isolated copy, a path in one of its `originals` stands for the same path in the copy.
 
     Files in the `private` folders are never opened: closing one would drop the POSIX locks that this process has on it.
     """
 
     def __init__(
-        self, cwd: str, env: Mapping[str, str], private: Sequence[str], tasks: TaskGroup, bounds: Callable[[], Bounds]
+        self,
+        cwd: str,
+        env: Mapping[str, str],
+        private: Sequence[str],
+        tasks: TaskGroup,
+        bounds: Callable[[], Bounds],
+        originals: Sequence[str] = (),
     ) -> None:
+        self._originals = originals
         self._bounds = bounds
         self._cwd = cwd
         self._env = env
         self._private = private
-        self._commands = Commands(cwd, env, tasks)
+        self._commands = Commands(cwd, env, tasks, originals[:1])
 
     def resolve(self, path: str) -> str:
         if path.partition("/")[0] == "~" and (home := self._env.get(system.HOME_VARIABLE)):
             path = home + path[1:]
+        if not is_within(os.path.normpath(path), self._cwd):
+            for original in self._originals:
+                path = moved(path, os.path.normpath(original), self._cwd)
         return system.resolve(self._cwd, path)
 
     def is_restricted(self, path: str, roots: Sequence[str]) -> bool:
@@ -118,7 +129,7 @@ class LocalWorkspace:
     async def redactor(self, launch: Launch, on_output: Callable[[bytes], None]) -> OutputRedactor:
         """Return the filter that takes the secrets out of a command's output, wherever that command runs."""
         bounds = self._bounds()
-        secrets = await find_secrets(bounds, launch.roots, launch.environment)
+        secrets = await find_secrets(bounds, (*launch.roots, *self._originals[:1]), launch.environment)
         return OutputRedactor(secrets, on_output, bounds.hidden_in_diffs(launch.roots, secrets=launch.read_only))
 
     async def aclose(self) -> None:

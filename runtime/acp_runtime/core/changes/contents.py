@@ -47,7 +47,7 @@ class Contents:
     async def showable(self, changes: Iterable[Change], contents: Mapping[str, bytes]) -> set[str]:
         """Return the ids of the contents that could be stored at the time, and still could."""
         stored = {each: data for each, data in contents.items() if await self._is_stored(each)}
-        return await self._passing(changes, stored)
+        return await self.passing(changes, stored)
 
     async def put(self, changes: Sequence[Change], contents: Mapping[str, bytes]) -> set[str]:
         """Store the changes' contents, and return the ids of those that went to the store and may be shown.
@@ -56,7 +56,7 @@ class Contents:
         """
         try:
             chosen = self._within_limits(changes, contents)
-            shared = await self._passing(changes, chosen)
+            shared = await self.passing(changes, chosen)
             for change in changes:
                 base = None
                 for each in (each for each in change.content_ids if each in shared):
@@ -71,7 +71,7 @@ class Contents:
     async def _is_stored(self, content_id: str) -> bool:
         return content_id in self._depths or await self._stored.artifact(_name(content_id)) is not None
 
-    async def _passing(self, changes: Iterable[Change], contents: Mapping[str, bytes]) -> set[str]:
+    async def passing(self, changes: Iterable[Change], contents: Mapping[str, bytes]) -> set[str]:
         """Return the ids of the changes' contents that hold no secret, and are those of no restricted file."""
         uses = [(change.path, each) for change in changes for each in change.content_ids if each in contents]
         passed = await self._screen([(path, contents[each]) for path, each in uses]) if uses else []

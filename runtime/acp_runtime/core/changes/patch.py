@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from anyio import to_thread
 
@@ -25,6 +26,11 @@ _GAPS: dict[Gap, str] = {
     "late": "files that were changed again after a crash",
     "unwatched": "what commands did while there were no checkpoints",
 }
+
+
+class SessionDiff(NamedTuple):
+    patch: str
+    changes: tuple[ChangedFile, ...]
 
 
 async def patch_of(changes: Sequence[Change], contents: Contents, cwd: str) -> str:

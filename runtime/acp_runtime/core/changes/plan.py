@@ -10,7 +10,7 @@ from msgspec import Struct
 from acp_runtime.base.diff import apply
 from acp_runtime.base.merge import merge
 from acp_runtime.base.text import decode_file, encode_file, fingerprint
-from acp_runtime.ports.checkpoints import LINK, REGULAR, Change, File, Version, content_id, gap_of
+from acp_runtime.ports.checkpoints import LINK, REGULAR, Change, File, Version, content_id, contents_of, gap_of
 from acp_runtime.ports.workspace import FileChange
 
 # A `Change` is applied. A `FileChange` is taken back: it is all that release 0.1.0 logged of an edit.
@@ -29,6 +29,11 @@ class Plan(Struct):
     @property
     def changes(self) -> tuple[Change, ...]:
         return tuple(Change.of(path, self.current[path].version, file.version) for path, file in self.files.items())
+
+    @property
+    def contents(self) -> dict[str, bytes]:
+        """The contents of the changes, by their ids."""
+        return contents_of(side[path] for path in self.files for side in (self.current, self.files))
 
 
 class _Conflict(Exception):

@@ -3,15 +3,18 @@
 Nothing is loaded or scanned until something may write, so a turn that only reads pays nothing.
 """
 
+import os
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import cached_property
 
 from acp_protocol.values.progress import ChangedFile
 from acp_runtime.base.errors import Failure
 from acp_runtime.core.screening import Screen
 from acp_runtime.core.services import Services
 from acp_runtime.log.journal import Journal
-from acp_runtime.ports.checkpoints import Change
+from acp_runtime.ports.checkpoints import Change, Checkpoints, Copy
+from acp_runtime.ports.store import StoredSession
 from acp_runtime.ports.tool import SessionEnvironment
 lazy from acp_runtime.core.changes.contents import Contents
 lazy from acp_runtime.core.changes.rewrite import roll_back
@@ -20,7 +23,10 @@ lazy from acp_runtime.core.changes.tracker import Tracker
 
 
 class Recorder:
-    """Records one session's changes. A subagent that works in its parent's files has a `parent`, and uses its log."""
+    """Records one session's changes.
+
+    A subagent that works in its parent's files has a `parent`, whose log it uses. An isolated one has a `copy`.
+    """
 
     def __init__(
         self,
@@ -29,25 +35,30 @@ class Recorder:
         roots: Callable[[], tuple[str, ...]],
         services: Callable[[], Services],
         parent: Recorder | None,
+        copy: Copy | None,
     ) -> None:
         self._journal, self._where, self._roots, self._services, self._parent = journal, where, roots, services, parent
+        self.copy = copy
         self.caller_turn: str | None = None  # of a subagent: its parent's turn that set it to work
         self.has_jobs: Callable[[], bool] = lambda: False
-        self._tracker: Tracker | None = None
         self._of_jobs: Span | None = None
         self._in_turn: list[Change] = []
 
-    @property
+    @cached_property
     def tracker(self) -> Tracker:
         if self._parent:
             return self._parent.tracker
-        if self._tracker is None:
-            where, journal = self._where, self._journal
-            checkpoints = self._services().open_checkpoints(where.root_id)
-            # A worker's contents reach its parent only through the store.
-            contents = Contents(journal.stored, checkpoints, self._screen, share_large=journal.state.is_remote)
-            self._tracker = Tracker(journal, checkpoints, contents, self._roots, where.tasks, where.notify)
-        return self._tracker
+        contents, where = self.contents_in(self._journal.stored), self._where
+        return Tracker(self._journal, self._checkpoints, contents, self._roots, where.tasks, where.notify)
+
+    @cached_property
+    def _checkpoints(self) -> Checkpoints:
+        return self._services().open_checkpoints(self._where.root_id)
+
+    def contents_in(self, stored: StoredSession) -> Contents:
+        """Return the contents that this session or a subagent has stored, screened as this session's."""
+        # A worker's contents reach its parent only through the store.
+        return Contents(stored, self._checkpoints, self._screen, share_large=self._journal.state.is_remote)
 
     @asynccontextmanager
     async def watching(
@@ -64,7 +75,7 @@ class Recorder:
     async def end_turn(self) -> tuple[ChangedFile, ...]:
         """Stop watching the turn's jobs, and return the files that the turn has changed."""
         with suppress(Failure, OSError):  # the turn must end, and `recover` tries again
-            await self._stop_following_jobs()
+            await self.stop_following_jobs()
         changes, self._in_turn = self._in_turn, []
         return changed_files(changes) if changes else ()
 
@@ -72,6 +83,8 @@ class Recorder:
         """Deal with what a crash left: revert a half-made rewrite, and log the changes of open spans."""
         state = self._journal.state
         if not (state.watching or state.rewriting) or self._journal.is_elsewhere:
+            return
+        if self.copy and not os.path.isdir(self.copy.folder):  # it was on another machine, or a restart removed it
             return
         try:
             async with self._journal.held():
@@ -103,13 +116,13 @@ class Recorder:
     async def _follow_jobs(self, turn: str | None) -> None:
         """Keep watching for as long as jobs run in this turn. Later, their changes cannot be told from the user's."""
         if not self.has_jobs():
-            await self._stop_following_jobs()
+            await self.stop_following_jobs()
         elif self._of_jobs is None and turn and turn == self._journal.state.run:
             span = self._span(turn, set(), is_unconfined=False)
             await self.tracker.open(span)
             self._of_jobs = span
 
-    async def _stop_following_jobs(self) -> None:
+    async def stop_following_jobs(self) -> None:
         span, self._of_jobs = self._of_jobs, None
         if span:
             span.left_running = self.has_jobs()
@@ -117,7 +130,7 @@ class Recorder:
 
     async def _screen(self, files: Sequence[tuple[str, bytes]]) -> list[bool]:
         screen = Screen(self._services().host.security, self._journal.id, self._journal.state.options.agent)
-        is_secret = await self.tracker.checkpoints.are_secret(files, self._roots())
+        is_secret = await self._checkpoints.are_secret(files, (*self._roots(), *self._where.originals[:1]))
         return [
             not secret and await screen.passes(data.decode(errors="replace"), "diff")
             for (_, data), secret in zip(files, is_secret, strict=True)

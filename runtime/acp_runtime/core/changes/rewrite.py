@@ -16,7 +16,7 @@ from acp_runtime.core.changes.contents import Contents
 from acp_runtime.core.changes.plan import Plan, Step, by_path, plan_for
 from acp_runtime.core.changes.tracker import Tracker
 from acp_runtime.log import events
-from acp_runtime.ports.checkpoints import LINK, REGULAR, Change, File, content_id
+from acp_runtime.ports.checkpoints import LINK, REGULAR, Change, File, contents_of
 from acp_runtime.ports.workspace import Workspace, approving
 
 _ROLL_BACK_S = 60
@@ -30,7 +30,7 @@ async def prepare(tracker: Tracker, steps: Iterable[Step], contents: Contents, w
     current |= unsaved
     changes = (step for its_steps in grouped.values() for step in its_steps if isinstance(step, Change))
     wanted = {each for change in changes for each in change.content_ids}
-    known = {each: file.data for file in current.values() if (each := content_id(file.version))}
+    known = contents_of(current.values())
     known |= await contents.get(wanted - known.keys())
     plan = await to_thread.run_sync(plan_for, grouped, current, known)
     plan.unsaved = unsaved.keys() & plan.files.keys()
@@ -44,8 +44,7 @@ async def carry_out(tracker: Tracker, plan: Plan, workspace: Workspace | None, *
     """Make all of a plan's changes and log the `outcome`, or else make none. Hold the tracker's `rewrite_lock`."""
     if not (changes := plan.changes):
         return await tracker.journal.record(*outcome) if outcome else None
-    files = (each[path] for path in plan.files for each in (plan.current, plan.files))
-    await tracker.contents.put(changes, {each: file.data for file in files if (each := content_id(file.version))})
+    await tracker.contents.put(changes, plan.contents)
     await tracker.journal.record(events.Rewriting(changes))
     in_editor: list[str] = []
     try:

@@ -1,6 +1,6 @@
 """A span: the time for which something that may write is running, with what it has changed."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec import Struct, field
 
@@ -54,22 +54,26 @@ class Span(Struct):
         return before, after
 
     def diffs(self) -> tuple[Diff, ...]:
-        """Return the changes to text files that may be shown, as many as the limits allow."""
-        diffs: list[Diff] = []
-        room = MAX_DIFF_BYTES
-        for change in net(self.changes):
-            ids = change.content_ids
-            is_link = any((version or REGULAR).startswith(LINK) for version in (change.before, change.after))
-            if change.gap or is_link or len(set(ids)) != len(ids) or not ids or not self.shown.issuperset(ids):
-                continue
-            texts = {each: decode_file(self.contents[each]) for each in ids}
-            room -= sum(len(self.contents[each]) for each in ids)
-            if len(diffs) == MAX_DIFFS or room < 0:
-                break
-            if None not in texts.values():
-                old, new = (texts.get(content_id(version) or "") for version in (change.before, change.after))
-                diffs.append(diff_of(well_formed(change.path), old, new or ""))
-        return tuple(diffs)
+        return diffs_of(self.changes, self.contents, self.shown)
+
+
+def diffs_of(changes: Iterable[Change], contents: Mapping[str, bytes], shown: set[str]) -> tuple[Diff, ...]:
+    """Return the changes to text files whose contents may be `shown`, as many as the limits allow."""
+    diffs: list[Diff] = []
+    room = MAX_DIFF_BYTES
+    for change in net(changes):
+        ids = change.content_ids
+        is_link = any((version or REGULAR).startswith(LINK) for version in (change.before, change.after))
+        if change.gap or is_link or len(set(ids)) != len(ids) or not ids or not shown.issuperset(ids):
+            continue
+        room -= sum(len(contents[each]) for each in ids)
+        if len(diffs) == MAX_DIFFS or room < 0:
+            break
+        texts = {each: decode_file(contents[each]) for each in ids}
+        if None not in texts.values():
+            old, new = (texts.get(content_id(version) or "") for version in (change.before, change.after))
+            diffs.append(diff_of(well_formed(change.path), old, new or ""))
+    return tuple(diffs)
 
 
 def net(changes: Iterable[Change]) -> list[Change]:

@@ -7,7 +7,7 @@ sessions that work in one place share a tracker, which logs each change once and
 
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 
 import anyio
@@ -19,7 +19,7 @@ from acp_runtime.core.changes.contents import Contents
 from acp_runtime.core.changes.span import Span
 from acp_runtime.log import events
 from acp_runtime.log.journal import Journal
-from acp_runtime.ports.checkpoints import EMPTY_FOLDER, Change, Checkpoint, Checkpoints, File, NoCheckpoint, content_id
+from acp_runtime.ports.checkpoints import EMPTY_FOLDER, Change, Checkpoint, Checkpoints, File, NoCheckpoint, contents_of
 
 _HEARTBEAT_S = 1
 
@@ -66,7 +66,7 @@ class Tracker:
                 await self._log_changes()
             named = await self._read_named(span)
             files = tuple(Change.of(path, file.version, None) for path, file in named.items())
-            span.contents |= _contents_of(named.values())
+            span.contents |= contents_of(named.values())
             await self.contents.put(files, span.contents)
             reference = await self.checkpoints.save(self._latest) if span.is_whole and self._latest else None
             started = events.Watching(span.id, span.turn, time.time_ns(), reference, files, span.is_unconfined)
@@ -144,7 +144,7 @@ class Tracker:
             before, after = span.as_edited(path, self._named[path], file)
             if before.version != after.version:
                 found[span.id].append(Change.of(path, before.version, after.version))
-                span.contents |= _contents_of([before, after])
+                span.contents |= contents_of([before, after])
                 self._fresh_until = 0
             self._named[path] = file
         if whole := next((span for span in spans if span.is_whole), None):
@@ -192,7 +192,7 @@ class Tracker:
             except NoCheckpoint, OSError:
                 found = {self.roots()[0]: self._unwatched()}
         named = await self.checkpoints.read([each.path for each in started.files])
-        span.contents |= _contents_of(named.values())
+        span.contents |= contents_of(named.values())
         found |= {each.path: Change(each.name, each.before, named[each.path].version) for each in started.files}
         late = await self.checkpoints.changed_after_crash(found, started.started_ns)
         return [
@@ -214,10 +214,6 @@ class Tracker:
             while True:
                 await anyio.sleep(_HEARTBEAT_S)
                 self.checkpoints.mark_alive()
-
-
-def _contents_of(files: Iterable[File]) -> dict[str, bytes]:
-    return {each: file.data for file in files if (each := content_id(file.version))}
 
 
 def _nearest_existing(path: str) -> str:

@@ -21,11 +21,11 @@ class Children[S: ChildSession]:
         self._in_order = KeyedLock()
 
     def __iter__(self) -> Iterator[S]:
-        """Those that are open."""
+        """Iterate over the children that are open."""
         return iter(list(self._open.values()))
 
     def record(self, subagent: str) -> Child:
-        """What the parent's log says of it."""
+        """Return what the parent's log says of a child."""
         if self._parent.journal.is_elsewhere:
             raise Failure("unsupported_capability", f"{subagent} is on a worker, where only its parent can reach it")
         if subagent not in self._parent.state.children:
@@ -50,7 +50,7 @@ class Children[S: ChildSession]:
             return self._open[subagent]
 
     async def journal(self, subagent: str) -> Journal:
-        """Up to date, without opening the child."""
+        """Return a child's journal, up to date, without opening the child."""
         self.record(subagent)
         services, child = self._parent.services, self._open.get(subagent)
         journal = child.journal if child else Journal(await services.store.open(subagent), self._parent.subscribers)
@@ -58,7 +58,7 @@ class Children[S: ChildSession]:
         return journal
 
     async def bind(self, child: ChildSession) -> None:
-        """Hold it to its parent's mode, directories, tools and depth limit. Raises `Failure` if it cannot be held."""
+        """Give a child its parent's mode, directories, tools and depth limit, or raise `Failure` if it cannot obey."""
         assert child.options.lineage
         parent, options = self._parent, child.options
         tool_filter = options.tool_filter & await inherited_filter(parent, child.options.lineage.provider)
@@ -72,7 +72,7 @@ class Children[S: ChildSession]:
             await child.configure(**wanted)
 
     async def retire(self, child: ChildSession) -> None:
-        """After a run. Nobody would hear of what it leaves running."""
+        """Close a child after its run, since nobody would hear of what it leaves running."""
         async with self._in_order[child.id]:
             await (child.stop() if child.must_stay_open else self._open.pop(child.id, child).close())
 

@@ -4,13 +4,15 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from acp_protocol.values.messages import Content
 from acp_protocol.values.progress import TurnResult
 from acp_runtime.base.advice import IS_REPORT
 from acp_runtime.core.budget import Ledger
 from acp_runtime.core.subagents.provider import ChildSession, RemoteRun
+from acp_runtime.log.events import Merged
 lazy from acp_runtime.core.changes.patch import describe
 
 
@@ -32,12 +34,14 @@ class Run(Struct):
     result: anyio.Future[TurnResult]
     remote: RemoteRun | None = None
     awaited_by_model: int = 0
+    merging: anyio.CancelScope = field(default_factory=anyio.CancelScope)
 
     def cancel(self) -> None:
         (self.remote or self.child).cancel()
+        self.merging.cancel()
 
     async def steer(self, content: tuple[Content, ...]) -> bool:
-        """False if it is too late for that."""
+        """Add a message to the child's running turn, and return False if it is too late for that."""
         if self.remote:
             return await self.remote.steer(content)
         turns = self.child.turns
@@ -45,16 +49,35 @@ class Run(Struct):
 
 
 def report_id(child_turn: str) -> str:
-    """Of the note in the parent's inbox."""
+    """Return the id of a report's note in the parent's inbox."""
     return f"report {child_turn}"
+
+
+def after_merge(result: TurnResult, merged: Merged) -> TurnResult:
+    """Return an isolated child's result as its parent sees it. Finished work that was not merged is an error."""
+    result = replace(result, changes=merged.changes, unmerged=merged.unmerged)
+    if result.stop_reason != "completed" or not (merged.unmerged or merged.fault):
+        return result
+    return replace(result, stop_reason="error" if merged.fault else "cancelled", error=merged.fault)
 
 
 def report(subagent: str, result: TurnResult, cwd: str) -> str:
     """Return what the parent's model is told when a run ends."""
-    changed = f" It changed: {describe(result.changes, cwd)}." if result.changes else ""
+    changed = changes_in_words(result, cwd)
     if result.stop_reason == "completed":
         answer = result.text if result.structured is None else msgspec.json.encode(result.structured).decode()
         return f"{answer}\n\n[Subagent {subagent} has finished.{changed}{IS_REPORT}]"
     why = result.error.message if result.error else result.stop_reason
     partial = f" Its last words were:\n{result.text}" if result.text else ""
     return f"Subagent {subagent} did not finish ({result.stop_reason}): {why}.{changed}{partial}"
+
+
+def changes_in_words(result: TurnResult, cwd: str) -> str:
+    """Return the sentences of a report that name a run's files, each after a space."""
+    changed = f" It changed: {describe(result.changes, cwd)}." if result.changes else ""
+    if result.unmerged:
+        changed += (
+            f" Its changes were not merged, and are kept: {describe(result.unmerged, cwd)}. With subagent_control, get "
+            "the `patch`, or `send` it a message to go on from your current files and resolve any conflict."
+        )
+    return changed

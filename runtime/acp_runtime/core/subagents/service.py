@@ -13,17 +13,21 @@ from acp_runtime.base.concurrency import KeyedLock
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
 from acp_runtime.core.context import Context
+from acp_runtime.core.pipeline import Pipeline
 from acp_runtime.core.results import offload
 from acp_runtime.core.slots import FamilyLimits
 from acp_runtime.core.subagents.children import Children
 from acp_runtime.core.subagents.provider import ChildSession
-from acp_runtime.core.subagents.run import Caller, Run, report, report_id
+from acp_runtime.core.subagents.run import Caller, Run, after_merge, changes_in_words, report, report_id
 from acp_runtime.core.subagents.spec import SubagentSpec, options_for, provider_called, unsupported
-from acp_runtime.core.toolbox import Toolbox
 from acp_runtime.core.turn import Turn, screen_task
 from acp_runtime.log import events, repair
 from acp_runtime.log.inbox import Item
 from acp_runtime.log.state import title_from
+from acp_runtime.ports.checkpoints import NoCheckpoint
+lazy from acp_runtime.core.changes.patch import SessionDiff
+lazy from acp_runtime.core.subagents import transfer
+lazy from acp_runtime.core.subagents.merging import Merge
 
 
 def _failed(reason: str, message: str) -> TurnResult:
@@ -31,17 +35,18 @@ def _failed(reason: str, message: str) -> TurnResult:
 
 
 class Subagents:
-    def __init__(self, parent: Context, toolbox: Toolbox, children: Children[Any], family: FamilyLimits) -> None:
+    def __init__(self, parent: Context, pipeline: Pipeline, children: Children[Any], family: FamilyLimits) -> None:
         self._family, self.cwd = family, parent.cwd
-        self._parent, self._journal, self._toolbox = parent, parent.journal, toolbox
+        self._parent, self._journal, self._pipeline = parent, parent.journal, pipeline
         self.children: Children[ChildSession] = children
         self._in_order = KeyedLock()
         self.runs: dict[str, Run] = {}
         self._leaving = False
+        self._salvaged: set[str] = set()
 
     async def start(self, spec: SubagentSpec, caller: Caller) -> Run:
         async with self._parent.requests.run():
-            options = await options_for(spec, self._parent, self._toolbox)
+            options = await options_for(spec, self._parent, self._pipeline.toolbox)
             prompt = await screen_task(self._parent, spec.prompt, spec.output_schema)
             description = await self._parent.screen.text(spec.description or "", "user")
             options = replace(options, title=title_from(description or text_of(prompt)) or options.agent)
@@ -75,7 +80,7 @@ class Subagents:
         return run
 
     async def wait(self, subagent: str, *, by_model: bool = False) -> TurnResult:
-        """The child's latest result. The model is not told again of one that it has fetched."""
+        """Return a child's latest result, once it is idle. The model gets no note of one that it has fetched."""
         run, note = await self._run_of(subagent), self._note_id(subagent)
         if run:
             run.awaited_by_model += by_model
@@ -88,18 +93,38 @@ class Subagents:
             results = (await self.children.journal(subagent)).state.results
             began = self.children.record(subagent).started.child_turn in results
             result = next(reversed(results.values())) if began else _failed("interrupted", "the subagent never started")
+            if (record := self.children.record(subagent)).started.isolated:
+                result = after_merge(result, record.merged or (await self._merge_of(subagent)).outcome())
         if by_model:
             await self._parent.inbox.withdraw(note)
         return result
 
     async def cancel(self, subagent: str) -> None:
-        """It, and its descendants even if it is idle itself."""
+        """Cancel a child, and its descendants even if it is idle itself."""
         if run := await self._run_of(subagent):
             run.cancel()
             await run.result.wait()
         for child in self.children:
             if child.id == subagent and subagent not in self.runs:
                 await child.stop()
+
+    async def unmerged_work(self, subagent: str) -> SessionDiff:
+        if not self.children.record(subagent).started.isolated:
+            raise Failure("invalid_input", f"{subagent} is not isolated: its changes are in the files already")
+        return await (await self._merge_of(subagent)).patch()
+
+    async def remove_lost_copies(self) -> None:
+        """Log what is in the copies of the isolated children that a crash interrupted, and remove the copies."""
+        for subagent, record in list(self._parent.state.children.items()):
+            was_lost = record.started.isolated and record.stop_reason and record.merged is None
+            if was_lost and not record.started.remote and subagent not in self._salvaged:
+                self._salvaged.add(subagent)
+                with suppress(Failure):
+                    async with self._in_order[f"send {subagent}"]:
+                        if subagent not in self.runs:
+                            child = await self.children.open(subagent)
+                            await child.take_over()
+                            await self.children.retire(child)
 
     async def rejoin(self) -> None:
         """Follow the children that an earlier process left with workers, unless another process is doing so."""
@@ -124,7 +149,7 @@ class Subagents:
                 (run or child).cancel()
 
     def leave_remote_runs(self) -> None:
-        """They go on without this process, and whoever opens the session next follows them."""
+        """Stop following the children on workers. They go on, and whoever opens the session next follows them."""
         self._leaving = True
         for run in self.runs.values():
             if run.remote:
@@ -168,9 +193,13 @@ class Subagents:
         options, turn_id, ledger = child.options, new_id("turn"), caller.ledger.child()
         assert options.lineage
         about = child.id, turn_id, options.lineage.provider, options.depth, options.title or ""
-        started = events.SubagentStarted(caller.turn, *about, caller.call, caller.background, options.lineage.remote)
+        started = events.SubagentStarted(
+            caller.turn, *about, caller.call, caller.background, options.lineage.remote, options.lineage.isolated
+        )
         self._parent.subscribers.mark_published(child.id, child.state.seq)
         if workers := provider_called(self._parent, started.provider).workers:
+            if started.isolated:
+                await self._send_files(child, turn_id)
             remote = await workers.open_run(self._parent, child, turn_id, ledger)
             async with self._journal.held(), self._in_order[f"follow {child.id}"]:
                 await remote.begin(content, output_schema)
@@ -183,8 +212,15 @@ class Subagents:
             await child.turns.adopt(turn)
             return self._launch(Run(child, caller, turn_id, ledger, turn.result, anyio.Future()))
 
+    async def _send_files(self, child: ChildSession, turn: str) -> None:
+        record = self._parent.state.children.get(child.id)
+        try:
+            await transfer.send(self._parent, child.journal.stored, turn, record.merged_through if record else 0)
+        except (NoCheckpoint, OSError) as error:
+            raise Failure("no_checkpoint", f"the files cannot be sent to a worker: {error}") from None
+
     async def _announce(self, started: events.SubagentStarted) -> None:
-        """It takes a hold on the journal, which ends with the run."""
+        """Log a run's start, and hold the journal until the run ends."""
         async with self._journal.held():
             await self._journal.record(started)
             await self._journal.hold()
@@ -203,21 +239,40 @@ class Subagents:
                 result = _failed(failure.reason, failure.message)
             await self.children.retire(run.child)
             if result:
+                result, merged = await self._merge(run, result)
                 # A remote run can be followed again after a crash, so its report waits until its end is logged.
                 async with self._parent.inbox.delivery_lock if run.remote else nullcontext():
-                    await self._finish(run, result)
+                    await self._finish(run, result, merged)
             del self.runs[run.child.id]
             await self._journal.release()
             run.result.return_value = result or _failed("shutdown", "the server is ending; the subagent goes on")
 
     async def _work(self, run: Run) -> TurnResult | None:
-        if not run.remote:
+        started = self.children.record(run.child.id).started
+        if not run.remote or started.isolated:
             return await run.work()
-        turn = self.children.record(run.child.id).started.turn
-        async with self._parent.changes.watching(turn, is_unconfined=True):  # the worker changes our files
+        async with self._parent.changes.watching(started.turn, is_unconfined=True):  # the worker changes our files
             return await run.work()
 
-    async def _finish(self, run: Run, result: TurnResult) -> None:
+    async def _merge(self, run: Run, result: TurnResult) -> tuple[TurnResult, events.Merged | None]:
+        """Merge an isolated child's work if it has finished, and return its result with what became of the work."""
+        started = self.children.record(run.child.id).started
+        if not started.isolated:
+            return result, None
+        try:
+            merge, merged = await self._merge_of(run.child.id), None
+            if result.stop_reason == "completed":
+                with run.merging:
+                    merged = await merge.apply(run.caller, started.turn)
+        except Failure as failure:
+            return replace(_failed(failure.reason, failure.message), text=result.text, usage=result.usage), None
+        merged = merged or merge.outcome()
+        return after_merge(result, merged), merged
+
+    async def _merge_of(self, subagent: str) -> Merge:
+        return await Merge.of(subagent, self._parent, self._pipeline)
+
+    async def _finish(self, run: Run, result: TurnResult, merged: events.Merged | None) -> None:
         subagent, caller = run.child.id, run.caller
         with suppress(Failure):
             if caller.call and result.error == repair.INTERRUPTED:
@@ -227,11 +282,13 @@ class Subagents:
         turn = caller.turn if caller.turn == self._parent.state.run else None
         cost = run.ledger.spent.cost_usd, run.ledger.spent.estimated
         with suppress(Failure):  # the client is told all the same, and repair closes it in the log
-            await self._journal.close(events.SubagentFinished(turn, subagent, result.stop_reason, result.text, *cost))
+            await self._journal.close(
+                events.SubagentFinished(turn, subagent, result.stop_reason, result.text, *cost, merged)
+            )
 
     async def _report(self, subagent: str, result: TurnResult) -> str:
         if result.stop_reason == "cancelled":  # none of its words, so that a cancel waits for no gate
-            return f"Subagent {subagent} was cancelled."
+            return f"Subagent {subagent} was cancelled.{changes_in_words(result, self.cwd)}"
         return await offload(
             self._parent, await self._parent.screen.text_or_placeholder(report(subagent, result, self.cwd), "tool")
         )

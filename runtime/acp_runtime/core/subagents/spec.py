@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from acp_protocol.values.base import JsonObject
-from acp_protocol.values.capabilities import AboutDefinition
+from acp_protocol.values.capabilities import AboutDefinition, Definition
 from acp_protocol.values.messages import Content
 from acp_protocol.values.subagents import DEFAULT_AGENT
 from acp_protocol.values.tools import ToolFilter
@@ -26,6 +26,7 @@ class SubagentSpec(Struct, frozen=True):
     max_depth: int | None = None
     tool_filter: ToolFilter | None = None
     output_schema: JsonObject | None = None
+    isolated: bool = False
 
 
 def provider_called(parent: Context, name: str) -> SubagentProvider:
@@ -41,7 +42,7 @@ def unsupported(provider: str, what: str) -> Failure:
 
 
 async def inherited_filter(parent: Context, name: str, withheld: ToolFilter = _EVERY_TOOL) -> ToolFilter:
-    """The parent's tool filter. Refuses a provider that could not enforce it, or the parent's other restrictions."""
+    """Return the parent's tool filter. Refuses a provider that cannot enforce all that binds the parent."""
     tool_filter = parent.tool_filter(await parent.definition()) & withheld
     if not provider_called(parent, name).confined:
         restrictions = {
@@ -67,23 +68,28 @@ async def options_for(spec: SubagentSpec, parent: Context, toolbox: Toolbox) -> 
     tool_filter = await inherited_filter(parent, spec.provider, toolbox.withheld) & asked
     agent = spec.agent or (parent.options.agent if provider.forks else DEFAULT_AGENT)
     same_agent = provider.forks and agent == parent.options.agent
-    pinned = await _check_delegate(parent, agent, is_self=same_agent)
+    definition = await _definition_of_delegate(parent, agent, is_self=same_agent)
+    # A worker can reach no copy but one of its own.
+    isolated = spec.isolated or (definition.isolated and not same_agent) or bool(provider.workers and parent.originals)
     keeps_plan = (
-        same_agent and spec.model is None and _planning(parent.state.options_at_turn_start) == _planning(parent.options)
+        same_agent
+        and spec.model is None
+        and _turn_settings(parent.state.options_at_turn_start) == _turn_settings(parent.options)
     )
     return replace(
         parent.options,
         agent=agent,
-        model=spec.model or (None if pinned and not same_agent else parent.options.model),
+        model=spec.model or (None if definition.model and not same_agent else parent.options.model),
         system_prompt=parent.options.system_prompt if provider.forks else None,
         tool_filter=tool_filter,
         max_depth=max_depth,
         depth=depth,
-        lineage=Lineage(parent.id, spec.provider, keeps_plan, remote=bool(provider.workers)),
+        lineage=Lineage(parent.id, spec.provider, keeps_plan, remote=bool(provider.workers), isolated=isolated),
     )
 
 
-def _planning(options: SessionOptions) -> tuple[object, ...]:
+def _turn_settings(options: SessionOptions) -> tuple[object, ...]:
+    """Return the options that a turn's prompt prefix depends on."""
     return options.agent, options.model, options.effort, options.system_prompt, options.extra_prompt
 
 
@@ -101,12 +107,12 @@ def _check_capabilities(spec: SubagentSpec, provider: SubagentProvider) -> None:
             raise unsupported(spec.provider, what)
 
 
-async def _check_delegate(parent: Context, agent: str, *, is_self: bool) -> bool:
-    """Whether the agent pins a model. Refuses one that does not exist, or to which the parent may not delegate."""
+async def _definition_of_delegate(parent: Context, agent: str, *, is_self: bool) -> Definition:
+    """Return an agent's definition. Refuses one that does not exist, or to which the parent may not delegate."""
     definition = await parent.definition(agent)
     if not is_self:
         request = AboutDefinition(*parent.about, parent.options.cwd, parent.options.agent)
         if agent not in (allowed := (await parent.host.definitions.delegates_for(request)).ids):
             others = ", ".join(allowed) or "nobody"
             raise Failure("delegation_denied", f"{parent.options.agent} may not delegate to {agent}, only to: {others}")
-    return definition.model is not None
+    return definition

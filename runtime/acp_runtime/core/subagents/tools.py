@@ -27,12 +27,13 @@ class Delegate(Struct):
     agent: str | None = None
     tools: Annotated[tuple[str, ...] | None, Meta(description="The only tools that it may use")] = None
     output_schema: Annotated[dict[str, Any] | None, Meta(description="A JSON Schema for its answer")] = None
+    isolated: Annotated[bool, Meta(description="It edits a copy of the files, merged back when it finishes")] = False
     background: Annotated[bool, Meta(description="Return its id at once; you are told when it ends")] = False
 
 
 class Control(Struct):
     id: str
-    action: Literal["wait", "send", "cancel"]
+    action: Literal["wait", "send", "cancel", "patch"]
     message: str | None = None
     background: bool = False
 
@@ -42,7 +43,10 @@ class SubagentTools:
         self._subagents, self._slot, self._ledger_of = subagents, slot, ledger_of
 
     def tools(self) -> tuple[Tool, ...]:
-        delegating = "Give a self-contained task to another agent, and get its report. Several calls run in parallel."
+        delegating = (
+            "Give a self-contained task to another agent, and get its report. Several calls run in parallel: "
+            "set isolated for those that edit files or run tests, so that none sees another's unfinished edits."
+        )
         controlling = "Wait for a subagent, cancel it, or send it a message, also after it has finished."
         return (
             TypedTool(DELEGATE, delegating, Delegate, self._delegate, parallel=True),
@@ -58,6 +62,7 @@ class SubagentTools:
                 asked.agent,
                 tool_filter=None if asked.tools is None else ToolFilter(asked.tools),
                 output_schema=asked.output_schema,
+                isolated=asked.isolated,
             )
             caller = self._caller(context, asked.background)
             return await self._follow(await self._subagents.start(spec, caller), caller)
@@ -76,6 +81,8 @@ class SubagentTools:
                 return await self._follow(
                     await self._subagents.send(asked.id, (Text(asked.message or ""),), caller), caller
                 )
+            if asked.action == "patch":
+                return ToolResult((await self._subagents.unmerged_work(asked.id)).patch or "It has no unmerged work.")
             if asked.action == "cancel":
                 await self._subagents.cancel(asked.id)
                 return ToolResult((await self._wait(asked.id)).text)

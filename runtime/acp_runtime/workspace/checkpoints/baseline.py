@@ -24,8 +24,9 @@ LISTING_TIMEOUT_S = 10
 
 # Git does not look inside another repository, unless the index has an entry there.
 PLACEHOLDER = ".acp-server-placeholder"
+COPY_PREFIX = "acp-server-copy-"  # of an isolated copy's folder
 
-_ALWAYS_IGNORED = b"node_modules", b".venv", b"__pycache__", b".acp-server-*.tmp"
+_ALWAYS_IGNORED = b"node_modules", b".venv", b"__pycache__", b".acp-server-*.tmp", COPY_PREFIX.encode() + b"*"
 _MAX_UNBORROWED_FILES = 2000  # a project this small is copied whole, and so survives the loss of its own repository
 _MAX_UNBORROWED_BYTES = 32 * 2**20
 _MAX_AGE_S = 7 * 86400  # the project's `git gc` may drop an object two weeks after its last use
@@ -79,7 +80,7 @@ class Baselines:
                 above = os.path.join(above, name)
         for folder in self._private:
             if is_within(folder, self._root):
-                yield b"/" + re.sub(rb"([\\*?\[ ])", rb"\\\1", os.fsencode(_relative(folder, self._root)))
+                yield rule_for(folder, self._root)
 
     def _tracked(self, git: Git, earlier: Git | None) -> Iterator[str]:
         """Yield the files that the project tracks, since its ignore rules do not apply to those."""
@@ -122,10 +123,15 @@ def require_few_files(count: int, root: str) -> None:
         raise NoCheckpoint(f"{root} has more than {MAX_FILES:,} files that are not ignored")
 
 
+def rule_for(path: str, top: str) -> bytes:
+    """Return the ignore rule for just this path, in a work tree at `top`."""
+    return b"/" + re.sub(rb"([\\*?\[ ])", rb"\\\1", os.fsencode(_relative(path, top))).replace(b"\n", b"?")
+
+
 def commit(git: Git) -> None:
     """Point HEAD at what the index holds, so that `git status` has nothing to say about the index itself."""
     tree = git.run("write-tree", "--missing-ok").decode().strip()
-    git.write("HEAD", git.run("commit-tree", tree, "-m", "baseline", stdin=b"", timeout_s=LISTING_TIMEOUT_S, **_AUTHOR))
+    git.write("HEAD", git.run("commit-tree", tree, "-m", "baseline", variables=_AUTHOR))
 
 
 def _differing(git: Git) -> set[str]:

@@ -6,7 +6,7 @@ Git gets neither the project's configuration nor the user's, so it runs nothing 
 import os
 import subprocess
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -56,7 +56,13 @@ class Git(Struct, frozen=True):
         with open(os.path.join(self.directory, name), "wb") as file:
             file.write(data)
 
-    def run(self, *arguments: str, stdin: bytes = b"", timeout_s: float = TIMEOUT_S, **variables: str) -> bytes:
+    def run(
+        self,
+        *arguments: str,
+        stdin: bytes = b"",
+        timeout_s: float = TIMEOUT_S,
+        variables: Mapping[str, str] = frozendict(),
+    ) -> bytes:
         """Return what git prints. Raises `NoCheckpoint`."""
         if (program := system.find_program("git", os.get_exec_path())) is None:
             raise NoCheckpoint("git is not installed")
@@ -86,7 +92,7 @@ class Git(Struct, frozen=True):
     def run_borrowing(self, *arguments: str, stdin: bytes = b"") -> bytes:
         """Run a command that only reads objects. One that writes would touch the files of those that it finds."""
         quoted = (self.borrowed or "").replace("\\", "\\\\").replace('"', '\\"')
-        return self.run(*arguments, stdin=stdin, timeout_s=TIMEOUT_S, GIT_ALTERNATE_OBJECT_DIRECTORIES=f'"{quoted}"')
+        return self.run(*arguments, stdin=stdin, variables={"GIT_ALTERNATE_OBJECT_DIRECTORIES": f'"{quoted}"'})
 
     def contents(self, ids: Collection[str]) -> dict[str, bytes]:
         """Return those of the contents that the repository has."""
@@ -148,7 +154,7 @@ class Repository(NamedTuple):
         """Return the lines of `git ls-files --stage`, or none if the index is of a kind that needs the repository."""
         try:
             index = os.path.join(self.directory, "index")
-            return names_in(git.run("ls-files", "-z", "--stage", timeout_s=TIMEOUT_S, GIT_INDEX_FILE=index))
+            return names_in(git.run("ls-files", "-z", "--stage", variables={"GIT_INDEX_FILE": index}))
         except NoCheckpoint:
             return []
 

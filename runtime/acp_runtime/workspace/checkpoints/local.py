@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -20,10 +20,11 @@ from acp_runtime.base.text import decode_file
 from acp_runtime.permissions.bounds import Bounds
 from acp_runtime.permissions.secret_files import PRIVATE_KEY
 from acp_runtime.permissions.secret_values import find_secrets
-from acp_runtime.ports.checkpoints import Change, Checkpoint, File, NoCheckpoint, Version, content_id, id_of
+from acp_runtime.ports.checkpoints import Change, Checkpoint, File, NoCheckpoint, Version, content_id, gap_of, id_of
 from acp_runtime.workspace.checkpoints.baseline import MAX_COPIED_BYTES, Baselines
+from acp_runtime.workspace.checkpoints.copies import CopyFolder, remove_abandoned
 from acp_runtime.workspace.checkpoints.disk import Disk, obstacles, remove_drafts
-from acp_runtime.workspace.checkpoints.git import Git
+from acp_runtime.workspace.checkpoints.git import Git, names_in
 from acp_runtime.workspace.checkpoints.scan import Scanner, Snapshot
 from acp_runtime.workspace.checkpoints.storage import Contents, Storage
 from acp_runtime.workspace.sandbox.watch import approved_writes
@@ -73,6 +74,19 @@ class LocalCheckpoints:
             async with _building[root]:
                 snapshots.append(await in_thread(partial(self._first_snapshot, root)))
         return Snapshots(tuple(snapshots))
+
+    async def files_in(self, checkpoint: Checkpoint, root: str) -> list[Change]:
+        def files() -> list[Change]:
+            snapshot = _snapshot_of(checkpoint, root)
+            entries = (entry.split("\t", 1) for entry in names_in(snapshot.git.run("ls-files", "-z", "--stage")))
+            versions: dict[str, Version] = {os.path.normpath(f"{root}/{name}"): about[:47] for about, name in entries}
+            versions |= dict.fromkeys(snapshot.in_baseline) | snapshot.versions
+            return [Change.of(path, None, each) for path, each in sorted(versions.items()) if each and not gap_of(each)]
+
+        return await in_thread(files)
+
+    def copy(self, subagent: str, source: str) -> LocalCopy:
+        return LocalCopy(CopyFolder(self._storage, self._storage.key(subagent), source), partial(self._fill, source))
 
     async def save(self, checkpoint: Checkpoint) -> str:
         def save() -> str:
@@ -148,9 +162,27 @@ class LocalCheckpoints:
 
         return await in_thread(lambda: set(filter(is_late, paths)))
 
+    async def _fill(self, source: str, copy: CopyFolder, checkpoint: Checkpoint) -> Snapshots:
+        bounds = self._bounds()
+        denied = (await bounds.scan([source], [source])).paths("unreadable") if bounds.rules.restricting().deny else []
+
+        def read(version: Version) -> File:
+            if (data := self._contents.get(wanted) if (wanted := content_id(version)) else b"") is None:
+                raise NoCheckpoint("its checkpoint has just been removed")
+            return File(version, data)
+
+        def fill() -> Snapshot:
+            copy.make_empty()
+            listed = copy.fill(_snapshot_of(checkpoint, source), read, denied, self._disk)
+            scanner = self._scanner(copy.folder)
+            return scanner.complete(scanner.list(listed.git) if denied else listed, None)
+
+        return Snapshots((await in_thread(fill),))
+
     def _first_snapshot(self, root: str) -> Snapshot:
         """Take a snapshot that follows no other, and so is free to start a new baseline."""
         self._storage.collect()
+        remove_abandoned(self._storage)
         baselines = Baselines(str(self._storage.project(root, self._session_id)), root, self._disk.private)
         scanner, listed = self._scanner(root), None
         if current := baselines.current():
@@ -175,6 +207,25 @@ class LocalCheckpoints:
         if self._contents.written_bytes > MAX_COPIED_BYTES:
             raise NoCheckpoint(f"this session's checkpoints have reached {MAX_COPIED_BYTES >> 30} GB")
         self._contents.put(content_id(file.version) or "", file.data)
+
+
+class LocalCopy:
+    def __init__(self, copy: CopyFolder, fill: Callable[[CopyFolder, Checkpoint], Awaitable[Checkpoint]]) -> None:
+        self._copy, self._fill, self.folder = copy, fill, copy.folder
+
+    async def make(self, checkpoint: Checkpoint) -> Checkpoint:
+        return await self._fill(self._copy, checkpoint)
+
+    async def make_empty(self) -> None:
+        await in_thread(self._copy.make_empty)
+
+    async def remove(self) -> None:
+        await in_thread(self._copy.remove)
+
+
+def _snapshot_of(checkpoint: Checkpoint, root: str) -> Snapshot:
+    assert isinstance(checkpoint, Snapshots)
+    return next(each for each in checkpoint.snapshots if each.git.root == root)
 
 
 async def in_thread[T](work: Callable[[], T]) -> T:

@@ -71,7 +71,7 @@ class Scanner:
         os.utime(git.directory)  # which keeps it from being collected
         # Git refuses a work tree that is gone. Against any empty folder, it lists every file as deleted.
         work_tree = {} if is_there else {"GIT_WORK_TREE": os.path.join(git.directory, "refs")}
-        entries = names_in(git.run(*_STATUS, stdin=b"", timeout_s=LISTING_TIMEOUT_S, **work_tree))
+        entries = names_in(git.run(*_STATUS, timeout_s=LISTING_TIMEOUT_S, variables=work_tree))
         require_few_files(len(entries), self._root)
         for entry in until_cancelled(entries):
             fields = entry.split(" ", 8 if entry.startswith("1") else 1)
@@ -80,11 +80,13 @@ class Scanner:
                 if not self._disk.is_private(path):
                     versions[path] = f"ignored {self._stamp_of_ignored(path)}"
             elif entry.endswith("/"):
-                versions[path] = "repository new"
+                versions |= dict.fromkeys(_files_in_repository(git, path), None)
+                versions[os.path.join(path, ".git")] = "repository new"
             elif not entry.endswith(PLACEHOLDER):
                 versions.setdefault(path, None)
             if fields[0] == "1":
                 in_baseline[path] = f"{fields[4]} {fields[7]}"
+        require_few_files(len(versions), self._root)
         return Snapshot(git, versions, in_baseline)
 
     def complete(self, listed: Snapshot, follows: Snapshot | None) -> Snapshot:
@@ -139,6 +141,16 @@ class Scanner:
         head = small_file(os.path.join(repository.directory, "HEAD"))
         files = stamp(os.path.join(repository.common, name) for name in _REPOSITORY_FILES)
         return id_of(f"{self._index[1]} {head!r} {files}".encode())[:12]
+
+
+def _files_in_repository(git: Git, top: str) -> Iterator[str]:
+    """Yield the files in a nested repository that is newer than the baseline."""
+    alone = Git(git.directory, top, git.objects)
+    no_index = os.path.join(git.directory, "no index")
+    listing = alone.run("ls-files", "-z", "--others", "--exclude-standard", variables={"GIT_INDEX_FILE": no_index})
+    for name in names_in(listing):
+        path = os.path.normpath(os.path.join(top, name))
+        yield from _files_in_repository(git, path) if name.endswith("/") else [path]
 
 
 def _subfolders(folder: str) -> list[str] | None:

@@ -47,11 +47,11 @@ class Storage:
 
     def forget(self, session_id: str) -> None:
         """Remove a session's contents, and the baselines that no other session has used."""
-        _remove(self.session(session_id))
+        remove_tree(self.session(session_id))
         for mark in self.folder.glob(f"projects/*/sessions/{self.key(session_id)}"):
             mark.unlink(missing_ok=True)
             if not any(mark.parent.iterdir()):
-                _remove(mark.parent.parent)
+                remove_tree(mark.parent.parent)
 
     def collect(self) -> None:
         """Remove what is too old, and then the least recently used until the rest fits. This acts once an hour."""
@@ -62,12 +62,12 @@ class Storage:
         mark.touch()
         for baseline in self.folder.glob("projects/*/baselines/*"):
             if age_of(baseline) > KEPT_DAYS * DAY_S or (age_of(baseline) > DAY_S and not _is_current(baseline)):
-                _remove(baseline)
+                remove_tree(baseline)
         total = 0
         for folder in sorted([*self.folder.glob("projects/*"), *self.folder.glob("sessions/*")], key=age_of):
             total += _size_of(folder)
             if total > MAX_TOTAL_BYTES or age_of(folder) > KEPT_DAYS * DAY_S:
-                _remove(folder)
+                remove_tree(folder)
 
 
 class Contents:
@@ -119,5 +119,16 @@ def _size_of(folder: Path) -> int:
     return total
 
 
-def _remove(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
+def remove_tree(path: Path) -> None:
+    """Remove a file, a link or a whole folder, as far as that is possible. No link is followed."""
+    if path.is_symlink() or not path.is_dir():
+        with suppress(OSError):
+            path.unlink()
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    if path.exists():  # some tools, such as Go's, make their folders read-only
+        for parent, folders, _ in path.walk():
+            for name in folders:
+                with suppress(OSError):
+                    (parent / name).chmod(0o700)
+        shutil.rmtree(path, ignore_errors=True)

@@ -58,10 +58,13 @@ class Confinement(NamedTuple):
 
 
 class Sandbox:
-    """`env` is the environment of commands. Nothing is made until a command or a file tool needs it."""
+    """`env` is the environment of commands. Nothing is made until a command or a file tool needs it.
 
-    def __init__(self, env: Mapping[str, str]) -> None:
-        self._env = env
+    The `originals` of an isolated copy can be read, since the copy has links into them, but not what is denied in them.
+    """
+
+    def __init__(self, env: Mapping[str, str], originals: Sequence[str] = ()) -> None:
+        self._env, self._originals = env, originals
         self._cleanup = ExitStack()
         self._preparing = anyio.Lock(fast_acquire=True)
 
@@ -78,6 +81,9 @@ class Sandbox:
                 raise _too_large()
             async with self._preparing:
                 policy, baseline = await to_thread.run_sync(self._prepare, launch, bounds, scan, tmp)
+            for original in self._originals:
+                there = _policy(bounds, [original], [], await bounds.scan_for_sandbox([original]), [])
+                policy = replace(policy, hidden={*policy.hidden, *there.hidden})
             shell, added, network = system.find_shell(env), self._environment(policy, env), self._network
         if len(policy.hidden) + len(policy.read_only) > MAX_COVERED_PATHS:
             raise _too_large()
@@ -178,7 +184,9 @@ class Sandbox:
     def _kept_in_tmp(self, folders: Sequence[str]) -> list[str]:
         """Return the entries of the real /tmp that hold one of the folders, the home folder or programs."""
         home, programs = self._env.get(system.HOME_VARIABLE, ""), os.get_exec_path(self._env)
-        needed = _resolved(filter(os.path.isabs, (*folders, self._tmp, home, *programs, sys.prefix, _PYTHON_STARTUP)))
+        needed = _resolved(
+            filter(os.path.isabs, (*folders, *self._originals, self._tmp, home, *programs, sys.prefix, _PYTHON_STARTUP))
+        )
         return sorted({_top_in_tmp(path) for path in needed if is_within(path, TMP) and path != TMP})
 
 
