@@ -127,7 +127,7 @@ async def _defer(context: Context, request: RequestApproval, accesses: tuple[Acc
     must_wait = context.options.lineage is not None or not is_the_models
     if request.turn_id is None or not (must_wait or accesses):
         raise Failure("denied", "the host deferred its answer, and this call cannot wait")
-    await record_deferral(context, request, accesses)
+    await record_deferral(context, request, accesses if is_the_models else ())
     if not must_wait:
         raise Deferred
     return await wait_for_answer(context, request)

@@ -86,13 +86,14 @@ async def post_answer(context: Context, approval: str, answer: Approval) -> str:
     if deferred is None or paused is None:
         raise unknown_approval(approval)
     request = deferred.request
+    is_awaited = bool(state.options.lineage) or not deferred.accesses  # by a call that is still under way
     key = new_id("answer")
     answered = events.ApprovalAnswered(
         request.call, await screened_answer(context.screen, answer), deferred.accesses, key
     )
     item = Item(
         id=_answer_id(request),
-        kind="answer" if state.options.lineage else "prompt",
+        kind="answer" if is_awaited else "prompt",
         content=paused.task,
         output_schema=paused.output_schema,
         key=key,
@@ -100,9 +101,9 @@ async def post_answer(context: Context, approval: str, answer: Approval) -> str:
     )
     if not await _is_first(context, item, deferred):
         raise unknown_approval(approval)
-    if answer.approved and answer.remember and request.rules and not state.options.lineage:
+    if answer.approved and answer.remember and request.rules and not is_awaited:
         context.services.grants.add(context.cwd, request.rules)
-    return paused.id if state.options.lineage else item.id
+    return paused.id if is_awaited else item.id
 
 
 async def cancel_approvals(context: Context) -> str | None:
