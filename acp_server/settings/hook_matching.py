@@ -12,7 +12,15 @@ lazy from urllib.parse import urlsplit
 
 lazy import regex
 
-from acp_runtime.base.claude_code import OUR_AGENTS, our_field, our_tool, takes_one_file, their_input, tool_names
+from acp_runtime.base.claude_code import (
+    OUR_AGENTS,
+    covered_by,
+    our_field,
+    our_tool,
+    takes_one_file,
+    their_input,
+    tool_names,
+)
 from acp_runtime.base.errors import Failure
 from acp_runtime.permissions.claude_rules import CommandPattern, host_pattern, path_pattern, split_rule, with_arguments
 from acp_runtime.ports.hooks import HookCall
@@ -82,7 +90,7 @@ class Condition:
 
     def holds(self, call: ToolCall, project: str) -> bool | None:
         """Return whether the call fits. A long command takes a while, so call this in a thread."""
-        names = (*tool_names(call.tool), "Edit") if call.tool == "write_file" else tool_names(call.tool)
+        names = (*tool_names(call.tool), "Edit") if call.tool in covered_by("Edit") else tool_names(call.tool)
         if not any(fnmatchcase(name, self.tool) or name.startswith(f"{self.tool}__") for name in names):
             return False
         if self._specifier == "*":

@@ -37,6 +37,12 @@ def test_an_editors_server_asks_first_sees_no_key_and_leaks_no_token(rig):
     assert KEY not in everything
 
 
+def test_numbers_and_objects_sent_as_strings_reach_a_server_as_such(rig):
+    agent, session = open_with(rig, stdio("lab", mcp_server.COMMAND))
+    slips = call("use_tool", name="mcp__lab__add", arguments=json.dumps({"a": "2", "b": 3}))
+    assert rig.turn(agent, session, slips) == ["5"]
+
+
 def test_three_hundred_tools_from_settings_are_found_on_demand(rig):
     with mcp_server.over_http(mcp_server.build(many=300).streamable_http_app()) as url:
         rig.configure(f'[mcp.hotel]\nurl = "{url}"\n')

@@ -59,13 +59,13 @@ def _report(name: str, old: str | None, new: str) -> str:
     if not (errors := _errors(name, new)):
         return ""
     known = Counter(map(_identity, _errors(name, old) if old else []))
-    lines = []
+    reports: dict[int, str] = {}  # one for a line
     for error, text in errors:
         known[key := _identity((error, text))] -= 1
         if known[key] < 0:
             kind = "Syntax error" if error.is_certain else "Possible syntax error"
-            lines.append(f"[{kind} at {name}:{error.line}: {error.message}]\n{error.line}\t{text}".rstrip())
-    return "\n".join(list(dict.fromkeys(lines))[:_MAX_REPORTED])
+            reports[error.line] = f"[{kind} at {name}:{error.line}: {error.message}]\n{error.line}\t{text}".rstrip()
+    return "\n".join(list(reports.values())[:_MAX_REPORTED])
 
 
 def _errors(name: str, text: str) -> list[tuple[_Error, str]]:
