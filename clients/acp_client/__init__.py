@@ -15,6 +15,20 @@ from acp_client.errors import (
     UnknownSession,
 )
 from acp_client.events import Event
+from acp_client.providers import (
+    ApprovalProvider,
+    BudgetProvider,
+    ContextProvider,
+    CredentialsProvider,
+    DefinitionsProvider,
+    ExperienceProvider,
+    LearningProvider,
+    MemoryProvider,
+    ModelProvider,
+    OutcomeProvider,
+    QuestionsProvider,
+    SecurityProvider,
+)
 from acp_client.results import Result, TurnFailed
 from acp_client.session import AsyncSession
 from acp_client.subagent import AsyncSubagent
@@ -22,6 +36,7 @@ from acp_client.tools import Tool, tool
 from acp_client.turn import AsyncTurn
 from acp_protocol.acp.content import McpServer
 from acp_protocol.sdk.host import CallHostTool
+from acp_protocol.values.capabilities import Approval, RequestApproval
 from acp_protocol.values.messages import Image, Usage
 from acp_protocol.values.progress import (
     Finished,
@@ -32,26 +47,41 @@ from acp_protocol.values.progress import (
     Token,
     ToolCall,
     ToolCallFinished,
+    Voided,
 )
 from acp_protocol.values.tools import ToolFilter
 
 __all__ = [
     "AcpError",
+    "Approval",
+    "ApprovalProvider",
     "AsyncClient",
     "AsyncSession",
     "AsyncSubagent",
     "AsyncTurn",
     "Blocked",
+    "BudgetProvider",
     "CallHostTool",
     "Client",
     "ClientClosed",
+    "ContextProvider",
+    "CredentialsProvider",
+    "DefinitionsProvider",
     "Event",
+    "ExperienceProvider",
     "Finished",
     "Image",
+    "LearningProvider",
     "McpServer",
+    "MemoryProvider",
+    "ModelProvider",
     "Notice",
+    "OutcomeProvider",
+    "QuestionsProvider",
+    "RequestApproval",
     "RequestFailed",
     "Result",
+    "SecurityProvider",
     "ServerDied",
     "Session",
     "SessionBusy",
@@ -68,5 +98,6 @@ __all__ = [
     "TurnFailed",
     "UnknownSession",
     "Usage",
+    "Voided",
     "tool",
 ]

@@ -1,61 +1,55 @@
 """Plain objects and functions as capabilities, dispatched from the declarations."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypedDict
 
 import msgspec
 
+from acp_client import providers
 from acp_client.callbacks import invoke
+from acp_client.providers import PROVIDERS, Answer
 from acp_protocol.methods import Request, Route
 from acp_protocol.sdk.host import requests_of
+from acp_protocol.values import capabilities as values
 from acp_protocol.values.base import Value
-from acp_protocol.values.capabilities import (
-    Answer,
-    Approval,
-    Approver,
-    KeySource,
-    Question,
-    Questioner,
-    RequestApproval,
-    ResolvedKey,
-    ResolveKey,
-)
 
 
 class Capabilities(TypedDict, total=False):
-    """The capabilities that a client can provide.
+    """The capabilities that a client can provide. Where only one method is needed, a function will do."""
 
-    Each is an object with the methods of its protocol in `acp_protocol.values.capabilities`, synchronous or not. Where
-    the protocol has only one method, a function will do.
-    """
-
-    approval: Callable[[RequestApproval], Approval | bool | Awaitable[Approval | bool]] | Approver | None
-    questions: Callable[[Question], Answer | str | Awaitable[Answer | str | None] | None] | Questioner | None
+    approval: providers.ApprovalProvider | Callable[[values.RequestApproval], Answer[values.Approval | bool]] | None
+    questions: providers.QuestionsProvider | Callable[[values.Question], Answer[values.Answer | str | None]] | None
+    security: providers.SecurityProvider | None
+    context: providers.ContextProvider | Callable[[values.Compose], Answer[values.Composition | str]] | None
+    definitions: providers.DefinitionsProvider | None
+    model: providers.ModelProvider | Callable[[values.ResolveModel], Answer[values.ResolvedModel | str]] | None
     credentials: (
-        Callable[[ResolveKey], ResolvedKey | str | Awaitable[ResolvedKey | str | None] | None] | KeySource | None
+        providers.CredentialsProvider | Callable[[values.ResolveKey], Answer[values.ResolvedKey | str | None]] | None
     )
-    security: object
-    context: object
-    definitions: object
-    model: object
-    budget: object
-    memory: object
-    experience: object
-    outcome: object
-    learning: object
+    budget: providers.BudgetProvider | None
+    memory: providers.MemoryProvider | None
+    experience: providers.ExperienceProvider | None
+    outcome: (
+        providers.OutcomeProvider | Callable[[values.Classify], Answer[values.Classification | values.Verdict]] | None
+    )
+    learning: providers.LearningProvider | Callable[[values.TurnComplete], object] | None
 
 
 def routes_of(capability: str, provider: object) -> Iterator[Route]:
-    requests = requests_of(capability)
+    """Yield the routes that a provider answers. Raises `TypeError` if it lacks a method that is not optional."""
+    requests, protocol = requests_of(capability), PROVIDERS[capability]
     if isinstance(provider, type):
         raise TypeError(f"{capability}= takes an object, not a class: pass {provider.__name__}()")
+    own = {name: getattr(provider, name, provider if len(requests) == 1 else None) for name in requests}
     for name, request in requests.items():
-        method = getattr(provider, name, provider if len(requests) == 1 else None)
+        method = own[name]
         if not callable(method):
-            raise TypeError(
-                f"{capability}= needs a method {name}(request), which {type(provider).__name__} does not have"
-            )
+            default = getattr(protocol, name)
+            if getattr(default, "__isabstractmethod__", False) or not any(map(callable, own.values())):
+                kind = type(provider).__name__
+                raise TypeError(f"{capability}= needs a method {name}(request), which {kind} does not have")
+            method = partial(default, provider)
         yield request.to(partial(_answer, request, method))
 
 

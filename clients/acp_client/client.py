@@ -1,12 +1,12 @@
 """The asynchronous client."""
 
 import os
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Iterable
 from typing import Self, TypeForm, Unpack
 
 import anyio
 
+from acp_client.background import Background
 from acp_client.capabilities import Capabilities
 from acp_client.connection import Connection, connect
 from acp_client.errors import ClientClosed
@@ -17,10 +17,10 @@ from acp_client.process import Launch, StrPath
 from acp_client.results import Output
 from acp_client.session import AsyncSession, add_tools_or_delete
 from acp_client.subagent import AsyncSubagent
-from acp_client.tools import Tools
+from acp_client.tools import Tools, as_tools
 from acp_protocol.acp.content import McpServer
 from acp_protocol.sdk import methods
-from acp_protocol.values.capabilities import CAPABILITIES, Done
+from acp_protocol.values.capabilities import CAPABILITIES, Done, RequestApproval
 from acp_protocol.values.sessions import ListSessions, SessionInfo
 
 
@@ -28,7 +28,7 @@ class ClientOptions(Launch, Capabilities, total=False):
     tenant: str | None  # whose sessions these are: no other tenant sees them
 
 
-class AsyncClient(anyio.AsyncContextManagerMixin):
+class AsyncClient:
     """`async with AsyncClient() as client:` runs a server for the length of the block, on asyncio or trio."""
 
     def __init__(self, **options: Unpack[ClientOptions]) -> None:
@@ -36,19 +36,38 @@ class AsyncClient(anyio.AsyncContextManagerMixin):
             known = ", ".join(ClientOptions.__annotations__)
             raise TypeError(f"there is no option {min(unknown)}; there are: {known}")
         self._options = options
+        self._background: Background[Connection] | None = None
         self._open: Connection | None = None
 
-    @asynccontextmanager
-    async def __asynccontextmanager__(self) -> AsyncIterator[Self]:
+    async def open(self) -> Self:
+        """Start the server, without a `with` block. Any task may then use the client, and any may close it."""
+        if self._background:
+            raise RuntimeError("the client is already open")
         offered = {name: each for name, each in self._options.items() if name in CAPABILITIES and each is not None}
         info = methods.Info("acp_client")
         initialize = methods.Initialize(methods.SDK_VERSION, info, self._options.get("tenant"), tuple(offered))
-        async with connect(self._options, Host(offered), initialize) as connection:
-            self._open = connection
-            try:
-                yield self
-            finally:
-                self._open = None
+        self._background = Background(connect(self._options, Host(offered), initialize))
+        try:
+            self._open = await self._background.enter()
+        except BaseException:
+            self._background = None
+            raise
+        return self
+
+    async def close(self) -> None:
+        """End the server, which interrupts its work and saves it. Closing twice does no harm."""
+        if background := self._background:
+            await background.exit()
+            self._background = self._open = None
+
+    aclose = close
+
+    async def __aenter__(self) -> Self:
+        return await self.open()
+
+    async def __aexit__(self, *_: object) -> None:
+        with anyio.CancelScope(shield=True):
+            await self.close()
 
     async def create_session(
         self,
@@ -68,14 +87,17 @@ class AsyncClient(anyio.AsyncContextManagerMixin):
     ) -> AsyncSession:
         """Go on with a stored session. The host's tools and MCP servers are not stored, so give them again.
 
-        If the session's folder has moved, `cwd` is its new place.
+        If it is already open, `tools` replace those of the same names. If its folder has moved, `cwd` is its new place.
         """
         folder = None if cwd is None else os.path.abspath(cwd)
         await self._connection.request(
             methods.SESSION_RESUME, methods.ResumeSession(session_id, tuple(mcp_servers), folder)
         )
-        session = AsyncSession(self._connection, session_id)
-        await session.add_tools(*tools)
+        session, given = AsyncSession(self._connection, session_id), as_tools(tools)
+        present = {each.name for each in self._connection.host.tools.of(session_id)}
+        if replaced := tuple(each.spec.name for each in given if each.name in present):
+            await self._connection.request(methods.TOOL_UNREGISTER, methods.UnregisterTools(session_id, replaced))
+        await session.add_tools(*given)
         return session
 
     async def sessions(self, cwd: StrPath | None = None) -> list[SessionInfo]:
@@ -93,8 +115,14 @@ class AsyncClient(anyio.AsyncContextManagerMixin):
         self, subagent_id: str, *, output: TypeForm[T] | None = None
     ) -> AsyncSubagent[T]:
         """Open a stored child, to wait for it or to send it more."""
-        await self._connection.request(methods.SUBAGENT_RESUME, methods.AboutSubagent(subagent_id))
-        return AsyncSubagent(self._connection, subagent_id, Output(output))
+        events = self._connection.host.events.record(subagent_id)
+        if not (await self._connection.request(methods.SUBAGENT_RESUME, methods.AboutSubagent(subagent_id))).running:
+            events.end(None)
+        return AsyncSubagent(self._connection, subagent_id, Output(output), events)
+
+    async def approvals(self) -> tuple[RequestApproval, ...]:
+        """Return the deferred requests of all sessions that wait for an answer."""
+        return (await self._connection.request(methods.APPROVAL_LIST, methods.ListApprovals())).approvals
 
     async def subagent_providers(self) -> tuple[methods.ProviderInfo, ...]:
         """Return the subagent providers, and what each can do."""

@@ -1,9 +1,12 @@
 """The connection to one server: starting it, sending it requests, and making sure that it ends."""
 
+import itertools
+import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
 import anyio
+import anyio.lowlevel
 from anyio.abc import TaskGroup
 
 from acp_client.errors import AcpError, ClientClosed, request_error
@@ -25,6 +28,7 @@ class Connection:
         self._process, self._tasks = process, tasks
         self._peer = Peer(process)
         self._closing = False
+        self._follow_numbers = itertools.count(1)
         self._ended = anyio.Event()
 
     async def request[P, R](self, method: Request[P, R], params: P, on_late: Callable[[R], None] | None = None) -> R:
@@ -55,9 +59,28 @@ class Connection:
     def watch(self) -> EventStream:
         if self._ended.is_set():
             raise self._process.exit_error()
-        stream = EventStream()
-        self.host.events.subscribe(EVERYTHING, stream)
+        return self.host.events.subscribe(EVERYTHING, EventStream())
+
+    async def follow(self, session_id: str, after_seq: int) -> EventStream:
+        """Return a stream with its own copy of a session's events. The server stops when it is closed or dropped."""
+        follow_id, loop = f"{session_id}/{next(self._follow_numbers)}", anyio.lowlevel.current_token()
+        stream = self.host.events.subscribe(follow_id, EventStream())
+
+        def unfollow(_: object = None) -> None:
+            self.request_soon(methods.SESSION_UNFOLLOW, methods.AboutFollow(session_id, follow_id))
+
+        def unfollow_from_any_thread() -> None:
+            with suppress(anyio.RunFinishedError):
+                loop.try_run_sync_soon(unfollow)
+
+        await self.request(methods.SESSION_FOLLOW, methods.FollowSession(session_id, follow_id, after_seq), unfollow)
+        stream.on_end = weakref.finalize(stream, unfollow_from_any_thread)
         return stream
+
+    def forget(self, session_id: str) -> None:
+        """Drop the tools of a session that has been closed, and end its followers."""
+        self.host.tools.forget(session_id)
+        self.host.events.end(None, prefix=f"{session_id}/")
 
     async def open(self, initialize: methods.Initialize) -> None:
         self._spawn(self._process.read_stderr)

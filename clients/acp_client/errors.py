@@ -13,11 +13,11 @@ class AcpError(Exception):
 
 class ClientClosed(AcpError):
     def __init__(self) -> None:
-        super().__init__("the client is not running: use it inside its `with` block")
+        super().__init__("the client is not running: use it inside its `with` block, or between open() and close()")
 
 
 class ServerDied(AcpError):
-    """The server could not be started, or has exited. `stderr` holds the end of its error output."""
+    """The server could not be started or reached, or has gone. `stderr` holds the end of its error output."""
 
     def __init__(self, problem: str, returncode: int | None = None, stderr: str = "") -> None:
         super().__init__(f"{problem}. Its stderr ends:\n{stderr}" if stderr else problem)

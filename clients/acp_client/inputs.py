@@ -1,29 +1,37 @@
 """What a caller may pass for a prompt, and the options of sessions, turns and subagents."""
 
+import os
+from base64 import b64encode
 from collections.abc import Sequence
 from typing import Literal, TypedDict
 
-from acp_protocol.acp.content import ContentBlock
+import anyio
+
+from acp_protocol.acp.content import ContentBlock, EmbeddedResource, ResourceContents
+from acp_protocol.framing import MAX_LINE_BYTES
 from acp_protocol.sdk.methods import Input
+from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import Effort, Text
 from acp_protocol.values.tools import Mode, ToolFilter
 
-Prompt = str | Sequence[str | ContentBlock]
+Prompt = str | os.PathLike[str] | Sequence[str | os.PathLike[str] | ContentBlock]
+
+_MAX_FILE_BYTES = MAX_LINE_BYTES // 4 * 3  # what fits in a message as base64
 
 
 class SessionOptions(TypedDict, total=False):
     model: str | None
-    mode: Mode
+    mode: Mode | None
     effort: Effort | None
-    agent: str
+    agent: str | None
     system_prompt: str | None
-    tool_filter: ToolFilter
+    tool_filter: ToolFilter | None
     max_steps: int | None
     max_depth: int | None
 
 
 class SessionChanges(SessionOptions, total=False):
-    title: str
+    title: str | None
 
 
 class TurnOptions(TypedDict, total=False):
@@ -31,7 +39,14 @@ class TurnOptions(TypedDict, total=False):
     if_busy: Literal["queue", "interrupt"]
 
 
+class ApprovalOptions(TypedDict, total=False):
+    reason: str | None  # the model is told it
+    arguments: JsonObject | None  # to run the call with, in place of the model's
+    remember: bool
+
+
 class SubagentOptions(TypedDict, total=False):
+    provider: str  # by default "spawn"
     description: str | None
     agent: str | None
     model: str | None
@@ -40,7 +55,19 @@ class SubagentOptions(TypedDict, total=False):
     isolated: bool
 
 
-def as_input(prompt: Prompt) -> Input:
+async def as_input(prompt: Prompt) -> Input:
+    """Return a prompt as the protocol takes it. A path becomes an attachment, with the file's content."""
     if isinstance(prompt, str):
         return prompt
-    return tuple(Text(block) if isinstance(block, str) else block for block in prompt)
+    return tuple([await _as_block(part) for part in ([prompt] if isinstance(prompt, os.PathLike) else prompt)])
+
+
+async def _as_block(part: str | os.PathLike[str] | ContentBlock) -> ContentBlock:
+    if not isinstance(part, os.PathLike):
+        return Text(part) if isinstance(part, str) else part
+    path = anyio.Path(os.path.abspath(part))
+    async with await path.open("rb") as file:
+        data = await file.read(_MAX_FILE_BYTES + 1)
+    if len(data) > _MAX_FILE_BYTES:
+        raise ValueError(f"{path} cannot be attached: it is larger than {_MAX_FILE_BYTES >> 20} MiB")
+    return EmbeddedResource(ResourceContents(path.as_uri(), blob=b64encode(data).decode()))

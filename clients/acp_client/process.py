@@ -1,5 +1,6 @@
 """The server as a child process, and as a transport."""
 
+import json
 import os
 import subprocess
 import sys
@@ -17,6 +18,8 @@ StrPath = str | os.PathLike[str]
 GRACE_S = 5
 _STDERR_BYTES = 8 * 1024
 _READ_BYTES = 256 * 1024
+_BASIC_VARIABLES = """PATH HOME USER LOGNAME SHELL LANG TZ TMPDIR
+PATHEXT SYSTEMROOT COMSPEC USERNAME USERPROFILE APPDATA LOCALAPPDATA TEMP TMP"""
 _OWN_SERVER = (sys.executable, "-P", "-m", "acp_server")  # -P: the current directory's modules stay out
 
 # In its own process group the server gets no Ctrl-C from the terminal, so the caller decides what that means.
@@ -31,6 +34,9 @@ class Launch(TypedDict, total=False):
     env: Mapping[str, str | None]  # added to this process's environment; None removes a variable
     home: StrPath  # the folder of the settings and the sessions
     profile: str | None
+    inherit_env: bool  # if False, the server inherits only the variables that programs need to run
+    settings: Mapping[str, Any]  # in the shape of config.toml; they override the files
+    api_keys: Mapping[str, str]  # by the provider's name
 
 
 class ServerProcess:
@@ -50,12 +56,8 @@ class ServerProcess:
             raise TypeError('command is a list of a program and its arguments, such as ["acp-server"]')
         if profile := launch.get("profile"):
             command = [*command, "--profile", profile]
-        changed = {**os.environ, **launch.get("env", {})}
-        if "home" in launch:
-            changed["ACP_SERVER_HOME"] = os.path.abspath(launch["home"])
-        env = {name: value for name, value in changed.items() if value is not None}
         try:
-            return cls(await anyio.open_process(command, env=env, **_OWN_PROCESS_GROUP))
+            return cls(await anyio.open_process(command, env=_environment(launch), **_OWN_PROCESS_GROUP))
         except OSError as error:
             raise ServerDied(f"{os.fspath(command[0])} cannot be started: {error.strerror}") from error
 
@@ -104,3 +106,15 @@ class ServerProcess:
                 with suppress(ProcessLookupError):
                     self._process.kill()
             await self._process.aclose()
+
+
+def _environment(launch: Launch) -> dict[str, str]:
+    names = os.environ if launch.get("inherit_env", True) else _BASIC_VARIABLES.split()
+    variables = {name: os.environ.get(name) for name in names} | dict(launch.get("env", {}))
+    if "home" in launch:
+        variables["ACP_SERVER_HOME"] = os.path.abspath(launch["home"])
+    if settings := launch.get("settings"):
+        variables["ACP_SERVER_SETTINGS"] = json.dumps(dict(settings), default=os.fspath)
+    if keys := launch.get("api_keys"):
+        variables["ACP_SERVER_API_KEYS"] = json.dumps(dict(keys))
+    return {name: value for name, value in variables.items() if value is not None}

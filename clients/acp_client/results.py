@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, TypeForm, cast
 
 import msgspec
+from msgspec.structs import replace
 lazy from pydantic import TypeAdapter
 
 from acp_client.errors import AcpError
@@ -64,6 +65,11 @@ class Result[T = str]:
         """The files that the work added, modified or deleted."""
         return self._ended.changes
 
+    @property
+    def unmerged(self) -> tuple[ChangedFile, ...]:
+        """The files that an isolated subagent has changed only in its copy."""
+        return self._ended.unmerged
+
     @cached_property
     def output(self) -> T:
         """The answer. Raises `TurnFailed` if the work stopped before it had one."""
@@ -81,6 +87,18 @@ class TurnFailed(AcpError):
     def __init__(self, reason: str, message: str, result: Result[Any]) -> None:
         super().__init__(message)
         self.reason, self.result = reason, result
+
+
+def combined(first: TurnResult, second: TurnResult) -> TurnResult:
+    """Return the later of two results, with what both have spent and changed."""
+    changes = {each.path: each for each in first.changes}
+    for change in second.changes:
+        earlier = changes.setdefault(change.path, change).kind
+        if (earlier, change.kind) == ("added", "deleted"):
+            del changes[change.path]
+        elif earlier != "added":
+            changes[change.path] = replace(change, kind="modified") if change.kind == "added" else change
+    return replace(second, usage=first.usage + second.usage, changes=tuple(changes.values()))
 
 
 def _failure(result: Result[Any]) -> TurnFailed:

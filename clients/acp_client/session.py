@@ -1,20 +1,24 @@
 """One conversation, with its turns, tools and subagents."""
 
+import os
 from collections.abc import Callable
 from typing import Any, TypeForm, Unpack
 
 import anyio
-from msgspec.structs import replace
 
 from acp_client.connection import Connection
+from acp_client.errors import RequestFailed
 from acp_client.events import EventStream
-from acp_client.inputs import Prompt, SessionChanges, SubagentOptions, TurnOptions, as_input
-from acp_client.results import MAX_CORRECTIONS, Output, Result
+from acp_client.inputs import ApprovalOptions, Prompt, SessionChanges, SubagentOptions, TurnOptions, as_input
+from acp_client.process import StrPath
+from acp_client.results import MAX_CORRECTIONS, Output, Result, combined
 from acp_client.subagent import AsyncSubagent
 from acp_client.tools import Tools
 from acp_client.turn import AsyncTurn
+from acp_protocol.errors import NOT_FOUND, RpcError
 from acp_protocol.sdk import methods
 from acp_protocol.values.base import JsonObject
+from acp_protocol.values.capabilities import RequestApproval
 from acp_protocol.values.progress import TurnResult
 from acp_protocol.values.tools import ToolSpec
 
@@ -39,7 +43,7 @@ class AsyncSession:
                 break
             # With a key, a repeat of an idempotent run finds the same corrections.
             turn_id, again = await self._run(correction, answer, {"idempotency_key": f"correction of {turn_id}"})
-            ended = replace(again, usage=ended.usage + again.usage)
+            ended = combined(ended, again)
         return answer.result(ended)
 
     async def start[T = str](
@@ -47,29 +51,61 @@ class AsyncSession:
     ) -> AsyncTurn[T]:
         """Queue a turn, and return once it is stored."""
         answer = Output(output)
-        with self._connection.host.events.recording(self.id) as events:  # its first events may come before its id
+        with self._connection.host.events.starting(self.id) as record:
             turn = await self._start(prompt, answer, options)
-        return AsyncTurn(self._connection, turn, answer, events)
+            return AsyncTurn(self._connection, turn, answer, record(turn.turn_id))
 
     async def turn[T = str](self, turn_id: str, *, output: TypeForm[T] | None = None) -> AsyncTurn[T]:
         """Return a turn that was started earlier. If it is still queued, it now runs."""
-        return AsyncTurn(self._connection, methods.AboutTurn(self.id, turn_id), Output(output), EventStream())
+        events = self._connection.host.events.record(turn_id)
+        return AsyncTurn(self._connection, methods.AboutTurn(self.id, turn_id), Output(output), events)
+
+    async def follow(self, *, after_seq: int = 0) -> EventStream:
+        """Return the session's own events after a stored one, and then all that happens, in any process."""
+        return await self._connection.follow(self.id, after_seq)
+
+    async def approvals(self) -> tuple[RequestApproval, ...]:
+        """Return the deferred requests of the session and its subagents that wait for an answer."""
+        return (await self._request(methods.APPROVAL_LIST, methods.ListApprovals(self.id))).approvals
+
+    async def answer_approval[T = str](
+        self,
+        approval_id: str,
+        approved: bool,
+        *,
+        output: TypeForm[T] | None = None,
+        **options: Unpack[ApprovalOptions],
+    ) -> AsyncTurn[T]:
+        """Answer one of those requests, and return the turn in which the work goes on. Add your tools first."""
+        answer = Output(output)
+        request = next((each for each in await self.approvals() if each.approval_id == approval_id), None)
+        if request is None:
+            problem = f"no approval {approval_id[:100]!r} is waiting in this session: it may have been answered"
+            raise RequestFailed(RpcError(NOT_FOUND, problem, {"reason": "unknown_approval"}))
+        with self._connection.host.events.starting(request.session_id) as record:
+            params = methods.AnswerApproval(approval_id, approved, **options)
+            turn_id = (await self._request(methods.APPROVAL_ANSWER, params)).turn_id
+            return AsyncTurn(self._connection, methods.AboutTurn(request.session_id, turn_id), answer, record(turn_id))
 
     async def steer(self, prompt: Prompt) -> str | None:
         """Add input that the model must answer, and return the id of the turn that it joins or starts."""
-        return (await self._request(methods.TURN_STEER, methods.AddInput(self.id, as_input(prompt)))).turn_id
+        return (await self._request(methods.TURN_STEER, methods.AddInput(self.id, await as_input(prompt)))).turn_id
 
     async def inject(self, prompt: Prompt) -> None:
         """Add input that the model sees at its next step. It never starts or extends a turn."""
-        await self._request(methods.TURN_INJECT, methods.AddInput(self.id, as_input(prompt)))
+        await self._request(methods.TURN_INJECT, methods.AddInput(self.id, await as_input(prompt)))
 
     async def cancel(self) -> None:
         """Cancel the running turn and all queued ones."""
         await self._request(methods.TURN_CANCEL, methods.CancelTurns(self.id))
 
-    async def configure(self, **changes: Unpack[SessionChanges]) -> methods.SessionState:
-        """Change the options that are named, and return the session's state. `None` goes back to the default."""
-        return await self._request(methods.SESSION_CONFIGURE, methods.ConfigureSession(self.id, **changes))
+    async def configure(self, *, cwd: StrPath | None = None, **changes: Unpack[SessionChanges]) -> methods.SessionState:
+        """Change the options that are named, and return the session's state. `None` goes back to the default.
+
+        If the session's folder has moved, `cwd` is its new place.
+        """
+        params = methods.ConfigureSession(self.id, cwd=None if cwd is None else os.path.abspath(cwd), **changes)
+        return await self._request(methods.SESSION_CONFIGURE, params)
 
     async def fork(self, *, after_turn: str | None = None, tools: Tools = ()) -> AsyncSession:
         """Return a new session with this one's history and tools, plus `tools`."""
@@ -105,12 +141,12 @@ class AsyncSession:
     async def close(self) -> None:
         """Cancel the session's work and free its resources. It can be resumed later."""
         await self._request(methods.SESSION_CLOSE, self._about)
-        self._connection.host.tools.forget(self.id)
+        self._connection.forget(self.id)
 
     async def delete(self) -> None:
         """Erase the session and its subagents."""
         await self._request(methods.SESSION_DELETE, self._about)
-        self._connection.host.tools.forget(self.id)
+        self._connection.forget(self.id)
 
     async def tools(self) -> tuple[ToolSpec, ...]:
         """Return all the tools that the model may use."""
@@ -135,15 +171,16 @@ class AsyncSession:
         self,
         prompt: Prompt,
         *,
-        provider: str = "spawn",
         output: TypeForm[T] | None = None,
         **options: Unpack[SubagentOptions],
     ) -> AsyncSubagent[T]:
         """Start a child, which works in the background."""
         answer = Output(output)
-        params = methods.StartSubagent(self.id, provider, as_input(prompt), output_schema=answer.schema, **options)
-        started = await self._request(methods.SUBAGENT_START, params)
-        return AsyncSubagent(self._connection, started.subagent_id, answer)
+        options.setdefault("provider", "spawn")
+        params = methods.StartSubagent(self.id, prompt=await as_input(prompt), output_schema=answer.schema, **options)
+        with self._connection.host.events.starting(self.id) as record:
+            child = (await self._request(methods.SUBAGENT_START, params)).subagent_id
+            return AsyncSubagent(self._connection, child, answer, record(child))
 
     async def subagents(self) -> tuple[methods.SubagentInfo, ...]:
         """Return the session's subagents, running or not."""
@@ -158,7 +195,7 @@ class AsyncSession:
             raise
 
     async def _start(self, prompt: Prompt, answer: Output[Any], options: TurnOptions) -> methods.AboutTurn:
-        params = methods.StartTurn(self.id, as_input(prompt), answer.schema, **options)
+        params = methods.StartTurn(self.id, await as_input(prompt), answer.schema, **options)
         started = await self._request(methods.TURN_START, params, lambda late: self._cancel_soon(late.turn_id))
         return methods.AboutTurn(self.id, started.turn_id)
 

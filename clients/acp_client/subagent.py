@@ -1,19 +1,25 @@
 """A child of a session."""
 
-from msgspec.structs import replace
+from collections.abc import AsyncIterator
 
 from acp_client.connection import Connection
+from acp_client.events import Event, Recording
 from acp_client.inputs import Prompt, as_input
-from acp_client.results import MAX_CORRECTIONS, Output, Result
+from acp_client.results import MAX_CORRECTIONS, Output, Result, combined
 from acp_protocol.sdk import methods
 from acp_protocol.values.progress import TurnResult
 
 
 class AsyncSubagent[T = str]:
-    def __init__(self, connection: Connection, subagent_id: str, output: Output[T]) -> None:
+    """A subagent. Iterate over it for the events of its latest work, until it is idle."""
+
+    def __init__(self, connection: Connection, subagent_id: str, output: Output[T], events: Recording) -> None:
         self.id = subagent_id
-        self._connection, self._output = connection, output
+        self._connection, self._output, self._events = connection, output, events
         self._corrections = 0
+
+    def __aiter__(self) -> AsyncIterator[Event]:
+        return aiter(self._events)
 
     async def wait(self) -> Result[T]:
         """Return its latest result, once it is idle. Raises `TurnFailed` if that is an error.
@@ -24,8 +30,7 @@ class AsyncSubagent[T = str]:
         while self._corrections < MAX_CORRECTIONS and (correction := self._output.correction(ended)):
             self._corrections += 1
             await self._send(correction)
-            again = await self._wait()
-            ended = replace(again, usage=ended.usage + again.usage)
+            ended = combined(ended, await self._wait())
         return self._output.result(ended)
 
     async def send(self, prompt: Prompt) -> None:
@@ -43,16 +48,9 @@ class AsyncSubagent[T = str]:
 
     async def _wait(self) -> TurnResult:
         ended = await self._connection.request(methods.SUBAGENT_WAIT, methods.AboutSubagent(self.id))
-        return TurnResult(
-            ended.stop_reason,
-            ended.last_assistant_message,
-            ended.usage,
-            ended.structured,
-            ended.error,
-            ended.changes,
-            ended.unmerged,
-        )
+        shared = {name: getattr(ended, name) for name in TurnResult.__struct_fields__ if name != "text"}
+        return TurnResult(text=ended.last_assistant_message, **shared)
 
     async def _send(self, prompt: Prompt) -> None:
-        params = methods.SendToSubagent(self.id, as_input(prompt), self._output.schema)
+        params = methods.SendToSubagent(self.id, await as_input(prompt), self._output.schema)
         await self._connection.request(methods.SUBAGENT_SEND, params)

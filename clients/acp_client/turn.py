@@ -1,10 +1,12 @@
 """A turn that has been started."""
 
+from collections.abc import AsyncIterator
+
 import anyio
 
 from acp_client.connection import Connection
 from acp_client.errors import AcpError
-from acp_client.events import EventStream
+from acp_client.events import Event, Recording
 from acp_client.inputs import Prompt, as_input
 from acp_client.results import Output, Result
 from acp_protocol.sdk import methods
@@ -14,19 +16,15 @@ from acp_protocol.values.progress import TurnResult
 class AsyncTurn[T = str]:
     """A running turn. Iterate over it for its events and its subagents'; it runs whether or not you do."""
 
-    def __init__(
-        self, connection: Connection, about: methods.AboutTurn, output: Output[T], events: EventStream
-    ) -> None:
+    def __init__(self, connection: Connection, about: methods.AboutTurn, output: Output[T], events: Recording) -> None:
         self.session_id, self.id = about.session_id, about.turn_id
         self._connection, self._output, self._events = connection, output, events
         self._ended = anyio.Future[TurnResult | AcpError]()
-        events.keep_only(self.id)
-        connection.host.events.subscribe(self.id, events)
-        # The stream ends with the response, since a turn that has ended or runs elsewhere sends no `Finished`.
+        # The events end with the response, since a turn that has ended or runs elsewhere sends no `Finished`.
         connection.request_soon(methods.TURN_WAIT, about, self._end)
 
-    def __aiter__(self) -> EventStream:
-        return self._events
+    def __aiter__(self) -> AsyncIterator[Event]:
+        return aiter(self._events)
 
     async def result(self) -> Result[T]:
         """Wait for the turn to end, and return its result. Raises `TurnFailed` if it ends in an error."""
@@ -37,17 +35,16 @@ class AsyncTurn[T = str]:
 
     async def steer(self, prompt: Prompt) -> None:
         """Add input that the model must answer, to whichever turn of the session runs. If none does, it starts one."""
-        await self._connection.request(methods.TURN_STEER, methods.AddInput(self.session_id, as_input(prompt)))
+        await self._connection.request(methods.TURN_STEER, methods.AddInput(self.session_id, await as_input(prompt)))
 
     async def inject(self, prompt: Prompt) -> None:
         """Add input that the model sees at its next step, whenever that comes."""
-        await self._connection.request(methods.TURN_INJECT, methods.AddInput(self.session_id, as_input(prompt)))
+        await self._connection.request(methods.TURN_INJECT, methods.AddInput(self.session_id, await as_input(prompt)))
 
     async def cancel(self) -> None:
         """Cancel this turn, and no other."""
         await self._connection.request(methods.TURN_CANCEL, methods.CancelTurns(self.session_id, self.id))
 
     def _end(self, ended: TurnResult | AcpError) -> None:
-        self._connection.host.events.unsubscribe(self.id, self._events)
         self._events.end(ended if isinstance(ended, AcpError) else None)
         self._ended.return_value = ended

@@ -253,10 +253,11 @@ def test_every_capability_is_a_plain_object_or_function(rig, connect):
 
 def test_a_capability_that_lacks_a_method_is_refused_before_anything_starts():
     class Half:
-        def acquire(self, request): ...
+        def resolve(self, request): ...
 
     for options, message in [
-        ({"budget": Half()}, r"budget= needs a method record\(request\), which Half"),
+        ({"definitions": Half()}, r"definitions= needs a method list\(request\), which Half"),
+        ({"budget": Half()}, r"budget= needs a method acquire\(request\), which Half"),
         ({"budget": Half}, r"pass Half\(\)"),
         ({"bugdet": Half()}, "no option bugdet"),
     ]:
