@@ -45,6 +45,7 @@ def _parser() -> ArgumentParser:
 
     _add_session_options(command("chat", "talk with the agent in this terminal"))
     _add_run_arguments(command("run", "run one turn and print the answer"))
+    _add_approvals_arguments(command("approvals", "list the requests that wait for approval, or answer one"))
 
     command("demo", "watch the agent fix a failing test in a scratch folder")
     command("config", "print the settings in effect, and where each came from")
@@ -98,6 +99,8 @@ def _add_run_arguments(parser: ArgumentParser) -> None:
         "--attach", metavar="FILE", action="append", default=[], help="text, an image or a PDF; - is standard input"
     )
     parser.add_argument("--output-schema", metavar="FILE", help="a JSON Schema that the answer must fit")
+    parser.add_argument("--max-cost", metavar="USD", type=_dollars, help="stop once the turn has cost this much")
+    parser.add_argument("--defer", action="store_true", help="leave requests for `acp-server approvals` to answer")
     _add_output_options(parser)
     _add_session_options(parser)
 
@@ -105,6 +108,22 @@ def _add_run_arguments(parser: ArgumentParser) -> None:
 def _add_output_options(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
     parser.add_argument("--events", action="store_true", help="print each progress event as a line of JSON")
+
+
+def _add_approvals_arguments(parser: ArgumentParser) -> None:
+    actions, shared = parser.add_subparsers(dest="action", metavar="ACTION"), _shared_options("action")
+    listing = actions.add_parser("list", parents=[shared], help="show what waits (the default)")
+    for each, unset in ((parser, False), (listing, SUPPRESS)):
+        each.add_argument("--json", action="store_true", default=unset, help="list as JSON Lines")
+    parser.set_defaults(events=False)
+
+    approve = actions.add_parser("approve", parents=[shared], help="let the call run, and go on with its turn")
+    approve.add_argument("--always", action="store_true", help="allow such calls in that workspace from now on")
+    reject = actions.add_parser("reject", parents=[shared], help="refuse the call, and go on with its turn")
+    for each in (approve, reject):
+        each.add_argument("id", metavar="ID")
+        each.add_argument("--reason", metavar="TEXT", help="what the model is told")
+        _add_output_options(each)
 
 
 def _add_sessions_arguments(parser: ArgumentParser) -> None:

@@ -17,6 +17,7 @@ from acp_runtime.base.text import escape_controls
 lazy from acp_runtime.base.hunks import hunks
 
 STOP_MESSAGES = {
+    "awaiting_approval": "the turn waits for approval",
     "max_steps": "the turn has taken as many steps as `limits.max_steps` allows",
     "max_tokens": "the reply was cut off at the model's limit on output",
     "refusal": "the model refused to go on",
@@ -83,7 +84,7 @@ class Display:
                 self._thought(event)
             case progress.Voided():
                 if not child:
-                    self.line("That reply is void, and starts again.", "yellow")
+                    self.line("That reply broke off, and does not count.", "yellow")
             case progress.ToolCall():
                 self._start_call(event, child)
             case progress.ToolOutput():
@@ -151,7 +152,7 @@ class Display:
     def _finish_call(self, event: progress.ToolCallFinished) -> None:
         if self._previews.pop(event.call, None) != event.diffs:
             self._diffs(event.diffs)
-        if not event.success:
+        if not event.success and event.outcome != "deferred":
             lines = without_advice(event.output).splitlines()
             for line in lines[-1 if event.call in self._shown_output else -_FAILURE_LINES :]:
                 self.line(f"  {line}", "red")

@@ -4,11 +4,13 @@ from argparse import Namespace
 from functools import partial
 
 import msgspec
+from msgspec.structs import replace
 
 from acp_protocol.values.base import JsonObject, decode, too_deep
 from acp_protocol.values.messages import Text, Usage
 from acp_protocol.values.progress import TurnResult
 from acp_runtime import BuiltinCall, Failure, system
+from acp_runtime.ports.options import TurnOverrides
 from acp_server.app.assembly import assemble
 from acp_server.cli.attachments import STANDARD_INPUT, attachments, read_file
 from acp_server.cli.opening import is_resuming, open_session
@@ -18,7 +20,7 @@ from acp_server.wires.inputs import to_content
 
 
 def run(arguments: Namespace, flags: Flags) -> int:
-    report = TurnReport(arguments)
+    report = TurnReport(arguments, defers=arguments.defer)
     return report.follow(partial(_run, arguments, flags, report))
 
 
@@ -34,6 +36,11 @@ async def _run(arguments: Namespace, flags: Flags, report: TurnReport) -> tuple[
     attached = attachments(arguments.attach, with_piped_input=not command and STANDARD_INPUT not in named)
     content = await to_content([*typed, *attached])
 
+    overrides = TurnOverrides(flags.mode, arguments.max_cost)
+    flags = replace(flags, mode=None)  # or it would become the session's own
+    if arguments.max_cost:  # so that it can also raise the settings' limit
+        flags = replace(flags, assignments=(*flags.assignments, f"limits.max_cost_usd={arguments.max_cost}"))
+
     async with assemble(flags) as assembly:
         runtime = assembly.runtime(report.client)
         report.stop = runtime.halt
@@ -43,7 +50,8 @@ async def _run(arguments: Namespace, flags: Flags, report: TurnReport) -> tuple[
             answer = await session.commands.answer(command)
             report.display.line(answer)
             return session.id, TurnResult("completed", answer, Usage())
-        turn = await session.prompt((*content, *await session.commands.expansion(typed)), output_schema=schema)
+        content = *content, *await session.commands.expansion(typed)
+        turn = await session.prompt(content, output_schema=schema, overrides=overrides)
         return session.id, await turn.result()
 
 

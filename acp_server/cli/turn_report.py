@@ -16,6 +16,7 @@ from acp_runtime.base.text import escape_controls
 from acp_server.app.client import ClientSetup
 from acp_server.cli.display import STOP_MESSAGES, Display, print_json, writer
 from acp_server.cli.permission import choices, read_answer
+lazy from acp_server.trace.figures import money
 
 COMPLETED, FAILED, COMPLETED_AFTER_DENIAL = 0, 1, 3
 _MODES = "Allow more with --mode edit (edits), --mode auto (sandboxed commands too) or --mode full."
@@ -24,7 +25,8 @@ _MODES = "Allow more with --mode edit (edits), --mode auto (sandboxed commands t
 class TurnReport:
     """The progress sink and the approver of a command that runs one turn, with the options `--json` and `--events`."""
 
-    def __init__(self, arguments: Namespace) -> None:
+    def __init__(self, arguments: Namespace, *, defers: bool = False) -> None:
+        self._defers = defers
         self.display = Display(writer(sys.stderr))
         self.client = ClientSetup(self, {"approval": self}, on_terminal=sys.stderr.isatty(), is_one_shot=True)
         self.stop: Callable[[], None] = lambda: None  # ends the work
@@ -39,12 +41,12 @@ class TurnReport:
             session_id, result = system.run(work)
         except Failure as failure:
             if self._as_json:
-                _print_result(None, TurnResult("error", "", Usage(), error=Fault(failure.reason, failure.message)), [])
+                _print_result(None, TurnResult("error", "", Usage(), error=Fault(failure.reason, failure.message)))
             raise
         if self._output_error:
             raise self._output_error
         if self._as_json:
-            _print_result(session_id, result, self._unasked)
+            _print_result(session_id, result)
         elif not self._with_events:
             _print_answer(result)
         self._sum_up(session_id, result)
@@ -67,7 +69,11 @@ class TurnReport:
         """Do nothing: printing blocks, so nothing is ever queued."""
 
     async def request(self, request: RequestApproval) -> Approval:
-        if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        if self._defers:
+            self.display.request(request)
+            self.display.line(f"Answer with: acp-server approvals approve|reject {request.approval_id}", "yellow")
+            return Approval(defer=True)
+        if not has_terminal():
             self._unasked.append(request.view.title)
             raise Failure("nobody_to_ask", "it needs approval, and this run has no terminal on which to ask")
         async with self._asking:
@@ -82,7 +88,13 @@ class TurnReport:
         if result.stop_reason != "completed":
             why = result.error.message if result.error else STOP_MESSAGES.get(result.stop_reason, result.stop_reason)
             self.display.line(f"acp-server: {why}", "red")
-        self.display.line(f"Go on with --resume {session_id}", "dim")
+        cost = "" if result.cost_usd is None else f"This cost {money(result.cost_usd, result.cost_estimated)}. "
+        self.display.line(f"{cost}Go on with --resume {session_id}", "dim")
+
+
+def has_terminal() -> bool:
+    """Return whether there is a person to ask."""
+    return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
 
 
 def _print_answer(result: TurnResult) -> None:
@@ -91,8 +103,8 @@ def _print_answer(result: TurnResult) -> None:
         print(escape_controls(answer) if sys.stdout.isatty() else answer)
 
 
-def _print_result(session_id: str | None, result: TurnResult, denied: list[str]) -> None:
-    print_json({"sessionId": session_id, **msgspec.to_builtins(result), "denied": denied})
+def _print_result(session_id: str | None, result: TurnResult) -> None:
+    print_json({"sessionId": session_id, **msgspec.to_builtins(result)})
 
 
 def _one_stream() -> bool:

@@ -48,7 +48,7 @@ _BUILT_IN_PROFILES: Table = {"sdk": {}}
 class Flags(Struct, frozen=True):
     profile: str | None = None
     model: str | None = None
-    mode: str | None = None
+    mode: Mode | None = None
     tenant: str | None = None
     assignments: tuple[str, ...] = ()  # each is KEY=VALUE
 

@@ -272,3 +272,11 @@ def test_with_no_model_it_leads_through_login(rig, start):
     chat = start(ready="Provider [1]")
     chat.enter("lab", then="/help lists")
     chat.enter("hello", then="all done")
+
+
+def test_words_at_a_request_reject_the_call_and_reach_the_model(rig, start):
+    rig.steps = [call("shell", command="touch made")]
+    chat = start()
+    chat.enter("go", then="Allow it?")
+    chat.enter("yes but use herons", then="all done")
+    assert ("yes but use herons" in rig.last.results()[0], os.listdir(rig.work)) == (True, [])

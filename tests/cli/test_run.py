@@ -200,3 +200,56 @@ def test_a_unique_prefix_stands_for_an_id(rig):
     for command in ("trace", "sessions show", "sessions export", "sessions delete"):
         assert rig.command(*command.split(), prefix).returncode == 0
     assert first not in rig.command("sessions").stdout
+
+
+def test_the_mode_does_not_outlast_the_run(rig):
+    rig.steps = [call("shell", command="touch first")]
+    session = report(rig, "go", "--mode", "full")["sessionId"]
+    report(rig, "go", "--resume", session, "--mode", "full")
+    rig.steps = [call("shell", command="touch second")]
+    assert report(rig, "go", "--resume", session)["denied"] == ["touch second"]
+    assert os.listdir(rig.work) == ["first"]
+
+
+def test_the_mode_does_not_outlast_a_run_that_is_killed(rig):
+    gate = rig.gate()
+    rig.steps = [gate.then(say("late")), call("shell", command="touch made")]
+    with subprocess.Popen(
+        [SERVER, "run", "go", "--mode", "full"], env=rig.env, cwd=rig.work, stdin=subprocess.DEVNULL
+    ) as run:
+        gate.wait()
+        run.kill()
+    assert report(rig, "go", "--continue")["denied"] == ["touch made"]
+
+
+def test_what_a_rule_denies_is_listed_also_for_a_subagent(rig):
+    rig.configure('[permissions]\ndeny = ["run: touch ..."]')
+    rig.steps = [call("shell", command="touch a"), call("subagent", prompt="go"), call("shell", command="touch b")]
+    assert report(rig, "go", "--mode", "full")["denied"] == ["touch a", "touch b"]
+
+
+def test_a_tool_that_a_rule_denies_whole_is_not_offered(rig):
+    rig.configure('[permissions]\ndeny = ["use: shell", "WebFetch", "Agent(Explore)", "read: secrets"]')
+    report(rig, "go")
+    assert {"shell", "web_fetch", "subagent", "read_file"} & set(rig.last.tools) == {"subagent", "read_file"}
+
+
+def test_notices_are_in_the_result(rig):
+    rig.configure('[permissions]\ndeny = ["use: heron"]')
+    assert report(rig, "go")["notices"] == ["The rule `use: heron` names no built-in tool."]
+
+
+def test_run_and_sessions_show_the_cost(rig):
+    rig.configure("price = { input = 1000, output = 0 }", model="lab/priced")
+    rig.steps = [call("subagent", prompt="go")]
+    assert report(rig, "go")["costUsd"] == pytest.approx(0.3)
+    assert "This cost $0.1000." in rig.command("run", "again", "--continue").stderr
+    assert "  $0.4000  " in rig.command("sessions").stdout
+    assert json.loads(rig.command("sessions", "--json").stdout)["costUsd"] == pytest.approx(0.4)
+
+
+def test_max_cost_stops_the_turn_in_place_of_the_settings_limit(rig):
+    rig.configure("price = { input = 1000, output = 0 }\n[limits]\nmax_cost_usd = 0.05", model="lab/priced")
+    rig.steps = [call("glob", pattern=str(number)) for number in range(5)]
+    assert (report(rig, "go", "--max-cost", "0.25")["stopReason"], len(rig.model.requests)) == ("budget", 3)
+    assert rig.command("run", "go", "--max-cost", "nan").returncode == 2

@@ -22,7 +22,8 @@ def test_a_turn_streams_and_finishes_before_its_wait_answers(rig, connect):
     rig.steps = [call("glob", pattern="*"), Reply(["It is ", "empty."], thought="hm")]
     result = host.turn(session, [{"type": "text", "text": "look"}])
     usage = {"inputTokens": 200, "outputTokens": 20, "cacheReadTokens": 0, "cacheWriteTokens": 0}
-    assert result == {"stopReason": "completed", "text": "It is empty.", "usage": usage}
+    nothing_else = {"changes": [], "denied": [], "notices": []}
+    assert result == {"stopReason": "completed", "text": "It is empty.", "usage": usage, **nothing_else}
     kinds = ["Started", "ToolCall", "ToolCallFinished", "Thought", "Token", "Finished"]
     assert list(dict.fromkeys(event["type"] for event in host.events(*kinds))) == kinds
     assert len({event["run"] for event in host.events(*kinds)}) == 1

@@ -157,3 +157,21 @@ def test_a_failed_summary_is_charged(rig, connect):
     rig.steps = [Reply(["half a summ"], stop="max_tokens", usage=(1_000_000, 0))]
     assert host.refusal("session/compact", sessionId=session).reason == "compaction_failed"
     assert cost(host) == (1.00022, False)
+
+
+def test_a_turns_cost_limit_covers_its_subagents_and_no_later_turn(rig, connect):
+    rig.configure("price = { input = 1000, output = 0 }", model="lab/priced")
+    rig.steps = [call("subagent", prompt="go"), call("glob", pattern="*")]
+    host, session = connect()
+    turn = host.ask("turn/start", sessionId=session, input="go", maxCostUsd=0.15)["turnId"]
+    result = host.ask("turn/wait", sessionId=session, turnId=turn)
+    assert (result["stopReason"], result["costUsd"]) == ("budget", pytest.approx(0.2))
+    assert host.turn(session)["stopReason"] == "completed"
+
+
+def test_a_subagents_result_has_its_cost_and_denials(rig, connect):
+    rig.configure("price = { input = 1000, output = 0 }", model="lab/priced")
+    rig.steps = [call("shell", command="touch made")]
+    host, session = connect(mode="plan")
+    result = host.ask("subagent/wait", subagentId=host.delegate(session))
+    assert (result["costUsd"], result["denied"], result["notices"]) == (pytest.approx(0.2), ["touch made"], [])

@@ -133,8 +133,8 @@ class Conversation:
         parts += [session.model or "no model", f"{session.options.mode} mode"]
         for context in session.context_used():
             parts.append(f"context {context.used / context.size:.0%} of {tokens(context.size)}")
-            if context.cost_usd is not None:
-                parts.append(money(context.cost_usd, context.cost_estimated))
+        if (cost := session.cost).cost_usd is not None:
+            parts.append(money(cost.cost_usd, cost.estimated))
         return " | ".join(parts)
 
     def _commands(self) -> list[CommandInfo]:

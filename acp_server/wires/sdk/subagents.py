@@ -3,6 +3,8 @@
 import os
 from collections.abc import Callable, Iterable
 
+from msgspec.structs import asdict
+
 from acp_protocol.methods import Route
 from acp_protocol.sdk import methods as sdk
 from acp_protocol.values.capabilities import Done
@@ -48,15 +50,8 @@ class SubagentMethods:
     async def _wait(self, params: sdk.AboutSubagent) -> sdk.SubagentResult:
         parent = await self._runtime().parent_of(params.subagent_id)
         result = await parent.wait_for_subagent(params.subagent_id)
-        return sdk.SubagentResult(
-            result.stop_reason,
-            result.text,
-            result.usage,
-            result.changes,
-            result.structured,
-            result.error,
-            result.unmerged,
-        )
+        fields = asdict(result)
+        return sdk.SubagentResult(last_assistant_message=fields.pop("text"), **fields)
 
     async def _send(self, params: sdk.SendToSubagent) -> Done:
         parent = await self._runtime().parent_of(params.subagent_id)

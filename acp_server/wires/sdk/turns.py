@@ -7,7 +7,8 @@ from acp_protocol.sdk import methods as sdk
 from acp_protocol.values.base import traceparent_of
 from acp_protocol.values.capabilities import Approval, Done
 from acp_protocol.values.progress import TurnResult
-from acp_runtime import Runtime
+from acp_runtime import Failure, Runtime
+from acp_runtime.ports.options import TurnOverrides
 from acp_server.wires.inputs import to_content
 
 
@@ -29,6 +30,8 @@ class TurnMethods:
     async def _start(self, params: sdk.StartTurn) -> sdk.TurnStarted:
         session = await self._runtime().get(params.session_id)
         if session.options.lineage:  # it has no queue of its own: a message steers it or starts its next turn
+            if params.max_cost_usd is not None:
+                raise Failure("invalid_input", "a subagent spends from its parent's budget, so it takes no maxCostUsd")
             turn_id = await session.steer(await to_content(params.input), params.output_schema)
             assert turn_id
             return sdk.TurnStarted(turn_id)
@@ -37,6 +40,7 @@ class TurnMethods:
             output_schema=params.output_schema,
             key=params.idempotency_key,
             traceparent=traceparent_of(params.meta),
+            overrides=TurnOverrides(max_cost_usd=params.max_cost_usd),
             durable=True,
             interrupt=params.if_busy == "interrupt",
         )

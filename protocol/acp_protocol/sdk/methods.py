@@ -133,6 +133,7 @@ class StartTurn(AddInput, frozen=True):
     output_schema: JsonObject | None = None
     idempotency_key: Name | None = None
     if_busy: Literal["queue", "interrupt"] = "queue"
+    max_cost_usd: Annotated[float, Meta(gt=0)] | None = None  # subagents included; the settings' limit holds too
     meta: Any = field(default=None, name="_meta")  # may hold a W3C `traceparent`
 
 
@@ -226,9 +227,13 @@ class SubagentResult(Value, frozen=True):
     last_assistant_message: str
     usage: Usage
     changes: tuple[ChangedFile, ...]
+    denied: tuple[str, ...]
+    notices: tuple[str, ...]
     structured: Any = None
     error: Fault | None = None
     unmerged: tuple[ChangedFile, ...] = ()
+    cost_usd: float | None = None
+    cost_estimated: bool = False
 
 
 class SubagentInfo(AboutSubagent, frozen=True):

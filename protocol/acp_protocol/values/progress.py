@@ -29,6 +29,10 @@ class TurnResult(Value, frozen=True):
     error: Fault | None = None
     changes: tuple[ChangedFile, ...] = field(default_factory=lambda: ())  # with a factory, JSON has it when empty
     unmerged: tuple[ChangedFile, ...] = ()  # what an isolated subagent has changed only in its copy
+    cost_usd: float | None = None  # like `usage`; free models have none
+    cost_estimated: bool = False
+    denied: tuple[str, ...] = field(default_factory=lambda: ())  # the titles of such calls, its subagents' too
+    notices: tuple[str, ...] = field(default_factory=lambda: ())  # since the turn before it ended
 
 
 class Progress(Value, frozen=True, kw_only=True, tag=True):

@@ -1,8 +1,9 @@
 """What a tree of agents may spend: tokens, dollars and subagents."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from acp_protocol.values.capabilities import BudgetGate
+from acp_protocol.values.capabilities import AcquireBudget, Allowance, BudgetGate, Done, RecordUsage
 from acp_protocol.values.messages import Usage
 from acp_runtime.base.errors import Failure
 from acp_runtime.ports.prices import Charge
@@ -22,6 +23,23 @@ class Quota:
     def share(self) -> int:
         """Return how many of them a child process may start: a quarter, rounded up."""
         return (self.left + 3) // 4
+
+
+class _CostLimit:
+    """Puts a turn's own limit before another budget. Calls that are under way can exceed it."""
+
+    def __init__(self, other: BudgetGate, max_cost_usd: float, cost: float) -> None:
+        self._other, self._max_cost_usd, self._cost = other, max_cost_usd, cost
+
+    async def acquire(self, request: AcquireBudget) -> Allowance:
+        if self._cost >= self._max_cost_usd:
+            reason = f"this turn has cost ${self._cost:.4g}, and its limit is ${self._max_cost_usd:g}"
+            return Allowance(False, reason=reason)
+        return await self._other.acquire(request)
+
+    async def record(self, request: RecordUsage) -> Done:
+        self._cost += request.cost_usd or 0
+        return await self._other.record(request)
 
 
 class Tree(Struct, frozen=True):
@@ -46,6 +64,10 @@ class Ledger:
     def root(self) -> Ledger:
         """The ledger of the whole tree."""
         return self._parent.root if self._parent else self
+
+    def limit_cost(self, max_cost_usd: float, already_spent: float) -> None:
+        """Add a limit for this turn, and for the subagents that it starts from now on."""
+        self.tree = replace(self.tree, budget=_CostLimit(self.tree.budget, max_cost_usd, already_spent))
 
     def child(self) -> Ledger:
         return Ledger(self.tree, self)

@@ -65,7 +65,7 @@ class OpenSession:
         sources = () if parent else services.open_tool_sources(context.where)
         announce = partial(context.feed.emit, CommandsChanged())
         mcp = parent.toolbox.mcp if parent else services.open_mcp_servers(context.where, mcp_servers, announce)
-        self.toolbox: Toolbox = Toolbox(sources, mcp, parent.toolbox if parent else None)
+        self.toolbox: Toolbox = Toolbox(sources, mcp, parent.toolbox if parent else None, self._forbids_tool)
         self.pipeline = Pipeline(context, self.toolbox, self.slot, self._read_requests)
         self.children: Children[OpenSession] = Children(
             context, lambda each: OpenSession(each, subscribers, tasks, store_watch, self)
@@ -249,6 +249,9 @@ class OpenSession:
         await self.context.inbox.post_note(new_id("note"), f"A background hook says: {text}")
         if wake:
             await self.turns.steer((Text(WAKE_PROMPT),))
+
+    def _forbids_tool(self, name: str) -> bool:
+        return self.context.services.forbids_tool(name)  # by the current settings, which a reload changes
 
     def _ledger_of(self, turn: str | None) -> Ledger:
         return self.turns.pending[turn].ledger if turn else self.context.current_ledger()

@@ -19,6 +19,7 @@ from acp_runtime.core.runner import Runner
 from acp_runtime.core.store_watch import POLL_S
 from acp_runtime.core.turn import Turn, admit
 from acp_runtime.log.inbox import MAX_ITEMS, Item, cancel_mark
+from acp_runtime.ports.options import NO_OVERRIDES, TurnOverrides
 
 
 class TurnQueue:
@@ -48,6 +49,7 @@ class TurnQueue:
         output_schema: JsonObject | None = None,
         key: str | None = None,
         traceparent: str | None = None,
+        overrides: TurnOverrides = NO_OVERRIDES,
         ledger: Ledger | None = None,
         durable: bool = False,
         interrupt: bool = False,
@@ -59,7 +61,7 @@ class TurnQueue:
         """
         if len(self.pending) >= MAX_ITEMS:
             raise Failure("inbox_full", f"{MAX_ITEMS} turns are already waiting in this session")
-        item = Item(new_id("turn"), "prompt", content, output_schema, key, traceparent)
+        item = Item(new_id("turn"), "prompt", content, output_schema, key, traceparent, overrides)
         turn = Turn(item, ledger or self._context.new_ledger())
         self.pending[turn.id] = turn
         try:

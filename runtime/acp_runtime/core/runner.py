@@ -8,6 +8,7 @@ from typing import Protocol
 import anyio
 import anyio.lowlevel
 from msgspec import Struct
+from msgspec.structs import replace
 
 from acp_protocol.values.capabilities import RecordExperience, TurnComplete
 from acp_protocol.values.messages import StopReason, text_of
@@ -60,12 +61,14 @@ class Runner(Struct, frozen=True):
     async def _run(self, turn: Turn) -> TurnResult:
         context = self.context
         if context.state.run != turn.id:  # or else a worker goes on with what another began
+            paused = context.state.paused if turn.item.answer else None
             started = events.TurnStarted(
                 turn=turn.id,
                 agent=context.options.agent,
                 output_schema=turn.item.output_schema,
                 traceparent=turn.item.traceparent,
                 resumes=turn.item.answer is not None,
+                overrides=(paused or turn.item).overrides,
             )
             async with context.inbox.delivery_lock:
                 waiting = await context.inbox.items() if turn.behind else []
@@ -73,6 +76,8 @@ class Runner(Struct, frozen=True):
                 consumed = [*items, cancel_mark(turn.id)] if turn.scope.cancel_called else items
                 logged = (event for item in items for event in item.logged(turn.id))
                 await context.journal.record(started, *logged, consumed=[item.id for item in consumed])
+        if (logged_turn := context.state.turn) and (max_cost := logged_turn.overrides.max_cost_usd):
+            turn.ledger.limit_cost(max_cost, logged_turn.cost_before)
         context.hooks.halt = None
         stop_reason, fault = await self._drive(turn)
         turn.steerable = False
@@ -108,6 +113,14 @@ class Runner(Struct, frozen=True):
         cause: repair.Cause = "interrupted" if context.interrupted else "cancelled"
         unanswered = repair.close_calls(
             state, finished.turn, cause, pausing=finished.stop_reason == "awaiting_approval"
+        )
+        spent, remarks = turn.ledger.spent, context.subscribers.remarks.take(context.id)
+        finished = replace(
+            finished,
+            cost_usd=spent.cost_usd,
+            cost_estimated=spent.estimated,
+            denied=tuple(remarks.denied),
+            notices=tuple(remarks.notices),
         )
         try:
             await context.journal.record(*turn.cut_short, *unanswered, finished)

@@ -16,7 +16,8 @@ from acp_runtime.core.subagents.run import Caller
 from acp_runtime.core.subagents.spec import SubagentSpec, provider_called, unsupported
 from acp_runtime.core.turn import Turn
 from acp_runtime.log import events
-from acp_runtime.ports.options import SessionOptions
+from acp_runtime.ports.options import NO_OVERRIDES, SessionOptions, TurnOverrides
+from acp_runtime.ports.prices import Charge
 from acp_runtime.ports.store import require_root
 from acp_runtime.ports.tool import ToolContext, ToolResult
 from acp_runtime.toolkit.foreign import ForeignTool
@@ -62,6 +63,11 @@ class Session:
         """Whether another process was in a turn when the log was last read."""
         return self._state.run is not None and not self._open.journal.is_held
 
+    @property
+    def cost(self) -> Charge:
+        """The dollars that the session and its subagents have cost so far."""
+        return Charge(cost_usd=self._state.cost_usd, estimated=self._state.cost_estimated)
+
     def context_used(self) -> Iterable[ContextUsed]:
         return self._context.context_used()
 
@@ -78,12 +84,19 @@ class Session:
         output_schema: JsonObject | None = None,
         key: str | None = None,
         traceparent: str | None = None,
+        overrides: TurnOverrides = NO_OVERRIDES,
         durable: bool = False,
         interrupt: bool = False,
     ) -> Turn:
         """Queue a turn, or return the one that has this idempotency key. A durable one is stored when this returns."""
         return await self._root().turns.submit(
-            content, output_schema=output_schema, key=key, traceparent=traceparent, durable=durable, interrupt=interrupt
+            content,
+            output_schema=output_schema,
+            key=key,
+            traceparent=traceparent,
+            overrides=overrides,
+            durable=durable,
+            interrupt=interrupt,
         )
 
     async def insert(

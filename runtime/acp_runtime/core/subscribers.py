@@ -14,6 +14,7 @@ from acp_protocol.values import progress
 from acp_protocol.values.capabilities import ProgressSink
 from acp_protocol.values.progress import ProgressEvent
 from acp_runtime.core.services import Client, Services
+from acp_runtime.core.turn_remarks import RemarkCollector
 from acp_runtime.log import events
 from acp_runtime.log.journal import Numbered
 from acp_runtime.log.progress import numbered, to_progress, to_replayed_progress
@@ -51,6 +52,7 @@ class Subscribers:
         self._replies: dict[str, StreamingReply] = {}  # by session, the reply that is not yet in the log
         # By session, those who get other processes' events too, and whether only until the open turn ends.
         self._followers: dict[str, dict[ProgressSink, bool]] = {}
+        self.remarks = RemarkCollector()
         self.services: Callable[[], Services]  # those of the client that answers, once one is attached
 
     def attach(self, client: Client, cwd: str) -> None:
@@ -142,6 +144,7 @@ class Subscribers:
 
     def emit(self, session_id: str, event: ProgressEvent) -> None:
         """Send an event to every subscriber, without waiting."""
+        self.remarks.note(session_id, event)
         for sink, buffer in self._sinks.items():
             if buffer:
                 buffer.events.append((session_id, event))

@@ -1,6 +1,6 @@
 """A session's tools: its own, and those of its host and MCP servers, which it shares with subagents."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -39,7 +39,14 @@ def with_our_names(tool_filter: ToolFilter) -> ToolFilter:
 class Toolbox:
     """Finds a session's tools by name. A subagent's toolbox shares its parent's MCP and host tools."""
 
-    def __init__(self, sources: Sequence[ToolSource], mcp: McpServers | None, parent: Toolbox | None) -> None:
+    def __init__(
+        self,
+        sources: Sequence[ToolSource],
+        mcp: McpServers | None,
+        parent: Toolbox | None,
+        is_forbidden: Callable[[str], bool],
+    ) -> None:
+        self._is_forbidden = is_forbidden
         self.sources, self.mcp, self._parent = sources, mcp, parent
         self._own: dict[str, Tool] = {}
         self._registered: dict[str, Tool] = {}
@@ -81,7 +88,9 @@ class Toolbox:
 
     def specs(self, tool_filter: ToolFilter) -> tuple[ToolSpec, ...]:
         tools = self._own | {name: tool for name, tool in self._all_given().items() if name not in self._own}
-        return tuple(tool.spec for name, tool in tools.items() if tool_filter.admits(name))
+        return tuple(
+            tool.spec for name, tool in tools.items() if tool_filter.admits(name) and not self._is_forbidden(name)
+        )
 
     def offer(self, tool_filter: ToolFilter, before: TurnConfig | None) -> tuple[ToolSpec, ...]:
         """Return the tools for the model's request. The MCP tools stay those of `before` unless the others change."""
@@ -102,6 +111,7 @@ class Toolbox:
 
     def _passed_over(self, tool_filter: ToolFilter) -> Iterator[str]:
         """Of each two tools that do the same, yield the one that the model is not offered."""
+        tool_filter &= ToolFilter(deny=tuple(filter(self._is_forbidden, self._own)))
         for name, tool in self._own.items():
             if isinstance(tool, TypedTool) and tool.replaces and tool_filter.admits(name):
                 if tool_filter.admits(tool.replaces):

@@ -10,7 +10,7 @@ from acp_protocol.values.messages import AssistantMessage, Content, StopReason, 
 from acp_protocol.values.progress import CallOutcome, ChangedFile, Fault
 from acp_protocol.values.tools import Access, Diff, PlanStep, ToolView
 from acp_runtime.ports.checkpoints import Change
-from acp_runtime.ports.options import SessionOptions, TurnConfig
+from acp_runtime.ports.options import NO_OVERRIDES, SessionOptions, TurnConfig, TurnOverrides
 from acp_runtime.ports.workspace import FileChange
 
 
@@ -48,6 +48,7 @@ class TurnStarted(Logged, frozen=True):
     output_schema: JsonObject | None = None
     traceparent: str | None = None
     resumes: bool = False  # it goes on from the deferred calls of the turn before
+    overrides: TurnOverrides = NO_OVERRIDES
 
 
 class Planned(Logged, frozen=True):
@@ -236,6 +237,10 @@ class TurnFinished(Logged, frozen=True):
     error: Fault | None = None
     structured: Any = None
     changes: tuple[ChangedFile, ...] = ()
+    cost_usd: float | None = None  # the sum of what other events have charged
+    cost_estimated: bool = False
+    denied: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()
 
 
 class Undone(Logged, frozen=True):

@@ -10,7 +10,7 @@ from acp_protocol.values.messages import Content, Text, text_of
 from acp_runtime.base.errors import Failure
 from acp_runtime.log import events
 from acp_runtime.log.journal import Journal
-from acp_runtime.ports.options import SessionOptions
+from acp_runtime.ports.options import NO_OVERRIDES, SessionOptions, TurnOverrides
 from acp_runtime.ports.store import StoredSession
 
 MAX_ITEMS = 1000
@@ -31,6 +31,7 @@ class Item(Value, frozen=True):
     output_schema: JsonObject | None = None
     key: str | None = None
     traceparent: str | None = None
+    overrides: TurnOverrides = NO_OVERRIDES
     context: str = ""  # what hooks have added
     relayed: JsonObject | None = None
     answer: events.ApprovalAnswered | None = None  # with a `prompt`, it resumes a turn, and its content is not logged

@@ -6,15 +6,17 @@ from typing import assert_never
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import Content, StopReason, Text, ToolAnswer, Usage, text_of
 from acp_protocol.values.progress import TurnResult
+from acp_protocol.values.tools import Mode
 from acp_runtime.log import events
 from acp_runtime.log.events import Child
 from acp_runtime.log.history import History, Kept, Mark, image_remover, is_empty, without_origin
 from acp_runtime.ports.checkpoints import Change, Version
-from acp_runtime.ports.options import SessionOptions, TurnConfig
+from acp_runtime.ports.options import NO_OVERRIDES, SessionOptions, TurnConfig, TurnOverrides
 
 MAX_UNDO = 50
 _TITLE_LENGTH = 80
@@ -36,6 +38,9 @@ class OpenTurn(Struct):
     before: UndoPoint
     output_schema: JsonObject | None = None
     task: tuple[Content, ...] = ()  # its prompt
+    overrides: TurnOverrides = NO_OVERRIDES
+    mode_after: Mode | None = None  # the session's own, while the turn has another
+    cost_before: float = 0  # of the turns that it goes on from, and at last of itself too
     steps: int = 0
     reply: str = ""  # the id of the latest reply of which pieces were logged
     logged: tuple[int, int] = (0, 0)
@@ -142,6 +147,8 @@ class State:
             case events.Configured():
                 if event.options.cwd != self.options.cwd:
                     self._forget_files()  # the edits of earlier turns name files at the old place
+                if self.turn and event.options.mode != self.options.mode:
+                    self.turn.mode_after = None  # a mode that is chosen during a turn lasts
                 self.options = event.options
             case events.Forked():
                 self.history, self.seen = self.history.fork(), dict(self.seen)
@@ -154,6 +161,7 @@ class State:
                 self.remote = event.remote
             case events.TurnStarted():
                 self._start_turn(event)
+                self._override(event.overrides)
             case events.Planned():
                 self._configure(event.plan)
             case events.Refused():
@@ -217,11 +225,19 @@ class State:
         self.options_at_turn_start, self.redo_points = self.options, []
         if event.resumes and (paused := self.paused):  # for undo, the two are one turn
             self.turn, self.paused = OpenTurn(event.turn, paused.before, event.output_schema, paused.task), None
+            self.turn.cost_before = paused.cost_before
             return
         self._abandon_approvals()
         before = UndoPoint(event.turn, self.seq - 1, self.history.mark(), self.notes, dict(self.seen))
         self.undo_points.append(before)
         self.turn = OpenTurn(event.turn, before, event.output_schema)
+
+    def _override(self, overrides: TurnOverrides) -> None:
+        assert self.turn
+        self.turn.overrides = overrides
+        if overrides.mode:
+            self.turn.mode_after = self.options.mode
+            self.options = self.options_at_turn_start = replace(self.options, mode=overrides.mode)
 
     def _configure(self, config: TurnConfig) -> None:
         if self.config and (self.config.system_prompt, self.config.tools) != (config.system_prompt, config.tools):
@@ -306,8 +322,20 @@ class State:
     def _finish(self, event: events.TurnFinished) -> None:
         assert self.turn
         result = TurnResult(
-            event.stop_reason, self.turn.text, event.usage, event.structured, event.error, event.changes
+            stop_reason=event.stop_reason,
+            text=self.turn.text,
+            usage=event.usage,
+            structured=event.structured,
+            error=event.error,
+            changes=event.changes,
+            cost_usd=event.cost_usd,
+            cost_estimated=event.cost_estimated,
+            denied=event.denied,
+            notices=event.notices,
         )
+        self.turn.cost_before += event.cost_usd or 0
+        if self.turn.mode_after:
+            self.options = replace(self.options, mode=self.turn.mode_after)
         self.paused = self.turn if event.stop_reason == "awaiting_approval" else None
         self.results[event.turn], self.turn = result, None
         self.history.end_turn()

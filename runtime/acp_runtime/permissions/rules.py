@@ -138,6 +138,10 @@ class Rules(Struct, frozen=True):
                 return rule
         return None
 
+    def denies_whole(self, tool: str) -> bool:
+        """Return whether every call of a tool is denied, whatever its arguments."""
+        return any(isinstance(rule, NameRule) and rule.covers("use", tool) for rule in self.deny)
+
     def against_paths(self, verb: PathVerb, roots: Sequence[str]) -> Callable[[str], Rule | None]:
         """Return a function that finds the rule against a path. A `read` rule denies edits too: errors quote text."""
         rules = (rule for rule in self.deny if isinstance(rule, PathRule) and rule.verb in (verb, "read"))

@@ -53,6 +53,16 @@ class SessionOptions(Value, frozen=True):
     lineage: Lineage | None = None
 
 
+class TurnOverrides(Value, frozen=True):
+    """What holds for one turn only, and for the work that goes on when its approvals are answered."""
+
+    mode: Mode | None = None
+    max_cost_usd: float | None = None
+
+
+NO_OVERRIDES = TurnOverrides()
+
+
 class PromptParts(Value, frozen=True):
     """Fingerprints of what a system prompt was made from."""
 
