@@ -15,7 +15,7 @@ from support.model import Reply, call, say
 from support.oauth_server import BROWSER, OAuthServer
 
 SCOPES = "openid profile email offline_access resource.invoke chatgpt.tokens.use.direct"
-PROCESSES = 20
+PROCESSES = 4
 REFUSED_FIELDS = {"max_output_tokens", "metadata", "previous_response_id", "temperature", "tools", "top_p", "user"}
 
 
@@ -49,7 +49,7 @@ class OpenAi(OAuthServer):
 
     def more_fields(self, asked, origin):
         claims = {"iss": origin, "aud": "oaiapp_1", "sub": "me", "exp": time.time() + 600, "nonce": asked.get("nonce")}
-        return {"scope": self.scope, "id_token": jwt.encode(claims | self.claims, self.key, "RS256", {"kid": "1"})}
+        return {"scope": self.scope, "id_token": jwt.encode(claims | self.claims, jwt.Key.load(self.key, "RS256"), "RS256", {"kid": "1"})}
 
 
 @pytest.fixture

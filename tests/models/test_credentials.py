@@ -5,6 +5,8 @@ import tomllib
 
 import pytest
 
+from acp_runtime.models.apis.variants import VertexMessages
+from acp_runtime.models.providers import PRESETS
 from support.model import Reply, call, say
 from support.rig import KEY
 
@@ -172,3 +174,19 @@ def test_vertex_takes_the_model_in_the_path_and_a_token_from_gcloud(rig):
     sent = json.loads(rig.last.raw)
     assert (sent["anthropic_version"], "model" in sent) == ("vertex-2023-10-16", False)
     assert rig.last.headers["authorization"] == "Bearer ya29.token-0123456789"
+
+
+@pytest.mark.parametrize(
+    ("location", "host"), [("global", "aiplatform"), ("eu", "aiplatform.eu.rep"), ("us-east5", "us-east5-aiplatform")]
+)
+def test_each_vertex_location_has_its_host(location, host):
+    path = f"/v1/projects/p/locations/{location}"
+    endpoint = VertexMessages(PRESETS["vertex"], "m").endpoint(f"https://aiplatform.googleapis.com{path}")
+    assert endpoint.startswith(f"https://{host}.googleapis.com{path}/")
+
+
+def test_a_key_that_a_program_gives_at_the_start_wins_over_a_command(rig):
+    with_command(rig, "exit 1")
+    rig.env["ACP_SERVER_API_KEYS"] = '{"lab": "given-key"}'
+    rig.otherwise = only("given-key")
+    assert rig.command("run", "go").returncode == 0
