@@ -52,15 +52,17 @@ class Settings:
         self.providers = load_providers(self.layers, self.config.providers)
         self.keys_version = keys_version(self.folders)
         self.keys: dict[str, str] = {}
-        stored = usable_keys(self.folders, self.providers)
+        given, stored = _given_keys(self.providers), usable_keys(self.folders, self.providers)
         for name, provider in self.providers.items():
-            if key := os.environ.get(provider.api_key_env or "", "").strip():
+            if name in given:
+                self.keys[name] = given[name]
+                self.providers[name] = replace(provider, api_key_command=None, sign_in_url=None)
+            elif key := os.environ.get(provider.api_key_env or "", "").strip():
                 self.keys[name] = key
             elif name in stored:
                 self.keys[name] = stored[name].key
                 if workspace := stored[name].workspace:
                     self.providers[name] = with_workspace(provider, workspace)
-        self.keys |= _given_keys(self.providers)
         self.model = self._model()
         if (url := self.config.store.url) is not None and not url.startswith(POSTGRES_SCHEMES):
             raise self.layers.error(("store", "url"), "it must start with postgresql://")

@@ -49,7 +49,10 @@ class OpenAi(OAuthServer):
 
     def more_fields(self, asked, origin):
         claims = {"iss": origin, "aud": "oaiapp_1", "sub": "me", "exp": time.time() + 600, "nonce": asked.get("nonce")}
-        return {"scope": self.scope, "id_token": jwt.encode(claims | self.claims, jwt.Key.load(self.key, "RS256"), "RS256", {"kid": "1"})}
+        return {
+            "scope": self.scope,
+            "id_token": jwt.encode(claims | self.claims, jwt.Key.load(self.key, "RS256"), "RS256", {"kid": "1"}),
+        }
 
 
 @pytest.fixture
