@@ -25,7 +25,7 @@ def a_turn_with_everything(rig):
         call("update_plan", steps=[{"content": "write", "status": "in_progress"}]),
         call("write_file", path="a.txt", content="new\n"),
         call("subagent", prompt="Check it"),
-        call("shell", command="cat a.txt"),
+        call("shell", command="cat <a.txt"),
         say("Checked."),
         Reply(["It is ", "written."], thought="Done."),
     ]
