@@ -1,5 +1,6 @@
 """Chooses where each provider's key comes from."""
 
+from copy import copy
 from functools import partial
 
 from acp_protocol.values.capabilities import KeySource
@@ -18,6 +19,12 @@ class Credentials:
         self.tokens = TokenStore(folders.store)
         self._tenant, self._host = tenant, host
         self._commands: dict[tuple[str, tuple[str, ...], float], Credential] = {}  # shared by a provider's models
+
+    def for_client(self, tenant: str, host: KeySource | None) -> Credentials:
+        """Return another client's credentials. The two share their key commands, and the secrets to redact."""
+        other = copy(self)
+        other._tenant, other._host = tenant, host
+        return other
 
     def of(self, provider: Provider, key: str) -> Credential:
         """Return the first that there is of: the host's answer, a sign-in, a command, and the set or stored `key`."""

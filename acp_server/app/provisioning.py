@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AsyncExitStack
 from copy import copy
 from functools import lru_cache, partial
-from typing import Protocol
+from typing import Protocol, cast
+from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
@@ -87,15 +88,29 @@ class Provisioner:
         self._owner, self._client, self._store = owner, client, store
         settings = owner.user
         assert client.tenant
-        credentials = Credentials(settings.folders, client.tenant, client.answers.get("credentials"))
+        credentials = self._credentials = Credentials(
+            settings.folders, client.tenant, client.answers.get("credentials")
+        )
         self._tokens = credentials.tokens
         self._catalog = ModelCatalog(
             settings.providers, settings.keys, settings.network, client.on_terminal, credentials.of
         )
         owned.push_async_callback(self._catalog.aclose)
+        self._tenants_catalogs: dict[str, ModelCatalog] = {}
         self._grants = Grants(settings.folders.grants)
         self._quota = None if settings.inherited_total is None else Quota(settings.inherited_total)
         self._built: dict[Settings, tuple[Services, Bounds]] = {}
+        self._bounds: WeakKeyDictionary[Settings, Bounds] = WeakKeyDictionary()
+
+    def for_client(self, client: ClientSetup, store: _Stores) -> Provisioner:
+        """Return a provisioner for another client. The two share their connections, grants and quota."""
+        other = copy(self)
+        other._client, other._store, other._built = client, store, {}
+        assert client.tenant
+        host = client.answers.get("credentials")
+        catalog = self._catalog.with_credentials(self._credentials.for_client(client.tenant, host).of)
+        other._catalog = catalog if host else self._tenants_catalogs.setdefault(client.tenant, catalog)
+        return other
 
     def services_for(self, cwd: str) -> Callable[[], Services]:
         """Return what gives a session in a directory its services, which follow a reload of the settings."""
@@ -137,7 +152,7 @@ class Provisioner:
         settings = directory.settings
         if settings not in self._built:
             self._built = {each: built for each, built in self._built.items() if self._owner.is_current(each)}
-            bounds = _bounds(settings)
+            bounds = self._bounds[settings] = self._bounds.get(settings) or _bounds(settings)
             self._built[settings] = self._services(settings, directory.project, bounds), bounds
         return self._built[settings]
 
@@ -167,6 +182,7 @@ class Provisioner:
             open_mcp_servers=partial(self._mcp_servers, settings),
             open_workspace=partial(self._workspace, settings, lambda: bounds),
             open_checkpoints=partial(self._checkpoints, settings, lambda: bounds),
+            wrap_workspace=partial(self._wrapped_workspace, settings),
             guides=Guides(settings.folders.settings, bounds),
             commands=Commands(settings.folders.settings),
             providers=BUILTIN_PROVIDERS | dict(_configured_providers(settings, self._client)),
@@ -224,11 +240,14 @@ class Provisioner:
 
     def _workspace(self, settings: Settings, bounds: Callable[[], Bounds], site: SessionEnvironment) -> Workspace:
         env, private = settings.command_environment, [settings.folders.store]
-        if site.originals:  # no editor knows an isolated copy
+        if site.originals:
             env = environment_for(site.cwd, site.originals[0], env)
-            return LocalWorkspace(site.cwd, env, private, site.tasks, bounds, site.originals)
-        local = LocalWorkspace(site.cwd, env, private, site.tasks, bounds)
-        return self._client.wrap_workspace(local, site, settings) if self._client.wrap_workspace else local
+        return LocalWorkspace(site.cwd, env, private, site.tasks, bounds, site.originals)
+
+    def _wrapped_workspace(self, settings: Settings, local: Workspace, site: SessionEnvironment) -> Workspace:
+        if self._client.wrap_workspace is None or site.originals:  # no editor knows an isolated copy
+            return local
+        return self._client.wrap_workspace(cast(LocalWorkspace, local), site, settings)
 
 
 def _bounds(settings: Settings) -> Bounds:

@@ -19,6 +19,15 @@ lazy from acp_runtime.workspace.checkpoints.storage import Storage
 def open_store(url: str | None, folders: Folders, tenant: str, tasks: TaskGroup, owned: AsyncExitStack) -> SqlStore:
     """Return the store at a URL. With none it is the embedded one. Either is opened at first use."""
     engine = _sqlite(folders.store, tasks, owned) if url is None else _postgres(url, tasks, owned)
+    return _store(engine, folders, tenant)
+
+
+def for_tenant(store: SqlStore, folders: Folders, tenant: str) -> SqlStore:
+    """Return a tenant's part of a store that is open, over the same connection."""
+    return _store(store.engine, folders, tenant)
+
+
+def _store(engine: Engine, folders: Folders, tenant: str) -> SqlStore:
     return SqlStore(engine, tenant, lambda session_id: Storage(folders.checkpoints, tenant).forget(session_id))
 
 

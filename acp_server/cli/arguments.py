@@ -54,6 +54,12 @@ def _parser() -> ArgumentParser:
     command("schema", "print the SDK protocol as an OpenRPC document")
     _add_sessions_arguments(command("sessions", "manage stored sessions"))
 
+    listen = command("listen", "serve ACP and SDK clients over WebSocket")
+    listen.add_argument(
+        "--host", default="127.0.0.1", help="any but a loopback address needs TLS (default: %(default)s)"
+    )
+    listen.add_argument("--port", type=int, default=0, metavar="N", help="default: any free one")
+
     worker = command("worker", "run the subagents that sessions hand to Temporal")
     worker.add_argument("--max-active", type=int, metavar="N", help="how many at once (default: subagents.max_active)")
 

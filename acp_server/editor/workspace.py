@@ -69,7 +69,7 @@ class EditorWorkspace:
         return await self._local.read_bytes(path, max_bytes)
 
     async def read(self, path: str, first_line: int, max_bytes: int) -> Excerpt:
-        files = self._files if self._reads and self._in_project(path) else self._local
+        files = self._files if self._reads and self._is_editors(path) else self._local
         return await files.read(path, first_line, max_bytes)
 
     async def list_folder(self, path: str, roots: Sequence[str]) -> list[str]:
@@ -78,11 +78,11 @@ class EditorWorkspace:
     async def update[T](self, path: str, revise: Revise[T], *, dry_run: bool = False, like: str | None = None) -> T:
         if like:  # an editor cannot set a file's mode
             return await self._local.update(path, revise, dry_run=dry_run, like=like)
-        files = self._files if (self._reads or self._writes) and self._in_project(path) else self._local
+        files = self._files if (self._reads or self._writes) and self._is_editors(path) else self._local
         return await files.update(path, revise, dry_run=dry_run)
 
     async def unsaved_text(self, path: str) -> str | None:
-        return await self._files.unsaved_text(path) if self._reads and self._in_project(path) else None
+        return await self._files.unsaved_text(path) if self._reads and self._is_editors(path) else None
 
     async def search(self, search: Search) -> Hits:
         return await self._local.search(search)
@@ -102,7 +102,8 @@ class EditorWorkspace:
             raise
 
     async def _start(self, launch: Launch, on_output: Callable[[bytes], None]) -> Command:
-        if launch.background or launch.sandboxed or not self._runs:  # an editor cannot give only a job's new output
+        # An editor cannot give only a job's new output.
+        if launch.background or launch.sandboxed or not self._runs or self._peer.is_stopped:
             return await self._local.start(launch, on_output)
         redactor = await self._local.redactor(launch, on_output)
         await anyio.lowlevel.checkpoint_if_cancelled()
@@ -119,7 +120,10 @@ class EditorWorkspace:
                     endings.start_soon(terminal.terminate)
                 await self._local.aclose()
 
-    def _in_project(self, path: str) -> bool:
+    def _is_editors(self, path: str) -> bool:
+        """Return whether a file goes through the editor. A call that was prepared before it left uses the disk."""
+        if self._peer.is_stopped:
+            return False
         return path.isprintable() and any(is_within(path, self.resolve(root)) for root in self._roots())
 
     def _terminal_for(self, launch: Launch) -> wire.CreateTerminal:

@@ -15,6 +15,7 @@ Command = Annotated[tuple[str, ...], Meta(min_length=1)]
 Named = dict[str, Any]
 
 POSTGRES_SCHEMES = "postgresql://", "postgres://"
+TOKEN_VARIABLE = "ACP_SERVER_TOKEN"  # holds the default tenant's token for `listen`
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True):
@@ -86,6 +87,23 @@ class StoreSettings(Section, frozen=True):
     url: str | None = None
 
 
+class TokenSettings(Section, frozen=True):
+    token_env: Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*$")]
+    folders: Annotated[tuple[Annotated[str, Meta(pattern=r"^(~?/|[A-Za-z]:[/\\])[^\x00]*$")], ...], Meta(min_length=1)]
+    mode: Mode = "ask"  # the highest
+    tenant: Annotated[str, Meta(pattern=r"^[^\x00]{1,256}$")] | None = None  # by default, the token's name
+
+
+class ListenSettings(Section, frozen=True):
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    behind_tls_proxy: bool = False
+    origins: tuple[Annotated[str, Meta(pattern=r"^[a-z][\w+.-]*://[^/\s*]+$")], ...] = ()
+    max_connections: Count = 2000
+    max_messages_per_s: Count = 1000
+    tokens: Named = {}
+
+
 class TelemetrySettings(Section, frozen=True):
     otel: bool = False
 
@@ -99,6 +117,7 @@ class Config(Section, frozen=True):
     permissions: PermissionSettings = PermissionSettings()
     sandbox: SandboxSettings = SandboxSettings()
     store: StoreSettings = StoreSettings()
+    listen: ListenSettings = ListenSettings()
     telemetry: TelemetrySettings = TelemetrySettings()
     hooks: Named = {}
     providers: Named = {}

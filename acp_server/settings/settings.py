@@ -18,7 +18,14 @@ from acp_server.settings.credentials import keys_version, signed_in_urls, stored
 from acp_server.settings.folders import Folders
 from acp_server.settings.project import NO_PROJECT, Project
 from acp_server.settings.providers import header_secrets, load_providers, with_workspace
-from acp_server.settings.schema import POSTGRES_SCHEMES, AcpAgentSettings, Config, McpSettings
+from acp_server.settings.schema import (
+    POSTGRES_SCHEMES,
+    TOKEN_VARIABLE,
+    AcpAgentSettings,
+    Config,
+    McpSettings,
+    TokenSettings,
+)
 from acp_server.settings.sources import (
     SETTINGS_VARIABLE,
     Flags,
@@ -70,6 +77,10 @@ class Settings:
         self.acp_agents = {
             name: self.layers.convert(table, AcpAgentSettings, ("subagents", "acp", name))
             for name, table in self.config.subagents.acp.items()
+        }
+        self.listen_tokens = {
+            name: self.layers.convert(table, TokenSettings, ("listen", "tokens", name))
+            for name, table in self.config.listen.tokens.items()
         }
         try:
             permissions = self.config.permissions
@@ -135,6 +146,7 @@ class Settings:
     def key_variables(self) -> set[str]:
         holders = *self.providers.values(), self.config.subagents.temporal
         tokens = {provider.auth_token_env for provider in self.providers.values() if provider.auth_token_env}
+        tokens |= {TOKEN_VARIABLE, *(token.token_env for token in self.listen_tokens.values())}
         return tokens | {holder.api_key_env for holder in holders if holder and holder.api_key_env}
 
     @property

@@ -7,7 +7,6 @@ from typing import assert_never
 import anyio.to_thread
 
 from acp_protocol.values import progress
-from acp_protocol.values.capabilities import ProgressSink
 from acp_protocol.values.messages import Usage
 from acp_runtime.base.errors import Failure, MissingExtra
 from acp_server import __version__
@@ -39,10 +38,9 @@ def open_provider() -> TracerProvider:
 
 
 class Telemetry:
-    """A progress sink that passes everything on to another."""
+    """A progress sink that turns events into spans."""
 
-    def __init__(self, sink: ProgressSink) -> None:
-        self._sink = sink
+    def __init__(self) -> None:
         self._provider = open_provider()
         self._tracer = self._provider.get_tracer("acp-server", __version__)
         self._turns: dict[str, Span] = {}  # by session
@@ -50,7 +48,6 @@ class Telemetry:
         self._delegators: dict[str, Span | None] = {}  # by subagent
 
     def emit(self, session_id: str, event: progress.ProgressEvent) -> None:
-        self._sink.emit(session_id, event)
         turn = self._turns.get(session_id) if event.run else None
         match event:
             case progress.Started():
@@ -97,7 +94,7 @@ class Telemetry:
                 assert_never(event)
 
     async def drain(self) -> None:
-        await self._sink.drain()
+        """Do nothing: the exporter has its own thread, and drops what it cannot keep."""
 
     async def aclose(self) -> None:
         """Send what is left. A collector that does not answer cannot keep the process from ending."""

@@ -9,8 +9,8 @@ from acp_protocol.peer import Peer
 from acp_protocol.values.capabilities import Done
 from acp_server.app.assembly import Assembly
 
-_WRONG_PARAMS = """blocked delegation_denied depth_limit invalid_input invalid_schema invalid_tool_name tenant_fixed
-tool_name_clash unknown_agent unknown_capability unknown_provider unknown_tool unsupported_capability"""
+_WRONG_PARAMS = """blocked delegation_denied denied depth_limit invalid_input invalid_schema invalid_tool_name
+tenant_fixed tool_name_clash unknown_agent unknown_capability unknown_provider unknown_tool unsupported_capability"""
 _CODES = dict.fromkeys(_WRONG_PARAMS.split(), errors.INVALID_PARAMS) | {
     "unknown_session": errors.NOT_FOUND,
     "unknown_turn": errors.NOT_FOUND,

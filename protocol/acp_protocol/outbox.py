@@ -4,6 +4,7 @@ Messages are taken at once and written in order. Whatever gathers while a write 
 with adjacent pieces of the same text merged. Producers bound the queue by awaiting `drain`.
 """
 
+import math
 from collections.abc import Awaitable, Callable, Hashable
 
 import anyio
@@ -15,7 +16,10 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Outbox:
-    def __init__(self) -> None:
+    """If more than `limit` bytes are waiting when another message comes, it closes and calls `on_overflow`."""
+
+    def __init__(self, limit: float = math.inf, on_overflow: Callable[[], None] = lambda: None) -> None:
+        self._limit, self._on_overflow = limit, on_overflow
         self._lines: list[bytes] = []
         self._size = 0
         self._text: tuple[Hashable, list[str], Callable[[str], object]] | None = None
@@ -24,14 +28,14 @@ class Outbox:
         self._closed = False
 
     def put(self, message: object) -> None:
-        if not self._closed:
+        if self._has_room():
             self._seal_text()
             self._add(message)
             self._filled.set()
 
     def put_text(self, key: Hashable, piece: str, wrap: Callable[[str], object]) -> None:
         """Queue `wrap(piece)`. Unwritten pieces that follow each other under one key are wrapped together."""
-        if self._closed:
+        if not self._has_room():
             return
         self._size += len(piece)
         if self._text and self._text[0] == key:
@@ -55,6 +59,12 @@ class Outbox:
         while self._lines or self._text or not self._closed:
             await self._filled.wait()
             await send(self._take())
+
+    def _has_room(self) -> bool:
+        if self._size > self._limit and not self._closed:
+            self.close()
+            self._on_overflow()
+        return not self._closed
 
     def _take(self) -> bytes:
         self._seal_text()

@@ -9,6 +9,7 @@
 
 import itertools
 import logging
+import math
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import partial
@@ -75,14 +76,22 @@ _envelopes = msgspec.json.Decoder(_Envelope)
 
 
 class Peer:
-    def __init__(self, transport: Transport) -> None:
+    """`on_overflow` is called, and nothing more is sent, if the reader falls behind by more than `max_unsent` bytes."""
+
+    def __init__(
+        self, transport: Transport, max_unsent: float = math.inf, on_overflow: Callable[[], None] = lambda: None
+    ) -> None:
         self._transport = transport
-        self._outbox = Outbox()
+        self._outbox = Outbox(max_unsent, on_overflow)
         self._ids = itertools.count(1)
         self._outgoing: dict[RequestId, Callable[[_Envelope | None], None]] = {}
         self._incoming: dict[RequestId, anyio.CancelScope] = {}
         self._open = 0
         self._reading = anyio.CancelScope()
+
+    @property
+    def is_stopped(self) -> bool:
+        return self._reading.cancel_called
 
     async def serve(self, router: Router, on_end: Callable[[], None] = lambda: None) -> None:
         """Run until the input ends, the output breaks or `stop` is called; then cancel the handlers and flush."""
@@ -112,7 +121,7 @@ class Peer:
         If the caller is cancelled, `$/cancel_request` is sent unless `withdraw` is false, and a result that still comes
         goes to `on_late`.
         """
-        if self._reading.cancel_called:
+        if self.is_stopped:
             raise ConnectionClosed
         number, pending = next(self._ids), anyio.Future[_Envelope | None]()
         self._outbox.put({"jsonrpc": "2.0", "id": number, "method": method.name, "params": params})

@@ -5,6 +5,7 @@ from `core`.
 """
 
 from acp_runtime.base.errors import Failure
+from acp_runtime.core.ceiling import Ceiling
 from acp_runtime.core.commands import BuiltinCall
 from acp_runtime.core.runtime import Runtime, require_directory
 from acp_runtime.core.services import Client, Host, Services
@@ -14,6 +15,7 @@ from acp_runtime.core.turn import Turn
 
 __all__ = [
     "BuiltinCall",
+    "Ceiling",
     "Client",
     "Failure",
     "Host",

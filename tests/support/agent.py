@@ -45,6 +45,14 @@ class Agent:
     """`received` holds all that the process has sent, in order. `handlers` answer its requests, each in a thread."""
 
     def __init__(self, env, cwd, arguments=(), command=(SERVER,)):
+        self._stderr = Path(env["HOME"], "stderr.log")
+        with self._stderr.open("ab") as stderr:
+            self.process = subprocess.Popen(
+                [*command, *arguments], env=env, cwd=cwd, stdin=-1, stdout=-1, stderr=stderr
+            )
+        self._start_reading(self.process.stdout)
+
+    def _start_reading(self, lines):
         self.handlers = {"session/request_permission": choose("allow_once")}
         self.received = []
         self.asked = {}
@@ -52,12 +60,7 @@ class Agent:
         self.reading.set()
         self._ids = itertools.count(1)
         self._writing = threading.Lock()
-        self._stderr = Path(env["HOME"], "stderr.log")
-        with self._stderr.open("ab") as stderr:
-            self.process = subprocess.Popen(
-                [*command, *arguments], env=env, cwd=cwd, stdin=-1, stdout=-1, stderr=stderr
-            )
-        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader = threading.Thread(target=self._read, args=(lines,), daemon=True)
         self._reader.start()
 
     @property
@@ -113,8 +116,8 @@ class Agent:
             self.kill()
             self.process.stdout.close()
 
-    def _read(self):
-        for line in self.process.stdout:
+    def _read(self, lines):
+        for line in lines:
             self.reading.wait()
             if not line.endswith(b"\n"):
                 break

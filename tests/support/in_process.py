@@ -22,7 +22,7 @@ from acp_server.settings.sources import Flags
 async def runtime_with(model, watcher, store=None, **capabilities):
     store = store or MemoryStore()
     async with background() as tasks, AsyncExitStack() as owned:
-        setup = ClientSetup(watcher, capabilities, open_model=lambda _: model)
+        setup = ClientSetup(watcher, capabilities, "default", open_model=lambda _: model)
         services_for = watcher.services_for = Provisioner(
             SettingsOwner(Flags(model="host/script")), setup, store, owned
         ).services_for

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 import anyio
@@ -56,7 +56,7 @@ class Agent(ABC):
         self, peer: Peer, assembly: Assembly, client: ClientSetup, renderer: Renderer, handshake: ClientHandshake
     ) -> None:
         self._assembly, self._renderer = assembly, renderer
-        user = User(peer, renderer)
+        user = self._user = User(peer, renderer)
         can_fill_forms = handshake.elicitation is not None and handshake.elicitation.form is not None
         answers = {"approval": user, "questions": user} if can_fill_forms else {"approval": user}
         self._extension = Extension(
@@ -67,9 +67,11 @@ class Agent(ABC):
             offered=handshake.terminal_auth,
             needed=not {"model", "credentials"} & {*self._extension.capabilities},
         )
+        self._user_approves = "approval" not in self._extension.capabilities
         renderer.on_error = self._auth.note_error
         self._in_order = KeyedLock()  # keeps a session's prompts in order, though some are slow to read
         self._arriving: dict[anyio.CancelScope, str] = {}
+        self._asking_deferred = KeyedLock()
 
     def routes(self) -> Iterator[Route]:
         yield from self._own_routes()
@@ -121,6 +123,17 @@ class Agent(ABC):
                 await session.configure(**chosen)  # only if they differ, since another process may hold the session
             await self._renderer.reopen(self._runtime, session, params.cwd, with_history=with_history)
             yield session
+        if self._user_approves:
+            self._assembly.tasks.start_soon(self._ask_deferred, session.id)
+
+    async def _ask_deferred(self, session_id: str) -> None:
+        """Ask the user about the approvals that wait in a session. Any that gets no answer goes on waiting."""
+        with suppress(Failure), self._cancellable_prompt(session_id):
+            async with self._asking_deferred[session_id]:
+                for request in await self._runtime.approvals(session_id):
+                    assert request.approval_id
+                    if answer := await self._user.decide(request):
+                        await self._runtime.answer_approval(request.approval_id, answer)
 
     def _config_options(self, session: Session) -> tuple[common.Select, ...]:
         offered = options.selects(session)

@@ -20,7 +20,7 @@ class Auth:
     """Sign-in is `offered` to a client that can run a terminal, and is not `needed` by one that serves the model."""
 
     def __init__(self, assembly: Assembly, *, offered: bool, needed: bool) -> None:
-        self._assembly, self.offered, self._needed = assembly, offered, needed
+        self._assembly, self.offered, self._needed = assembly, offered and not assembly.guest, needed
         self._needs_reload = False  # the model or its key was found missing, or was refused
 
     def note_error(self, error: progress.Error) -> None:
@@ -65,6 +65,8 @@ class Auth:
         return Done()
 
     async def logout(self, _: Done) -> Done:
+        if self._assembly.guest:
+            raise Failure("denied", "the keys are the server's, so a client that connects to it cannot log out")
         settings = self._assembly.settings
         forget_keys(settings.folders)
         for provider in settings.providers.values():

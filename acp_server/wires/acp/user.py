@@ -19,6 +19,10 @@ class User:
         self._peer, self._renderer = peer, renderer
 
     async def request(self, request: RequestApproval) -> Approval:
+        return await self.decide(request) or Approval(approved=False)
+
+    async def decide(self, request: RequestApproval) -> Approval | None:
+        """Return the user's answer, or None if the client dismissed the question."""
         allowing = [common.PermissionOption("allow_once", "Allow", "allow_once")]
         if request.rules:
             name = f"Always allow here: {', '.join(request.rules)}"
@@ -27,7 +31,9 @@ class User:
         async with self._asking(request.session_id) as view:
             shown = with_editor_paths(request, view.cwd) if view.is_linked else request
             answer = (await self._renderer.ask_permission(view, shown, options)).outcome
-        approved = answer.outcome == "selected" and any(answer.option_id == each.option_id for each in allowing)
+        if answer.outcome != "selected":
+            return None
+        approved = any(answer.option_id == each.option_id for each in allowing)
         return Approval(approved, remember=answer.option_id == "allow_always")
 
     async def ask(self, request: Question) -> Answer:

@@ -15,7 +15,7 @@ from acp_protocol.methods import Route
 from acp_protocol.peer import Peer
 from acp_protocol.values.base import JsonObject, traceparent_of
 from acp_protocol.values.capabilities import Done
-from acp_runtime import BuiltinCall, Failure, Session, Turn
+from acp_runtime import BuiltinCall, Failure, Runtime, Session, Turn
 from acp_runtime.base.errors import Reason
 from acp_runtime.base.ids import new_id
 from acp_runtime.ports.commands import CommandInfo
@@ -144,13 +144,15 @@ class AcpV1(Agent):
                     return v1.Prompted("end_turn" if completed else "cancelled")
                 content = await self._read_prompt(session, params.prompt)
                 turn = await session.prompt(content, traceparent=traceparent_of(params.meta))
-        return await _outcome(turn) if turn else v1.Prompted("cancelled")
+        return await _outcome(turn, self._runtime) if turn else v1.Prompted("cancelled")
 
 
-async def _outcome(turn: Turn) -> v1.Prompted:
+async def _outcome(turn: Turn, runtime: Runtime) -> v1.Prompted:
     try:
         result = await turn.result()
     except anyio.get_cancelled_exc_class():  # the turn's last updates must still come before the response
+        if runtime.is_detached:  # the client has left, and has not cancelled
+            raise
         turn.cancel()
         with anyio.CancelScope(shield=True):
             result = await turn.result()

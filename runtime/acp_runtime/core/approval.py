@@ -97,7 +97,7 @@ async def ask_user(
         turn_id=call.turn,
     )
     try:
-        approval = await context.host.approval.request(request)
+        approval = await _ask_whoever_answers(context, request)
         if approval.defer:
             approval = await _defer(context, request, accesses)
         else:
@@ -121,13 +121,28 @@ def require_yes(approval: Approval) -> None:
         raise Denied(f"the user rejected this call.{NO_OTHER_WAY}{ASK_INSTEAD}")
 
 
+async def _ask_whoever_answers(context: Context, request: RequestApproval) -> Approval:
+    """Ask the answering client. If it leaves without an answer, ask the one that takes its place."""
+    clients = context.subscribers.clients
+    while True:
+        asked, approver = clients.answering, context.host.approval
+        if approver is None:
+            raise Failure("nobody_to_ask", "the call needs approval, and there is nobody to ask")
+        try:
+            return await approver.request(request)
+        except Failure:
+            if asked in clients or asked is clients.answering:
+                raise
+
+
 async def _defer(context: Context, request: RequestApproval, accesses: tuple[Access, ...]) -> Approval:
     """Log a request for a later answer. A subagent's call and a merge wait for it, since another call is under way."""
     is_the_models = any(use.id == request.call for use in context.state.history.unanswered)
     must_wait = context.options.lineage is not None or not is_the_models
     if request.turn_id is None or not (must_wait or accesses):
         raise Failure("denied", "the host deferred its answer, and this call cannot wait")
-    await record_deferral(context, request, accesses if is_the_models else ())
+    async with context.subscribers.deferring:
+        await record_deferral(context, request, accesses if is_the_models else ())
     if not must_wait:
         raise Deferred
     return await wait_for_answer(context, request)
@@ -149,11 +164,18 @@ async def _authorize(context: Context, call: events.CallOpened, action: Action) 
 async def _authorize_part(context: Context, call: str, part: Part) -> Authorization:
     about, (cwd, *roots) = (*context.about, call, part.tool, part.arguments), context.project_roots
     access, copy = (_as_in_project(context, part.access), context.cwd) if context.originals else (part.access, None)
+    mode = context.ceiling.lower(context.options.mode)
+    is_real_file = access.kind in ("read", "write") and not access.sandboxed  # not in the sandbox's /tmp
+    is_beyond_ceiling = is_real_file and not context.ceiling.covers(access.target)
+    if is_beyond_ceiling:  # only what the settings allow in every mode, such as reading a skill
+        mode = "plan"
     try:
-        request = AuthorizeTool(*about, access, context.options.mode, cwd, tuple(roots), copy)
+        request = AuthorizeTool(*about, access, mode, cwd, tuple(roots), copy)
         answer = await context.host.security.authorize_tool(request)
     except Failure as failure:
         raise Denied(failure.message) from None
+    if is_beyond_ceiling and answer.decision != "allow":
+        raise Denied(f"{part.access.target} is outside the folders that this client may use.")
     if answer.decision == "deny":
         raise Denied(answer.reason or "the security gate refused the call")
     return answer

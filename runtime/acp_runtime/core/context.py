@@ -12,6 +12,7 @@ from acp_protocol.values.tools import ToolFilter
 from acp_runtime.base.concurrency import CancelGroup
 from acp_runtime.base.errors import Failure
 from acp_runtime.core.budget import Ledger, Quota, Tree
+from acp_runtime.core.ceiling import Ceiling
 from acp_runtime.core.changes.recorder import Recorder
 from acp_runtime.core.hooks import Deliver, HookRunner
 from acp_runtime.core.screening import Screen
@@ -78,6 +79,11 @@ class Context:
     def services(self) -> Services:
         """The services of the current settings, and of the client that answers requests."""
         return self.subscribers.services()
+
+    @property
+    def ceiling(self) -> Ceiling:
+        """The ceiling of the client that answers requests."""
+        return self.subscribers.clients.answering.ceiling
 
     @property
     def host(self) -> Host:

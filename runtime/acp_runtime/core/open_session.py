@@ -24,6 +24,7 @@ from acp_runtime.core.pipeline import CallScope, Pipeline
 from acp_runtime.core.queue import TurnQueue
 from acp_runtime.core.results import read_artifact
 from acp_runtime.core.runner import Driver, Runner
+from acp_runtime.core.services import Client
 from acp_runtime.core.sharing import Sharing
 from acp_runtime.core.slots import FamilyLimits, Slot
 from acp_runtime.core.store_watch import StoreWatch
@@ -91,6 +92,39 @@ class OpenSession:
     @property
     def must_stay_open(self) -> bool:
         return self._driver.stays_open
+
+    @property
+    def root(self) -> OpenSession:
+        return self.parent.root if self.parent else self
+
+    @property
+    def is_at_work(self) -> bool:
+        return bool(self.journal.is_held or self.turns.pending or self.subagents.runs)
+
+    def attach(self, client: Client, *, only_follows: bool = False) -> None:
+        """Add a client. Unless it only follows, it answers from now on, but never in place of a supervisor at work."""
+        subscribers, root = self.context.subscribers, self.root
+        if only_follows:
+            subscribers.clients.attach(client, root.options.cwd, answers=False)
+        else:
+            is_supervised = root.is_at_work and subscribers.clients.answering.supervises
+            subscribers.attach(client, root.options.cwd, answers=not is_supervised)
+        root.set_builtin_tools()
+
+    def detach(self, client: Client) -> None:
+        """Remove a client from a root session, with its tools. Work that it supervised is cancelled."""
+        if client.supervises and client is self.context.subscribers.clients.answering:
+            self.cancel()
+            for run in self.subagents.runs.values():
+                run.cancel()
+        self.context.subscribers.detach(client)
+        self._forget_tools_of(client)
+
+    def _forget_tools_of(self, client: Client) -> None:
+        self.toolbox.unregister_all(client)
+        self.set_builtin_tools()
+        for child in self.children:
+            child._forget_tools_of(client)
 
     def set_builtin_tools(self) -> None:
         """Set the session's built-in tools, some of which depend on what the answering client can do."""

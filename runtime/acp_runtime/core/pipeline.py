@@ -33,6 +33,7 @@ from acp_runtime.core.budget import Ledger
 from acp_runtime.core.context import Context
 from acp_runtime.core.deferred_tools import FIND_TOOLS, USE_TOOL, unwrap
 from acp_runtime.core.jobs import Jobs
+from acp_runtime.core.services import Client
 from acp_runtime.core.slots import Slot
 from acp_runtime.core.toolbox import Toolbox
 from acp_runtime.log import events, repair
@@ -80,16 +81,20 @@ class Pipeline:
     ) -> None:
         self._slot, self._read_requests = slot, read_requests
         self.context, self.toolbox = context, toolbox
+        self._local: Workspace | None = None
         self._workspace: Workspace | None = None
+        self._wrapped_for: Client | None = None
         self.jobs = Jobs(context.tasks, context.feed.emit, context.feed.drain, self._leave_note)
         context.changes.has_jobs = lambda: bool(self.jobs.running)
         self._running: dict[str, anyio.CancelScope] = {}
 
     @property
     def workspace(self) -> Workspace:
-        """The workspace, which is opened for the first call."""
-        if self._workspace is None:
-            self._workspace = self.context.services.open_workspace(self.context.where)
+        """The workspace, as the answering client offers it. It is opened for the first call."""
+        context, client = self.context, self.context.subscribers.clients.answering
+        if self._workspace is None or self._wrapped_for is not client:
+            self._local = self._local or context.services.open_workspace(context.where)
+            self._workspace, self._wrapped_for = context.services.wrap_workspace(self._local, context.where), client
         return self._workspace
 
     async def run(self, use: ToolUse, scope: CallScope, tool: Tool | None = None) -> Call:

@@ -18,6 +18,7 @@ from acp_protocol.values.subagents import ProviderCapabilities
 from acp_runtime.base.concurrency import KeyedLock, together
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
+from acp_runtime.core.ceiling import NO_CEILING
 from acp_runtime.core.deferred_approvals import post_answer, session_of, unknown_approval, waiting_approvals
 from acp_runtime.core.idle_eviction import IdleEviction
 from acp_runtime.core.open_session import OpenSession
@@ -36,16 +37,22 @@ from acp_runtime.ports.options import McpConfig, SessionOptions
 from acp_runtime.ports.store import PAGE_SESSIONS, Listing, Row, Store, StoredSession, UnknownSession, require_root
 
 _NOT_OPEN = "is not open: create, load or resume it first"
+_ABANDONED_POLL_S = 1
 
 
 class Runtime:
     """One tenant's sessions, as one client uses them. Whoever makes a runtime awaits `aclose` before leaving `tasks`.
 
-    A session that has been unused for `idle_s` seconds gives its memory back.
+    A session that has been unused for `idle_s` seconds gives its memory back. `observer` gets every live event.
     """
 
-    def __init__(self, store: Store, client: Client, tasks: TaskGroup, idle_s: float = 60) -> None:
+    def __init__(
+        self, store: Store, client: Client, tasks: TaskGroup, idle_s: float = 60, observer: ProgressSink | None = None
+    ) -> None:
         self._store, self._client, self._tasks = store, client, tasks
+        self._idle_s, self._observer = idle_s, observer
+        self.is_detached = False
+        self._abandoned: set[OpenSession] = set()  # those that no client has open, and that are yet to be closed
         self._sessions: dict[str, OpenSession] = {}
         self._in_order = KeyedLock()
         self._eviction = IdleEviction(tasks, idle_s)
@@ -54,14 +61,14 @@ class Runtime:
     def for_client(self, client: Client) -> Runtime:
         """Return a runtime with the same open sessions, for another client."""
         other = copy(self)
-        other._client = client
+        other._client, other.is_detached = client, False
         return other
 
     def detach(self) -> None:
-        """Stop sending this client's sessions' events and requests to it. Their work goes on."""
+        """Stop sending events and requests to this client. Work goes on, and then sessions that nobody has close."""
+        self.is_detached = True
         for session in self._sessions.values():
-            session.context.subscribers.detach(self._client)
-            session.set_builtin_tools()
+            self._leave(session)
 
     def subagent_providers(self, cwd: str) -> dict[str, ProviderCapabilities]:
         return {name: each.capabilities for name, each in self._client.services_for(cwd)().providers.items()}
@@ -70,15 +77,17 @@ class Runtime:
         self, cwd: str, *, session_id: str | None = None, mcp_servers: Sequence[McpConfig] = (), **chosen: Any
     ) -> Session:
         """Create and open a session. `chosen` are fields of `SessionOptions`; None leaves one at its default."""
+        self._require_servers(mcp_servers)
         subscribers = self._subscribers(require_directory(cwd))
         services = subscribers.services()
-        options = SessionOptions(cwd, services.mode, depth=services.limits.depth)
+        options = SessionOptions(cwd, self._client.ceiling.lower(services.mode), depth=services.limits.depth)
         options = replace(options, **{name: value for name, value in chosen.items() if value is not None})
         options = replace(options, tool_filter=with_our_names(options.tool_filter))
+        self._client.ceiling.require(options)
         session_id = session_id or new_id("ses")
         options = await Screen(services.host.security, session_id, options.agent).options(options)
         journal = await Journal.create(self._store, session_id, options, None, subscribers, self._eviction.touch)
-        return Session(self._activate(journal, subscribers, mcp_servers))
+        return Session(self._activate(journal, subscribers, mcp_servers), self._client)
 
     async def fork(
         self,
@@ -93,7 +102,8 @@ class Runtime:
 
         It has the source's latest options, so that going back lifts no restriction, and by default its servers.
         """
-        stored = await self._store.open(source_id)
+        self._require_servers(mcp_servers or ())
+        stored = await self._stored(source_id)
         if root_only:
             require_root(stored)
         source = self._sessions.get(source_id)
@@ -103,6 +113,7 @@ class Runtime:
         else:
             state, latest = await _fold(stored, after_turn)
         session_id, options = new_id("ses"), replace(latest, lineage=None, **chosen)
+        self._client.ceiling.require(options)
         subscribers = self._subscribers(options.cwd)
         gate = subscribers.services().host.security
         options = await Screen(gate, session_id, options.agent).options(options, latest)
@@ -113,11 +124,11 @@ class Runtime:
             journal, subscribers, source.mcp_servers if source and mcp_servers is None else mcp_servers or ()
         )
         if source:
-            fork.toolbox.inherit(source.toolbox)
+            fork.toolbox.inherit(source.toolbox, self._client)
         for item in await waiting_in(stored) if after_turn is None else ():
             if item.kind == "note":  # such as the report of a child that its history says is at work
                 await fork.context.inbox.post(item)
-        return Session(fork)
+        return Session(fork, self._client)
 
     @asynccontextmanager
     async def opening(
@@ -134,8 +145,9 @@ class Runtime:
         `cwd` must name its directory, unless that is gone: then a root session moves to `cwd`. A `fallback_cwd` is
         used only in that case.
         """
+        self._require_servers(mcp_servers)
         async with self._opening(session_id, cwd, mcp_servers, root_only, fallback_cwd) as session:
-            yield Session(session)
+            yield Session(session, self._client)
 
     @asynccontextmanager
     async def _opening(
@@ -145,6 +157,8 @@ class Runtime:
         mcp_servers: Sequence[McpConfig] = (),
         root_only: bool = False,
         fallback_cwd: str | None = None,
+        *,
+        only_follows: bool = False,
     ) -> AsyncIterator[OpenSession]:
         async with self._in_order[session_id]:
             stored = await self._store.open(session_id)
@@ -155,29 +169,30 @@ class Runtime:
             if root_only:
                 require_root(stored)
             if stored.parent:
-                async with self._opening(stored.parent) as parent:
+                async with self._opening(stored.parent, only_follows=only_follows) as parent:
                     session = await parent.children.open(session_id)
-            subscribers = session.context.subscribers if session else Subscribers()
+            subscribers = session.context.subscribers if session else Subscribers(self._observer)
             journal = session.journal if session else self._journal(stored, subscribers)
             if not stored.parent:
                 self._eviction.touch(journal)
             await journal.refresh()
+            self._client.ceiling.require(journal.state.options)
             if not stored.parent:
                 await self._follow_move(journal, cwd or fallback_cwd)
                 if session and session_id not in self._sessions:  # it was closed, to be opened at its new place
                     mcp_servers, session = mcp_servers or session.mcp_servers, None
-                    subscribers.detach(self._client)
+                    subscribers.forget_clients()
             own = journal.state.options.cwd
             if cwd is not None and os.path.realpath(_absolute(cwd)) != os.path.realpath(own):
                 raise Failure("invalid_input", f"this session works in {own}, not in {cwd}")
-            subscribers.attach(self._client, own)
             if session is None:
+                subscribers.attach(self._client, own)
                 session = self._activate(journal, subscribers, mcp_servers)
-            elif mcp_servers and tuple(mcp_servers) != session.mcp_servers:
+            self._join(session, only_follows)
+            if mcp_servers and tuple(mcp_servers) != session.mcp_servers:
                 session.context.feed.notice(
                     "This session is open with other MCP servers. Close it first, to change them."
                 )
-            session.set_builtin_tools()
             yield session
             await session.take_over()
 
@@ -197,12 +212,12 @@ class Runtime:
         processes follow too: with `until_idle`, only to the end of the turn that is running.
         """
         session = self._sessions.get(session_id) or await self._get(session_id)  # `opening` may hold its lock
+        self._client.ceiling.require(session.options)
         await session.journal.refresh()
         if not after_seq:
             session.journal.continued_elsewhere()  # the client is about to see all of it
-        if sink:
-            session.context.subscribers.add_own_sink(self._client, sink)
         sink, stored = sink or self._client.progress, session.journal.stored
+        session.context.subscribers.set_owner(sink, self._client)
         async with session.context.subscribers.replaying(
             sink, self._store, stored, session.state, after_seq, children=children, until_idle=until_idle
         ) as past:
@@ -250,7 +265,7 @@ class Runtime:
         own = journal.state.options.cwd
         if not os.path.isdir(own):
             if cwd is not None and _absolute(cwd) != os.path.normpath(own):
-                require_directory(cwd)
+                self._client.ceiling.require_folder(require_directory(cwd))
                 await self._deactivate(journal.id)  # its settings, workspace and servers are those of the old place
                 await relocate(journal, cwd)
         elif (session := self._sessions.get(journal.id)) and session.context.cwd != os.path.realpath(own):
@@ -258,13 +273,14 @@ class Runtime:
 
     async def get(self, session_id: str) -> Session:
         """Return an open session, or a subagent of one."""
-        return Session(await self._get(session_id))
+        return Session(await self._get(session_id), self._client)
 
     async def _get(self, session_id: str) -> OpenSession:
         async with self._in_order[session_id]:
-            if session := self._sessions.get(session_id):
+            if session := self._own(session_id):
                 self._eviction.touch(session.journal)
                 await session.journal.wake()
+                self._client.ceiling.require(session.options)
                 return session
         if (parent := (await self._store.open(session_id)).parent) is None:
             raise UnknownSession(session_id, _NOT_OPEN)
@@ -274,12 +290,16 @@ class Runtime:
         try:
             return await self._get(session_id)
         except UnknownSession:
-            async with self._opening(session_id) as session:
+            async with self._opening(session_id, only_follows=True) as session:
                 return session
 
     async def approvals(self, session_id: str | None = None) -> Sequence[RequestApproval]:
         """Return the deferred requests that wait for an answer: all, or those of a session and its subagents."""
-        return await waiting_approvals(self._store, session_id)
+        if session := self._sessions.get(session_id or ""):
+            async with session.context.subscribers.deferring:
+                pass  # one that was deferred just before this client came is listed too
+        waiting = await waiting_approvals(self._store, session_id)
+        return [each for each in waiting if await self._may_use(each.root_session_id or each.session_id)]
 
     async def answer_approval(self, approval_id: str, answer: Approval) -> str:
         """Answer a deferred request, and return the id of the turn that goes on. Its session is opened if need be."""
@@ -293,14 +313,14 @@ class Runtime:
         return turn_id
 
     def opened(self, session_id: str) -> Session | None:
-        """Return the root session with this id, if it is open here."""
-        return Session(session) if (session := self._sessions.get(session_id)) else None
+        """Return the root session with this id, if this client has it open."""
+        return Session(session, self._client) if (session := self._own(session_id)) else None
 
     async def rename(self, session_id: str, title: str) -> str:
         """Set a session's title, without opening it, and return the title as it was stored."""
         async with self._in_order[session_id]:
-            session = self._sessions.get(session_id)
-            journal = session.journal if session else Journal(require_root(await self._store.open(session_id)))
+            stored, session = require_root(await self._stored(session_id)), self._sessions.get(session_id)
+            journal = session.journal if session else Journal(stored)
             async with journal.held():
                 options = journal.state.options
                 services = session.context.services if session else self._client.services_for(options.cwd)()
@@ -322,7 +342,7 @@ class Runtime:
 
     async def stored_events(self, session_id: str, after_seq: int) -> AsyncIterator[Row]:
         """Yield a session's stored events, without opening it."""
-        stored = await self._store.open(session_id)
+        stored = await self._stored(session_id)
         while rows := await stored.read(after_seq):
             for row in rows:
                 yield row
@@ -331,13 +351,13 @@ class Runtime:
     def cancel(self, session_id: str, *, background: bool = True) -> None:
         """Cancel the turns that were asked for until now, also those that wait for the session to open."""
 
-        if (session := self._sessions.get(session_id)) and not self._in_order.is_held(session_id):
+        if (session := self._own(session_id)) and not self._in_order.is_held(session_id):
             self._cancel(session, background)
             return
 
         async def cancel() -> None:
             async with self._in_order[session_id]:
-                if session := self._sessions.get(session_id):
+                if session := self._own(session_id):
                     self._cancel(session, background)
                     return
             with suppress(Failure):
@@ -360,7 +380,8 @@ class Runtime:
         found: list[Listing] = []
         while len(found) <= PAGE_SESSIONS:
             rows = await self._store.list(None if cwd is None else _absolute(cwd), before, PAGE_SESSIONS + 1)
-            found += [each for each in rows if with_empty or each.title or await self._has_message(each.id)]
+            covered = (each for each in rows if self._client.ceiling.covers(each.cwd))
+            found += [each for each in covered if with_empty or each.title or await self._has_message(each.id)]
             if len(rows) <= PAGE_SESSIONS:
                 break
             before = rows[-1].updated_at, rows[-1].id
@@ -381,14 +402,21 @@ class Runtime:
         return False
 
     async def close(self, session_id: str) -> None:
+        """Close a session and end its work. If other clients have it open, only leave it to them."""
         async with self._in_order[session_id]:
-            if session_id not in self._sessions:
+            if (session := self._own(session_id)) is None:
                 with suppress(UnknownSession):
                     require_root(await self._store.open(session_id))
-            await self._deactivate(session_id)
+            elif len(session.context.subscribers.clients) > 1:
+                self._leave(session)
+            else:
+                await self._deactivate(session_id)
 
     async def delete(self, session_id: str) -> None:
         async with self._in_order[session_id]:
+            if self._client.ceiling != NO_CEILING:
+                with suppress(UnknownSession):
+                    await self._stored(session_id)
             if session := self._sessions.get(session_id):
                 await session.stop()
             with suppress(UnknownSession):
@@ -408,8 +436,60 @@ class Runtime:
         with anyio.CancelScope(shield=True):
             await together([partial(self._deactivate, session_id) for session_id in self._sessions])
 
+    def _own(self, session_id: str) -> OpenSession | None:
+        """Return a root session that this client has open."""
+        session = self._sessions.get(session_id)
+        return session if session and self._client in session.context.subscribers.clients else None
+
+    async def _stored(self, session_id: str) -> StoredSession:
+        """Return a stored session. Raises `denied` if it is beyond this client's ceiling."""
+        stored = await self._store.open(session_id)
+        if self._client.ceiling != NO_CEILING:
+            journal = session.journal if (session := self._sessions.get(session_id)) else Journal(stored)
+            await journal.refresh()
+            self._client.ceiling.require(journal.state.options)
+        return stored
+
+    async def _may_use(self, session_id: str) -> bool:
+        try:
+            await self._stored(session_id)
+        except Failure as failure:
+            if failure.reason not in ("denied", "unknown_session"):
+                raise
+            return False
+        return True
+
+    def _require_servers(self, servers: Sequence[McpConfig]) -> None:
+        if self._client.ceiling.mode == "plan" and any(server.command for server in servers):
+            raise Failure("denied", "this client's highest mode is plan, so it may not start an MCP server's command")
+
+    def _join(self, session: OpenSession, only_follows: bool) -> None:
+        session.attach(self._client, only_follows=only_follows)
+        if self.is_detached:  # it left while the session was being opened
+            self._leave(session)
+
+    def _leave(self, session: OpenSession) -> None:
+        root = session.root
+        root.detach(self._client)
+        if not root.context.subscribers.clients and root not in self._abandoned:
+            self._abandoned.add(root)
+            self._tasks.start_soon(self._close_when_done, root)
+
+    async def _close_when_done(self, session: OpenSession) -> None:
+        """Close a session once its work is done, unless a client comes back. Background jobs get `idle_s` more."""
+        idle_for = 0.0
+        while self._sessions.get(session.id) is session and not session.context.subscribers.clients:
+            await anyio.sleep(_ABANDONED_POLL_S)
+            async with self._in_order[session.id]:
+                idle_for = 0 if session.is_at_work else idle_for + _ABANDONED_POLL_S
+                is_due = idle_for > (self._idle_s if session.pipeline.jobs.running else 0)
+                if is_due and self._sessions.get(session.id) is session and not session.context.subscribers.clients:
+                    await self._deactivate(session.id)
+        self._abandoned.remove(session)
+
     def _subscribers(self, cwd: str) -> Subscribers:
-        subscribers = Subscribers()
+        self._client.ceiling.require_folder(cwd)
+        subscribers = Subscribers(self._observer)
         subscribers.attach(self._client, cwd)
         return subscribers
 
@@ -421,6 +501,8 @@ class Runtime:
         self._sessions[journal.id] = session
         self._eviction.touch(journal)
         session.context.services.warm_up(session.options.model)
+        if self.is_detached:
+            self._leave(session)
         return session
 
     async def _deactivate(self, session_id: str) -> None:

@@ -9,6 +9,7 @@ from acp_protocol.values import capabilities
 from acp_protocol.values.subagents import ProviderCapabilities
 from acp_protocol.values.tools import Mode
 from acp_runtime.core.budget import Quota
+from acp_runtime.core.ceiling import NO_CEILING, Ceiling
 from acp_runtime.ports.checkpoints import Checkpoints
 from acp_runtime.ports.commands import CommandCatalog
 from acp_runtime.ports.guides import GuideFinder
@@ -71,6 +72,8 @@ class Services(Struct, frozen=True, kw_only=True):
     # Takes the client's own servers, and what to call when the servers' prompts change. None if there is no server.
     open_mcp_servers: Callable[[SessionEnvironment, Sequence[McpConfig], Callable[[], None]], McpServers | None]
     open_workspace: Callable[[SessionEnvironment], Workspace]
+    # Puts the client's own files and terminals, such as an editor's, in front of a workspace.
+    wrap_workspace: Callable[[Workspace, SessionEnvironment], Workspace] = lambda local, _: local
     open_checkpoints: Callable[[str], Checkpoints]  # for a root session's id
     guides: GuideFinder
     commands: CommandCatalog
@@ -91,3 +94,7 @@ class Client(Struct, frozen=True, eq=False):
 
     progress: capabilities.ProgressSink
     services_for: Callable[[str], Callable[[], Services]]
+    ceiling: Ceiling = NO_CEILING
+    supervises: bool = False  # it hosts a gate, a budget, the model or its keys, so work must not go on without it
+    stand_in: Client | None = None  # answers in its place, once it has left and until another comes
+    disconnect: Callable[[], None] | None = None  # if given, no work waits for it: this is called if it lags too far

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from functools import partial
 
 import anyio
+from msgspec.structs import replace
 
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import Content
@@ -12,6 +13,7 @@ from acp_protocol.values.tools import Access, HostTool, ToolSpec, ToolView
 from acp_runtime.core.commands import SlashCommands
 from acp_runtime.core.deferred_approvals import cancel_approvals
 from acp_runtime.core.open_session import OpenSession
+from acp_runtime.core.services import Client
 from acp_runtime.core.subagents.run import Caller
 from acp_runtime.core.subagents.spec import SubagentSpec, provider_called, unsupported
 from acp_runtime.core.turn import Turn
@@ -30,8 +32,8 @@ RunTool = Callable[[ToolSpec, JsonObject, ToolContext], Awaitable[ToolResult]]
 class Session:
     """A session or a subagent that is open in this process. A subagent works only as its parent allows and sees."""
 
-    def __init__(self, session: OpenSession) -> None:
-        self.id = session.id
+    def __init__(self, session: OpenSession, client: Client) -> None:
+        self.id, self._client = session.id, client
         self._open, self._context, self._state = session, session.context, session.state
         self.commands = SlashCommands(session)
         self.notice = session.context.feed.notice
@@ -73,6 +75,10 @@ class Session:
 
     async def configure(self, **changes: object) -> None:
         """Change fields of `SessionOptions`. The mode and tool filter bind the next call, the rest the next turn."""
+        ceiling = self._client.ceiling
+        if "mode" in changes and changes["mode"] is None:
+            changes["mode"] = ceiling.lower(self._context.services.mode)
+        ceiling.require(replace(self.options, **{name: value for name, value in changes.items() if value is not None}))
         await self._root().configure(**changes)
 
     # Turns
@@ -89,7 +95,7 @@ class Session:
         interrupt: bool = False,
     ) -> Turn:
         """Queue a turn, or return the one that has this idempotency key. A durable one is stored when this returns."""
-        return await self._root().turns.submit(
+        return await self._driven().turns.submit(
             content,
             output_schema=output_schema,
             key=key,
@@ -110,7 +116,7 @@ class Session:
 
         The message is read and sent while `in_order` is held, so that the client's messages keep their order.
         """
-        return await self._root().inserter.insert(read, key, traceparent, in_order)
+        return await self._driven().inserter.insert(read, key, traceparent, in_order)
 
     async def message_with_key(self, key: str) -> str | None:
         """Return the id of the stored message that has an idempotency key, whichever process stored it."""
@@ -121,7 +127,7 @@ class Session:
         """Add to the running turn or start one, and return its id, or None if another process runs it."""
         if parent := self._open.parent:
             return (await parent.subagents.send(self.id, content, _caller(parent), output_schema)).turn
-        turn = await self._open.turns.steer(content)
+        turn = await self._driven().turns.steer(content)
         return turn.id if turn else None
 
     async def inject(self, content: tuple[Content, ...]) -> None:
@@ -190,7 +196,7 @@ class Session:
                 tool, view, access, partial(run, tool), parallel=tool.read_only, needs_approval=tool.needs_approval
             )
 
-        self._open.toolbox.register([hosted(tool) for tool in tools])
+        self._open.toolbox.register([hosted(tool) for tool in tools], self._client)
 
     def unregister_tools(self, names: Collection[str]) -> None:
         self._open.toolbox.unregister(names)
@@ -232,6 +238,13 @@ class Session:
         if not provider_called(self._context, child.started.provider).capabilities.resume:
             raise unsupported(child.started.provider, "resume")
         return child
+
+    def _driven(self) -> OpenSession:
+        """Return the root session, having made this client the one that answers, unless work is under way."""
+        session = self._root()
+        if self._client in self._context.subscribers.clients and not session.is_at_work:
+            session.attach(self._client)
+        return session
 
     def _root(self) -> OpenSession:
         require_root(self._open.journal.stored)

@@ -1,10 +1,9 @@
 """The clients that follow a session and its subagents.
 
-Each subscriber gets the stored events from a cursor and then the live ones, each once. Of the attached clients, the
-latest answers the session's requests.
+Each subscriber gets the stored events from a cursor and then the live ones, each once.
 """
 
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from typing import Protocol
 
@@ -13,6 +12,7 @@ import anyio
 from acp_protocol.values import progress
 from acp_protocol.values.capabilities import ProgressSink
 from acp_protocol.values.progress import ProgressEvent
+from acp_runtime.core.clients import Clients
 from acp_runtime.core.services import Client, Services
 from acp_runtime.core.turn_remarks import RemarkCollector
 from acp_runtime.log import events
@@ -24,6 +24,7 @@ from acp_runtime.ports.options import SessionOptions
 from acp_runtime.ports.store import Store, StoredSession
 
 MAX_BUFFERED = 1000  # live events that wait for a replay to end; beyond this, the work waits
+MAX_UNAWAITED = 100_000  # the same for a client that is never waited for; beyond this, it is disconnected
 
 
 class StreamingReply(Protocol):
@@ -44,32 +45,44 @@ class _ReplayBuffer:
 class Subscribers:
     """Sends the events of one root session and of all its subagents to each subscriber."""
 
-    def __init__(self) -> None:
-        self._sinks: dict[ProgressSink, _ReplayBuffer | None] = {}
-        self._clients: dict[Client, Callable[[], Services]] = {}
-        self._owners: dict[ProgressSink, Client] = {}  # of the sinks that clients have besides their usual one
+    def __init__(self, observer: ProgressSink | None = None) -> None:
+        self.clients = Clients()
+        self.deferring = anyio.Lock(fast_acquire=True)  # held while a deferred approval is being stored
+        self._sinks: dict[ProgressSink, _ReplayBuffer | None] = {observer: None} if observer else {}
+        self._openers: set[Client] = set()  # those that do more than follow
+        self._owners: dict[ProgressSink, Client] = {}
         self._published: dict[str, int] = {}  # by session, the last stored event that is no longer news
         self._replies: dict[str, StreamingReply] = {}  # by session, the reply that is not yet in the log
         # By session, those who get other processes' events too, and whether only until the open turn ends.
         self._followers: dict[str, dict[ProgressSink, bool]] = {}
         self.remarks = RemarkCollector()
-        self.services: Callable[[], Services]  # those of the client that answers, once one is attached
 
-    def attach(self, client: Client, cwd: str) -> None:
-        """Subscribe a client to the live events, and make it the one that answers."""
-        self.services = self._clients.pop(client) if client in self._clients else client.services_for(cwd)
-        self._clients[client] = self.services
+    def services(self) -> Services:
+        """Return the current services of the client that answers."""
+        return self.clients.services()
+
+    def attach(self, client: Client, cwd: str, *, answers: bool = True) -> None:
+        """Subscribe a client to the live events and, with `answers`, make it the one that answers."""
+        self.clients.attach(client, cwd, answers=answers)
+        self._openers.add(client)
+        self.set_owner(client.progress, client)
         self.subscribe(client.progress)
 
     def detach(self, client: Client) -> None:
-        """Unsubscribe a client. The one that was attached before it, if there is one, answers again."""
-        for sink in [client.progress, *(each for each, owner in self._owners.items() if owner is client)]:
+        """Unsubscribe all of a client's sinks, and stop asking it."""
+        for sink in [each for each, owner in self._owners.items() if owner is client]:
             self.unsubscribe(sink)
-        self._clients.pop(client, None)
-        self.services = next(reversed(self._clients.values()), self.services)
+        self._openers.discard(client)
+        self.clients.detach(client)
 
-    def add_own_sink(self, client: Client, sink: ProgressSink) -> None:
-        """Note that a sink is to be unsubscribed when this client is detached."""
+    def forget_clients(self) -> None:
+        """Detach every client."""
+        for client in set(self._owners.values()):
+            self.detach(client)
+        self.clients = Clients()
+
+    def set_owner(self, sink: ProgressSink, client: Client) -> None:
+        """Note whose a sink is, so that it is unsubscribed when that client is detached."""
         self._owners[sink] = client
 
     def subscribe(self, sink: ProgressSink) -> None:
@@ -90,7 +103,7 @@ class Subscribers:
             self.unsubscribe(own_sink)
             return
         self._followers.get(session_id, {}).pop(client.progress, None)
-        if client not in self._clients and not any(client.progress in each for each in self._followers.values()):
+        if client not in self._openers and not any(client.progress in each for each in self._followers.values()):
             self.unsubscribe(client.progress)
 
     @contextmanager
@@ -152,8 +165,12 @@ class Subscribers:
                 sink.emit(session_id, event)
 
     async def drain(self) -> None:
-        """Wait until every subscriber has room for more."""
+        """Wait until every subscriber has room for more, except those that are disconnected instead."""
         for sink, buffer in self._sinks.items():
+            if (owner := self._owners.get(sink)) and owner.disconnect:
+                if buffer and len(buffer.events) > MAX_UNAWAITED:
+                    owner.disconnect()
+                continue
             if buffer and len(buffer.events) > MAX_BUFFERED:
                 await buffer.released.wait()
             await sink.drain()

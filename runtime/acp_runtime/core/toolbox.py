@@ -11,7 +11,7 @@ from acp_runtime.base.claude_code import denied_by
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.output import one_line
 from acp_runtime.core.deferred_tools import FIND_TOOLS, USE_TOOL, find_tools, may_use
-from acp_runtime.core.services import Host
+from acp_runtime.core.services import Client, Host
 from acp_runtime.ports.mcp import MCP_PREFIX, McpServers
 from acp_runtime.ports.options import TurnConfig
 from acp_runtime.ports.tool import Action, Tool, ToolContext, ToolResult, ToolSource
@@ -50,6 +50,7 @@ class Toolbox:
         self.sources, self.mcp, self._parent = sources, mcp, parent
         self._own: dict[str, Tool] = {}
         self._registered: dict[str, Tool] = {}
+        self._owners: dict[str, Client] = {}  # of the registered tools
         self._inherited: set[str] = set()
         self._withdrawn: set[str] = set()
         self.withheld = ToolFilter()  # by the skills and commands of the running turn
@@ -60,9 +61,10 @@ class Toolbox:
     def set_builtin(self, tools: Iterable[Tool]) -> None:
         self._own = {tool.spec.name: tool for tool in tools}
 
-    def inherit(self, source: Toolbox) -> None:
-        """Take a forked session's registered tools, so that the request's prefix holds. Each may be registered anew."""
-        self._registered, self._inherited = dict(source._registered), set(source._registered)
+    def inherit(self, source: Toolbox, owner: Client) -> None:
+        """Take a client's tools from a forked session, so that the prefix holds. It may register them anew."""
+        self._registered = {name: tool for name, tool in source._registered.items() if source._owners[name] is owner}
+        self._inherited, self._owners = set(self._registered), dict.fromkeys(self._registered, owner)
 
     def withhold(self, names: Iterable[str]) -> None:
         """Deny tools until the turn ends. They stay in the request, so that its prefix does not change."""
@@ -161,24 +163,30 @@ class Toolbox:
         denied = (name for name in tool_filter.deny if not denied_by(name) or tool_filter.admits(denied_by(name)[0]))
         return [name for name in (*(tool_filter.allow or ()), *denied) if not stands_for_a_tool(name)]
 
-    def register(self, tools: Sequence[Tool]) -> None:
-        """Add a host's tools: all of them, or none."""
+    def register(self, tools: Sequence[Tool], owner: Client) -> None:
+        """Add a host's tools: all of them, or none. They replace those of another client, which may be gone."""
+        replaceable = self._inherited | {name for name in self._registered if self._owners[name] is not owner}
         added: dict[str, Tool] = {}
         for tool in tools:
             name = tool.spec.name
-            if (self.get(name) and name not in self._inherited) or name in added or name in (FIND_TOOLS, USE_TOOL.name):
+            if (self.get(name) and name not in replaceable) or name in added or name in (FIND_TOOLS, USE_TOOL.name):
                 raise Failure("tool_name_clash", f"there is already a tool called {name!r}")
             added[name] = tool
         if len(self._registered | added) > MAX_REGISTERED:
             raise Failure("invalid_input", f"a session may have at most {MAX_REGISTERED} registered tools")
         self._registered |= added
+        self._owners |= dict.fromkeys(added, owner)
         self._inherited -= added.keys()
 
     def unregister(self, names: Collection[str]) -> None:
         if unknown := [name for name in names if name not in self._registered]:
             raise Failure("unknown_tool", f"no tool called {unknown[0]!r} was registered")
         self._registered = {name: tool for name, tool in self._registered.items() if name not in names}
+        self._owners = {name: self._owners[name] for name in self._registered}
         self._withdrawn.update(names)
+
+    def unregister_all(self, owner: Client) -> None:
+        self.unregister([name for name, each in self._owners.items() if each is owner])
 
     def _given(self, name: str) -> Tool | None:
         inherited = self._parent._given(name) if self._parent else self.mcp.tools.get(name) if self.mcp else None

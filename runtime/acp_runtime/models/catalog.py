@@ -37,11 +37,11 @@ APIS: dict[str, Callable[[ModelCatalog, str, Provider], Model]] = {
 
 
 class _Pool:
-    """What is costly to make again: connections, local workers, and what was learnt about each model."""
+    """What is costly to make again: connections and local workers."""
 
     def __init__(self) -> None:
         self.http: HttpClient | None = None
-        self.models: dict[tuple[str, str, str | None], Model] = {}
+        self.local_models: dict[tuple[str, str, str | None], Model] = {}
         self.owned = AsyncExitStack()
 
 
@@ -65,6 +65,7 @@ class ModelCatalog:
         self._terminal = terminal
         self._credential_of = credential_of
         self._pool = _Pool()
+        self._models: dict[tuple[str, str, str | None], Model] = {}  # each with its credential, and what it has learnt
 
     def revised(self, providers: Mapping[str, Provider], keys: Mapping[str, str]) -> ModelCatalog:
         """Return a catalog for new settings. Close only the original.
@@ -73,6 +74,12 @@ class ModelCatalog:
         """
         catalog = copy(self)
         catalog._providers, catalog._keys = providers, keys
+        return catalog
+
+    def with_credentials(self, credential_of: Callable[[Provider, str], Credential]) -> ModelCatalog:
+        """Return a catalog for another payer. The two share only their connections and local workers."""
+        catalog = copy(self)
+        catalog._credential_of, catalog._models = credential_of, {}
         return catalog
 
     def open(self, name: str) -> Model:
@@ -85,9 +92,10 @@ class ModelCatalog:
         if provider.problem:
             raise Failure("invalid_settings", f"The provider {provider_name} cannot be used: {provider.problem}.")
         setup = name, repr(provider), self._keys.get(provider_name)
-        if setup not in self._pool.models:
-            self._pool.models[setup] = APIS[provider.api](self, name, provider)
-        return self._pool.models[setup]
+        models = self._pool.local_models if provider.api == "local" else self._models
+        if setup not in models:
+            models[setup] = APIS[provider.api](self, name, provider)
+        return models[setup]
 
     def prefers_patches(self, name: str) -> bool:
         """Return whether a model should edit with patches, as GPT models are trained to, and not by replacing text."""

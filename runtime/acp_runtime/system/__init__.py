@@ -18,6 +18,7 @@ run = _branch.run
 on_signal = _branch.on_signal
 read_typed_line = _branch.read_typed_line
 return_free_memory = _branch.return_free_memory
+allow_open_files = _branch.allow_open_files
 
 # Files
 resolve = _branch.resolve

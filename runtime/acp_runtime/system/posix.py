@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+lazy import resource
 lazy import termios
 
 import anyio
@@ -46,6 +47,15 @@ async def read_typed_line() -> bytes:
     """Read a line from standard input, which must be a terminal."""
     await anyio.wait_readable(0)
     return os.read(0, 4096)
+
+
+def allow_open_files(count: int) -> None:
+    """Raise this process's limit on open files to `count`, or as far as the system lets it."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY and soft < count:
+        wanted = count if hard == resource.RLIM_INFINITY else min(count, hard)
+        with suppress(ValueError):  # macOS has a lower maximum than it reports
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def resolve(cwd: str, path: str) -> str:

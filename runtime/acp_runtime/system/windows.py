@@ -64,6 +64,10 @@ def return_free_memory() -> None:
     """Do nothing: the heap gives memory back by itself."""
 
 
+def allow_open_files(count: int) -> None:
+    """Do nothing: sockets do not count against a limit."""
+
+
 def resolve(cwd: str, path: str) -> str:
     # Before the disk is touched: merely looking at a share sends the user's credentials to its server.
     drive, rest = os.path.splitdrive(whole := os.path.normpath(os.path.join(cwd, path)))

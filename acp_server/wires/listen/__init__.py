@@ -1,0 +1,1 @@
+"""ACP and the SDK protocol over WebSocket, for many clients at once."""
