@@ -255,3 +255,12 @@ def test_a_merge_waits_for_an_approval_that_the_host_defers(rig, connect, family
     (request,) = until(lambda: host.ask("approval/list")["approvals"])
     assert host.ask("approval/answer", approvalId=request["approvalId"], approved=True)["turnId"] == waiting.turn
     assert (waiting.result()["stopReason"], list(tree(rig.work))) == ("completed", ["a"])
+
+
+@needs_sandbox
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the sandbox for readers")
+def test_a_child_reads_its_copy_and_history_unasked(rig, connect, family):
+    rig.file("a", "one\n")
+    commit_all(rig.work)
+    family.run(*connect(mode="edit"), shell("git log --format=%s; git status --short; cat a"))
+    assert rig.last.results() == ["first\none\n"]
