@@ -10,7 +10,20 @@ from pathlib import Path
 
 from benchmarks.rig import attempt, failures
 
-SUITES = "start", "core", "network", "sdk", "subagents", "sandbox", "large", "wide", "stalls", "postgres", "temporal"
+SUITES = (
+    "start",
+    "core",
+    "network",
+    "sdk",
+    "subagents",
+    "checkpoints",
+    "sandbox",
+    "large",
+    "wide",
+    "stalls",
+    "postgres",
+    "temporal",
+)
 
 
 def table(title, rows):

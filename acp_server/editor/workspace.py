@@ -62,9 +62,6 @@ class EditorWorkspace:
     def is_restricted(self, path: str, roots: Sequence[str]) -> bool:
         return self._local.is_restricted(path, roots)
 
-    def missing_folders(self, path: str) -> list[str]:
-        return self._local.missing_folders(path)
-
     async def read_bytes(self, path: str, max_bytes: int) -> bytes:
         return await self._local.read_bytes(path, max_bytes)
 

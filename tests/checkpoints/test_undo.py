@@ -283,3 +283,44 @@ def test_undo_merges_with_what_the_user_has_typed_and_not_saved(rig):
     buffer[0] += "typed\n"
     agent.prompt(session, "/undo").result()
     assert buffer[0] == numbered(6) + "typed\n"
+
+
+def test_an_edit_that_no_checkpoint_has_is_undone_from_its_own_record(rig, connect):
+    """As are all that release 0.1.0 stored."""
+    text = "first\n" + "x" * 17_000_000
+    path = rig.file("large", text)
+    host, session = connect(mode="edit")
+    play(rig, host, session, call("edit_file", path="large", old_text="first", new_text="1st"))
+    assert "Not undone" not in undo(host, session)["message"]
+    assert path.read_text() == text
+
+
+def test_a_patch_that_moves_and_deletes_files_is_undone(rig, connect):
+    rig.configure('edit_format = "patch"\n')
+    sh(rig.work, "echo a >a; echo b >b; chmod +x a b")
+    before = tree(rig.work)
+    host, session = connect(mode="edit")
+    moves = "*** Update File: a\n*** Move to: new/a\n@@\n-a\n+A\n*** Delete File: b\n"
+    play(rig, host, session, call("apply_patch", patch=f"*** Begin Patch\n{moves}*** End Patch"))
+    assert sorted(tree(rig.work)) == ["new", "new/a"]
+    undo(host, session)
+    assert tree(rig.work) == before
+
+
+def test_without_git_commands_run_and_edits_are_undone(rig, connect):
+    rig.env["PATH"] = str(rig.root / "no programs")
+    host, session = connect(mode="full")
+    play(rig, host, session, shell("echo a >a"), call("write_file", path="b", content="b"))
+    undo(host, session)
+    assert (list(tree(rig.work)), "git is not installed" in host.events("Notice")[0]["message"]) == (["a"], True)
+
+
+def test_a_folder_in_a_repository_keeps_its_ignore_rules_and_its_tracked_files(rig, connect):
+    sh(rig.work, "echo a >tracked.log; echo a >other.log; mkdir out; echo a >out/a")
+    sh(rig.root, "printf '*.log\n/work/out/\nhome\n' >.gitignore; git init -q; git add -f work/tracked.log")
+    rig.env["HOME"] = str(rig.home)
+    host, session = connect(mode="full")
+    play(rig, host, session, shell("echo changed | tee *.log out/a"))
+    undone = undo(host, session)
+    assert undone["files"] == [str(rig.work / "tracked.log")]
+    assert "ignored files (other.log, out)" in undone["message"]

@@ -78,9 +78,13 @@ class HookRunner:
         is_watched = may_write and point in _WATCHED and self._state.run and services.hooks.may_run(call)
         async with self._changes.watching(self._state.run) if is_watched else nullcontext():
             outcome = await services.hooks.fire(call)
-        for run in outcome.background:
-            self._root._start_in_background(run)
+            for run in outcome.background:
+                self._root._start_in_background(run)
         return await self._accept(outcome)
+
+    @property
+    def has_background_work(self) -> bool:
+        return bool(self._root._unfinished)
 
     def stay_idle(self) -> None:
         """Let no background hook start a turn until the user's next prompt."""

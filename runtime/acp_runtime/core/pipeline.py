@@ -85,7 +85,7 @@ class Pipeline:
         self._workspace: Workspace | None = None
         self._wrapped_for: Client | None = None
         self.jobs = Jobs(context.tasks, context.feed.emit, context.feed.drain, self._leave_note)
-        context.changes.has_jobs = lambda: bool(self.jobs.running)
+        context.changes.has_jobs = lambda: bool(self.jobs.running) or context.hooks.has_background_work
         self._running: dict[str, anyio.CancelScope] = {}
 
     @property

@@ -16,7 +16,7 @@ from acp_runtime.core.subagents.run import report_id
 from acp_runtime.log import events
 from acp_runtime.log.journal import read_log
 from acp_runtime.log.state import MAX_UNDO
-from acp_runtime.ports.checkpoints import Change
+from acp_runtime.ports.checkpoints import Change, NoCheckpoint
 from acp_runtime.ports.store import Store, StoredSession
 from acp_runtime.ports.workspace import FileChange, Workspace
 
@@ -97,6 +97,8 @@ async def _require_idle(context: Context) -> None:
     if context.journal.continued_elsewhere():
         raise Failure("undo_conflict", "another process has changed which turn is last. Ask again to take that one")
     await context.changes.recover()
+    if context.state.rewriting:
+        raise Failure("undo_conflict", "an interrupted undo or merge must be reverted first, and cannot be yet")
 
 
 async def _steps_back(context: Context, turn: str, since: Sequence[events.Event]) -> list[Step]:
@@ -147,7 +149,7 @@ async def _carry_out(context: Context, workspace: Workspace, plan: Plan, *outcom
     try:
         async with tracker.rewrite_lock:
             await carry_out(tracker, plan, workspace, *outcome)
-    except (WorkspaceError, OSError) as error:
+    except (WorkspaceError, NoCheckpoint, OSError) as error:
         left = (
             "What was changed will be reverted before the next turn"
             if context.state.rewriting

@@ -363,6 +363,8 @@ class State:
         while points[0].turn != event.turn:
             points.insert(0, self.undo_points.pop())
         self.redo_points.append(RedoPoint(points, self.history.mark(), self.notes, self.seen, event.changes))
+        if event.calls:  # release 0.1.0 kept nothing with which to redo them
+            self.redo_points = []
         self._go_back_to(points[0])
         self.undone |= {point.turn for point in points}
 

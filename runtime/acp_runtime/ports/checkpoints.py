@@ -16,6 +16,7 @@ from acp_protocol.values.base import Value
 from acp_runtime.base.errors import Failure
 
 MAX_FILE_BYTES = 16 * 2**20
+MAX_REWRITTEN_BYTES = 64 * 2**20  # as much as the edit tools take, since their own records can be undone
 
 REGULAR, EXECUTABLE, LINK = "100644", "100755", "120000"
 EMPTY_FOLDER = "folder"
@@ -24,6 +25,7 @@ type Version = str | None
 
 # `late` changed after a crash, so nobody knows who did it. `unwatched` is a whole directory that had no checkpoint.
 Gap = Literal["ignored", "large", "unreadable", "repository", "late", "unwatched"]
+_GAPS: dict[str, Gap] = {gap: gap for gap in get_args(Gap)}
 
 
 def content_id(version: Version) -> str | None:
@@ -34,7 +36,7 @@ def content_id(version: Version) -> str | None:
 def gap_of(version: Version) -> Gap | None:
     """Return why checkpoints do not cover a version, if they do not."""
     reason = (version or "").partition(" ")[0]
-    return next((gap for gap in get_args(Gap) if gap == reason), None)
+    return _GAPS.get(reason)
 
 
 def id_of(data: bytes) -> str:
@@ -76,10 +78,14 @@ class Change(Value, frozen=True):
 
     @classmethod
     def of(cls, path: str, before: Version, after: Version) -> Change:
+        if path.isascii():
+            return cls(path, before, after)
         return cls(re.sub("[\udc80-\udcff]", lambda byte: f"\0{ord(byte[0]) - 0xDC00:x}", path), before, after)
 
     @property
     def path(self) -> str:
+        if "\0" not in self.name:
+            return self.name
         return re.sub("\0([89a-f][0-9a-f])", lambda byte: chr(0xDC00 + int(byte[1], 16)), self.name)
 
     @property
@@ -153,12 +159,12 @@ class Checkpoints(Protocol):
         """Return those of the contents that are on this machine, by their ids."""
 
     async def keep(self, contents: Iterable[bytes]) -> None:
-        """Keep contents on this machine, where only their owner can read them."""
+        """Keep contents on this machine, where only their owner can read them. Raises `NoCheckpoint`."""
 
     async def are_secret(self, files: Sequence[tuple[str, bytes]], roots: Sequence[str]) -> list[bool]:
         """Return for each path and content whether a rule restricts the path, or either is that of a secret."""
 
-    async def read(self, paths: Iterable[str]) -> dict[str, File]:
+    async def read(self, paths: Iterable[str], max_bytes: int = MAX_FILE_BYTES) -> dict[str, File]:
         """Return what is at each path now, ignored or not. No link is followed."""
 
     async def obstacles(self, files: Mapping[str, File]) -> list[str]:

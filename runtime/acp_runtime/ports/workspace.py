@@ -119,9 +119,6 @@ class Workspace(Protocol):
     def is_restricted(self, path: str, roots: Sequence[str]) -> bool:
         """Return whether a rule or a secret keeps the path from being read unasked, wherever it is."""
 
-    def missing_folders(self, path: str) -> list[str]:
-        """Return the folders that writing the file would create."""
-
     async def read_bytes(self, path: str, max_bytes: int) -> bytes:
         """Return the first bytes of a file of any kind, as it is on disk."""
 
@@ -165,12 +162,11 @@ class FileChange(Value, frozen=True):
     before: str | None  # a fingerprint, or None if the file was created
     after: str
     reverse: tuple[Piece, ...] | None  # the old text in terms of the new, or None if it is withheld
-    created_folders: tuple[str, ...] = ()
 
     @classmethod
-    def between(cls, path: str, old: str | None, new: str, created_folders: Sequence[str] = ()) -> FileChange:
+    def between(cls, path: str, old: str | None, new: str) -> FileChange:
         if old is None:
-            return cls(path, None, fingerprint(new), (), tuple(created_folders))
+            return cls(path, None, fingerprint(new), ())
         return cls(path, fingerprint(old), fingerprint(new), delta(new, old))
 
     @property

@@ -141,7 +141,7 @@ def result_of(revisions: Sequence[Revision], summary: str, context: ToolContext)
         if each.new is None:
             continue
         path, origin = each.target.absolute, each.moved_from or each
-        changes.append(FileChange.between(path, each.old, each.new, context.workspace.missing_folders(path)))
+        changes.append(FileChange.between(path, each.old, each.new))
         # An edit shows nothing of the rest of the file, so it must not make someone else's change count as seen.
         last_seen = (context.seen or {}).get(origin.target.absolute)
         if each.is_whole or origin.old is None or (last_seen and last_seen == fingerprint(origin.old)):

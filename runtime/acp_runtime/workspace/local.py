@@ -72,12 +72,6 @@ class LocalWorkspace:
     def is_restricted(self, path: str, roots: Sequence[str]) -> bool:
         return self._bounds().restricts(path, roots)
 
-    def missing_folders(self, path: str) -> list[str]:
-        folders = []
-        while not os.path.lexists(path := os.path.dirname(path)):
-            folders.append(path)
-        return folders
-
     async def read_bytes(self, path: str, max_bytes: int) -> bytes:
         status = self._require_existing(path)
         require_regular(path, status)

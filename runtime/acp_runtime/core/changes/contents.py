@@ -7,11 +7,13 @@ whatever is very large, stays on this machine.
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from compression import zstd
+from contextlib import suppress
+from itertools import batched
 
 import anyio
 from anyio import to_thread
 
-from acp_runtime.ports.checkpoints import MAX_FILE_BYTES, Change, Checkpoints, id_of
+from acp_runtime.ports.checkpoints import MAX_REWRITTEN_BYTES, Change, Checkpoints, NoCheckpoint, id_of
 from acp_runtime.ports.store import StoredSession
 
 MAX_SHARED_FILE_BYTES = 2**20
@@ -19,6 +21,7 @@ MAX_SHARED_BYTES = 32 * 2**20  # of one call's changes
 MAX_SHARED_FILES = 2000
 
 _MAX_DEPTH = 200  # differences on top of each other, before a content is stored whole again
+_FETCHED_AT_ONCE = 200
 _ID_LENGTH = 40
 _NO_BASE = b"0" * _ID_LENGTH
 
@@ -43,6 +46,35 @@ class Contents:
             if each not in found and (data := await self._load(each, found)) is not None:
                 found[each] = data
         return found
+
+    async def gather(self, changes: Sequence[Change]) -> dict[str, bytes]:
+        """Return the contents of changes that checkpoints found, about as many as `put` would store.
+
+        The rest are kept on this machine a few at a time, since the project's repository may come to drop them.
+        """
+        gathered: dict[str, bytes] = {}
+        room = MAX_SHARED_BYTES
+        for batch in batched((each for each in changes if not each.gap), _FETCHED_AT_ONCE, strict=False):
+            found = await self.get({each for change in batch for each in change.content_ids})
+            if self._share_large or (room > 0 and len(gathered) < 2 * MAX_SHARED_FILES):
+                gathered |= found
+                room -= sum(map(len, found.values()))
+                continue
+            try:
+                await self._checkpoints.keep(found.values())
+            except NoCheckpoint, OSError:  # an undo will name the files that it cannot restore
+                break
+        return gathered
+
+    async def put_if_possible(self, changes: Sequence[Change], contents: Mapping[str, bytes]) -> set[str]:
+        """Do as `put`, for a call that must not fail because this machine has no room for checkpoints."""
+        with suppress(NoCheckpoint, OSError):
+            return await self.put(changes, contents)
+        return set()
+
+    def has_stored(self, ids: Iterable[str]) -> bool:
+        """Return whether this process has put all the contents in the store."""
+        return all(each in self._depths for each in ids)
 
     async def showable(self, changes: Iterable[Change], contents: Mapping[str, bytes]) -> set[str]:
         """Return the ids of the contents that could be stored at the time, and still could."""
@@ -114,7 +146,7 @@ class Contents:
             data = known.get(base, b"")
             try:
                 for packed in reversed(differences.values()):
-                    data = zstd.ZstdDecompressor(_as_prefix(data)).decompress(packed, MAX_FILE_BYTES)
+                    data = zstd.ZstdDecompressor(_as_prefix(data)).decompress(packed, MAX_REWRITTEN_BYTES)
             except zstd.ZstdError:
                 return None
             return data if id_of(data) == content_id else None

@@ -8,12 +8,15 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 
+import anyio
+
 from acp_protocol.values.progress import ChangedFile
-from acp_runtime.base.errors import Failure
+from acp_runtime.base.errors import Failure, WorkspaceError
+from acp_runtime.base.text import well_formed
 from acp_runtime.core.screening import Screen
 from acp_runtime.core.services import Services
 from acp_runtime.log.journal import Journal
-from acp_runtime.ports.checkpoints import Change, Checkpoints, Copy
+from acp_runtime.ports.checkpoints import Change, Checkpoints, Copy, NoCheckpoint
 from acp_runtime.ports.store import StoredSession
 from acp_runtime.ports.tool import SessionEnvironment
 lazy from acp_runtime.core.changes.contents import Contents
@@ -40,8 +43,9 @@ class Recorder:
         self._journal, self._where, self._roots, self._services, self._parent = journal, where, roots, services, parent
         self.copy = copy
         self.caller_turn: str | None = None  # of a subagent: its parent's turn that set it to work
-        self.has_jobs: Callable[[], bool] = lambda: False
+        self.has_jobs: Callable[[], bool] = lambda: False  # or background hooks
         self._of_jobs: Span | None = None
+        self._following = anyio.Lock(fast_acquire=True)
         self._in_turn: list[Change] = []
 
     @cached_property
@@ -90,6 +94,8 @@ class Recorder:
             async with self._journal.held():
                 await roll_back(self.tracker)
                 await self.tracker.recover()
+        except (WorkspaceError, NoCheckpoint, OSError) as error:  # the session stays usable, and this is tried again
+            self._where.notify(well_formed(f"An interrupted undo or merge cannot be reverted yet: {error}"))
         except Failure as failure:
             if failure.reason != "session_busy":  # then nothing has crashed: another process is at work
                 raise
@@ -117,10 +123,11 @@ class Recorder:
         """Keep watching for as long as jobs run in this turn. Later, their changes cannot be told from the user's."""
         if not self.has_jobs():
             await self.stop_following_jobs()
-        elif self._of_jobs is None and turn and turn == self._journal.state.run:
-            span = self._span(turn, set(), is_unconfined=False)
-            await self.tracker.open(span)
-            self._of_jobs = span
+        elif turn and turn == self._journal.state.run:
+            async with self._following:
+                if self._of_jobs is None:
+                    await self.tracker.open(span := self._span(turn, set(), is_unconfined=False))
+                    self._of_jobs = span
 
     async def stop_following_jobs(self) -> None:
         span, self._of_jobs = self._of_jobs, None

@@ -16,7 +16,7 @@ from acp_runtime.core.changes.contents import Contents
 from acp_runtime.core.changes.plan import Plan, Step, by_path, plan_for
 from acp_runtime.core.changes.tracker import Tracker
 from acp_runtime.log import events
-from acp_runtime.ports.checkpoints import LINK, REGULAR, Change, File, contents_of
+from acp_runtime.ports.checkpoints import LINK, MAX_REWRITTEN_BYTES, REGULAR, Change, File, contents_of
 from acp_runtime.ports.workspace import Workspace, approving
 
 _ROLL_BACK_S = 60
@@ -25,7 +25,7 @@ _ROLL_BACK_S = 60
 async def prepare(tracker: Tracker, steps: Iterable[Step], contents: Contents, workspace: Workspace | None) -> Plan:
     """Return the plan for applying steps to the files as they are now, and as the `workspace`'s editor has them."""
     grouped = by_path(steps)
-    current = await tracker.checkpoints.read(grouped)
+    current = await tracker.checkpoints.read(grouped, MAX_REWRITTEN_BYTES)
     unsaved = await _unsaved(workspace, current) if workspace else {}
     current |= unsaved
     changes = (step for its_steps in grouped.values() for step in its_steps if isinstance(step, Change))
@@ -69,10 +69,7 @@ async def roll_back(tracker: Tracker) -> None:
     """Revert a rewrite that never ended, if the log has one."""
     async with tracker.rewrite_lock:
         if changes := tracker.journal.state.rewriting:
-            try:
-                await _revert(tracker, changes)
-            except OSError as error:
-                raise WorkspaceError(f"An interrupted undo or merge cannot be reverted: {error}") from None
+            await _revert(tracker, changes)
 
 
 async def _revert(tracker: Tracker, changes: Iterable[Change]) -> None:

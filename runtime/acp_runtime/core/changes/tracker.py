@@ -7,13 +7,13 @@ sessions that work in one place share a tracker, which logs each change once and
 
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 import anyio
+from anyio import to_thread
 from anyio.abc import TaskGroup
 
-from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_call_id
 from acp_runtime.core.changes.contents import Contents
 from acp_runtime.core.changes.span import Span
@@ -63,12 +63,16 @@ class Tracker:
             if span.is_whole and not self._whole_spans():
                 await self._start_checkpoints(span)
             else:
-                await self._log_changes()
+                with anyio.CancelScope(shield=True):  # these changes are other spans'
+                    await self._log_changes()
             named = await self._read_named(span)
             files = tuple(Change.of(path, file.version, None) for path, file in named.items())
             span.contents |= contents_of(named.values())
-            await self.contents.put(files, span.contents)
-            reference = await self.checkpoints.save(self._latest) if span.is_whole and self._latest else None
+            if not self.contents.has_stored(span.contents):
+                await self.contents.put_if_possible(files, span.contents)
+            reference = None
+            with suppress(OSError):  # then only a crash costs the span's changes
+                reference = await self.checkpoints.save(self._latest) if span.is_whole and self._latest else None
             started = events.Watching(span.id, span.turn, time.time_ns(), reference, files, span.is_unconfined)
             await self.journal.record(started)
             if not self._open:
@@ -89,7 +93,7 @@ class Tracker:
                     self._named = {path: file for path, file in self._named.items() if path in still_named}
                     if not self._open:
                         self._heartbeat.cancel()
-        span.shown = await self.contents.put(span.changes, span.contents)
+        span.shown = await self.contents.put_if_possible(span.changes, span.contents)
 
     async def checkpoint(self) -> Checkpoint:
         """Return a checkpoint of the files as they are now. Raises `NoCheckpoint`."""
@@ -108,18 +112,15 @@ class Tracker:
                 # An overlapping span may have logged a part of a change already.
                 found = [Change(each.name, state.logged.get(each.name, each.before), each.after) for each in found]
                 changes = tuple(each for each in found if each.before != each.after)
-                await self._fetch(changes, span)
-                await self.contents.put(changes, span.contents)
+                await self.contents.put_if_possible(changes, await self.contents.gather(changes) | span.contents)
                 await self.journal.record(events.Changed(span.id, span.turn, changes))
 
     async def log_all_since(self, earlier: Checkpoint, turn: str | None) -> None:
         """Log all that differs from a checkpoint, whoever changed it and whenever. Raises `NoCheckpoint`."""
         async with self._lock:
-            span = Span(turn, id=new_call_id())
-            changes = tuple((await self.checkpoints.take((), earlier)).changes_since(earlier))
-            await self._fetch(changes, span)
-            await self.contents.put(changes, span.contents)
-            await self.journal.record(events.Changed(span.id, turn, changes))
+            changes = tuple((await self._take_after(earlier))[1])
+            await self.contents.put(changes, await self.contents.gather(changes))
+            await self.journal.record(events.Changed(new_call_id(), turn, changes))
 
     def _whole_spans(self) -> list[Span]:
         return [span for span in self._open.values() if span.is_whole]
@@ -149,7 +150,7 @@ class Tracker:
             self._named[path] = file
         if whole := next((span for span in spans if span.is_whole), None):
             changes = [each for each in await self._scan(whole) if each.path not in self._named]
-            await self._fetch(changes, whole)
+            whole.contents |= await self.contents.gather(changes)
             found[whole.id] += changes
         logged = [
             events.Changed(span.id, span.turn, tuple(found[span.id]), span is closing, span.left_running)
@@ -162,17 +163,23 @@ class Tracker:
             span.add(found[span.id])
 
     async def _scan(self, span: Span) -> list[Change]:
+        """Take the next checkpoint, and return what has changed since the latest."""
         earlier, started = self._latest, time.monotonic()
         self._latest, self._fresh_until = None, 0
-        if earlier:
-            with suppress(NoCheckpoint, OSError):  # the next span starts afresh, or says why it cannot
-                self._latest = await self.checkpoints.take((), earlier)
-        if not (earlier and self._latest):
+        if earlier is None:
+            return [self._unwatched()]
+        try:
+            self._latest, changes = await self._take_after(earlier)
+        except NoCheckpoint, OSError:  # the next span starts afresh, or says why it cannot
             return [self._unwatched()]
         if self._latest.is_large and span.turn:
-            # A scan is only as exact as it is quick, so one that follows sooner than this took would add nothing.
+            # A scan is only as exact as it is quick, so one that follows sooner than this took would add little.
             self._fresh_until, self._fresh_for = 2 * time.monotonic() - started, span.turn
-        return self._latest.changes_since(earlier)
+        return changes
+
+    async def _take_after(self, earlier: Checkpoint) -> tuple[Checkpoint, list[Change]]:
+        checkpoint = await self.checkpoints.take((), earlier)
+        return checkpoint, await to_thread.run_sync(checkpoint.changes_since, earlier)
 
     async def _read_named(self, span: Span) -> dict[str, File]:
         """Return the files that a span names. An empty folder that one of them will be made in is named too."""
@@ -188,7 +195,7 @@ class Tracker:
         if started.checkpoint:
             try:
                 earlier = await self.checkpoints.load(started.checkpoint)
-                found = {each.path: each for each in (await self.checkpoints.take((), earlier)).changes_since(earlier)}
+                found = {each.path: each for each in (await self._take_after(earlier))[1]}
             except NoCheckpoint, OSError:
                 found = {self.roots()[0]: self._unwatched()}
         named = await self.checkpoints.read([each.path for each in started.files])
@@ -201,16 +208,11 @@ class Tracker:
             if each.before != each.after
         ]
 
-    async def _fetch(self, changes: Sequence[Change], span: Span) -> None:
-        """Give a span the contents of changes that a checkpoint found."""
-        wanted = {each for change in changes if not change.gap for each in change.content_ids} - span.contents.keys()
-        span.contents |= await self.contents.get(wanted)
-
     def _unwatched(self) -> Change:
         return Change.of(self.roots()[0], None, "unwatched")
 
     async def _keep_marking(self, scope: anyio.CancelScope) -> None:
-        with scope, suppress(Failure):
+        with scope:
             while True:
                 await anyio.sleep(_HEARTBEAT_S)
                 self.checkpoints.mark_alive()

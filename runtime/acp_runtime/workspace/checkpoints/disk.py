@@ -14,6 +14,7 @@ from acp_runtime.ports.checkpoints import (
     EXECUTABLE,
     LINK,
     MAX_FILE_BYTES,
+    MAX_REWRITTEN_BYTES,
     REGULAR,
     File,
     Version,
@@ -33,7 +34,7 @@ class Disk:
     def is_private(self, path: str) -> bool:
         return any(is_within(path, folder) for folder in self.private)
 
-    def read(self, path: str) -> File:
+    def read(self, path: str, max_bytes: int = MAX_FILE_BYTES) -> File:
         """Return what is at a path. Nothing is at a path that leads through a link, or in a folder's own place."""
         try:
             status = os.lstat(path)
@@ -44,12 +45,12 @@ class Disk:
             if stat.S_ISDIR(status.st_mode):
                 with os.scandir(path) as listing:
                     return _NOTHING if next(listing, None) else File(EMPTY_FOLDER)
-            if status.st_size > MAX_FILE_BYTES:
+            if status.st_size > max_bytes:
                 return File(f"large {stamp([path])}")
             if stat.S_ISREG(status.st_mode) and not (self.is_private(path) or is_linked_into(self._store, status)):
                 with open(system.open_without_waiting(path), "rb") as file:
                     is_executable = system.IS_POSIX and status.st_mode & stat.S_IXUSR
-                    return File.of(EXECUTABLE if is_executable else REGULAR, file.read(MAX_FILE_BYTES))
+                    return File.of(EXECUTABLE if is_executable else REGULAR, file.read())
         except FileNotFoundError, NotADirectoryError:
             return _NOTHING
         except OSError:
@@ -62,7 +63,10 @@ class Disk:
             drafts = {path: _write_draft(path, file) for path, file in files.items() if file.mode}
             for path, version in expected.items():
                 # A draft may have filled an empty folder.
-                if (now := self.read(path).version) != version and {now, version} != {None, EMPTY_FOLDER}:
+                if (now := self.read(path, MAX_REWRITTEN_BYTES).version) != version and {now, version} != {
+                    None,
+                    EMPTY_FOLDER,
+                }:
                     raise WorkspaceError(f"Another program changed {path} just now, so nothing was written.")
             removed = sorted((path for path, file in files.items() if not file.mode), reverse=True)
             for path in removed:

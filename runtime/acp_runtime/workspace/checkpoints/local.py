@@ -20,7 +20,18 @@ from acp_runtime.base.text import decode_file
 from acp_runtime.permissions.bounds import Bounds
 from acp_runtime.permissions.secret_files import PRIVATE_KEY
 from acp_runtime.permissions.secret_values import find_secrets
-from acp_runtime.ports.checkpoints import Change, Checkpoint, File, NoCheckpoint, Version, content_id, gap_of, id_of
+from acp_runtime.ports.checkpoints import (
+    MAX_FILE_BYTES,
+    REGULAR,
+    Change,
+    Checkpoint,
+    File,
+    NoCheckpoint,
+    Version,
+    content_id,
+    gap_of,
+    id_of,
+)
 from acp_runtime.workspace.checkpoints.baseline import MAX_COPIED_BYTES, Baselines
 from acp_runtime.workspace.checkpoints.copies import CopyFolder, remove_abandoned
 from acp_runtime.workspace.checkpoints.disk import Disk, obstacles, remove_drafts
@@ -117,7 +128,7 @@ class LocalCheckpoints:
     async def keep(self, contents: Iterable[bytes]) -> None:
         def keep() -> None:
             for data in contents:
-                self._contents.put(id_of(data), data)
+                self._keep_within_limit(File.of(REGULAR, data))
 
         await in_thread(keep)
 
@@ -133,8 +144,8 @@ class LocalCheckpoints:
 
         return await in_thread(lambda: [is_secret(*file) for file in files])
 
-    async def read(self, paths: Iterable[str]) -> dict[str, File]:
-        return await in_thread(lambda: {path: self._disk.read(path) for path in paths})
+    async def read(self, paths: Iterable[str], max_bytes: int = MAX_FILE_BYTES) -> dict[str, File]:
+        return await in_thread(lambda: {path: self._disk.read(path, max_bytes) for path in paths})
 
     async def obstacles(self, files: Mapping[str, File]) -> list[str]:
         return await in_thread(lambda: list(obstacles(files)))
@@ -206,7 +217,7 @@ class LocalCheckpoints:
     def _keep_within_limit(self, file: File) -> None:
         if self._contents.written_bytes > MAX_COPIED_BYTES:
             raise NoCheckpoint(f"this session's checkpoints have reached {MAX_COPIED_BYTES >> 30} GB")
-        self._contents.put(content_id(file.version) or "", file.data)
+        self._contents.put(file.content_id or "", file.data)
 
 
 class LocalCopy:

@@ -13,7 +13,7 @@ from msgspec import Struct
 from acp_runtime.base.concurrency import until_cancelled
 from acp_runtime.base.files import stat_of, version_of
 from acp_runtime.ports.checkpoints import EMPTY_FOLDER, Change, File, Version, content_id, gap_of, id_of
-from acp_runtime.workspace.checkpoints.baseline import LISTING_TIMEOUT_S, PLACEHOLDER, require_few_files
+from acp_runtime.workspace.checkpoints.baseline import PLACEHOLDER, require_few_files
 from acp_runtime.workspace.checkpoints.disk import Disk, stamp
 from acp_runtime.workspace.checkpoints.git import Git, Repository, names_in, small_file
 
@@ -21,6 +21,7 @@ _STATUS = "status", "--porcelain=v2", "-z", "--no-renames", "--untracked-files=a
 _REPOSITORY_FILES = "logs/HEAD", "packed-refs", "refs/heads", "refs/tags", "refs/stash", "config"
 _STAMPED_ENTRIES = 50  # of an ignored folder at the top. A change deep in a large one goes unnoticed
 _MAX_DIFFERING = 500
+_STATUS_TIMEOUT_S = 30
 
 
 class Snapshot(Struct, frozen=True):
@@ -71,7 +72,7 @@ class Scanner:
         os.utime(git.directory)  # which keeps it from being collected
         # Git refuses a work tree that is gone. Against any empty folder, it lists every file as deleted.
         work_tree = {} if is_there else {"GIT_WORK_TREE": os.path.join(git.directory, "refs")}
-        entries = names_in(git.run(*_STATUS, timeout_s=LISTING_TIMEOUT_S, variables=work_tree))
+        entries = names_in(git.run(*_STATUS, timeout_s=_STATUS_TIMEOUT_S, variables=work_tree))
         require_few_files(len(entries), self._root)
         for entry in until_cancelled(entries):
             fields = entry.split(" ", 8 if entry.startswith("1") else 1)
