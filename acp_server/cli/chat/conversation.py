@@ -62,6 +62,8 @@ class Conversation:
         self._runtime = assembly.runtime(ClientSetup(self, {"approval": self, "questions": self}))
         self._working: set[str | None] = set()  # the turns of the session and its subagents that are running
         self._sending = 0  # messages and commands that are not yet dealt with
+        self._context: progress.ContextUsed | None = None  # kept here, since an idle session unloads its history
+        self._is_resumed = False
         self._in_order, self._asking = anyio.Lock(), anyio.Lock()
 
     async def run(self) -> str | None:
@@ -85,6 +87,8 @@ class Conversation:
             self._working.add(event.run)
         elif isinstance(event, progress.Finished):
             self._working.discard(event.run)
+        elif isinstance(event, progress.ContextUsed) and session_id == self._session.id:
+            self._context = event
         self._transcript.show(event, session_id)
         self._screen.refresh()
 
@@ -131,7 +135,7 @@ class Conversation:
         session = self._session
         parts = ["working (Esc stops it)"] if self._is_busy else []
         parts += [session.model or "no model", f"{session.options.mode} mode"]
-        for context in session.context_used():
+        if context := self._context:
             parts.append(f"context {context.used / context.size:.0%} of {tokens(context.size)}")
         if (cost := session.cost).cost_usd is not None:
             parts.append(money(cost.cost_usd, cost.estimated))
@@ -195,6 +199,7 @@ class Conversation:
 
     async def _run_builtin(self, call: BuiltinCall) -> None:
         self._transcript.markdown(await self._session.commands.answer(call))
+        self._read_context()
 
     async def _help(self) -> None:
         commands = {f"/{each.name} {each.hint or ''}": each.description for each in self._commands()}
@@ -228,7 +233,9 @@ class Conversation:
         session = self._session = await open_session(self._runtime, store, arguments, flags)
         self._transcript.line(f"acp-server {__version__}, with {session.model}, in {session.options.cwd}", "bold")
         self._transcript.line("/help lists the commands and keys.", "dim")
-        if is_resuming(arguments):
+        self._is_resumed = is_resuming(arguments)
+        self._read_context()
+        if self._is_resumed:
             async with self._runtime.following(session.id) as past:
                 async for session_id, event in past:
                     self._transcript.show(event, session_id)
@@ -239,11 +246,14 @@ class Conversation:
         """Close the session and return its id. One that was made here and never used is deleted."""
         session = self._session
         await self._runtime.close(session.id)
-        if session.title is not None or is_resuming(self._arguments):
+        if session.title is not None or self._is_resumed:
             return session.id
         with suppress(Failure):
             await self._runtime.delete(session.id)
         return None
+
+    def _read_context(self) -> None:
+        self._context = next(iter(self._session.context_used()), None)
 
     def _warn(self, text: str) -> None:
         self._transcript.line(text, "yellow")

@@ -13,9 +13,10 @@ from rich.table import Table
 
 from acp_runtime.base.text import escape_controls
 
-# Formatting takes about a second for each 100,000 characters, during which no key would be read.
+# Longer blocks are shown as plain text, since no key is read while one is formatted.
 MAX_PREVIEW_CHARACTERS = 4000
-MAX_BLOCK_CHARACTERS = 50_000
+MAX_BLOCK_CHARACTERS = 20_000
+_CELLS_PER_LEVEL = 5
 
 # rich would drop HTML tags and link definitions, and with them text such as `List<String>`.
 _parser = MarkdownIt("js-default").disable(["reference", "entity", "image"])
@@ -56,12 +57,19 @@ class _Markdown(markdown.Markdown):
             if token.type == "softbreak":  # a model means its line ends
                 token.type = "hardbreak"
 
+    def fits(self, width: int) -> bool:
+        """Return whether its deepest indent and its table columns leave room for text, which rich would drop."""
+        depth = max((token.level for token in self.parsed), default=0)
+        columns = sum(token.type == "th_open" for token in self.parsed)
+        return _CELLS_PER_LEVEL * (depth + columns) < width
+
 
 def render(console: Console, text: str) -> str:
     """Return Markdown as lines for the terminal, whose only escape sequences are those of our own styles."""
-    if len(text) > MAX_BLOCK_CHARACTERS:
-        return escape_controls(text).strip("\n")
-    lines = console.render_lines(_Markdown(escape_controls(text)), pad=False)
+    text = escape_controls(text)
+    if len(text) > MAX_BLOCK_CHARACTERS or not (parsed := _Markdown(text)).fits(console.width):
+        return text.strip("\n")
+    lines = console.render_lines(parsed, pad=False)
     return "\n".join("".join(_styled(console, line)).rstrip() for line in lines).strip("\n")
 
 

@@ -22,6 +22,7 @@ from prompt_toolkit.layout import (
     Window,
 )
 from prompt_toolkit.layout.menus import CompletionsMenu
+from prompt_toolkit.renderer import CPR_Support
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 
@@ -73,6 +74,8 @@ class Screen:
             before_render=lambda _: self._print_finished(),
         )
         self._app.ttimeoutlen, self._app.timeoutlen = 0.05, 0.2  # how long an Escape may be the start of another key
+        # It would ask the terminal for the free rows, and use the answer even though we have printed since.
+        self._app.renderer.cpr_support = CPR_Support.NOT_SUPPORTED
         self.refresh = self._app.invalidate
 
     async def run(self) -> None:
