@@ -19,6 +19,7 @@ export interface ModelContext extends CallContext {
 interface ShortAnswers {
   "host/approval/request": boolean;
   "host/questions/ask": string | null;
+  "host/credentials/resolve": string | null;
 }
 
 type Answer<M extends keyof HostRequests> = HostRequests[M]["result"] extends Done
@@ -33,7 +34,7 @@ type Methods<N extends Name, Among> = {
   [M in keyof HostRequests & Among as M extends `host/${N}/${infer Short}` ? Short : never]: Method<M>;
 };
 
-/** A capability with one method is a function. Any other is an object with its methods. */
+/** A capability with one method is a function. Any other is an object with its methods, some of them optional. */
 export type Capability<N extends Name> = (typeof CAPABILITIES)[N] extends readonly [infer Only extends string]
   ? Method<`host/${N}/${Only}` & keyof HostRequests>
   : Methods<N, Exclude<keyof HostRequests, Optional>> & Partial<Methods<N, Optional>>;
@@ -44,8 +45,10 @@ export type Capabilities = { [N in Name]?: Capability<N> };
 const DEFAULTS = {
   "host/security/authorizeTool": () => ({ decision: "allow" }), // the built-in gate still has its say
   "host/security/screenInput": () => ({ outcome: "pass" }),
+  "host/definitions/delegatesFor": () => ({ ids: [] }),
   "host/budget/acquire": () => ({ granted: true }),
   "host/budget/record": () => {},
+  "host/memory/remember": () => Promise.reject(new Error("this memory is read-only")),
   "host/memory/threadSummary": () => ({ summary: null }),
   "host/experience/recall": () => ({ items: [] }),
   "host/experience/record": () => {},
@@ -88,6 +91,7 @@ export function serve(connection: Connection, method: keyof HostRequests, handle
     if (typeof answer === "object" && answer !== null) return answer as HostRequests[typeof method]["result"];
     if (method === "host/approval/request") return { approved: answer === true };
     if (method === "host/questions/ask") return { answer: (answer ?? null) as string | null };
+    if (method === "host/credentials/resolve") return { apiKey: (answer ?? null) as string | null };
     return {};
   });
 }

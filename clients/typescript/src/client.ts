@@ -98,6 +98,11 @@ export class Client implements AsyncDisposable {
     return new Subagent(this.#connection, subagentId, new Output(output), events);
   }
 
+  /** Returns the deferred requests of all sessions that wait for an answer. */
+  async approvals(): Promise<protocol.RequestApproval[]> {
+    return (await this.#connection.request("approval/list", {})).approvals;
+  }
+
   /** Returns the subagent providers, and what each can do. */
   async subagentProviders(): Promise<protocol.ProviderInfo[]> {
     return (await this.#connection.request("subagent/providers", {})).providers;

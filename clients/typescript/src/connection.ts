@@ -1,7 +1,13 @@
 // The JSON-RPC connection to one server: requests both ways, their cancellation, and the end.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import { JSONRPCClient, JSONRPCErrorException, JSONRPCServer, JSONRPCServerAndClient } from "json-rpc-2.0";
+import {
+  JSONRPCClient,
+  JSONRPCErrorCode,
+  JSONRPCErrorException,
+  JSONRPCServer,
+  JSONRPCServerAndClient,
+} from "json-rpc-2.0";
 import { type AcpError, ClientClosed, RequestFailed, ServerDied } from "./errors.ts";
 import { EventHub } from "./events.ts";
 import type { HostRequests, Initialize, Notifications, Requests } from "./protocol.ts";
@@ -24,8 +30,6 @@ type Handler<M extends keyof HostRequests> = (
 export const GRACE_MS = 5000;
 const START_TIMEOUT_S = 30;
 const MAX_MESSAGE_BYTES = 64 * 1024 * 1024;
-const INVALID_REQUEST = -32600;
-const INTERNAL_ERROR = -32603;
 
 export class Connection {
   readonly events = new EventHub();
@@ -83,11 +87,17 @@ export class Connection {
       try {
         return { jsonrpc: "2.0", id, result: checkSize(await handler(params, controller.signal)) };
       } catch (error) {
-        return { jsonrpc: "2.0", id, error: { code: INTERNAL_ERROR, message: String(error) } };
+        return { jsonrpc: "2.0", id, error: { code: JSONRPCErrorCode.InternalError, message: String(error) } };
       } finally {
         this.#running.delete(id);
       }
     });
+  }
+
+  /** Drops the tools of a session that has been closed, and ends its followers. */
+  forget(sessionId: string): void {
+    this.tools.forget(sessionId);
+    this.events.end(undefined, `${sessionId}/`);
   }
 
   close(): Promise<void> {
@@ -98,7 +108,8 @@ export class Connection {
   async #close(): Promise<void> {
     if (this.#transport.ownsServer && !this.#failure) {
       // Unlike a closed pipe, this lets the server settle its budget permits with us.
-      await Promise.race([this.request("shutdown", {}).catch(() => {}), sleep(GRACE_MS, undefined, { ref: false })]);
+      const answered = this.#rpc.request("shutdown", {}).then(undefined, () => {});
+      await Promise.race([answered, sleep(GRACE_MS, undefined, { ref: false })]);
     }
     await this.#transport.close();
   }
@@ -122,7 +133,10 @@ export class Connection {
 /** Refuses a message that is too long. The server could not tell which one it was, so nobody would get an answer. */
 function checkSize<T>(value: T): T {
   if (Buffer.byteLength(JSON.stringify(value)) > MAX_MESSAGE_BYTES - 1024) {
-    throw new RequestFailed(`the message is longer than ${MAX_MESSAGE_BYTES >> 20} MiB`, INVALID_REQUEST);
+    throw new RequestFailed(
+      `the message is longer than ${MAX_MESSAGE_BYTES >> 20} MiB`,
+      JSONRPCErrorCode.InvalidRequest,
+    );
   }
   return value;
 }

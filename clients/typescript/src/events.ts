@@ -1,12 +1,12 @@
 // Routing progress events to those who read them.
 //
 // An event's topics are its session and turn, and those of each ancestor that started that session. A subagent's
-// start and end also have its own id as a topic.
+// start and end also have its own id as a topic, and a follower's copy has only the follower's.
 
 import type { ProgressEvent, ProgressReport } from "./protocol.ts";
 
 /** A progress event, with the id of the session or subagent that it is about. It is plain JSON. */
-export type Event = ProgressEvent & Omit<ProgressReport, "event">;
+export type Event = ProgressEvent & { sessionId: string };
 
 export interface Listener {
   put(event: Event, topics: readonly string[]): void;
@@ -105,13 +105,9 @@ export class EventHub {
   readonly #listeners = new Map<string, Set<Listener>>();
   readonly #inherited = new Map<string, string[]>(); // the topics of each subagent that is at work
 
-  publish({ event: data, ...about }: ProgressReport): void {
-    const event: Event = { ...data, ...about };
-    const topics = [...(this.#inherited.get(event.sessionId) ?? [EVERYTHING]), event.sessionId];
-    if (event.run) topics.push(event.run);
-    if (event.type === "SubagentStarted") this.#inherited.set(event.subagent, [...topics]);
-    if (event.type === "SubagentFinished") this.#inherited.delete(event.subagent);
-    if (event.type === "SubagentStarted" || event.type === "SubagentFinished") topics.push(event.subagent);
+  publish({ sessionId, followId, event: data }: ProgressReport): void {
+    const event: Event = { ...data, sessionId };
+    const topics = followId ? [followId] : this.#topicsOf(event);
     for (const topic of topics) {
       for (const listener of this.#listeners.get(topic) ?? []) listener.put(event, topics);
     }
@@ -146,10 +142,21 @@ export class EventHub {
     }
   }
 
-  end(error?: Error): void {
-    for (const listeners of this.#listeners.values()) {
+  /** Ends the listeners of all topics, or of those that start with `prefix`. */
+  end(error: Error | undefined, prefix = ""): void {
+    for (const [topic, listeners] of this.#listeners) {
+      if (!topic.startsWith(prefix)) continue;
+      this.#listeners.delete(topic);
       for (const listener of listeners) listener.end(error);
     }
-    this.#listeners.clear();
+  }
+
+  #topicsOf(event: Event): string[] {
+    const topics = [...(this.#inherited.get(event.sessionId) ?? [EVERYTHING]), event.sessionId];
+    if (event.run) topics.push(event.run);
+    if (event.type === "SubagentStarted") this.#inherited.set(event.subagent, topics);
+    else if (event.type === "SubagentFinished") this.#inherited.delete(event.subagent);
+    else return topics;
+    return [...topics, event.subagent];
   }
 }

@@ -8,7 +8,7 @@ export type { Prompt } from "./prompts.ts";
 export type * as protocol from "./protocol.ts";
 export type { Result } from "./results.ts";
 export type { Schema } from "./schemas.ts";
-export type { RunOptions, Session, SubagentOptions, TurnOptions } from "./session.ts";
+export type { ApprovalOptions, RunOptions, Session, SubagentOptions, TurnOptions } from "./session.ts";
 export type { Subagent } from "./subagent.ts";
 export { image, type Tool, type ToolContext, type ToolDefinition, tool } from "./tools.ts";
 export type { Turn } from "./turn.ts";

@@ -16,7 +16,15 @@ export type ContentBlock = Text | Image | ResourceLink | EmbeddedResource;
  * Why a turn ended.
  */
 export type StopReason =
-  "budget" | "cancelled" | "completed" | "error" | "goal_unmet" | "max_steps" | "max_tokens" | "refusal";
+  | "awaiting_approval"
+  | "budget"
+  | "cancelled"
+  | "completed"
+  | "error"
+  | "goal_unmet"
+  | "max_steps"
+  | "max_tokens"
+  | "refusal";
 /**
  * A piece of the model's reply.
  */
@@ -98,6 +106,7 @@ export type ErrorReason =
   | "trust_failed"
   | "undo_conflict"
   | "unknown_agent"
+  | "unknown_approval"
   | "unknown_capability"
   | "unknown_model"
   | "unknown_provider"
@@ -117,6 +126,7 @@ export type ProgressEvent =
   | Input
   | Token
   | Thought
+  | Voided
   | ModelCalled
   | ToolCall
   | ToolCallRunning
@@ -196,6 +206,34 @@ export interface Requests {
   "session/fork": {
     params: ForkSession;
     result: AboutSession;
+  };
+  /**
+   * List the approvals that were deferred.
+   */
+  "approval/list": {
+    params: ListApprovals;
+    result: ApprovalList;
+  };
+  /**
+   * Answer a deferred approval, and go on with the work from its call.
+   */
+  "approval/answer": {
+    params: AnswerApproval;
+    result: TurnStarted;
+  };
+  /**
+   * Get a session's progress from a cursor, and then live from any process.
+   */
+  "session/follow": {
+    params: FollowSession;
+    result: Done;
+  };
+  /**
+   * Stop following a session.
+   */
+  "session/unfollow": {
+    params: AboutFollow;
+    result: Done;
   };
   /**
    * Replace older history with a summary.
@@ -521,14 +559,20 @@ export interface SessionState {
 export interface ConfigureSession {
   sessionId: string;
   model?: string | null;
-  mode?: Mode;
+  mode?: Mode | null;
   effort?: Effort | null;
-  agent?: string;
+  agent?: string | null;
   systemPrompt?: string | null;
-  toolFilter?: ToolFilter;
+  toolFilter?: ToolFilter | null;
   maxSteps?: number | null;
   maxDepth?: number | null;
-  title?: string;
+  title?: string | null;
+  /**
+   * The new place of a directory that has moved.
+   *
+   * @default null
+   */
+  cwd?: string | null;
 }
 /**
  * The params of `session/fork`.
@@ -539,6 +583,151 @@ export interface ForkSession {
    * @default null
    */
   afterTurn?: string | null;
+}
+/**
+ * The params of `approval/list`.
+ */
+export interface ListApprovals {
+  /**
+   * Only those of this session and its subagents.
+   *
+   * @default null
+   */
+  sessionId?: string | null;
+}
+/**
+ * The result of `approval/list`.
+ */
+export interface ApprovalList {
+  approvals: RequestApproval[];
+}
+/**
+ * The params of `host/approval/request`.
+ */
+export interface RequestApproval {
+  sessionId: string;
+  agent: string;
+  call: string;
+  tool: string;
+  arguments: {
+    [k: string]: unknown;
+  };
+  view: ToolView;
+  /**
+   * @default []
+   */
+  diffs?: Diff[];
+  /**
+   * @default null
+   */
+  reason?: string | null;
+  /**
+   * @default []
+   */
+  rules?: string[];
+  /**
+   * For `approval/answer`, if the answer is deferred.
+   *
+   * @default ""
+   */
+  approvalId?: string;
+  /**
+   * Differs from `session_id` in a subagent.
+   *
+   * @default ""
+   */
+  rootSessionId?: string;
+  /**
+   * @default null
+   */
+  turnId?: string | null;
+}
+/**
+ * How a call looks to the user. The model never sees it.
+ */
+export interface ToolView {
+  title: string;
+  kind: "edit" | "execute" | "fetch" | "other" | "read" | "search" | "think";
+  /**
+   * @default []
+   */
+  locations?: Location[];
+}
+export interface Location {
+  path: string;
+  /**
+   * @default null
+   */
+  line?: number | null;
+}
+export interface Diff {
+  path: string;
+  /**
+   * None for a new file.
+   */
+  oldText: string | null;
+  newText: string;
+  /**
+   * Of a large file, the texts are only the region that differs; None if that is cut.
+   *
+   * @default 1
+   */
+  firstLine?: number | null;
+}
+/**
+ * The params of `approval/answer`.
+ */
+export interface AnswerApproval {
+  approvalId: string;
+  approved: boolean;
+  /**
+   * @default null
+   */
+  reason?: string | null;
+  /**
+   * @default null
+   */
+  arguments?: {
+    [k: string]: unknown;
+  } | null;
+  /**
+   * @default false
+   */
+  remember?: boolean;
+}
+/**
+ * The result of `approval/answer`, the result of `turn/start`.
+ */
+export interface TurnStarted {
+  turnId: string;
+}
+/**
+ * The params of `session/follow`.
+ */
+export interface FollowSession {
+  sessionId: string;
+  /**
+   * The client's name for a follower that gets its own copy of each event.
+   *
+   * @default null
+   */
+  followId?: string | null;
+  /**
+   * @default 0
+   */
+  afterSeq?: number;
+}
+/**
+ * The params of `session/unfollow`.
+ */
+export interface AboutFollow {
+  sessionId: string;
+  /**
+   * The client's name for a follower that gets its own copy of each event.
+   *
+   * @default null
+   */
+  followId?: string | null;
 }
 /**
  * The result of `session/compact`.
@@ -694,12 +883,6 @@ export interface ResourceContents {
   mimeType?: string | null;
 }
 /**
- * The result of `turn/start`.
- */
-export interface TurnStarted {
-  turnId: string;
-}
-/**
  * The params of `turn/wait`.
  */
 export interface AboutTurn {
@@ -823,6 +1006,12 @@ export interface HostTool {
    * @default false
    */
   readOnly?: boolean;
+  /**
+   * Each call asks first, in every mode.
+   *
+   * @default false
+   */
+  needsApproval?: boolean;
 }
 /**
  * The params of `tool/unregister`.
@@ -850,6 +1039,10 @@ export interface CallTool {
 export interface ToolOutcome {
   success: boolean;
   output: string;
+  /**
+   * @default []
+   */
+  images?: Image[];
 }
 /**
  * The result of `subagent/providers`.
@@ -1032,11 +1225,34 @@ export interface Answer {
  * The result of `host/approval/request`.
  */
 export interface Approval {
-  approved: boolean;
+  /**
+   * @default false
+   */
+  approved?: boolean;
   /**
    * @default false
    */
   remember?: boolean;
+  /**
+   * The model is told it.
+   *
+   * @default null
+   */
+  reason?: string | null;
+  /**
+   * To run the call with, in place of the model's.
+   *
+   * @default null
+   */
+  arguments?: {
+    [k: string]: unknown;
+  } | null;
+  /**
+   * The answer will come later, from any process.
+   *
+   * @default false
+   */
+  defer?: boolean;
 }
 export interface AssistantMessage {
   role: "assistant";
@@ -1163,6 +1379,12 @@ export interface CommandsChanged {
    * @default null
    */
   run?: string | null;
+  /**
+   * Of the stored event that it completes; `session/follow` can resume after it.
+   *
+   * @default null
+   */
+  seq?: number | null;
 }
 export interface Compaction {
   type: "Compaction";
@@ -1178,6 +1400,12 @@ export interface Compaction {
    * @default null
    */
   run?: string | null;
+  /**
+   * Of the stored event that it completes; `session/follow` can resume after it.
+   *
+   * @default null
+   */
+  seq?: number | null;
 }
 /**
  * The params of `host/model/complete`.
@@ -1302,6 +1530,12 @@ export interface Configured {
    * @default null
    */
   run?: string | null;
+  /**
+   * Of the stored event that it completes; `session/follow` can resume after it.
+   *
+   * @default null
+   */
+  seq?: number | null;
 }
 /**
  * The size of the latest request and its reply, against the model's window, in tokens.
@@ -1326,6 +1560,12 @@ export interface ContextUsed {
    * @default null
    */
   run?: string | null;
+  /**
+   * Of the stored event that it completes; `session/follow` can resume after it.
+   *
+   * @default null
+   */
+  seq?: number | null;
 }
 export interface Definition {
   id: string;
@@ -1367,20 +1607,6 @@ export interface Definitions {
 export interface Delegates {
   ids: string[];
 }
-export interface Diff {
-  path: string;
-  /**
-   * None for a new file.
-   */
-  oldText: string | null;
-  newText: string;
-  /**
-   * Of a large file, the texts are only the region that differs; None if that is cut.
-   *
-   * @default 1
-   */
-  firstLine?: number | null;
-}
 export interface Error {
   type: "Error";
   message: string;
@@ -1391,6 +1617,12 @@ export interface Error {
    * @default null
    */
   run?: string | null;
+  /**
+   * Of the stored event that it completes; `session/follow` can resume after it.
+   *
+   * @default null
+   */
+  seq?: number | null;
 }
 /**
  * The `data` of an error.
@@ -1426,6 +1658,12 @@ export interface Finished {
    * @default null
    */
   run?: string | null;
+  /**
+   * Of the stored event that it completes; `session/follow` can resume after it.
+   *
+   * @default null
+   */
+  seq?: number | null;
 }
 /**
  * The params of `host/memory/threadSummary`.
@@ -1455,6 +1693,12 @@ export interface Input {
    * @default null
    */
   run?: string | null;
+  /**
+   * Of the stored event that it completes; `session/follow` can resume after it.
+   *
+   * @default null
+   */
+  seq?: number | null;
 }
 export interface JobFinished {
   type: "JobFinished";
@@ -1469,6 +1713,12 @@ export interface JobFinished {
    * @default null
    */
   run?: string | null;
+  /**
+   * Of the stored event that it completes; `session/follow` can resume after it.
+   *
+   * @default null
+   */
+  seq?: number | null;
 }
 export interface JobOutput {
   type: "JobOutput";
@@ -1480,6 +1730,12 @@ export interface JobOutput {
    * @default null
    */
   run?: string | null;
+  /**
+   * Of the stored event that it completes; `session/follow` can resume after it.
+   *
+   * @default null
+   */
+  seq?: number | null;
 }
 /**
  * A command that goes on in the background after its call has finished.
@@ -1495,13 +1751,12 @@ export interface JobStarted {
    * @default null
    */
   run?: string | null;
-}
-export interface Location {
-  path: string;
   /**
+   * Of the stored event that it completes; `session/follow` can resume after it.
+   *
    * @default null
    */
-  line?: number | null;
+  seq?: number | null;
 }
 /**
  * The result of `host/memory/recall`.
@@ -1533,6 +1788,12 @@ export interface ModelCalled {
    * @default null
    */
   run?: string | null;
+  /**
+   * Of the stored event that it completes; `session/follow` can resume after it.
+   *
+   * @default null
+   */
+  seq?: number | null;
 }
 /**
  * The params of `model/delta`.
@@ -1557,6 +1818,12 @@ export interface Notice {
    * @default null
    */
   run?: string | null;
+  /**
+   * Of the stored event that it completes; `session/follow` can resume after it.
+   *
+   * @default null
+   */
+  seq?: number | null;
 }
 export interface PlanStep {
   content: string;
@@ -1571,6 +1838,12 @@ export interface PlanUpdated {
    * @default null
    */
   run?: string | null;
+  /**
+   * Of the stored event that it completes; `session/follow` can resume after it.
+   *
+   * @default null
+   */
+  seq?: number | null;
 }
 export interface Started {
   type: "Started";
@@ -1587,6 +1860,12 @@ export interface Started {
    * @default null
    */
   run?: string | null;
+  /**
+   * Of the stored event that it completes; `session/follow` can resume after it.
+   *
+   * @default null
+   */
+  seq?: number | null;
 }
 export interface Token {
   type: "Token";
@@ -1601,6 +1880,12 @@ export interface Token {
    * @default null
    */
   run?: string | null;
+  /**
+   * Of the stored event that it completes; `session/follow` can resume after it.
+   *
+   * @default null
+   */
+  seq?: number | null;
 }
 export interface Thought {
   type: "Thought";
@@ -1612,6 +1897,31 @@ export interface Thought {
    * @default null
    */
   run?: string | null;
+  /**
+   * Of the stored event that it completes; `session/follow` can resume after it.
+   *
+   * @default null
+   */
+  seq?: number | null;
+}
+/**
+ * A reply failed and is being retried, so its tokens and thoughts are no part of the conversation.
+ */
+export interface Voided {
+  type: "Voided";
+  message: string;
+  /**
+   * The turn's id; work that is in no turn has none.
+   *
+   * @default null
+   */
+  run?: string | null;
+  /**
+   * Of the stored event that it completes; `session/follow` can resume after it.
+   *
+   * @default null
+   */
+  seq?: number | null;
 }
 /**
  * A call that is not yet allowed. Exactly one `ToolCallFinished` follows.
@@ -1630,17 +1940,12 @@ export interface ToolCall {
    * @default null
    */
   run?: string | null;
-}
-/**
- * How a call looks to the user. The model never sees it.
- */
-export interface ToolView {
-  title: string;
-  kind: "edit" | "execute" | "fetch" | "other" | "read" | "search" | "think";
   /**
-   * @default []
+   * Of the stored event that it completes; `session/follow` can resume after it.
+   *
+   * @default null
    */
-  locations?: Location[];
+  seq?: number | null;
 }
 export interface ToolCallRunning {
   type: "ToolCallRunning";
@@ -1651,6 +1956,12 @@ export interface ToolCallRunning {
    * @default null
    */
   run?: string | null;
+  /**
+   * Of the stored event that it completes; `session/follow` can resume after it.
+   *
+   * @default null
+   */
+  seq?: number | null;
 }
 /**
  * The next piece of a running command's output.
@@ -1665,13 +1976,19 @@ export interface ToolOutput {
    * @default null
    */
   run?: string | null;
+  /**
+   * Of the stored event that it completes; `session/follow` can resume after it.
+   *
+   * @default null
+   */
+  seq?: number | null;
 }
 export interface ToolCallFinished {
   type: "ToolCallFinished";
   call: string;
   success: boolean;
   output: string;
-  outcome: "cancelled" | "denied" | "failure" | "interrupted" | "success" | "timeout";
+  outcome: "cancelled" | "deferred" | "denied" | "failure" | "interrupted" | "success" | "timeout";
   /**
    * @default []
    */
@@ -1688,6 +2005,12 @@ export interface ToolCallFinished {
    * @default null
    */
   run?: string | null;
+  /**
+   * Of the stored event that it completes; `session/follow` can resume after it.
+   *
+   * @default null
+   */
+  seq?: number | null;
 }
 /**
  * A subagent starts working, for the first time or again. Its own events follow, under its id.
@@ -1714,6 +2037,12 @@ export interface SubagentStarted {
    * @default null
    */
   run?: string | null;
+  /**
+   * Of the stored event that it completes; `session/follow` can resume after it.
+   *
+   * @default null
+   */
+  seq?: number | null;
 }
 export interface SubagentFinished {
   type: "SubagentFinished";
@@ -1726,6 +2055,12 @@ export interface SubagentFinished {
    * @default null
    */
   run?: string | null;
+  /**
+   * Of the stored event that it completes; `session/follow` can resume after it.
+   *
+   * @default null
+   */
+  seq?: number | null;
 }
 export interface Titled {
   type: "Titled";
@@ -1736,6 +2071,12 @@ export interface Titled {
    * @default null
    */
   run?: string | null;
+  /**
+   * Of the stored event that it completes; `session/follow` can resume after it.
+   *
+   * @default null
+   */
+  seq?: number | null;
 }
 /**
  * The params of `progress`.
@@ -1743,6 +2084,12 @@ export interface Titled {
 export interface ProgressReport {
   sessionId: string;
   event: ProgressEvent;
+  /**
+   * The follower that this copy is for.
+   *
+   * @default null
+   */
+  followId?: string | null;
 }
 /**
  * The params of `host/questions/ask`.
@@ -1819,31 +2166,6 @@ export interface Remember {
  */
 export interface Remembered {
   id: string;
-}
-/**
- * The params of `host/approval/request`.
- */
-export interface RequestApproval {
-  sessionId: string;
-  agent: string;
-  call: string;
-  tool: string;
-  arguments: {
-    [k: string]: unknown;
-  };
-  view: ToolView;
-  /**
-   * @default []
-   */
-  diffs?: Diff[];
-  /**
-   * @default null
-   */
-  reason?: string | null;
-  /**
-   * @default []
-   */
-  rules?: string[];
 }
 /**
  * The params of `host/model/resolve`.

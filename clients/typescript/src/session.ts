@@ -3,7 +3,8 @@
 import { addAbortListener } from "node:events";
 import { resolve } from "node:path";
 import type { Connection } from "./connection.ts";
-import { EventLog } from "./events.ts";
+import { RequestFailed } from "./errors.ts";
+import { EventLog, Subscription } from "./events.ts";
 import { type Prompt, toInput } from "./prompts.ts";
 import type * as protocol from "./protocol.ts";
 import { Output, type OutputOption, type Result } from "./results.ts";
@@ -15,11 +16,14 @@ export type TurnOptions<T> = Omit<protocol.StartTurn, "sessionId" | "input" | "o
 export type RunOptions<T> = TurnOptions<T> & { signal?: AbortSignal };
 export type SubagentOptions<T> = Partial<Omit<protocol.StartSubagent, "sessionId" | "prompt" | "outputSchema">> &
   OutputOption<T>;
+export type ApprovalOptions<T> = Omit<protocol.AnswerApproval, "approvalId" | "approved"> & OutputOption<T>;
 
 export interface ToolsOption {
   /** Your own tools, for the model and its subagents. */
   tools?: readonly Tool[];
 }
+
+const NOT_FOUND = -32002;
 
 export class Session {
   readonly id: string;
@@ -65,6 +69,44 @@ export class Session {
     const events = new EventLog();
     this.#connection.events.subscribe(turnId, events);
     return new Turn(this.#connection, { sessionId: this.id, turnId }, answer, events);
+  }
+
+  /** Returns the session's own events after a stored one, and then all that happens, in any process. */
+  async follow({ afterSeq = 0 } = {}): Promise<Subscription> {
+    const followId = `${this.id}/${crypto.randomUUID()}`;
+    const unfollow = () => this.#request("session/unfollow", { followId }).catch(() => {}); // the session may be gone
+    const events = new Subscription(this.#connection.events, followId, unfollow);
+    try {
+      await this.#request("session/follow", { followId, afterSeq });
+    } catch (error) {
+      events.close();
+      throw error;
+    }
+    return events;
+  }
+
+  /** Returns the deferred requests of the session and its subagents that wait for an answer. */
+  async approvals(): Promise<protocol.RequestApproval[]> {
+    return (await this.#request("approval/list", {})).approvals;
+  }
+
+  /** Answers one of those requests, and returns the turn in which the work goes on. Add your tools first. */
+  async answerApproval<T = string>(
+    approvalId: string,
+    approved: boolean,
+    { output, ...options }: ApprovalOptions<T> = {},
+  ): Promise<Turn<T>> {
+    const answer = new Output(output);
+    const sessionId = (await this.approvals()).find((request) => request.approvalId === approvalId)?.sessionId;
+    if (!sessionId) {
+      const problem = `no approval '${approvalId}' is waiting in this session: it may have been answered`;
+      throw new RequestFailed(problem, NOT_FOUND, "unknown_approval");
+    }
+    const params = { ...options, approvalId, approved };
+    const events = new EventLog();
+    const start = async () => (await this.#connection.request("approval/answer", params)).turnId;
+    const turnId = await this.#connection.events.capture(sessionId, events, start);
+    return new Turn(this.#connection, { sessionId, turnId }, answer, events);
   }
 
   /** Adds input that the model must answer, and returns the id of the turn that it joins or starts. */
@@ -126,13 +168,13 @@ export class Session {
   /** Cancels the session's work and frees its resources. It can be resumed later. */
   async close(): Promise<void> {
     await this.#request("session/close", {});
-    this.#connection.tools.forget(this.id);
+    this.#connection.forget(this.id);
   }
 
   /** Erases the session and its subagents. */
   async delete(): Promise<void> {
     await this.#request("session/delete", {});
-    this.#connection.tools.forget(this.id);
+    this.#connection.forget(this.id);
   }
 
   /** Returns all the tools that the model may use. */

@@ -3,7 +3,7 @@
 import type { Connection } from "./connection.ts";
 import { type Event, type EventHub, EventLog, type Listener } from "./events.ts";
 import { type Prompt, toInput } from "./prompts.ts";
-import type { TurnResult } from "./protocol.ts";
+import type { SessionDiff, TurnResult } from "./protocol.ts";
 import type { Output, Result } from "./results.ts";
 
 /** A subagent. Loop over it for the events of its latest work, until it is idle. */
@@ -46,6 +46,11 @@ export class Subagent<T = string> implements AsyncIterable<Event> {
   async send(prompt: Prompt): Promise<void> {
     const params = { subagentId: this.id, input: await toInput(prompt), outputSchema: this.#output.jsonSchema };
     await this.#events.listenDuring(this.id, () => this.#connection.request("subagent/send", params));
+  }
+
+  /** Returns the work of an isolated subagent that has not been merged. */
+  diff(): Promise<SessionDiff> {
+    return this.#connection.request("session/diff", { sessionId: this.id });
   }
 
   /** Cancels it and all its descendants. */
