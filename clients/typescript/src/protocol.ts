@@ -78,6 +78,7 @@ export type ErrorReason =
   | "invalid_tool_name"
   | "login_failed"
   | "mcp_failed"
+  | "merge_conflict"
   | "missing_extra"
   | "model_auth"
   | "model_rejected"
@@ -916,6 +917,12 @@ export interface TurnResult {
    * With a factory, JSON has it when empty.
    */
   changes: ChangedFile[];
+  /**
+   * What an isolated subagent has changed only in its copy.
+   *
+   * @default []
+   */
+  unmerged?: ChangedFile[];
 }
 export interface Usage {
   /**
@@ -1094,6 +1101,12 @@ export interface StartSubagent {
   outputSchema?: {
     [k: string]: unknown;
   } | null;
+  /**
+   * Work in a copy of the files, and merge back at the end
+   *
+   * @default false
+   */
+  isolated?: boolean;
 }
 /**
  * The result of `subagent/start`, the params of `subagent/wait`, the params of `subagent/resume`, the params of `subagent/cancel`.
@@ -1117,6 +1130,10 @@ export interface SubagentResult {
    * @default null
    */
   error?: Fault | null;
+  /**
+   * @default []
+   */
+  unmerged?: ChangedFile[];
 }
 /**
  * The params of `subagent/send`.
@@ -1335,6 +1352,12 @@ export interface AuthorizeTool {
    * @default []
    */
   roots?: string[];
+  /**
+   * The call is an isolated subagent's, and really acts on this copy of `cwd`.
+   *
+   * @default null
+   */
+  copy?: string | null;
 }
 /**
  * The params of `host/tool/call`.
@@ -1590,6 +1613,12 @@ export interface Definition {
    * @default []
    */
   deniedTools?: string[];
+  /**
+   * As a subagent, it works in a copy of the files.
+   *
+   * @default false
+   */
+  isolated?: boolean;
 }
 /**
  * The result of `host/definitions/list`.
@@ -2168,6 +2197,20 @@ export interface Remembered {
   id: string;
 }
 /**
+ * `session_id` is that of the root session, whose subagents use its key.
+ */
+export interface ResolveKey {
+  sessionId: string;
+  agent: string;
+  provider: string;
+  /**
+   * The provider has refused the last answer.
+   *
+   * @default false
+   */
+  refused?: boolean;
+}
+/**
  * The params of `host/model/resolve`.
  */
 export interface ResolveModel {
@@ -2192,6 +2235,12 @@ export interface ResolveModel {
  */
 export interface ResolvedDefinition {
   definition: Definition | null;
+}
+/**
+ * The result of `host/credentials/resolve`.
+ */
+export interface ResolvedKey {
+  apiKey: string | null;
 }
 /**
  * The result of `host/model/resolve`.
@@ -2282,6 +2331,13 @@ export interface HostRequests {
   "host/questions/ask": {
     params: Question;
     result: Answer;
+  };
+  /**
+   * The key for this session and provider, or null for the server's own.
+   */
+  "host/credentials/resolve": {
+    params: ResolveKey;
+    result: ResolvedKey;
   };
   /**
    * Asked before each tool call.
@@ -2421,6 +2477,7 @@ export const CAPABILITIES = {
   model: ["complete", "resolve"],
   approval: ["request"],
   questions: ["ask"],
+  credentials: ["resolve"],
   security: ["authorizeTool", "screenInput"],
   context: ["compose"],
   definitions: ["resolve", "list", "delegatesFor"],
