@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+NPM := PATH="$(CURDIR)/$(BIN):$$PATH" npm --prefix clients/typescript
 
-.PHONY: test demo lint soak fuzz bench node-clients zed
+.PHONY: test demo lint soak fuzz bench node-clients typescript typescript-types zed
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n auto
@@ -34,8 +35,21 @@ zed: .venv/.dev
 	ZED_EDITOR="$(ZED_EDITOR)" unshare -rn sh -c 'ip link set lo up && exec $(BIN)/pytest -q tests/zed'
 
 # ACP's npm package. Tests drive the server with its SDK, and check every message against its schemas.
+# They also run pyright on the examples.
 node-clients: .venv/.dev
-	npm install --silent --no-save --no-package-lock --prefix .venv/node @agentclientprotocol/sdk@2
+	npm install --silent --no-save --no-package-lock --prefix .venv/node @agentclientprotocol/sdk@2 pyright
+
+# The TypeScript client's checks. They fail if its generated types are stale.
+typescript: .venv/.installed clients/typescript/node_modules
+	$(NPM) run lint
+	$(NPM) test
+
+typescript-types: .venv/.installed clients/typescript/node_modules
+	$(NPM) run generate
+
+clients/typescript/node_modules: clients/typescript/package.json
+	$(NPM) install --silent
+	touch $@
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

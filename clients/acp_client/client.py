@@ -17,7 +17,7 @@ from acp_client.process import Launch, StrPath
 from acp_client.results import Output
 from acp_client.session import AsyncSession, add_tools_or_delete
 from acp_client.subagent import AsyncSubagent
-from acp_client.tools import Tools, as_tools
+from acp_client.tools import Tools
 from acp_protocol.acp.content import McpServer
 from acp_protocol.sdk import methods
 from acp_protocol.values.capabilities import CAPABILITIES, Done, RequestApproval
@@ -93,11 +93,8 @@ class AsyncClient:
         await self._connection.request(
             methods.SESSION_RESUME, methods.ResumeSession(session_id, tuple(mcp_servers), folder)
         )
-        session, given = AsyncSession(self._connection, session_id), as_tools(tools)
-        present = {each.name for each in self._connection.host.tools.of(session_id)}
-        if replaced := tuple(each.spec.name for each in given if each.name in present):
-            await self._connection.request(methods.TOOL_UNREGISTER, methods.UnregisterTools(session_id, replaced))
-        await session.add_tools(*given)
+        session = AsyncSession(self._connection, session_id)
+        await session.add_tools(*tools, replace=True)
         return session
 
     async def sessions(self, cwd: StrPath | None = None) -> list[SessionInfo]:

@@ -37,6 +37,8 @@ class SessionChanges(SessionOptions, total=False):
 class TurnOptions(TypedDict, total=False):
     idempotency_key: str | None  # a second start with the same key gives the first turn, also after a restart
     if_busy: Literal["queue", "interrupt"]
+    max_cost_usd: float | None  # subagents included
+    meta: JsonObject | None  # may hold a W3C `traceparent`
 
 
 class ApprovalOptions(TypedDict, total=False):

@@ -66,6 +66,26 @@ class Result[T = str]:
         return self._ended.changes
 
     @property
+    def cost_usd(self) -> float | None:
+        """What the work cost, subagents included. It is None if its models are free."""
+        return self._ended.cost_usd
+
+    @property
+    def cost_estimated(self) -> bool:
+        """Whether that cost is an estimate."""
+        return self._ended.cost_estimated
+
+    @property
+    def denied(self) -> tuple[str, ...]:
+        """The titles of the calls that were denied."""
+        return self._ended.denied
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        """What the user should be told, apart from the answer."""
+        return self._ended.notices
+
+    @property
     def unmerged(self) -> tuple[ChangedFile, ...]:
         """The files that an isolated subagent has changed only in its copy."""
         return self._ended.unmerged
@@ -98,7 +118,16 @@ def combined(first: TurnResult, second: TurnResult) -> TurnResult:
             del changes[change.path]
         elif earlier != "added":
             changes[change.path] = replace(change, kind="modified") if change.kind == "added" else change
-    return replace(second, usage=first.usage + second.usage, changes=tuple(changes.values()))
+    costs = [each.cost_usd for each in (first, second) if each.cost_usd is not None]
+    return replace(
+        second,
+        usage=first.usage + second.usage,
+        changes=tuple(changes.values()),
+        cost_usd=sum(costs) if costs else None,
+        cost_estimated=first.cost_estimated or second.cost_estimated,
+        denied=first.denied + second.denied,
+        notices=first.notices + second.notices,
+    )
 
 
 def _failure(result: Result[Any]) -> TurnFailed:

@@ -39,10 +39,9 @@ class AsyncSession:
         answer = Output(output)
         turn_id, ended = await self._run(prompt, answer, options)
         for _ in range(MAX_CORRECTIONS):
-            if not (correction := answer.correction(ended)):
+            if not (correction := answer.correction(ended)) or _cost_left(options, ended) == 0:
                 break
-            # With a key, a repeat of an idempotent run finds the same corrections.
-            turn_id, again = await self._run(correction, answer, {"idempotency_key": f"correction of {turn_id}"})
+            turn_id, again = await self._run(correction, answer, _correction_options(options, turn_id, ended))
             ended = combined(ended, again)
         return answer.result(ended)
 
@@ -152,11 +151,14 @@ class AsyncSession:
         """Return all the tools that the model may use."""
         return (await self._request(methods.TOOL_LIST, self._about)).tools
 
-    async def add_tools(self, *tools: Callable[..., Any]) -> None:
-        """Offer functions to the model, and to its subagents. If one is refused, none is added."""
+    async def add_tools(self, *tools: Callable[..., Any], replace: bool = False) -> None:
+        """Offer functions to the model, and to its subagents. If one is refused, none is added.
+
+        With `replace`, they take the place of added tools of the same names.
+        """
         if tools:
             with self._connection.host.tools.adding(self.id, tools) as specs:
-                await self._request(methods.TOOL_REGISTER, methods.RegisterTools(self.id, specs))
+                await self._request(methods.TOOL_REGISTER, methods.RegisterTools(self.id, specs, replace))
 
     async def remove_tools(self, *names: str) -> None:
         """Withdraw tools that were added."""
@@ -201,6 +203,16 @@ class AsyncSession:
 
     def _cancel_soon(self, turn_id: str) -> None:
         self._connection.request_soon(methods.TURN_CANCEL, methods.CancelTurns(self.id, turn_id))
+
+
+def _correction_options(options: TurnOptions, turn_id: str, ended: TurnResult) -> TurnOptions:
+    """Return the options of a turn that corrects another. With its key, a repeated run finds the same correction."""
+    return {"idempotency_key": f"correction of {turn_id}", "max_cost_usd": _cost_left(options, ended)}
+
+
+def _cost_left(options: TurnOptions, ended: TurnResult) -> float | None:
+    limit = options.get("max_cost_usd")
+    return None if limit is None else max(0, limit - (ended.cost_usd or 0))
 
 
 async def add_tools_or_delete(new: AsyncSession, tools: Tools) -> AsyncSession:

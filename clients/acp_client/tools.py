@@ -107,10 +107,6 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
     return partial(Tool, **options) if function is None else Tool(function, **options)
 
 
-def as_tools(functions: Tools) -> list[Tool[..., Any]]:
-    return [each if isinstance(each, Tool) else Tool(each) for each in functions]
-
-
 class ToolTable:
     """The tools of each session, by name."""
 
@@ -120,7 +116,7 @@ class ToolTable:
     @contextmanager
     def adding(self, session_id: str, functions: Tools) -> Iterator[tuple[HostTool, ...]]:
         """Add tools while the block registers them with the server, and remove them again if that fails."""
-        tools = as_tools(functions)
+        tools = [each if isinstance(each, Tool) else Tool(each) for each in functions]
         specs = tuple(each.spec for each in tools)
         table = self._tools.setdefault(session_id, {})
         new = {each.name: each for each in tools if each.name not in table}

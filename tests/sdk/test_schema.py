@@ -30,6 +30,29 @@ def test_every_reference_resolves_and_every_method_is_described_once(document):
     assert about["host/security/screenInput"] == ("server", "security", True)
 
 
+def test_every_type_has_a_description_and_a_plain_name(document):
+    schemas = document["components"]["schemas"]
+    assert [name for name, schema in schemas.items() if not (name.isalpha() and schema.get("description"))] == []
+    assert schemas["Usage"]["properties"]["outputTokens"]["description"] == "Reasoning included."
+
+
+def test_a_field_that_is_always_sent_is_required(document):
+    schemas = document["components"]["schemas"]
+    assert set(schemas["Usage"]["required"]) == set(schemas["Usage"]["properties"])
+    assert "changes" in schemas["TurnResult"]["required"]
+    assert "error" not in schemas["TurnResult"]["required"]
+
+
+@pytest.mark.parametrize("params", [{"sessionId": "ses_none"}, {"sessionId": 7}])
+def test_it_lists_the_errors_that_the_server_gives(rig, document, params):
+    host = rig.spawn(kind=Host)
+    host.ask("initialize", sdkVersion=1)
+    error = host.refusal("tool/list", **params)
+    components = document["components"]
+    assert components["schemas"]["ErrorReason"]["x-codes"][error.reason] == error.code
+    assert error.code in [each["code"] for each in components["errors"].values()]
+
+
 def test_the_messages_of_a_real_session_fit_it(rig, document):
     methods = {method["name"]: method for method in document["methods"]}
 

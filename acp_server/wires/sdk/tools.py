@@ -28,7 +28,7 @@ class ToolMethods:
 
     async def _register(self, params: sdk.RegisterTools) -> Done:
         session = await self._runtime().get(params.session_id)
-        session.register_tools(params.tools, partial(self._remote.call_tool, session.id))
+        session.register_tools(params.tools, partial(self._remote.call_tool, session.id), replacing=params.replace)
         return Done()
 
     async def _unregister(self, params: sdk.UnregisterTools) -> Done:

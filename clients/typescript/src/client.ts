@@ -66,10 +66,7 @@ export class Client implements AsyncDisposable {
   async resumeSession(sessionId: string, { tools = [], cwd, ...options }: ResumeOptions = {}): Promise<Session> {
     await this.#connection.request("session/resume", { ...options, sessionId, cwd: cwd && resolve(cwd) });
     const session = new Session(this.#connection, sessionId);
-    const replaced = tools.map(({ spec }) => spec.name).filter((it) => this.#connection.tools.of(sessionId).has(it));
-    // Both requests are sent before either is awaited, so that a running turn does not miss the tools.
-    const removing = replaced.length && this.#connection.request("tool/unregister", { sessionId, names: replaced });
-    await Promise.all([removing, session.addTools(...tools)]);
+    await session.addTools(tools, { replace: true });
     return session;
   }
 

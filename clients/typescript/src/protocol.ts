@@ -409,6 +409,9 @@ export interface Initialize {
    */
   capabilities?: string[];
 }
+/**
+ * A program's name and version.
+ */
 export interface Info {
   name: string;
   /**
@@ -514,6 +517,9 @@ export interface McpServer {
    */
   headers?: Variable[];
 }
+/**
+ * An environment variable or a header.
+ */
 export interface Variable {
   name: string;
   value: string;
@@ -628,16 +634,12 @@ export interface RequestApproval {
   rules?: string[];
   /**
    * For `approval/answer`, if the answer is deferred.
-   *
-   * @default ""
    */
-  approvalId?: string;
+  approvalId: string;
   /**
    * Differs from `session_id` in a subagent.
-   *
-   * @default ""
    */
-  rootSessionId?: string;
+  rootSessionId: string;
   /**
    * @default null
    */
@@ -654,6 +656,9 @@ export interface ToolView {
    */
   locations?: Location[];
 }
+/**
+ * A place in a file.
+ */
 export interface Location {
   path: string;
   /**
@@ -661,6 +666,9 @@ export interface Location {
    */
   line?: number | null;
 }
+/**
+ * A change to one file.
+ */
 export interface Diff {
   path: string;
   /**
@@ -762,6 +770,9 @@ export interface SessionDiff {
   patch: string;
   changes: ChangedFile[];
 }
+/**
+ * A file that some work has changed.
+ */
 export interface ChangedFile {
   path: string;
   kind: "added" | "deleted" | "modified";
@@ -789,6 +800,9 @@ export interface SessionList {
    */
   nextCursor?: string | null;
 }
+/**
+ * A stored session.
+ */
 export interface SessionInfo {
   sessionId: string;
   cwd: string;
@@ -841,16 +855,28 @@ export interface StartTurn {
    */
   ifBusy?: "interrupt" | "queue";
   /**
+   * Subagents included; the settings' limit holds too.
+   *
+   * @default null
+   */
+  maxCostUsd?: number | null;
+  /**
    * May hold a W3C `traceparent`.
    *
    * @default null
    */
   _meta?: unknown;
 }
+/**
+ * Plain text.
+ */
 export interface Text {
   type: "text";
   text: string;
 }
+/**
+ * An image.
+ */
 export interface Image {
   type: "image";
   /**
@@ -859,15 +885,24 @@ export interface Image {
   data: string;
   mimeType: string;
 }
+/**
+ * A link to a file, which the model opens if it needs to.
+ */
 export interface ResourceLink {
   type: "resource_link";
   uri: string;
   name: string;
 }
+/**
+ * An attachment that comes with its content.
+ */
 export interface EmbeddedResource {
   type: "resource";
   resource: ResourceContents;
 }
+/**
+ * An attachment's content: `text`, or `blob` in base64.
+ */
 export interface ResourceContents {
   uri: string;
   /**
@@ -923,7 +958,28 @@ export interface TurnResult {
    * @default []
    */
   unmerged?: ChangedFile[];
+  /**
+   * Like `usage`; free models have none.
+   *
+   * @default null
+   */
+  costUsd?: number | null;
+  /**
+   * @default false
+   */
+  costEstimated?: boolean;
+  /**
+   * The titles of such calls, its subagents' too.
+   */
+  denied: string[];
+  /**
+   * Since the turn before it ended.
+   */
+  notices: string[];
 }
+/**
+ * Tokens that were used.
+ */
 export interface Usage {
   /**
    * All of the input, cached or not.
@@ -946,6 +1002,9 @@ export interface Usage {
    */
   cacheWriteTokens: number;
 }
+/**
+ * Why some work failed.
+ */
 export interface Fault {
   /**
    * A stable word.
@@ -987,6 +1046,9 @@ export interface CancelTurns {
 export interface ToolList {
   tools: ToolSpec[];
 }
+/**
+ * A tool as the model sees it.
+ */
 export interface ToolSpec {
   name: string;
   description: string;
@@ -1000,7 +1062,16 @@ export interface ToolSpec {
 export interface RegisterTools {
   sessionId: string;
   tools: HostTool[];
+  /**
+   * They take the place of registered tools of the same names, which is otherwise an error.
+   *
+   * @default false
+   */
+  replace?: boolean;
 }
+/**
+ * A tool that the client runs.
+ */
 export interface HostTool {
   name: string;
   description: string;
@@ -1057,10 +1128,16 @@ export interface ToolOutcome {
 export interface ProviderList {
   providers: ProviderInfo[];
 }
+/**
+ * A provider of subagents.
+ */
 export interface ProviderInfo {
   name: string;
   capabilities: ProviderCapabilities;
 }
+/**
+ * The options that a provider of subagents supports.
+ */
 export interface ProviderCapabilities {
   depthLimit: boolean;
   outputSchema: boolean;
@@ -1122,6 +1199,8 @@ export interface SubagentResult {
   lastAssistantMessage: string;
   usage: Usage;
   changes: ChangedFile[];
+  denied: string[];
+  notices: string[];
   /**
    * @default null
    */
@@ -1134,6 +1213,14 @@ export interface SubagentResult {
    * @default []
    */
   unmerged?: ChangedFile[];
+  /**
+   * @default null
+   */
+  costUsd?: number | null;
+  /**
+   * @default false
+   */
+  costEstimated?: boolean;
 }
 /**
  * The params of `subagent/send`.
@@ -1271,6 +1358,9 @@ export interface Approval {
    */
   defer?: boolean;
 }
+/**
+ * A reply of the model's.
+ */
 export interface AssistantMessage {
   role: "assistant";
   content: Part[];
@@ -1281,6 +1371,9 @@ export interface AssistantMessage {
    */
   origin?: string;
 }
+/**
+ * What the model thought before it answered.
+ */
 export interface Reasoning {
   type: "reasoning";
   text: string;
@@ -1291,6 +1384,9 @@ export interface Reasoning {
    */
   opaque?: unknown;
 }
+/**
+ * The model's call of a tool.
+ */
 export interface ToolUse {
   type: "toolUse";
   id: string;
@@ -1409,6 +1505,9 @@ export interface CommandsChanged {
    */
   seq?: number | null;
 }
+/**
+ * The older history is being replaced with a summary, or that has ended.
+ */
 export interface Compaction {
   type: "Compaction";
   id: string;
@@ -1446,6 +1545,9 @@ export interface Complete {
    */
   effort?: Effort | null;
 }
+/**
+ * What the user said.
+ */
 export interface UserMessage {
   role: "user";
   content: Content[];
@@ -1457,6 +1559,9 @@ export interface ToolMessage {
   role: "tool";
   results: ToolAnswer[];
 }
+/**
+ * The result of one call.
+ */
 export interface ToolAnswer {
   call: string;
   success: boolean;
@@ -1590,6 +1695,9 @@ export interface ContextUsed {
    */
   seq?: number | null;
 }
+/**
+ * An agent: its prompt, model and tools.
+ */
 export interface Definition {
   id: string;
   description: string;
@@ -1636,6 +1744,9 @@ export interface Definitions {
 export interface Delegates {
   ids: string[];
 }
+/**
+ * Something has failed.
+ */
 export interface Error {
   type: "Error";
   message: string;
@@ -1663,6 +1774,9 @@ export interface ErrorData {
    */
   sessionId?: string;
 }
+/**
+ * How an earlier task went.
+ */
 export interface Experience {
   task: string;
   outcome: string;
@@ -1729,6 +1843,9 @@ export interface Input {
    */
   seq?: number | null;
 }
+/**
+ * A background command has ended.
+ */
 export interface JobFinished {
   type: "JobFinished";
   job: string;
@@ -1749,6 +1866,9 @@ export interface JobFinished {
    */
   seq?: number | null;
 }
+/**
+ * The next piece of a background command's output.
+ */
 export interface JobOutput {
   type: "JobOutput";
   job: string;
@@ -1793,6 +1913,9 @@ export interface JobStarted {
 export interface Memories {
   items: Memory[];
 }
+/**
+ * A remembered fact.
+ */
 export interface Memory {
   id: string;
   text: string;
@@ -1838,6 +1961,9 @@ export interface ModelDelta {
    */
   thought?: string | null;
 }
+/**
+ * Something for the user that is no part of the conversation.
+ */
 export interface Notice {
   type: "Notice";
   message: string;
@@ -1854,10 +1980,16 @@ export interface Notice {
    */
   seq?: number | null;
 }
+/**
+ * An item of the model's to-do list.
+ */
 export interface PlanStep {
   content: string;
   status: "completed" | "in_progress" | "pending";
 }
+/**
+ * The model's whole to-do list, which has changed.
+ */
 export interface PlanUpdated {
   type: "PlanUpdated";
   steps: PlanStep[];
@@ -1874,6 +2006,9 @@ export interface PlanUpdated {
    */
   seq?: number | null;
 }
+/**
+ * A turn has begun.
+ */
 export interface Started {
   type: "Started";
   agent: string;
@@ -1896,6 +2031,9 @@ export interface Started {
    */
   seq?: number | null;
 }
+/**
+ * The next piece of a reply's text.
+ */
 export interface Token {
   type: "Token";
   text: string;
@@ -1916,6 +2054,9 @@ export interface Token {
    */
   seq?: number | null;
 }
+/**
+ * The next piece of the model's reasoning.
+ */
 export interface Thought {
   type: "Thought";
   text: string;
@@ -1976,6 +2117,9 @@ export interface ToolCall {
    */
   seq?: number | null;
 }
+/**
+ * A call was allowed, and has begun.
+ */
 export interface ToolCallRunning {
   type: "ToolCallRunning";
   call: string;
@@ -2012,6 +2156,9 @@ export interface ToolOutput {
    */
   seq?: number | null;
 }
+/**
+ * The result of a call.
+ */
 export interface ToolCallFinished {
   type: "ToolCallFinished";
   call: string;
@@ -2073,6 +2220,9 @@ export interface SubagentStarted {
    */
   seq?: number | null;
 }
+/**
+ * A subagent is idle.
+ */
 export interface SubagentFinished {
   type: "SubagentFinished";
   subagent: string;
@@ -2091,6 +2241,9 @@ export interface SubagentFinished {
    */
   seq?: number | null;
 }
+/**
+ * The session has a new title.
+ */
 export interface Titled {
   type: "Titled";
   title: string;

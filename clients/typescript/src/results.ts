@@ -14,6 +14,8 @@ export interface OutputOption<T> {
   output?: Schema<T>;
 }
 
+type Ask = (correction: string, maxCostUsd?: number | null) => Promise<TurnResult>;
+
 const MAX_CORRECTIONS = 2;
 
 /** The type of an answer: plain text, or what a schema validates. */
@@ -28,15 +30,18 @@ export class Output<T> {
 
   /**
    * Returns the result of work that has ended, or throws `TurnFailed` if that is an error.
-   * A schema can be stricter than the JSON Schema that the server checked. `ask` sends its objection to the model.
+   * A schema can be stricter than the JSON Schema that the server checked. `ask` sends its objection to the model,
+   * unless the work has already cost `maxCostUsd`.
    */
-  async result(first: TurnResult, ask?: (correction: string) => Promise<TurnResult>): Promise<Result<T>> {
+  async result(first: TurnResult, ask?: Ask, maxCostUsd?: number | null): Promise<Result<T>> {
     let ended = first;
     let answer = await this.#read(ended);
     for (let tries = 0; ask && tries < MAX_CORRECTIONS; tries++) {
       if (ended.stopReason !== "completed" || answer.problem === undefined) break;
+      const costLeft = maxCostUsd && maxCostUsd - (ended.costUsd ?? 0);
+      if ((costLeft ?? 1) <= 0) break;
       const correction = `That answer is not valid: ${answer.problem}\nAnswer again, with nothing but the JSON.`;
-      ended = combined(ended, await ask(correction));
+      ended = combined(ended, await ask(correction, costLeft));
       answer = await this.#read(ended);
     }
 
@@ -67,7 +72,15 @@ export class Output<T> {
 function combined(first: TurnResult, second: TurnResult): TurnResult {
   const usage = { ...second.usage };
   for (const key of Object.keys(usage) as (keyof Usage)[]) usage[key] += first.usage[key];
-  return { ...second, usage, changes: combinedChanges(first.changes, second.changes) };
+  return {
+    ...second,
+    usage,
+    changes: combinedChanges(first.changes, second.changes),
+    costUsd: first.costUsd == null ? second.costUsd : first.costUsd + (second.costUsd ?? 0),
+    costEstimated: first.costEstimated || second.costEstimated,
+    denied: [...first.denied, ...second.denied],
+    notices: [...first.notices, ...second.notices],
+  };
 }
 
 function combinedChanges(first: ChangedFile[], second: ChangedFile[]): ChangedFile[] {

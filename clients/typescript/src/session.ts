@@ -51,8 +51,9 @@ export class Session {
       return ended;
     };
     // With a key, a repeat of an idempotent run finds the same corrections.
-    const correct = (correction: string) => runTurn(correction, { idempotencyKey: `correction of ${turnId}` });
-    return answer.result(await runTurn(prompt, options), correct);
+    const correct = (correction: string, maxCostUsd?: number | null) =>
+      runTurn(correction, { idempotencyKey: `correction of ${turnId}`, maxCostUsd });
+    return answer.result(await runTurn(prompt, options), correct, options.maxCostUsd);
   }
 
   /** Queues a turn, and returns once it is stored. */
@@ -182,14 +183,17 @@ export class Session {
     return (await this.#request("tool/list", {})).tools;
   }
 
-  /** Offers tools to the model, and to its subagents. If one is refused, none is added. */
-  async addTools(...tools: Tool[]): Promise<void> {
+  /**
+   * Offers tools to the model, and to its subagents. If one is refused, none is added.
+   * With `replace`, they take the place of added tools of the same names.
+   */
+  async addTools(tools: readonly Tool[], { replace = false } = {}): Promise<void> {
     if (!tools.length) return;
     // They are in the table before the server answers, since a running turn may call one at once.
     const added = tools.filter(({ spec }) => !this.#tools.has(spec.name));
     for (const each of added) this.#tools.set(each.spec.name, each);
     try {
-      await this.#request("tool/register", { tools: tools.map(({ spec }) => spec) });
+      await this.#request("tool/register", { tools: tools.map(({ spec }) => spec), replace });
     } catch (error) {
       for (const { spec } of added) this.#tools.delete(spec.name);
       throw error;
@@ -198,7 +202,7 @@ export class Session {
   }
 
   /** Withdraws tools that were added. */
-  async removeTools(...names: string[]): Promise<void> {
+  async removeTools(names: string[]): Promise<void> {
     await this.#request("tool/unregister", { names });
     for (const name of names) this.#tools.delete(name);
   }
@@ -241,7 +245,7 @@ export class Session {
 /** Adds a new session's tools. If they are refused, deletes the session, which the caller would never see. */
 export async function withTools(session: Session, tools: readonly Tool[]): Promise<Session> {
   try {
-    await session.addTools(...tools);
+    await session.addTools(tools);
   } catch (error) {
     await session.delete();
     throw error;

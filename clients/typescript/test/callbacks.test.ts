@@ -47,7 +47,7 @@ test("cancelling a turn aborts its tool's signal", async (t) => {
     return once(signal, "abort");
   };
   const session = await (await rig.connect()).createSession(rig.work);
-  await session.addTools(tool({ name: "slow", description: "", run }));
+  await session.addTools([tool({ name: "slow", description: "", run })]);
   const turn = await session.start("go");
   const signal = await started.promise;
   await turn.cancel();
@@ -63,7 +63,7 @@ test("resuming an open session replaces its tools", async (t) => {
     tools: [tool({ name: "price", description: "", run: () => "free" })],
   });
   assert.equal((await session.callTool("price")).output, "free");
-  await session.removeTools("price");
+  await session.removeTools(["price"]);
   assert.ok(!(await session.tools()).some(({ name }) => name === "price"));
 });
 

@@ -5,11 +5,15 @@ from acp_protocol.values.messages import Image, Text
 
 
 class ResourceLink(Value, frozen=True, tag="resource_link"):
+    """A link to a file, which the model opens if it needs to."""
+
     uri: str
     name: str
 
 
 class ResourceContents(Value, frozen=True):
+    """An attachment's content: `text`, or `blob` in base64."""
+
     uri: str
     text: str | None = None
     blob: str | None = None
@@ -17,6 +21,8 @@ class ResourceContents(Value, frozen=True):
 
 
 class EmbeddedResource(Value, frozen=True, tag="resource"):
+    """An attachment that comes with its content."""
+
     resource: ResourceContents
 
 
@@ -24,6 +30,8 @@ ContentBlock = Text | Image | ResourceLink | EmbeddedResource
 
 
 class Variable(Value, frozen=True):
+    """An environment variable or a header."""
+
     name: str
     value: str
 

@@ -23,6 +23,8 @@ Name = Annotated[str, Meta(min_length=1, max_length=255)]
 
 
 class Info(Value, frozen=True):
+    """A program's name and version."""
+
     name: str
     version: str = ""
 
@@ -175,6 +177,7 @@ class ToolList(Value, frozen=True):
 
 class RegisterTools(AboutSession, frozen=True):
     tools: tuple[HostTool, ...]
+    replace: bool = False  # they take the place of registered tools of the same names, which is otherwise an error
 
 
 class UnregisterTools(AboutSession, frozen=True):
@@ -193,6 +196,8 @@ class ToolOutcome(Value, frozen=True):
 
 
 class ProviderInfo(Value, frozen=True):
+    """A provider of subagents."""
+
     name: str
     capabilities: ProviderCapabilities
 

@@ -24,6 +24,8 @@ class Done(Value, frozen=True):
 
 
 class Definition(Value, frozen=True):
+    """An agent: its prompt, model and tools."""
+
     id: str
     description: str
     system_prompt: str | None = None
@@ -204,6 +206,8 @@ class Recall(HostRequest, frozen=True):
 
 
 class Memory(Value, frozen=True):
+    """A remembered fact."""
+
     id: str
     text: str
 
@@ -242,6 +246,8 @@ class RecallExperience(HostRequest, frozen=True):
 
 
 class Experience(Value, frozen=True):
+    """How an earlier task went."""
+
     task: str
     outcome: str
     success: bool
@@ -317,8 +323,8 @@ class RequestApproval(AboutCall, frozen=True):
     diffs: tuple[Diff, ...] = ()
     reason: str | None = None
     rules: tuple[str, ...] = ()
-    approval_id: str = ""  # for `approval/answer`, if the answer is deferred
-    root_session_id: str = ""  # differs from `session_id` in a subagent
+    approval_id: str = field(default_factory=str)  # for `approval/answer`, if the answer is deferred
+    root_session_id: str = field(default_factory=str)  # differs from `session_id` in a subagent
     turn_id: str | None = None
 
 

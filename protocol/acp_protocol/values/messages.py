@@ -8,10 +8,14 @@ from acp_protocol.values.base import Value
 
 
 class Text(Value, frozen=True, tag="text"):
+    """Plain text."""
+
     text: str
 
 
 class Image(Value, frozen=True, tag="image"):
+    """An image."""
+
     data: str  # base64
     mime_type: str
 
@@ -20,11 +24,15 @@ Content = Text | Image
 
 
 class Reasoning(Value, frozen=True, tag="reasoning"):
+    """What the model thought before it answered."""
+
     text: str
     opaque: Any = None  # a signature or ciphertext, for the message's origin only
 
 
 class ToolUse(Value, frozen=True, tag="toolUse"):
+    """The model's call of a tool."""
+
     id: str
     name: str
     arguments: str  # JSON as the model wrote it, so perhaps broken
@@ -36,10 +44,14 @@ Part = Text | Reasoning | ToolUse
 
 
 class UserMessage(Value, frozen=True, tag_field="role", tag="user"):
+    """What the user said."""
+
     content: tuple[Content, ...]
 
 
 class AssistantMessage(Value, frozen=True, tag_field="role", tag="assistant"):
+    """A reply of the model's."""
+
     content: tuple[Part, ...]
     origin: str = ""  # the model that wrote it, as `provider/model`
 
@@ -49,6 +61,8 @@ class AssistantMessage(Value, frozen=True, tag_field="role", tag="assistant"):
 
 
 class ToolAnswer(Value, frozen=True):
+    """The result of one call."""
+
     call: str
     success: bool
     content: tuple[Content, ...]
@@ -69,6 +83,8 @@ StopReason = Literal[
 
 
 class Usage(Value, frozen=True, omit_defaults=False):
+    """Tokens that were used."""
+
     input_tokens: int = 0  # all of the input, cached or not
     output_tokens: int = 0  # reasoning included
     cache_read_tokens: int = 0

@@ -12,11 +12,15 @@ CallOutcome = Literal["success", "failure", "denied", "timeout", "cancelled", "i
 
 
 class Fault(Value, frozen=True):
+    """Why some work failed."""
+
     reason: str  # a stable word
     message: str
 
 
 class ChangedFile(Value, frozen=True):
+    """A file that some work has changed."""
+
     path: str
     kind: Literal["added", "modified", "deleted"]
 
@@ -41,6 +45,8 @@ class Progress(Value, frozen=True, kw_only=True, tag=True):
 
 
 class Started(Progress, frozen=True):
+    """A turn has begun."""
+
     agent: str
     traceparent: str | None = None  # from the `_meta` of the request that asked for the turn
 
@@ -53,11 +59,15 @@ class Input(Progress, frozen=True):
 
 
 class Token(Progress, frozen=True):
+    """The next piece of a reply's text."""
+
     text: str
     message: str  # the same for all the pieces of one reply
 
 
 class Thought(Progress, frozen=True):
+    """The next piece of the model's reasoning."""
+
     text: str
     message: str
 
@@ -87,6 +97,8 @@ class ToolCall(Progress, frozen=True):
 
 
 class ToolCallRunning(Progress, frozen=True):
+    """A call was allowed, and has begun."""
+
     call: str
 
 
@@ -98,6 +110,8 @@ class ToolOutput(Progress, frozen=True):
 
 
 class ToolCallFinished(Progress, frozen=True):
+    """The result of a call."""
+
     call: str
     success: bool
     output: str
@@ -115,11 +129,15 @@ class JobStarted(Progress, frozen=True):
 
 
 class JobOutput(Progress, frozen=True):
+    """The next piece of a background command's output."""
+
     job: str
     text: str
 
 
 class JobFinished(Progress, frozen=True):
+    """A background command has ended."""
+
     job: str
     exit_code: int | None  # None if it was stopped
 
@@ -136,18 +154,24 @@ class SubagentStarted(Progress, frozen=True):
 
 
 class SubagentFinished(Progress, frozen=True):
+    """A subagent is idle."""
+
     subagent: str
     stop_reason: StopReason
     last_assistant_message: str
 
 
 class Compaction(Progress, frozen=True):
+    """The older history is being replaced with a summary, or that has ended."""
+
     id: str
     status: Literal["in_progress", "completed", "failed", "cancelled"]
     summary: str | None = None
 
 
 class PlanUpdated(Progress, frozen=True):
+    """The model's whole to-do list, which has changed."""
+
     steps: tuple[PlanStep, ...]
 
 
@@ -173,14 +197,20 @@ class CommandsChanged(Progress, frozen=True):
 
 
 class Titled(Progress, frozen=True):
+    """The session has a new title."""
+
     title: str
 
 
 class Notice(Progress, frozen=True):
+    """Something for the user that is no part of the conversation."""
+
     message: str
 
 
 class Error(Progress, frozen=True):
+    """Something has failed."""
+
     message: str
     reason: str
 

@@ -9,6 +9,8 @@ class ListSessions(Value, frozen=True):
 
 
 class SessionInfo(Value, frozen=True):
+    """A stored session."""
+
     session_id: str
     cwd: str
     title: str | None

@@ -6,6 +6,8 @@ DEFAULT_AGENT, EXPLORER_AGENT = "general", "explorer"
 
 
 class ProviderCapabilities(Value, frozen=True):
+    """The options that a provider of subagents supports."""
+
     depth_limit: bool
     output_schema: bool
     tool_filter: bool

@@ -9,6 +9,8 @@ OUTSIDE_SANDBOX = "Outside the sandbox: "  # starts the title of a request to ru
 
 
 class ToolSpec(Value, frozen=True):
+    """A tool as the model sees it."""
+
     name: str
     description: str
     input_schema: JsonObject
@@ -29,11 +31,15 @@ class Access(Value, frozen=True):
 
 
 class Location(Value, frozen=True):
+    """A place in a file."""
+
     path: str
     line: int | None = None
 
 
 class HostTool(ToolSpec, frozen=True):
+    """A tool that the client runs."""
+
     read_only: bool = False  # it may run in `plan` mode, and beside other such calls
     needs_approval: bool = False  # each call asks first, in every mode
 
@@ -47,6 +53,8 @@ class ToolView(Value, frozen=True):
 
 
 class Diff(Value, frozen=True):
+    """A change to one file."""
+
     path: str
     old_text: str | None  # None for a new file
     new_text: str
@@ -54,6 +62,8 @@ class Diff(Value, frozen=True):
 
 
 class PlanStep(Value, frozen=True):
+    """An item of the model's to-do list."""
+
     content: str
     status: Literal["pending", "in_progress", "completed"]
 

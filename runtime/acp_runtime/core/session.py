@@ -187,8 +187,8 @@ class Session:
     async def tools(self) -> tuple[ToolSpec, ...]:
         return await self._open.tools()
 
-    def register_tools(self, tools: Sequence[HostTool], run: RunTool) -> None:
-        """Offer a host's tools: all of them, or none."""
+    def register_tools(self, tools: Sequence[HostTool], run: RunTool, *, replacing: bool = False) -> None:
+        """Offer a host's tools: all of them, or none. With `replacing`, they may have the names of earlier ones."""
 
         def hosted(tool: HostTool) -> ForeignTool:
             view, access = ToolView(tool.name, "other"), Access("none" if tool.read_only else "host")
@@ -196,7 +196,7 @@ class Session:
                 tool, view, access, partial(run, tool), parallel=tool.read_only, needs_approval=tool.needs_approval
             )
 
-        self._open.toolbox.register([hosted(tool) for tool in tools], self._client)
+        self._open.toolbox.register([hosted(tool) for tool in tools], self._client, replacing=replacing)
 
     def unregister_tools(self, names: Collection[str]) -> None:
         self._open.toolbox.unregister(names)

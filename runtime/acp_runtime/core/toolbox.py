@@ -163,9 +163,11 @@ class Toolbox:
         denied = (name for name in tool_filter.deny if not denied_by(name) or tool_filter.admits(denied_by(name)[0]))
         return [name for name in (*(tool_filter.allow or ()), *denied) if not stands_for_a_tool(name)]
 
-    def register(self, tools: Sequence[Tool], owner: Client) -> None:
+    def register(self, tools: Sequence[Tool], owner: Client, *, replacing: bool = False) -> None:
         """Add a host's tools: all of them, or none. They replace those of another client, which may be gone."""
-        replaceable = self._inherited | {name for name in self._registered if self._owners[name] is not owner}
+        replaceable = self._inherited | {
+            name for name in self._registered if replacing or self._owners[name] is not owner
+        }
         added: dict[str, Tool] = {}
         for tool in tools:
             name = tool.spec.name
