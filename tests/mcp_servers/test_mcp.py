@@ -128,3 +128,18 @@ def test_variables_in_the_settings_are_filled_in_and_an_unset_one_stops_only_its
     rig.turn(agent, session, call("mcp__lab__variable", name="SEEN"))
     assert "MCP server broken did not start: $MISSING is not set" in agent.text("agent_thought_chunk")
     assert rig.last.results() == [f"SEEN is blue g ${{M}} in {rig.work}"]
+
+
+def test_a_resumed_session_keeps_its_tools_and_a_call_waits_for_their_server(rig):
+    command, go = slow_server(rig)
+    go.touch()
+    rig.configure(f"[mcp.slow]\ncommand = {json.dumps(command)}")
+    session = json.loads(rig.command("run", "go", "--json").stdout)["sessionId"]
+    go.unlink()
+
+    def start_it(_):
+        go.touch()
+        return call("mcp__slow__echo", **echo("here"))
+
+    assert rig.turn(rig.reopen(session), session, start_it) == ["here"]
+    assert all(each.body["tools"] == rig.last.body["tools"] for each in rig.model.requests)

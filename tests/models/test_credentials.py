@@ -190,3 +190,10 @@ def test_a_key_that_a_program_gives_at_the_start_wins_over_a_command(rig):
     rig.env["ACP_SERVER_API_KEYS"] = '{"lab": "given-key"}'
     rig.otherwise = only("given-key")
     assert rig.command("run", "go").returncode == 0
+
+
+def test_a_plain_key_loads_no_other_source_of_keys(rig):
+    rig.env["PYTHONPROFILEIMPORTTIME"] = "1"
+    loaded = rig.command("run", "go").stderr
+    assert "models.keys" in loaded
+    assert not [name for name in ("credentials.keys", "oauth", "jwt", "httpx", "acp_runtime.mcp") if name in loaded]
