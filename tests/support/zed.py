@@ -62,6 +62,7 @@ class Zed:
         self._xdotool("key", _HISTORY)
         self._type(title)
         self.press("Return", lambda: self.count("session/load"))
+        time.sleep(8)  # the server repeats its list of commands for this long, and Zed does not say when it has it
 
     def edit(self, text):
         """Type at the end of the open file, without saving."""

@@ -43,7 +43,7 @@ _CAPABILITIES = {
     "_meta": ADVERTISEMENT,
 }
 _MODES = tuple(v1.SessionMode(mode.value, mode.name, mode.description) for mode in MODES)
-_AFTER_LOAD_S = 0.5
+_PAUSES_AFTER_LOAD_S = 0.5, 2, 5  # a long session on a busy machine takes seconds to draw
 _OLD_TERMINAL_AUTH = "terminal-auth"  # the key in `_meta` that came before `auth.terminal`; the registry checks by it
 
 
@@ -58,7 +58,7 @@ class AcpV1(Agent):
     def __init__(self, peer: Peer, assembly: Assembly, initialize: v1.Initialize) -> None:
         capabilities = initialize.client_capabilities or v1.ClientCapabilities()
         self._capabilities = capabilities
-        self._prints_error_data = initialize.client_info is not None and initialize.client_info.name.lower() == "zed"
+        self._is_zed = initialize.client_info is not None and initialize.client_info.name.lower() == "zed"
         renderer = V1Renderer(peer, self._opened, self._config_options, capabilities)
         renderer.on_commands_changed = lambda session: self._list_commands(session.id, self._commands(session))
         offers_workspace = capabilities.terminal or capabilities.fs not in (None, v1.FileCapabilities())
@@ -110,9 +110,10 @@ class AcpV1(Agent):
 
     async def _list_commands_again(self, session_id: str, listed: list[CommandInfo]) -> None:
         """Repeat the list after a pause, since Zed drops one that comes before it has drawn a loaded session."""
-        await anyio.sleep(_AFTER_LOAD_S)
-        if self._opened(session_id):
-            self._list_commands(session_id, listed)
+        for pause in _PAUSES_AFTER_LOAD_S if self._is_zed else _PAUSES_AFTER_LOAD_S[:1]:
+            await anyio.sleep(pause)
+            if self._opened(session_id):
+                self._list_commands(session_id, listed)
 
     def _list_commands(self, session_id: str, listed: list[CommandInfo]) -> None:
         shown = (
@@ -129,7 +130,8 @@ class AcpV1(Agent):
         try:
             return await self._run_prompt(params)
         except Failure as failure:
-            if self._prints_error_data and failure.reason != "unknown_session":  # for which ACP requires data
+            # Zed prints an error's data as JSON. ACP requires it only for an unknown session.
+            if self._is_zed and failure.reason != "unknown_session":
                 raise RpcError(error_code(failure.reason), failure.message) from None
             raise
 
