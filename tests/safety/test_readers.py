@@ -122,6 +122,18 @@ def test_the_history_does_not_show_a_denied_file_that_is_gone(rig, git):
     assert ("+hello" in log, "tern" in log, "forbids" in named) == (True, False, True)
 
 
+def test_git_asks_before_it_shows_a_file_without_its_name(rig, git):
+    rig.configure('[permissions]\ndeny = ["read: conf/prod.yml"]\n')
+    rig.file("conf/prod.yml", "a tern\n")
+    git(f"{COMMIT} && git rev-parse HEAD:conf/prod.yml HEAD > ../hashes && rm -r conf && {COMMIT}")
+    blob, commit = (rig.root / "hashes").read_text().split()
+    editor, session = refusing(rig)
+    lines = f"git show {blob[:7]}", f"git diff {blob}..{blob}", "git log -p | grep ern", f"git show {commit} | head -3"
+    *refused, shown = rig.turn(editor, session, *map(shell, lines))
+    assert all("rejected" in result for result in refused)
+    assert commit in shown
+
+
 @pytest.mark.parametrize("mode", ["plan", "full"])
 def test_the_explorer_can_review_a_commit_and_change_nothing(rig, git, mode):
     steps = call("subagent", prompt="review", agent="explorer"), shell("git show"), shell("touch a")

@@ -26,10 +26,12 @@ from acp_runtime.permissions.readers import GREPS, READ_FILES, READ_NAMES, SEARC
 from acp_runtime.system.processes import Child
 
 MAX_PATHS = 2000
+_MAX_OBJECT_IDS = 8
 _MAX_FOLDERS = 16  # in which a line may be, after its `cd`s
 
 _TAKES_NO_VALUE = re.compile(r"-[acEFhHiIlnopPqrRsuvwx]+|--|--[\w-]+=.*")
 _TAKES_NO_VALUE_IN_RG = re.compile(r"-[acFHiIlnopPqsSuvwx]+|--|--[\w-]+=.*")
+_KEEP_HEADERS = "cat", "echo", "git", "head", "wc"
 _STARTS_WITH_CD = re.compile(r"\s*cd [^;&|<>()$`\n]+(?:&&|;|\n)")
 _BACKGROUND = re.compile(r"(?<![&>|])&(?![&>])")
 
@@ -44,6 +46,8 @@ class Reading(NamedTuple):
     reaches: Callable[[str], bool] = lambda _: True  # whether it would read this file in one of the trees
     follows_links: bool = False
     from_git: bool = False  # it reads what git has stored, not what is on disk
+    object_ids: Sequence[str] = ()  # the words that may be hashes of what git shows
+    is_filtered: bool = False  # another command may cut the files' names from its output
 
 
 class Unclear(Failure):
@@ -63,7 +67,8 @@ def readings_of(
     found, folders = [], [cwd]
     for at, words in enumerate(commands[: max(chosen, default=-1) + 1]):
         if at in chosen:
-            found.append(_reading(words, folders, cwd, home))
+            is_filtered = "|" in line and any(program_of(each) not in _KEEP_HEADERS for each in commands[at + 1 :])
+            found.append(_reading(words, folders, cwd, home)._replace(is_filtered=is_filtered))
         if program_of(words) in ("cd", "pushd", "popd"):
             surely_runs = at == 0 and bool(_STARTS_WITH_CD.match(line)) and not _BACKGROUND.search(line)
             folders = _after_cd(words, folders, cwd, home, surely_runs=surely_runs)
@@ -78,9 +83,13 @@ async def reached_by(reading: Reading, roots: Sequence[str], bounds: Bounds) -> 
     """Return the restricted files, and the targets of links, that a command's recursion would reach."""
     trees = reading.trees
     if reading.from_git:
+        if await _names_a_blob(reading.object_ids, trees[0] if trees else roots[0]):
+            raise Unclear("it names a file by its hash")
         # What git shows of secret files is redacted, and many projects track a key for their tests.
         if not trees or not bounds.rules.restricts_reading():
             return []
+        if reading.is_filtered:
+            raise Unclear("git's history may hold a denied file, and a filter would hide which lines are from it")
         return await _tracked((await bounds.scan(trees, roots)).paths("unreadable"), trees[0])
 
     reached: list[str] = []
@@ -131,6 +140,20 @@ async def _tracked(paths: list[str], folder: str) -> list[str]:
         if await child.wait():
             return paths
     return [os.path.normpath(os.path.join(folder, os.fsdecode(name))) for name in listing.split(b"\0") if name]
+
+
+async def _names_a_blob(object_ids: Sequence[str], folder: str) -> bool:
+    """Return whether one of the hashes is that of a file's content, which git shows without the file's name."""
+    if not object_ids or (git := system.find_program("git", os.get_exec_path())) is None:
+        return False
+    if len(object_ids) > _MAX_OBJECT_IDS:
+        return True
+    for object_id in object_ids:
+        argv = [git, "-c", "protocol.allow=never", "cat-file", "-t", object_id]  # a partial clone must not fetch
+        async with aclosing(Child(argv, folder, None)) as child:
+            if (await child.stdout.receive_all()).strip() == b"blob":
+                return True
+    return False
 
 
 def _opens_files(words: Sequence[str]) -> bool:
@@ -203,6 +226,7 @@ def _reading(command: Sequence[Word], folders: list[str], cwd: str, home: str) -
         reaches=_reach(program, words, trees),
         follows_links=program == "diff" or has_word(words, r"-\w*[RLS]\w*|--der.*|--follow"),
         from_git=from_git,
+        object_ids=re.findall(r"\b[0-9a-fA-F]{4,64}\b", " ".join(words)) if from_git and _recurses(command) else (),
     )
 
 
