@@ -21,7 +21,7 @@ class Background[T]:
     def __init__(self, manager: AbstractAsyncContextManager[T]) -> None:
         self._manager = manager
         self._scope = anyio.CancelScope()
-        self._entered, self._exited = anyio.Event(), anyio.Event()
+        self._entered, self._ending, self._exited = anyio.Event(), anyio.Event(), anyio.Event()
         self._value: T
         self._error: Exception | None = None
 
@@ -39,7 +39,9 @@ class Background[T]:
 
     async def exit(self) -> None:
         """End the block, and wait for that. It ends even if the wait is cancelled."""
-        self._scope.cancel()
+        self._ending.set()
+        if not self._entered.is_set():
+            self._scope.cancel()
         await self._exited.wait()
 
     async def _hold(self) -> None:
@@ -47,7 +49,7 @@ class Background[T]:
             with self._scope:
                 async with self._manager as self._value:
                     self._entered.set()
-                    await anyio.sleep_forever()
+                    await self._ending.wait()
         except Exception as error:
             self._error = error
         finally:
@@ -57,10 +59,15 @@ class Background[T]:
             self._exited.set()
 
 
+def asyncio_loop() -> asyncio.AbstractEventLoop | None:
+    """Return the running event loop, or None if it is trio's."""
+    loop = anyio.lowlevel.current_token().native_token
+    return loop if isinstance(loop, asyncio.AbstractEventLoop) else None
+
+
 def _start_task(job: Callable[[], Coroutine[Any, Any, None]]) -> None:
     """Start a task outside every task group, which anyio has no way to do."""
-    loop = anyio.lowlevel.current_token().native_token
-    if isinstance(loop, asyncio.AbstractEventLoop):
+    if loop := asyncio_loop():
         _tasks.add(task := loop.create_task(job()))
         task.add_done_callback(_tasks.discard)
     else:

@@ -227,7 +227,7 @@ class Client(_Blocking[AsyncClient]):
         return self
 
     def close(self) -> None:
-        """End the server, which interrupts its work and saves it. Closing twice does no harm."""
+        """End the server, which interrupts its work and saves it. A listener is only left, and its turns go on."""
         self._loop.refuse_own_thread()
         with self._lock:
             opened, self._opened = self._opened, None

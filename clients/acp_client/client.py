@@ -8,12 +8,12 @@ import anyio
 
 from acp_client.background import Background
 from acp_client.capabilities import Capabilities
-from acp_client.connection import Connection, connect
+from acp_client.connection import Connection, Target, connect
 from acp_client.errors import ClientClosed
 from acp_client.events import EventStream
 from acp_client.host import Host
 from acp_client.inputs import SessionOptions
-from acp_client.process import Launch, StrPath
+from acp_client.process import StrPath
 from acp_client.results import Output
 from acp_client.session import AsyncSession, add_tools_or_delete
 from acp_client.subagent import AsyncSubagent
@@ -24,7 +24,7 @@ from acp_protocol.values.capabilities import CAPABILITIES, Done, RequestApproval
 from acp_protocol.values.sessions import ListSessions, SessionInfo
 
 
-class ClientOptions(Launch, Capabilities, total=False):
+class ClientOptions(Target, Capabilities, total=False):
     tenant: str | None  # whose sessions these are: no other tenant sees them
 
 
@@ -55,7 +55,7 @@ class AsyncClient:
         return self
 
     async def close(self) -> None:
-        """End the server, which interrupts its work and saves it. Closing twice does no harm."""
+        """End the server, which interrupts its work and saves it. A listener is only left, and its turns go on."""
         if background := self._background:
             await background.exit()
             self._background = self._open = None

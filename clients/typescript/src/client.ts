@@ -4,6 +4,7 @@ import { resolve } from "node:path";
 import { type Capabilities, handlersOf, namesOf, serve } from "./capabilities.ts";
 import { Connection } from "./connection.ts";
 import { EVERYTHING, Subscription } from "./events.ts";
+import { type ListenerOptions, openSocket } from "./listener.ts";
 import { type LaunchOptions, startServer } from "./process.ts";
 import type * as protocol from "./protocol.ts";
 import { CAPABILITIES, SDK_VERSION } from "./protocol.ts";
@@ -11,7 +12,7 @@ import { Output, type OutputOption } from "./results.ts";
 import { Session, type ToolsOption, withTools } from "./session.ts";
 import { Subagent, SubagentEvents } from "./subagent.ts";
 
-export interface ClientOptions extends LaunchOptions, Capabilities {
+export interface ClientOptions extends LaunchOptions, ListenerOptions, Capabilities {
   /** Whose sessions these are. No other tenant sees them. */
   tenant?: string;
 }
@@ -20,7 +21,7 @@ export type SessionOptions = Omit<protocol.CreateSession, "cwd"> & ToolsOption;
 export type ResumeOptions = Omit<protocol.ResumeSession, "sessionId"> & ToolsOption;
 
 const LAUNCH_OPTIONS = ["command", "env", "inheritEnv", "home", "profile", "settings", "apiKeys"];
-const OPTIONS = [...LAUNCH_OPTIONS, "tenant", ...Object.keys(CAPABILITIES)];
+const OPTIONS = [...LAUNCH_OPTIONS, "url", "token", "tenant", ...Object.keys(CAPABILITIES)];
 
 /** `await using client = await Client.open()` runs a server for the length of the block. */
 export class Client implements AsyncDisposable {
@@ -30,14 +31,19 @@ export class Client implements AsyncDisposable {
     this.#connection = connection;
   }
 
-  /** Starts a server, and returns once it has answered. */
+  /** Starts a server or connects to a listener, and returns once it has answered. */
   static async open(options: ClientOptions = {}): Promise<Client> {
     // A misspelt `security` must not pass for no policy at all.
     const unknown = Object.keys(options).find((name) => !OPTIONS.includes(name));
     if (unknown) throw new TypeError(`there is no option ${unknown}; there are: ${OPTIONS.join(", ")}`);
+    const { url, token = process.env.ACP_SERVER_TOKEN } = options;
+    const misplaced = url === undefined ? undefined : LAUNCH_OPTIONS.find((name) => name in options);
+    if (misplaced) throw new TypeError(`${misplaced} is for starting a server, so it does not go with url`);
     const handlers = handlersOf(options);
 
-    const connection = new Connection((receive) => startServer(options, receive));
+    const connection = new Connection((receive) =>
+      url === undefined ? startServer(options, receive) : openSocket(url, token, receive),
+    );
     for (const [method, handler] of handlers) serve(connection, method, handler);
     try {
       await connection.open({
@@ -111,7 +117,7 @@ export class Client implements AsyncDisposable {
     return new Subscription(this.#connection.events, EVERYTHING);
   }
 
-  /** Ends the server, which interrupts its work and saves it. */
+  /** Ends the server, which interrupts its work and saves it. A listener is only left, and its turns go on. */
   close(): Promise<void> {
     return this.#connection.close();
   }

@@ -101,7 +101,7 @@ test("a deferred approval is answered once, after a restart", async (t) => {
   await first.close();
 
   const client = await rig.connect();
-  const [{ rootSessionId = "", approvalId = "" } = {}] = await client.approvals();
+  const { rootSessionId, approvalId } = (await client.approvals())[0] ?? assert.fail();
   const session = await client.resumeSession(rootSessionId, { tools: [refund] });
   const turn = await session.answerApproval(approvalId, true, { arguments: { euros: 50 } });
   assert.equal(textOf(await Array.fromAsync(turn)), "all done");

@@ -1,11 +1,13 @@
 // A scratch home and workspace, and a scripted model on loopback. The server between them is the real one.
 
+import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdir, mkdtemp, realpath, rm } from "node:fs/promises";
 import { createServer, type ServerResponse } from "node:http";
 import type { AddressInfo } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { createInterface } from "node:readline";
 import { json } from "node:stream/consumers";
 import type { TestContext } from "node:test";
 import { Client, type ClientOptions, type Event } from "../src/index.ts";
@@ -83,7 +85,7 @@ export async function setUp(t: TestContext, ...steps: Step[]) {
     apiKeys: { lab: KEY },
   };
 
-  const clients: Client[] = [];
+  const clients: Pick<Client, "close">[] = [];
   t.after(async () => {
     await Promise.all(clients.map((client) => client.close()));
     model.close().closeAllConnections();
@@ -94,5 +96,19 @@ export async function setUp(t: TestContext, ...steps: Step[]) {
     clients.push(client);
     return client;
   }
-  return { root, work, steps, requests, launch, connect, lastRequest: () => requests.at(-1)?.body ?? "" };
+  /** Starts `acp-server listen`, and returns its URL and a way to stop it. */
+  async function listen(token: string) {
+    const variables = { ACP_SERVER_HOME: launch.home, ACP_SERVER_SETTINGS: JSON.stringify(launch.settings) };
+    const env = { ...variables, PATH: process.env.PATH, HOME: root, ACP_SERVER_TOKEN: token };
+    const child = spawn("acp-server", ["listen", "--port", "0"], { env, stdio: ["ignore", "pipe", "ignore"] });
+    const exited = once(child, "exit");
+    const stop = async () => {
+      child.kill();
+      await exited;
+    };
+    clients.push({ close: stop });
+    const [url] = await once(createInterface(child.stdout), "line");
+    return { url: String(url), stop };
+  }
+  return { listen, root, work, steps, requests, launch, connect, lastRequest: () => requests.at(-1)?.body ?? "" };
 }
