@@ -22,7 +22,7 @@ def approvals(arguments: Namespace, flags: Flags) -> int:
         if flags.mode or flags.model:
             raise Failure("invalid_input", "the work goes on in the mode and with the model that it had")
         report = TurnReport(arguments, defers=not has_terminal())
-        return report.follow(partial(_answer, arguments, flags, report))
+        return report.follow(partial(system.run, _answer, arguments, flags, report))
     waiting = system.run(_waiting, arguments, flags)
     display = Display(writer(sys.stdout))
     for request in waiting:

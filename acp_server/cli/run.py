@@ -6,6 +6,7 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
+from acp_protocol.acp.content import EmbeddedResource
 from acp_protocol.values.base import JsonObject, decode, too_deep
 from acp_protocol.values.messages import Text, Usage
 from acp_protocol.values.progress import TurnResult
@@ -19,12 +20,20 @@ from acp_server.settings.sources import Flags
 from acp_server.wires.inputs import to_content
 
 
+class _Task(msgspec.Struct, frozen=True):
+    typed: list[Text]
+    command: BuiltinCall | None
+    attached: list[EmbeddedResource]
+    output_schema: JsonObject | None
+
+
 def run(arguments: Namespace, flags: Flags) -> int:
     report = TurnReport(arguments, defers=arguments.defer)
-    return report.follow(partial(_run, arguments, flags, report))
+    return report.follow(partial(_read_and_run, arguments, flags, report))
 
 
-async def _run(arguments: Namespace, flags: Flags, report: TurnReport) -> tuple[str, TurnResult]:
+def _read_and_run(arguments: Namespace, flags: Flags, report: TurnReport) -> tuple[str, TurnResult]:
+    """Read the input before the event loop starts, which would keep Ctrl-C from interrupting that."""
     named = arguments.prompt, arguments.output_schema, *arguments.attach
     if named.count(STANDARD_INPUT) > 1:
         raise Failure("invalid_input", "standard input can be read only once, so give - only once")
@@ -34,8 +43,11 @@ async def _run(arguments: Namespace, flags: Flags, report: TurnReport) -> tuple[
     if (command := BuiltinCall.parse(typed)) and not is_resuming(arguments):
         raise Failure("invalid_input", f"/{command.name} acts on a session: name one with --resume or --continue")
     attached = attachments(arguments.attach, with_piped_input=not command and STANDARD_INPUT not in named)
-    content = await to_content([*typed, *attached])
+    return system.run(_run, _Task(typed, command, attached, schema), arguments, flags, report)
 
+
+async def _run(task: _Task, arguments: Namespace, flags: Flags, report: TurnReport) -> tuple[str, TurnResult]:
+    content = await to_content([*task.typed, *task.attached])
     overrides = TurnOverrides(flags.mode, arguments.max_cost)
     flags = replace(flags, mode=None)  # or it would become the session's own
     if arguments.max_cost:  # so that it can also raise the settings' limit
@@ -46,12 +58,12 @@ async def _run(arguments: Namespace, flags: Flags, report: TurnReport) -> tuple[
         report.stop = runtime.halt
         session = await open_session(runtime, assembly.open_store(), arguments, flags)
         assembly.tasks.start_soon(system.on_signal, runtime.halt, session.cancel)
-        if command:
-            answer = await session.commands.answer(command)
+        if task.command:
+            answer = await session.commands.answer(task.command)
             report.display.line(answer)
             return session.id, TurnResult("completed", answer, Usage())
-        content = *content, *await session.commands.expansion(typed)
-        turn = await session.prompt(content, output_schema=schema, overrides=overrides)
+        content = *content, *await session.commands.expansion(task.typed)
+        turn = await session.prompt(content, output_schema=task.output_schema, overrides=overrides)
         return session.id, await turn.result()
 
 

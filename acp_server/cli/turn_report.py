@@ -3,7 +3,7 @@
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 import anyio
 import msgspec
@@ -35,10 +35,10 @@ class TurnReport:
         self._asking = anyio.Lock()
         self._output_error: OSError | None = None
 
-    def follow(self, work: Callable[[], Awaitable[tuple[str, TurnResult]]]) -> int:
+    def follow(self, work: Callable[[], tuple[str, TurnResult]]) -> int:
         """Run the work, which returns a session's id and its turn's result. Print that, and return the exit status."""
         try:
-            session_id, result = system.run(work)
+            session_id, result = work()
         except Failure as failure:
             if self._as_json:
                 _print_result(None, TurnResult("error", "", Usage(), error=Fault(failure.reason, failure.message)))

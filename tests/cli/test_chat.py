@@ -237,8 +237,9 @@ def test_the_plan_and_a_subagents_progress_are_shown(rig, start):
         gate.then(say("There are none.")),
     ]
     chat = start()
-    chat.enter("go", then="[Scout] working")
-    assert ("[>] Count" in chat.text, "*.heron" in chat.text) == (True, True)
+    chat.enter("go", then="*.heron")
+    chat.see("[Scout] working")
+    assert "[>] Count" in chat.text
     gate.open()
     chat.see("[Scout] completed: There are none.")
 
@@ -280,3 +281,12 @@ def test_words_at_a_request_reject_the_call_and_reach_the_model(rig, start):
     chat.enter("go", then="Allow it?")
     chat.enter("yes but use herons", then="all done")
     assert ("yes but use herons" in rig.last.results()[0], os.listdir(rig.work)) == (True, [])
+
+
+def test_serving_json_rpc_loads_nothing_of_the_chat(rig):
+    rig.env["PYTHONPROFILEIMPORTTIME"] = "1"
+    agent, session = rig.open()
+    rig.turn(agent, session)
+    agent.close()
+    assert "acp_server.serve" in agent.stderr
+    assert not [name for name in ("prompt_toolkit", "markdown_it", "acp_server.cli") if name in agent.stderr]

@@ -253,3 +253,12 @@ def test_max_cost_stops_the_turn_in_place_of_the_settings_limit(rig):
     rig.steps = [call("glob", pattern=str(number)) for number in range(5)]
     assert (report(rig, "go", "--max-cost", "0.25")["stopReason"], len(rig.model.requests)) == ("budget", 3)
     assert rig.command("run", "go", "--max-cost", "nan").returncode == 2
+
+
+def test_a_reader_of_events_that_leaves_ends_the_run(rig):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as closed:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": closed, "stderr": subprocess.PIPE}
+        done = subprocess.run([SERVER, "run", "go", "--events"], env=rig.env, cwd=rig.work, check=False, **streams)
+    assert (done.returncode, done.stderr) == (141, b"")

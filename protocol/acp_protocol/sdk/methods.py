@@ -135,7 +135,7 @@ class StartTurn(AddInput, frozen=True):
     output_schema: JsonObject | None = None
     idempotency_key: Name | None = None
     if_busy: Literal["queue", "interrupt"] = "queue"
-    max_cost_usd: Annotated[float, Meta(gt=0)] | None = None  # subagents included; the settings' limit holds too
+    max_cost_usd: Annotated[float, Meta(ge=0)] | None = None  # subagents included; the settings' limit holds too
     meta: Any = field(default=None, name="_meta")  # may hold a W3C `traceparent`
 
 

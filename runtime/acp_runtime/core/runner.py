@@ -76,7 +76,7 @@ class Runner(Struct, frozen=True):
                 consumed = [*items, cancel_mark(turn.id)] if turn.scope.cancel_called else items
                 logged = (event for item in items for event in item.logged(turn.id))
                 await context.journal.record(started, *logged, consumed=[item.id for item in consumed])
-        if (logged_turn := context.state.turn) and (max_cost := logged_turn.overrides.max_cost_usd):
+        if (logged_turn := context.state.turn) and (max_cost := logged_turn.overrides.max_cost_usd) is not None:
             turn.ledger.limit_cost(max_cost, logged_turn.cost_before)
         context.hooks.halt = None
         stop_reason, fault = await self._drive(turn)
