@@ -192,7 +192,7 @@ class Run(Interface):
 
     def start(self, session, prompt):
         command = [SERVER, "run", "--json", *session, prompt]
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         self.process = self.enter_context(subprocess.Popen(command, env=self.rig.env, cwd=self.rig.work, **pipes))
         self.callback(self.process.kill)
         listener = threading.Thread(target=self._listen)
