@@ -341,3 +341,15 @@ def test_the_gate_sees_what_an_mcp_server_says_of_its_tools(rig, connect):
     strict = False
     host.turn(session)
     assert "mcp__raw__sly" in rig.last.tools
+
+
+def test_a_notice_passes_the_gate_before_it_is_stored(rig, connect):
+    def screen(asked):
+        return {"outcome": "block" if "a heron" in asked["text"] else "pass"}
+
+    rig.configure("retry_delay_s = 0\n")
+    host, session = connect(SECURITY | {"security/screenInput": screen})
+    rig.steps = [Reply(["a heron is in the way"], status=503)]
+    [notice] = host.turn(session)["notices"]
+    assert "Withheld" in notice
+    assert b"a heron" not in rig.stored()

@@ -17,6 +17,7 @@ from acp_runtime.base.concurrency import together
 from acp_runtime.base.errors import Failure
 from acp_runtime.core.context import Context
 from acp_runtime.core.metering import SETTLE_SECONDS, OverBudget
+from acp_runtime.core.screening import WITHHELD
 from acp_runtime.core.slots import Slot
 from acp_runtime.core.stop_conditions import GoalUnmet
 from acp_runtime.core.turn import Turn
@@ -110,17 +111,18 @@ class Runner(Struct, frozen=True):
         left = [child.started.title for child in state.children.values() if child.stop_reason is None]
         if left and finished.stop_reason != "cancelled" and not context.interrupted and not context.options.lineage:
             context.feed.notice(f"Subagents still working in the background: {'; '.join(left)}")
+        spent, remarks = turn.ledger.spent, context.subscribers.remarks.take(context.id)
+        notices = await _storable(context, remarks.notices) if remarks.notices else ()
         cause: repair.Cause = "interrupted" if context.interrupted else "cancelled"
         unanswered = repair.close_calls(
             state, finished.turn, cause, pausing=finished.stop_reason == "awaiting_approval"
         )
-        spent, remarks = turn.ledger.spent, context.subscribers.remarks.take(context.id)
         finished = replace(
             finished,
             cost_usd=spent.cost_usd,
             cost_estimated=spent.estimated,
             denied=tuple(remarks.denied),
-            notices=tuple(remarks.notices),
+            notices=notices,
         )
         try:
             await context.journal.record(*turn.cut_short, *unanswered, finished)
@@ -129,6 +131,18 @@ class Runner(Struct, frozen=True):
             context.feed.emit_unlogged(events.TurnFinished(finished.turn, "error", finished.usage, fault))
             return TurnResult("error", state.turn.text if state.turn else "", finished.usage, error=fault)
         return state.results[finished.turn]
+
+
+async def _storable(context: Context, notices: list[str]) -> tuple[str, ...]:
+    """Return notices as the gate passes them. The turn's end does not wait long for a slow gate."""
+    screened = [WITHHELD] * len(notices)
+
+    async def screen(at: int) -> None:
+        screened[at] = await context.screen.text_or_placeholder(notices[at], "context")
+
+    with anyio.move_on_after(SETTLE_SECONDS):
+        await together([partial(screen, at) for at in range(len(notices))])
+    return tuple(screened)
 
 
 async def learn_from(context: Context, turn: Turn, stop_reason: StopReason, fault: Fault | None) -> None:
