@@ -17,7 +17,7 @@ from acp_client.client import AsyncClient, ClientOptions
 from acp_client.errors import ClientClosed
 from acp_client.events import Event, EventStream, Recording
 from acp_client.inputs import ApprovalOptions, Prompt, SubagentOptions, TurnOptions
-from acp_client.results import Result
+from acp_client.results import OutputType, Result
 from acp_client.session import AsyncSession
 from acp_client.subagent import AsyncSubagent
 from acp_client.turn import AsyncTurn
@@ -155,31 +155,27 @@ class Session(_Blocking[AsyncSession]):
     def id(self) -> str:
         return self.aio.id
 
-    def run[T = str](
-        self, prompt: Prompt, *, output: TypeForm[T] | None = None, **options: Unpack[TurnOptions]
-    ) -> Result[T]:
+    def run[T = str](self, prompt: Prompt, *, output: OutputType[T] = str, **options: Unpack[TurnOptions]) -> Result[T]:
         """Run a turn to its end. Raises `TurnFailed` if that is an error. Interrupting this call cancels the turn."""
         return self._loop.call(lambda: self.aio.run(prompt, output=output, **options))
 
-    def start[T = str](
-        self, prompt: Prompt, *, output: TypeForm[T] | None = None, **options: Unpack[TurnOptions]
-    ) -> Turn[T]:
+    def start[T = str](self, prompt: Prompt, *, output: OutputType[T] = str, **options: Unpack[TurnOptions]) -> Turn[T]:
         """Queue a turn, and return once it is stored."""
         return Turn(self._loop.call(lambda: self.aio.start(prompt, output=output, **options)), self._loop)
 
-    def turn[T = str](self, turn_id: str, *, output: TypeForm[T] | None = None) -> Turn[T]:
+    def turn[T = str](self, turn_id: str, *, output: OutputType[T] = str) -> Turn[T]:
         """Return a turn that was started earlier. If it is still queued, it now runs."""
         return Turn(self._loop.call(lambda: self.aio.turn(turn_id, output=output)), self._loop)
 
     def answer_approval[T = str](
-        self, approval_id: str, approved: bool, *, output: TypeForm[T] | None = None, **options: Unpack[ApprovalOptions]
+        self, approval_id: str, approved: bool, *, output: OutputType[T] = str, **options: Unpack[ApprovalOptions]
     ) -> Turn[T]:
         """Answer a deferred request, and return the turn in which the work goes on. Add your tools first."""
         turn = self._loop.call(lambda: self.aio.answer_approval(approval_id, approved, output=output, **options))
         return Turn(turn, self._loop)
 
     def start_subagent[T = str](
-        self, prompt: Prompt, *, output: TypeForm[T] | None = None, **options: Unpack[SubagentOptions]
+        self, prompt: Prompt, *, output: OutputType[T] = str, **options: Unpack[SubagentOptions]
     ) -> Subagent[T]:
         """Start a child, which works in the background."""
         return Subagent(self._loop.call(lambda: self.aio.start_subagent(prompt, output=output, **options)), self._loop)
@@ -240,7 +236,7 @@ class Client(_Blocking[AsyncClient]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def resume_subagent[T = str](self, subagent_id: str, *, output: TypeForm[T] | None = None) -> Subagent[T]:
+    def resume_subagent[T = str](self, subagent_id: str, *, output: OutputType[T] = str) -> Subagent[T]:
         """Open a stored child, to wait for it or to send it more."""
         return Subagent(self._loop.call(lambda: self.aio.resume_subagent(subagent_id, output=output)), self._loop)
 

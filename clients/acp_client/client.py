@@ -14,7 +14,7 @@ from acp_client.events import EventStream
 from acp_client.host import Host
 from acp_client.inputs import SessionOptions
 from acp_client.process import StrPath
-from acp_client.results import Output
+from acp_client.results import OutputType, Output
 from acp_client.session import AsyncSession, add_tools_or_delete
 from acp_client.subagent import AsyncSubagent
 from acp_client.tools import Tools
@@ -108,9 +108,7 @@ class AsyncClient:
             if (cursor := page.next_cursor) is None:
                 return sessions
 
-    async def resume_subagent[T = str](
-        self, subagent_id: str, *, output: TypeForm[T] | None = None
-    ) -> AsyncSubagent[T]:
+    async def resume_subagent[T = str](self, subagent_id: str, *, output: OutputType[T] = str) -> AsyncSubagent[T]:
         """Open a stored child, to wait for it or to send it more."""
         events = self._connection.host.events.record(subagent_id)
         if not (await self._connection.request(methods.SUBAGENT_RESUME, methods.AboutSubagent(subagent_id))).running:

@@ -14,13 +14,16 @@ from acp_protocol.values.messages import StopReason, Usage, unfenced
 from acp_protocol.values.progress import ChangedFile, TurnResult
 lazy from acp_client.signatures import TerseSchema
 
+# Methods default to `str`, since pyright would take a default of None to be the answer's type.
+type OutputType[T] = TypeForm[T] | type[str] | None
+
 MAX_CORRECTIONS = 2  # of an answer that fits the schema and fails a validator
 
 
 class Output[T = str]:
     """The type of an answer: plain text, or whatever pydantic can validate."""
 
-    def __init__(self, kind: TypeForm[T] | None) -> None:
+    def __init__(self, kind: OutputType[T]) -> None:
         self.schema: JsonObject | None = None
         if isinstance(kind, dict):
             raise TypeError("output is a type; for a JSON Schema, use Annotated[Any, pydantic.WithJsonSchema(schema)]")

@@ -11,7 +11,7 @@ from acp_client.errors import RequestFailed
 from acp_client.events import EventStream
 from acp_client.inputs import ApprovalOptions, Prompt, SessionChanges, SubagentOptions, TurnOptions, as_input
 from acp_client.process import StrPath
-from acp_client.results import MAX_CORRECTIONS, Output, Result, combined
+from acp_client.results import MAX_CORRECTIONS, OutputType, Output, Result, combined
 from acp_client.subagent import AsyncSubagent
 from acp_client.tools import Tools
 from acp_client.turn import AsyncTurn
@@ -30,7 +30,7 @@ class AsyncSession:
         self._about = methods.AboutSession(session_id)
 
     async def run[T = str](
-        self, prompt: Prompt, *, output: TypeForm[T] | None = None, **options: Unpack[TurnOptions]
+        self, prompt: Prompt, *, output: OutputType[T] = str, **options: Unpack[TurnOptions]
     ) -> Result[T]:
         """Run a turn to its end. Raises `TurnFailed` if that is an error. Interrupting this call cancels the turn.
 
@@ -46,7 +46,7 @@ class AsyncSession:
         return answer.result(ended)
 
     async def start[T = str](
-        self, prompt: Prompt, *, output: TypeForm[T] | None = None, **options: Unpack[TurnOptions]
+        self, prompt: Prompt, *, output: OutputType[T] = str, **options: Unpack[TurnOptions]
     ) -> AsyncTurn[T]:
         """Queue a turn, and return once it is stored."""
         answer = Output(output)
@@ -54,7 +54,7 @@ class AsyncSession:
             turn = await self._start(prompt, answer, options)
             return AsyncTurn(self._connection, turn, answer, record(turn.turn_id))
 
-    async def turn[T = str](self, turn_id: str, *, output: TypeForm[T] | None = None) -> AsyncTurn[T]:
+    async def turn[T = str](self, turn_id: str, *, output: OutputType[T] = str) -> AsyncTurn[T]:
         """Return a turn that was started earlier. If it is still queued, it now runs."""
         events = self._connection.host.events.record(turn_id)
         return AsyncTurn(self._connection, methods.AboutTurn(self.id, turn_id), Output(output), events)
@@ -72,7 +72,7 @@ class AsyncSession:
         approval_id: str,
         approved: bool,
         *,
-        output: TypeForm[T] | None = None,
+        output: OutputType[T] = str,
         **options: Unpack[ApprovalOptions],
     ) -> AsyncTurn[T]:
         """Answer one of those requests, and return the turn in which the work goes on. Add your tools first."""
@@ -173,7 +173,7 @@ class AsyncSession:
         self,
         prompt: Prompt,
         *,
-        output: TypeForm[T] | None = None,
+        output: OutputType[T] = str,
         **options: Unpack[SubagentOptions],
     ) -> AsyncSubagent[T]:
         """Start a child, which works in the background."""

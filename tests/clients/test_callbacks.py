@@ -3,11 +3,23 @@ import contextvars
 import sqlite3
 import sys
 import threading
+from types import SimpleNamespace
 
 import anyio
 import pytest
 
-from acp_client import AsyncClient, Blocked, CallHostTool, Client, RequestFailed, Thought, Token, TurnFailed, tool
+from acp_client import (
+    AsyncClient,
+    Blocked,
+    CallHostTool,
+    Client,
+    Image,
+    RequestFailed,
+    Thought,
+    Token,
+    TurnFailed,
+    tool,
+)
 from acp_protocol.values.capabilities import Definition, Experience, Memory
 from acp_protocol.values.messages import Reasoning, Text, ToolUse, Usage
 from support.agent import PATIENCE
@@ -335,3 +347,32 @@ def test_a_key_in_a_hosts_exception_is_not_stored(rig, connect):
     with pytest.raises(TurnFailed, match="redacted"):
         session.run("go")
     assert KEY.encode() not in rig.stored()
+
+
+def test_a_capability_needs_only_the_methods_that_it_cares_about(rig, connect):
+    used = []
+    security, budget = SimpleNamespace(authorize_tool=lambda _: "deny"), SimpleNamespace(record=used.append)
+    rig.steps = [call("glob", pattern="*")]
+    result = connect(security=security, budget=budget).create_session(rig.work).run("go")
+    assert (result.output, len(result.denied), len(used)) == ("all done", 1, 2)
+
+
+def test_a_tools_images_reach_the_model_and_a_false_one_fails_the_call(rig, connect):
+    dot = Image("iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==", "")
+    results = [["Sales", dot], dot, Image("bm8=", "image/png")]
+    session = connect().create_session(rig.work, tools=[tool(lambda: results.pop(0), name="plot")])
+    rig.steps = [call("plot")]
+    session.run("go")
+    assert rig.last.results()[0].startswith("Sales")
+    assert f"data:image/png;base64,{dot.data}".encode() in rig.last.raw
+    assert session.call_tool("plot").images == (Image(dot.data, "image/png"),)
+    assert not session.call_tool("plot").success
+
+
+def test_resuming_an_open_session_replaces_tools_of_the_same_name(rig, connect):
+    client = connect()
+    session = client.create_session(rig.work, tools=[tool(lambda: "old", name=name) for name in "ab"])
+    client.resume_session(session.id, tools=[tool(lambda: "new", name="a")])
+    assert [session.call_tool(name).output for name in "ab"] == ["new", "old"]
+    with pytest.raises(RequestFailed, match="already a tool called 'shell'"):
+        client.resume_session(session.id, tools=[tool(lambda: "", name="shell")])

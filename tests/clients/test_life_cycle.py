@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
-from acp_client import AsyncClient, Client, ClientClosed, ServerDied, connection, process
+from acp_client import AsyncClient, Client, ClientClosed, RequestFailed, ServerDied, connection, process
 from support.agent import PATIENCE, SERVER, until
 from support.model import call, say
 
@@ -157,3 +157,58 @@ with Client(command={server.command}) as client:
     assert "ExceptionGroup" not in stderr
     assert server.gone()
     until(sleeper.gone)
+
+
+@pytest.mark.anyio
+async def test_one_task_opens_the_client_and_another_closes_it(rig, launch):
+    server = Watched(rig)
+    client = AsyncClient(**launch, command=server.command)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(client.open)
+    session = await client.create_session(rig.work)
+    assert (await session.run("go")).output == "all done"
+    async with anyio.create_task_group() as tasks:
+        for _ in range(2):
+            tasks.start_soon(client.close)
+    assert server.gone()
+    with pytest.raises(ClientClosed):
+        await session.tools()
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "Client(command=command).open().create_session().start('go')",
+        "anyio.run(AsyncClient(command=command).open)",
+        "anyio.run(AsyncClient(command=command).open, backend='trio')",
+    ],
+    ids=["blocking", "asyncio", "trio"],
+)
+def test_a_program_that_never_closes_its_client_exits_cleanly(rig, run, program):
+    server = Watched(rig)
+    run(sys.executable, "-c", f"import anyio; from acp_client import *; command = {server.command}; {program}")
+    until(server.gone)
+
+
+def test_settings_and_keys_from_code_and_a_clean_environment(rig, monkeypatch):
+    monkeypatch.setenv("HOST_ONLY", "private")
+    key, provider = "sk-from-code-0123456789", {"api": "openai-chat", "base_url": rig.model.url, "free": True}
+    settings = {"model": "mine/test", "mode": "full", "providers": {"mine": provider | {"context_window": 100_000}}}
+    with Client(home=rig.root / "empty", inherit_env=False, settings=settings, api_keys={"mine": key}) as client:
+        session = client.create_session(rig.work)
+        session.run("go")
+        environment = session.call_tool("shell", command="env").output
+        shown = session.call_tool("shell", command=f"echo {key[:5]}''{key[5:]}").output
+    assert rig.last.headers["authorization"] == f"Bearer {key}"
+    assert "PATH=" in environment
+    assert not any(name in environment for name in ("HOST_ONLY", "ACP_SERVER_SETTINGS", "ACP_SERVER_API_KEYS"))
+    assert key not in shown
+
+
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [({"settings": {"limits": {"steps": 1}}}, "`limits.steps`: there is no such"), ({"api_keys": {"lba": "k"}}, "lab")],
+)
+def test_wrong_settings_from_code_are_refused(rig, connect, options, problem):
+    with pytest.raises(RequestFailed, match=problem):
+        connect(**options).create_session(rig.work)

@@ -3,13 +3,13 @@ from pathlib import Path
 
 import pytest
 
-from support.model import call, say
+from support.model import Reply, call, chat_chunk, say
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "sdk.md").read_text()
 SNIPPETS = re.findall(r"(?s)```python\n(.*?)```", MANUAL)
 SCRIPTS = [
     ([], "all done\n"),
-    ([call("glob", pattern="*")], "[glob]\nall doneUsage(input_tokens=200"),
+    ([call("glob", pattern="*"), Reply(raw=[chat_chunk({"content": "Lost"})])], "[glob]\nall done Usage("),
     ([call("price", part="bolt"), say('{"total": 10}')], "10.0\n"),
     ([say('["f"]')] * 2, "[['f'], ['f']]\n"),
     ([], "completed\n"),

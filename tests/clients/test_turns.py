@@ -1,3 +1,5 @@
+import gc
+import json
 import pickle
 from typing import Annotated, Any
 
@@ -6,18 +8,21 @@ import pytest
 from pydantic import BaseModel, WithJsonSchema, field_validator
 
 from acp_client import (
+    Approval,
     AsyncClient,
     Finished,
     Notice,
+    RequestFailed,
     SubagentFinished,
     SubagentStarted,
     Token,
     ToolCall,
+    ToolFilter,
     TurnFailed,
     UnknownSession,
     events,
 )
-from support.agent import PATIENCE
+from support.agent import PATIENCE, SERVER, until
 from support.model import Reply, call, say
 
 
@@ -221,3 +226,129 @@ async def test_a_run_that_is_interrupted_before_its_turn_has_an_id_ends_that_tur
             while not (ended := [event for event in await session.events() if event["type"] == "TurnFinished"]):
                 await anyio.sleep(0.005)
     assert ended[0]["stopReason"] == "cancelled"
+
+
+def test_two_readers_each_get_all_of_a_turn(rig, connect):
+    gate = rig.gate()
+    rig.steps = [call("glob", pattern="*"), gate.then(say("done"))]
+    turn = connect().create_session(rig.work).start("go")
+    first, second = iter(turn), iter(turn)
+    starts = next(first), next(second)
+    gate.open()
+    assert [starts[0], *first] == [starts[1], *second] == list(turn)
+    assert text_of(turn, turn.aio.session_id) == "done"
+
+
+@pytest.mark.anyio
+async def test_async_readers_each_get_all_and_one_that_timed_out_can_go_on(rig, launch):
+    gate, read = rig.gate(), []
+    rig.steps = [gate.then(say("done"))]
+    async with AsyncClient(**launch) as client:
+        turn = await (await client.create_session(rig.work)).start("go")
+        with anyio.CancelScope() as scope:
+            async for event in turn:
+                read.append(event)
+                scope.cancel()
+        rest, other = aiter(turn), aiter(turn)
+        gate.open()
+        assert read + [event async for event in rest] == [event async for event in other]
+
+
+def test_a_subagents_events_are_those_of_its_latest_work(rig, connect):
+    client = connect()
+    rig.steps = [say("first"), say("second")]
+    child = client.create_session(rig.work).start_subagent("go")
+    heard = list(child)
+    assert (type(heard[0].data), type(heard[-1].data)) == (SubagentStarted, SubagentFinished)
+    assert text_of(heard, child.id) == text_of(child, child.id) == "first"
+    child.send("again")
+    assert text_of(child, child.id) == "second"
+    assert list(client.resume_subagent(child.id)) == []
+
+
+def test_an_event_is_json_as_on_the_wire(rig, connect):
+    turn = connect().create_session(rig.work).start("go")
+    token = next(json.loads(each.to_json()) for each in turn if isinstance(each.data, Token))
+    assert token["sessionId"] == turn.aio.session_id
+    assert token["event"].items() >= {"type": "Token", "text": "all done", "run": turn.id}.items()
+
+
+def test_a_result_covers_the_turns_that_corrected_it(rig, connect):
+    rig.configure("price = { input = 1000.0, output = 0.0 }", model="lab/priced")
+    session = connect().create_session(rig.work, mode="edit")
+    write, denied = call("write_file", path="a.txt", content="a"), call("shell", command="touch b")
+    rig.steps = [write, denied, say('{"number": 3}'), say('{"number": 4}')]
+    result = session.run("go", output=Even)
+    assert (result.output.number, result.cost_usd) == (4, pytest.approx(0.4))
+    assert ([each.kind for each in result.changes], len(result.denied)) == (["added"], 1)
+
+
+def test_a_correction_does_not_get_a_new_budget(rig, connect):
+    rig.configure("price = { input = 1000.0, output = 0.0 }", model="lab/priced")
+    rig.otherwise = Reply(['{"number": 3}'], usage=(100_000, 1))
+    result = connect().create_session(rig.work).run("go", output=Even, max_cost_usd=50)
+    assert (result.text, len(rig.model.requests)) == ('{"number": 3}', 1)
+
+
+def test_a_path_in_a_prompt_attaches_the_file(rig, connect):
+    session, notes = connect().create_session(rig.work), rig.root / "my notes #1.txt"
+    notes.write_text("buy milk")
+    session.run(["Look at", notes])
+    assert f'<attachment from="{notes}">\nbuy milk' in rig.last.text
+    with pytest.raises(FileNotFoundError):
+        session.run(rig.root / "missing.png")
+
+
+def test_none_restores_each_default(rig, connect):
+    chosen = {"mode": "plan", "agent": "explorer", "tool_filter": ToolFilter(allow=("glob",)), "model": "lab/other"}
+    session = connect().create_session(rig.work, **chosen)
+    state = session.configure(**dict.fromkeys([*chosen, "title"]))
+    assert (state.mode, state.agent, state.model) == ("ask", "general", None)
+    assert "shell" in [each.name for each in session.tools()]
+
+
+def test_configure_moves_a_session_only_if_its_folder_has_moved(rig, connect):
+    session = connect().create_session(rig.work)
+    with pytest.raises(RequestFailed, match="this session works in"):
+        session.configure(cwd=rig.home)
+    moved = rig.work.rename(rig.root / "moved")
+    assert session.configure(cwd=moved).cwd == str(moved)
+
+
+def test_wrong_params_have_a_reason(rig, connect):
+    with pytest.raises(RequestFailed, match="maxSteps") as failure:
+        connect().create_session(rig.work, max_steps=0)
+    assert failure.value.reason == "invalid_params"
+
+
+def test_a_follower_has_its_own_copy_of_the_past_and_ends_with_its_session(rig, connect):
+    client = connect()
+    session, everything = client.create_session(rig.work), client.watch()
+    rig.steps = [say("one "), say("two")]
+    cursor = list(session.start("a"))[-1].data.seq
+    whole, rest = session.follow(), session.follow(after_seq=cursor)
+    session.run("b")
+    session.close()
+    everything.close()
+    assert [text_of(each, session.id) for each in (whole, rest, everything)] == ["one two", "two", "one two"]
+
+
+@pytest.mark.parametrize("is_closed", [True, False])
+def test_the_server_forgets_a_follower_that_is_closed_or_dropped(rig, connect, is_closed):
+    sent = rig.root / "sent"
+    session = connect(command=["sh", "-c", f"tee {sent} | {SERVER}"]).create_session(rig.work)
+    events = session.follow()
+    if is_closed:
+        events.close()
+    else:
+        del events
+    until(lambda: gc.collect() >= 0 and "session/unfollow" in sent.read_text())
+
+
+def test_a_subagents_deferred_approval_is_answered_through_its_root(rig, connect):
+    session = connect(approval=lambda _: Approval(defer=True)).create_session(rig.work)
+    rig.steps = [call("write_file", path="a.txt", content="a"), say("written")]
+    child = session.start_subagent("go")
+    until(session.approvals)
+    assert session.answer_approval(session.approvals()[0].approval_id, True).result().text == "written"
+    assert (child.wait().output, (rig.work / "a.txt").read_text()) == ("written", "a")
