@@ -9,7 +9,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial, wraps
-from typing import Any, Concatenate, Self, TypeForm, Unpack, overload
+from typing import Any, Concatenate, Self, Unpack, overload
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 

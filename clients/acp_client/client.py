@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from typing import Self, TypeForm, Unpack
+from typing import Self, Unpack
 
 import anyio
 
@@ -14,7 +14,7 @@ from acp_client.events import EventStream
 from acp_client.host import Host
 from acp_client.inputs import SessionOptions
 from acp_client.process import StrPath
-from acp_client.results import OutputType, Output
+from acp_client.results import Output, OutputType
 from acp_client.session import AsyncSession, add_tools_or_delete
 from acp_client.subagent import AsyncSubagent
 from acp_client.tools import Tools

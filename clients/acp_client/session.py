@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, TypeForm, Unpack
+from typing import Any, Unpack
 
 import anyio
 
@@ -11,7 +11,7 @@ from acp_client.errors import RequestFailed
 from acp_client.events import EventStream
 from acp_client.inputs import ApprovalOptions, Prompt, SessionChanges, SubagentOptions, TurnOptions, as_input
 from acp_client.process import StrPath
-from acp_client.results import MAX_CORRECTIONS, OutputType, Output, Result, combined
+from acp_client.results import MAX_CORRECTIONS, Output, OutputType, Result, combined
 from acp_client.subagent import AsyncSubagent
 from acp_client.tools import Tools
 from acp_client.turn import AsyncTurn
