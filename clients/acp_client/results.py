@@ -28,7 +28,7 @@ class Output[T = str]:
         if isinstance(kind, dict):
             raise TypeError("output is a type; for a JSON Schema, use Annotated[Any, pydantic.WithJsonSchema(schema)]")
         if kind is not None and kind is not str:
-            self._adapter: TypeAdapter[T] = TypeAdapter(kind)
+            self._adapter: TypeAdapter[T] = TypeAdapter(cast(TypeForm[T], kind))
             self.schema = self._adapter.json_schema(schema_generator=TerseSchema)
 
     def result(self, ended: TurnResult) -> Result[T]:
