@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 from support.model import Reply, call, say
 from support.model_streams import STREAMS
@@ -31,6 +32,9 @@ def obey(request):
         return say(results[0]) if done else Reply(calls=[tuple(json.loads(rest))])
     if verb == "write" and not any(item.kind in ("assistant", "call") for item in request.since("@@")):
         return _write_in_pieces(request, count)
+    if verb == "ponder" and not done:
+        time.sleep(count)
+        return call("write_file", path=rest, content="done")
     if verb == "measure":
         return say(f"{len(request.raw)}")
     return say(f"word {done}")

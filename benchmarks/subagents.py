@@ -13,7 +13,7 @@ def measure():
     with bench() as rig:
         rig.configure("[subagents]\nmax_total = 1000\nmax_active = 100")
         figures = medians(work(rig) for _ in range(RUNS) for work in (fan_out, cancel))
-        figures |= fork(rig)
+        figures |= fork(rig) | medians(attempts(rig) for _ in range(RUNS))
         rig.configure("[subagents]\nmax_total = 1000")
         return figures | thousand(rig)
 
@@ -70,6 +70,20 @@ def fork(rig):
                     completed(host.ask("subagent/wait", subagentId=child))
                 figures[f"starting a fork of {turns:,} turns, ms"] = median(times)
     return figures
+
+
+def attempts(rig):
+    """The model takes four seconds, in which it makes the change that the goal asks for."""
+
+    def timed(count):
+        made = rig.work / "made.txt"
+        made.unlink(missing_ok=True)
+        with rig.host() as (host, session):
+            goal = {"until": f"test -f {made.name}", "attempts": count}
+            return milliseconds(lambda: completed(host.turn(session, f"@@ponder 4 {made.name}", **goal)))
+
+    one, four = timed(1), timed(4)
+    return {"a goal with one attempt, ms": one, "with four attempts, ms": four, "four attempts over one": four / one}
 
 
 def thousand(rig):

@@ -105,6 +105,10 @@ def _add_run_arguments(parser: ArgumentParser) -> None:
         "--attach", metavar="FILE", action="append", default=[], help="text, an image or a PDF; - is standard input"
     )
     parser.add_argument("--output-schema", metavar="FILE", help="a JSON Schema that the answer must fit")
+    parser.add_argument("--until", metavar="COMMAND", help="keep working until this shell command succeeds")
+    parser.add_argument(
+        "--attempts", metavar="N", type=int, default=1, help="try in N copies at once, and keep the first that passes"
+    )
     parser.add_argument("--max-cost", metavar="USD", type=_dollars, help="stop once the turn has cost this much")
     parser.add_argument("--defer", action="store_true", help="leave requests for `acp-server approvals` to answer")
     _add_output_options(parser)

@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import subprocess
 import sys
 import tempfile
 from argparse import Namespace
@@ -65,26 +64,30 @@ def demo(arguments: Namespace, flags: Flags) -> int:
             display.line(f"The model is {model}.", "yellow")
         display.line(f"Task: {_TASK}", "bold")
         try:
-            _work(display, flags, project, model or _write_scripts(project))
+            passed = _work(display, flags, project, model or _write_scripts(project))
         except AcpError as error:
             raise Failure("demo_failed", str(error)) from None
-        passed = subprocess.run(shlex.split(_TESTS), cwd=project, capture_output=True, check=False).returncode == 0
-    display.line("The tests pass." if passed else "The tests still fail.", "bold green" if passed else "bold red")
+    display.line(
+        "The tests pass. The runtime ran them itself." if passed else "The tests still fail.",
+        "bold green" if passed else "bold red",
+    )
     return 0 if passed else 1
 
 
-def _work(display: Display, flags: Flags, project: Path, model: str) -> None:
+def _work(display: Display, flags: Flags, project: Path, model: str) -> bool:
+    """Run the task with the tests as its goal, and return whether the runtime saw them pass."""
+
     def only_the_tests(request: RequestApproval) -> bool:
         return request.tool == "shell" and request.arguments["command"] == _TESTS
 
     server = [sys.executable, "-P", "-m", "acp_server", *(f"--set={each}" for each in flags.assignments)]
     with Client(command=server, profile=flags.profile, tenant=flags.tenant, approval=only_the_tests) as client:
         session = client.create_session(project, model=model, mode="edit")
-        turn = session.start(_TASK)
+        turn = session.start(_TASK, until=_TESTS)
         for event in turn:
             display.show(event.data, event.session_id)
         try:
-            turn.result()
+            return turn.result().stop_reason == "completed"
         finally:
             session.delete()
 
@@ -111,6 +114,5 @@ def _write_scripts(project: Path) -> str:
         "main",
         {"text": "First I will see how they fail.", "calls": [call("shell", command=_TESTS)]},
         {"text": "Both faults are in stats.py, so each subagent gets its own copy.", "calls": delegations},
-        {"calls": [call("shell", command=_TESTS)]},
-        {"text": "Both fixes are merged into stats.py, and the tests pass."},
+        {"text": "Both fixes are merged into stats.py."},
     )

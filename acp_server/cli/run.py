@@ -17,7 +17,7 @@ from acp_server.cli.attachments import STANDARD_INPUT, attachments, read_file
 from acp_server.cli.opening import is_resuming, open_session
 from acp_server.cli.turn_report import TurnReport
 from acp_server.settings.sources import Flags
-from acp_server.wires.inputs import to_content
+from acp_server.wires.inputs import to_content, to_goal
 
 
 class _Task(msgspec.Struct, frozen=True):
@@ -48,7 +48,7 @@ def _read_and_run(arguments: Namespace, flags: Flags, report: TurnReport) -> tup
 
 async def _run(task: _Task, arguments: Namespace, flags: Flags, report: TurnReport) -> tuple[str, TurnResult]:
     content = await to_content([*task.typed, *task.attached])
-    overrides = TurnOverrides(flags.mode, arguments.max_cost)
+    overrides = TurnOverrides(flags.mode, arguments.max_cost, to_goal(arguments.until, arguments.attempts))
     flags = replace(flags, mode=None)  # or it would become the session's own
     if arguments.max_cost:  # so that it can also raise the settings' limit
         flags = replace(flags, assignments=(*flags.assignments, f"limits.max_cost_usd={arguments.max_cost}"))

@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 from acp_protocol.values.tools import Mode
 from acp_runtime.models.providers import Price
-from acp_runtime.ports.options import OAuthOptions
+from acp_runtime.ports.options import GoalOptions, OAuthOptions
 
 Count = Annotated[int, Meta(gt=0)]
 CountOrZero = Annotated[int, Meta(ge=0)]
@@ -112,6 +112,7 @@ class Config(Section, frozen=True):
     model: str | None = None
     mode: Mode = "ask"
     limits: LimitSettings = LimitSettings()
+    goals: GoalOptions = GoalOptions()
     memory: MemorySettings = MemorySettings()
     subagents: SubagentSettings = SubagentSettings()
     permissions: PermissionSettings = PermissionSettings()

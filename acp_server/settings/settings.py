@@ -123,6 +123,7 @@ class Settings:
             depth=depth,
             depth_ceiling=ceiling,
             compact_at_tokens=self.config.limits.compact_at_tokens,
+            goals=self.config.goals,
         )
 
     @property

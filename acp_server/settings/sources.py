@@ -31,6 +31,7 @@ _CEILINGS = (
     ("mode",),
     *(("limits", name) for name in ("max_steps", "max_tokens", "max_cost_usd")),
     *(("subagents", name) for name in ("max_depth", "max_active", "max_total")),
+    ("goals", "max_rounds"),
     ("memory", "enabled"),
 )
 _KINDS = {

@@ -13,6 +13,7 @@ from acp_runtime.base.hunks import hunks
 from acp_runtime.base.paths import shortened
 from acp_runtime.log import events
 from acp_runtime.log.history import legible
+from acp_runtime.log.progress import verdict_in_words
 from acp_server.trace.fold import Span
 
 _NOTE = "Note to the model"
@@ -70,6 +71,9 @@ def describe(event: events.Event, call_titles: Mapping[str, str], separator: str
                 diffs=event.diffs,
                 abridge=True,
             )
+        case events.GoalChecked():
+            found = Section("output", "Verdict", verdict_in_words(event.verdict))
+            return Description("Goal", found, (Section("fact", "Checkpoint", event.checkpoint or ""),))
         case events.SubagentStarted():
             return Description(f"Subagent {event.subagent} started: {event.title}")
         case events.SubagentFinished():

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from acp_protocol.values.messages import Reasoning, Usage, text_of
 from acp_runtime.log import events
+from acp_runtime.log.progress import verdict_in_words
 from acp_runtime.ports.options import SessionOptions
 
 Kind = Literal["session", "turn", "step", "tool", "agent", "note"]
@@ -126,6 +127,9 @@ class Fold:
                 span.start = self._ready if self._turn is not self.root else self._now
                 span.busy = span.start, self._now
                 span.charge(event)
+            case events.GoalChecked():
+                span = self._add(self._turn, "note", "goal", verdict_in_words(event.verdict), event)
+                span.status = "" if event.verdict.passed else "failure"
             case events.Shortened():
                 self._add(self._turn, "note", "compaction", "A message that was too long was cut", event)
             case events.Pruned():

@@ -10,12 +10,18 @@ from acp_protocol.acp.content import ContentBlock, EmbeddedResource, McpServer, 
 from acp_protocol.values.messages import Content, Image, Text
 from acp_runtime import Failure, system
 from acp_runtime.ports.commands import EXPANSION_START
-from acp_runtime.ports.options import McpConfig
+from acp_runtime.ports.options import Goal, McpConfig
 from acp_runtime.toolkit.media import PDF, checked_image, image_of, media_type, pdf_text
 
 _MISSING = " (there is no such file on disk)"
 _LINK = rf"\[@(.*?)\]\((.*?)\)(?:{re.escape(_MISSING)})?"
 _ATTACHMENT = r'<attachment from="(.*)">\n((?s:.*))\n</attachment>'
+
+
+def to_goal(until: str | None, attempts: int = 1) -> Goal | None:
+    if until is None and attempts != 1:
+        raise Failure("invalid_input", "attempts need a goal to tell which one has passed: give `until` too")
+    return None if until is None else Goal(until, attempts)
 
 
 async def to_content(

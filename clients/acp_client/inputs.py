@@ -37,6 +37,8 @@ class SessionChanges(SessionOptions, total=False):
 class TurnOptions(TypedDict, total=False):
     idempotency_key: str | None  # a second start with the same key gives the first turn, also after a restart
     if_busy: Literal["queue", "interrupt"]
+    until: str | None  # a shell command that must succeed before the turn is done
+    attempts: int  # how many isolated subagents race to pass it
     max_cost_usd: float | None  # subagents included
     meta: JsonObject | None  # may hold a W3C `traceparent`
 
@@ -55,6 +57,7 @@ class SubagentOptions(TypedDict, total=False):
     max_depth: int | None
     tool_filter: ToolFilter | None
     isolated: bool
+    until: str | None
 
 
 async def as_input(prompt: Prompt) -> Input:

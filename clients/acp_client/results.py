@@ -11,7 +11,7 @@ lazy from pydantic import TypeAdapter
 from acp_client.errors import AcpError
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import StopReason, Usage, unfenced
-from acp_protocol.values.progress import ChangedFile, TurnResult
+from acp_protocol.values.progress import ChangedFile, GoalResult, TurnResult
 lazy from acp_client.signatures import TerseSchema
 
 # Methods default to `str`, since pyright would take a default of None to be the answer's type.
@@ -92,6 +92,11 @@ class Result[T = str]:
     def unmerged(self) -> tuple[ChangedFile, ...]:
         """The files that an isolated subagent has changed only in its copy."""
         return self._ended.unmerged
+
+    @property
+    def goal(self) -> GoalResult | None:
+        """What the latest check of `until` found."""
+        return self._ended.goal
 
     @cached_property
     def output(self) -> T:

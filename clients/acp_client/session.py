@@ -207,7 +207,8 @@ class AsyncSession:
 
 def _correction_options(options: TurnOptions, turn_id: str, ended: TurnResult) -> TurnOptions:
     """Return the options of a turn that corrects another. With its key, a repeated run finds the same correction."""
-    return {"idempotency_key": f"correction of {turn_id}", "max_cost_usd": _cost_left(options, ended)}
+    key, until = f"correction of {turn_id}", options.get("until")
+    return {"idempotency_key": key, "max_cost_usd": _cost_left(options, ended), "until": until}
 
 
 def _cost_left(options: TurnOptions, ended: TurnResult) -> float | None:

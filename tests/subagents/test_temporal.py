@@ -443,3 +443,13 @@ def test_an_isolated_child_needs_no_shared_folder_and_a_worker_that_takes_over_h
     assert len(host.ask("subagent/wait", subagentId=child)["changes"]) == 2
     assert [(rig.work / name).read_text() for name in "ab"] == ["two\n", "made\n"]
     until(lambda: not list(rig.root.glob("acp-server-copy-*")))
+
+
+def test_attempts_run_on_workers_and_the_one_that_passes_is_merged(rig, farm):
+    farm.configure('\n[goals]\nattempt_provider = "temporal"')
+    farm.worker()
+    host, session = farm.host(mode="edit")
+    task = farm.task(call("write_file", path="state", content="fixed"))
+    assert host.turn(session, task, until="grep fixed state", attempts=2)["goal"]["passed"]
+    assert [each["remote"] for each in host.log(session, "SubagentStarted")] == [True, True]
+    assert (rig.work / "state").read_text() == "fixed"

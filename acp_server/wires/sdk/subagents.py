@@ -10,7 +10,7 @@ from acp_protocol.sdk import methods as sdk
 from acp_protocol.values.capabilities import Done
 from acp_runtime import Runtime, SubagentSpec
 from acp_runtime.log.events import Child
-from acp_server.wires.inputs import to_content
+from acp_server.wires.inputs import to_content, to_goal
 
 
 class SubagentMethods:
@@ -44,6 +44,7 @@ class SubagentMethods:
             tool_filter=params.tool_filter,
             output_schema=params.output_schema,
             isolated=params.isolated,
+            goal=to_goal(params.until),
         )
         return sdk.AboutSubagent(await session.start_subagent(spec))
 

@@ -9,7 +9,7 @@ from acp_protocol.values.capabilities import Approval, Done
 from acp_protocol.values.progress import TurnResult
 from acp_runtime import Failure, Runtime
 from acp_runtime.ports.options import TurnOverrides
-from acp_server.wires.inputs import to_content
+from acp_server.wires.inputs import to_content, to_goal
 
 
 class TurnMethods:
@@ -29,9 +29,12 @@ class TurnMethods:
 
     async def _start(self, params: sdk.StartTurn) -> sdk.TurnStarted:
         session = await self._runtime().get(params.session_id)
+        goal = to_goal(params.until, params.attempts)
         if session.options.lineage:  # it has no queue of its own: a message steers it or starts its next turn
             if params.max_cost_usd is not None:
                 raise Failure("invalid_input", "a subagent spends from its parent's budget, so it takes no maxCostUsd")
+            if goal:
+                raise Failure("invalid_input", "a subagent keeps the goal that it was started with")
             turn_id = await session.steer(await to_content(params.input), params.output_schema)
             assert turn_id
             return sdk.TurnStarted(turn_id)
@@ -40,7 +43,7 @@ class TurnMethods:
             output_schema=params.output_schema,
             key=params.idempotency_key,
             traceparent=traceparent_of(params.meta),
-            overrides=TurnOverrides(max_cost_usd=params.max_cost_usd),
+            overrides=TurnOverrides(max_cost_usd=params.max_cost_usd, goal=goal),
             durable=True,
             interrupt=params.if_busy == "interrupt",
         )

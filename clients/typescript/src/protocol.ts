@@ -69,6 +69,7 @@ export type ErrorReason =
   | "internal"
   | "interrupted"
   | "invalid_file"
+  | "invalid_goal"
   | "invalid_input"
   | "invalid_output"
   | "invalid_params"
@@ -861,6 +862,16 @@ export interface StartTurn {
    */
   maxCostUsd?: number | null;
   /**
+   * @default null
+   */
+  until?: string | null;
+  /**
+   * How many isolated subagents race to pass `until`
+   *
+   * @default 1
+   */
+  attempts?: number;
+  /**
    * May hold a W3C `traceparent`.
    *
    * @default null
@@ -976,6 +987,10 @@ export interface TurnResult {
    * Since the turn before it ended.
    */
   notices: string[];
+  /**
+   * @default null
+   */
+  goal?: GoalResult | null;
 }
 /**
  * Tokens that were used.
@@ -1011,6 +1026,21 @@ export interface Fault {
    */
   reason: string;
   message: string;
+}
+/**
+ * What the latest check of a goal found.
+ */
+export interface GoalResult {
+  command: string;
+  passed: boolean;
+  /**
+   * How often it was checked in this turn.
+   */
+  rounds: number;
+  /**
+   * The tests, and the check's own scripts, that the work changed or deleted.
+   */
+  changedChecks: ChangedFile[];
 }
 /**
  * The params of `turn/steer`, the params of `turn/inject`.
@@ -1184,6 +1214,10 @@ export interface StartSubagent {
    * @default false
    */
   isolated?: boolean;
+  /**
+   * @default null
+   */
+  until?: string | null;
 }
 /**
  * The result of `subagent/start`, the params of `subagent/wait`, the params of `subagent/resume`, the params of `subagent/cancel`.
@@ -1221,6 +1255,10 @@ export interface SubagentResult {
    * @default false
    */
   costEstimated?: boolean;
+  /**
+   * @default null
+   */
+  goal?: GoalResult | null;
 }
 /**
  * The params of `subagent/send`.

@@ -52,7 +52,7 @@ export class Session {
     };
     // With a key, a repeat of an idempotent run finds the same corrections.
     const correct = (correction: string, maxCostUsd?: number | null) =>
-      runTurn(correction, { idempotencyKey: `correction of ${turnId}`, maxCostUsd });
+      runTurn(correction, { idempotencyKey: `correction of ${turnId}`, maxCostUsd, until: options.until });
     return answer.result(await runTurn(prompt, options), correct, options.maxCostUsd);
   }
 

@@ -9,7 +9,7 @@ from acp_protocol.methods import Notification, Request
 from acp_protocol.values.base import JsonObject, Restricting, Value
 from acp_protocol.values.capabilities import Done, RequestApproval
 from acp_protocol.values.messages import Effort, Image, StopReason, Usage
-from acp_protocol.values.progress import ChangedFile, Fault, ProgressEvent, TurnResult
+from acp_protocol.values.progress import ChangedFile, Fault, GoalResult, ProgressEvent, TurnResult
 from acp_protocol.values.sessions import ListSessions, SessionList
 from acp_protocol.values.subagents import ProviderCapabilities
 from acp_protocol.values.tools import HostTool, Mode, ToolFilter, ToolSpec
@@ -18,6 +18,7 @@ SDK_VERSION = 1
 
 Input = str | tuple[ContentBlock, ...]
 Count = Annotated[int, Meta(gt=0, le=2**31)]
+Until = Annotated[str, Meta(description="A shell command that must succeed before the work is done")]
 Depth = Annotated[int, Meta(ge=0, le=2**31)]
 Name = Annotated[str, Meta(min_length=1, max_length=255)]
 
@@ -136,6 +137,8 @@ class StartTurn(AddInput, frozen=True):
     idempotency_key: Name | None = None
     if_busy: Literal["queue", "interrupt"] = "queue"
     max_cost_usd: Annotated[float, Meta(ge=0)] | None = None  # subagents included; the settings' limit holds too
+    until: Until | None = None
+    attempts: Annotated[int, Meta(ge=1, description="How many isolated subagents race to pass `until`")] = 1
     meta: Any = field(default=None, name="_meta")  # may hold a W3C `traceparent`
 
 
@@ -169,6 +172,7 @@ class AnswerApproval(Restricting, frozen=True):
     reason: str | None = None
     arguments: JsonObject | None = None
     remember: bool = False
+    mode: Mode | None = None
 
 
 class ToolList(Value, frozen=True):
@@ -216,6 +220,7 @@ class StartSubagent(AboutSession, Restricting, frozen=True):
     tool_filter: ToolFilter | None = None
     output_schema: JsonObject | None = None
     isolated: Annotated[bool, Meta(description="Work in a copy of the files, and merge back at the end")] = False
+    until: Until | None = None
 
 
 class AboutSubagent(Value, frozen=True):
@@ -239,6 +244,7 @@ class SubagentResult(Value, frozen=True):
     unmerged: tuple[ChangedFile, ...] = ()
     cost_usd: float | None = None
     cost_estimated: bool = False
+    goal: GoalResult | None = None
 
 
 class SubagentInfo(AboutSubagent, frozen=True):

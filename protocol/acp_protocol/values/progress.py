@@ -25,6 +25,15 @@ class ChangedFile(Value, frozen=True):
     kind: Literal["added", "modified", "deleted"]
 
 
+class GoalResult(Value, frozen=True):
+    """What the latest check of a goal found."""
+
+    command: str
+    passed: bool
+    rounds: int  # how often it was checked in this turn
+    changed_checks: tuple[ChangedFile, ...]  # the tests, and the check's own scripts, that the work changed or deleted
+
+
 class TurnResult(Value, frozen=True):
     stop_reason: StopReason
     text: str  # of the last reply that had any
@@ -37,6 +46,7 @@ class TurnResult(Value, frozen=True):
     cost_estimated: bool = False
     denied: tuple[str, ...] = field(default_factory=lambda: ())  # the titles of such calls, its subagents' too
     notices: tuple[str, ...] = field(default_factory=lambda: ())  # since the turn before it ended
+    goal: GoalResult | None = None
 
 
 class Progress(Value, frozen=True, kw_only=True, tag=True):

@@ -34,6 +34,7 @@ Reason = Literal[
     "internal",
     "interrupted",
     "invalid_file",
+    "invalid_goal",
     "invalid_input",
     "invalid_output",
     "invalid_rule",

@@ -1,7 +1,5 @@
 """Deciding whether a call may run: the gate answers, and may ask the user. Anything but a yes is a denial."""
 
-import os
-import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -45,7 +43,7 @@ async def obtain_permission(
         if hooks.decision == "ask":
             answer = replace(answer, decision="ask", reason=hooks.reason or answer.reason)
         must_ask = action.needs_approval or (answer.decision == "ask" and (answer.needs_user or not hook_allows))
-        if must_ask and approval is None:
+        if must_ask and approval is None and not action.is_approved:
             title = escape_controls(action.full_title or call.view.title)
             shown = replace(call, view=replace(call.view, title=title))
             approval = await ask_user(context, shown, answer, await _preview(context, action), tuple(action.accesses))
@@ -186,8 +184,7 @@ def _as_in_project(context: Context, access: Access) -> Access:
     copy, target, shared = context.cwd, access.target, (*context.originals, *context.project_roots)
     advice = f"you work in a copy at {copy}, and must leave the original alone. Use a path in the copy."
     if access.kind == "execute":
-        names = "|".join(re.escape(os.path.normpath(each)) for each in context.originals)
-        if re.search(rf"(?<![\w./-])(?:{names})(?![\w.-])", target.replace(copy, "")):
+        if context.with_paths_in_copy(target) != target:
             raise Denied(advice)
         return replace(access, target=target.replace(copy, context.project))
     if access.kind == "write" and not is_within(target, copy) and any(is_within(target, each) for each in shared):

@@ -11,7 +11,9 @@ from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
 from acp_runtime.base.text import escape_controls, fenced
 from acp_runtime.core.open_session import OpenSession
+from acp_runtime.core.turn import require_valid_goal
 from acp_runtime.ports.commands import EXPANSION_START, CommandInfo
+from acp_runtime.ports.options import Goal
 from acp_runtime.ports.store import require_root
 
 
@@ -32,8 +34,28 @@ async def _redo(session: OpenSession, _: str) -> str:
 
 async def _diff(session: OpenSession, scope: str) -> str:
     turn = session.state.undo_points[-1].turn if scope == "last" and session.state.undo_points else scope
-    patch = "" if turn == "last" else (await session.diff(turn or None)).patch
+    if scope in session.state.children:
+        patch = (await session.subagents.unmerged_work(scope)).patch
+    else:
+        patch = "" if turn == "last" else (await session.diff(turn or None)).patch
     return fenced(escape_controls(patch), "diff") if patch else "No file has changed."
+
+
+async def _set_goal(session: OpenSession, argument: str) -> str:
+    if argument == "off":
+        await session.configure(goal=None)
+        return "The session has no goal now."
+    goal = session.options.goal
+    if argument:
+        option = re.fullmatch(r"--attempts[= ]+(\d{1,9})\b\s*(.*)", argument, re.DOTALL)
+        goal = Goal(option[2], int(option[1]), lasts=True) if option else Goal(argument, lasts=True)
+        await require_valid_goal(session.context, goal)
+        await session.configure(goal=goal)
+    if goal is None:
+        return "The session has no goal. Set one with `/goal COMMAND`, or `/goal --attempts N COMMAND`."
+    attempts = f" Each gets {goal.attempts} attempts at once." if goal.attempts > 1 else ""
+    command = fenced(escape_controls(goal.command), "sh")
+    return f"Your next requests are not done until this succeeds.{attempts} `/goal off` removes it.\n{command}"
 
 
 async def _switch_model(session: OpenSession, model: str) -> str:
@@ -54,6 +76,7 @@ _BUILTINS = {
         _Builtin(CommandInfo("undo", "Take back the last turn and what it changed", None), _undo),
         _Builtin(CommandInfo("redo", "Take back the last undo", None), _redo),
         _Builtin(CommandInfo("diff", "Show what the session, or its last turn, changed", "[last]"), _diff),
+        _Builtin(CommandInfo("goal", "Keep working until a command succeeds", "[command|off]"), _set_goal),
         _Builtin(CommandInfo("model", "Use any model of a provider that is set up", "provider/model"), _switch_model),
     )
 }

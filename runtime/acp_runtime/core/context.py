@@ -1,6 +1,7 @@
 """One open session's log, subscribers and services, which all its parts share."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -111,6 +112,13 @@ class Context:
     def project_roots(self) -> tuple[str, ...]:
         """The directories as the gate knows them, which in an isolated copy are those of the project."""
         return self.project, *map(os.path.realpath, self.options.directories)
+
+    def with_paths_in_copy(self, command: str) -> str:
+        """Return a command that names the isolated copy wherever it named the original."""
+        if not self.originals:
+            return command
+        names = "|".join(re.escape(os.path.normpath(each)) for each in (self.cwd, *self.originals))
+        return re.sub(rf"(?<![\w./-])(?:{names})(?![\w.-])", lambda _: self.cwd, command)
 
     @property
     def depth(self) -> int:

@@ -14,7 +14,7 @@ from acp_runtime.core.deferred_tools import McpNotes
 from acp_runtime.core.pipeline import Call, CallScope, Pipeline
 from acp_runtime.core.schedule import CallSchedule
 from acp_runtime.core.step import Stepper
-from acp_runtime.core.stop_conditions import SCHEMA_TOPIC, StopConditions
+from acp_runtime.core.stop_conditions import GOAL_TOPIC, SCHEMA_TOPIC, StopConditions
 from acp_runtime.core.system_prompt import SystemPrompt
 from acp_runtime.core.toolbox import Toolbox
 from acp_runtime.core.turn import Turn
@@ -98,7 +98,7 @@ class Loop:
         detector, conditions = LoopDetector(context), StopConditions(context, turn)
         scope = CallScope(turn.id, config.tool_filter, turn.ledger, turn.item.answer)
         await conditions.announce()
-        self._reminders.keep_for_turn(typed=turn.item.output_schema is not None)
+        self._reminders.keep_for_turn(turn)
         await self._run_shell_commands([turn.item], scope)
 
         while progress.steps < config.max_steps:
@@ -170,9 +170,13 @@ class Reminders:
             await context.hooks.start_session()  # a turn that an earlier process stored was not admitted by this one
             await context.note(context.hooks.start_context, "start")
 
-    def keep_for_turn(self, *, typed: bool) -> None:
+    def keep_for_turn(self, turn: Turn) -> None:
         """Keep the notes that hold for the whole turn, so that they are repeated after a summary."""
-        topics = (self._role, "preamble", SCHEMA_TOPIC) if typed else (self._role, "preamble")
+        topics = [self._role, "preamble"]
+        if turn.item.output_schema is not None:
+            topics.append(SCHEMA_TOPIC)
+        if turn.check_goal:
+            topics.append(GOAL_TOPIC)
         self._standing = {topic: self._context.state.notes.get(topic, "") for topic in topics}
 
     async def before_step(self) -> None:

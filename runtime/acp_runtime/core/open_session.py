@@ -17,6 +17,7 @@ from acp_runtime.base.ids import new_call_id, new_id
 from acp_runtime.core.budget import Ledger
 from acp_runtime.core.compaction import Compactor
 from acp_runtime.core.context import Context
+from acp_runtime.core.goals.driver import GoalDriver
 from acp_runtime.core.hooks import WAKE_PROMPT
 from acp_runtime.core.insertion import Inserter
 from acp_runtime.core.loop import Loop
@@ -77,7 +78,8 @@ class OpenSession:
 
         provider = services.providers.get(self.options.lineage.provider) if self.options.lineage else None
         open_driver = provider.open_driver if isinstance(provider, SubagentProvider) else None
-        self._driver: Driver = open_driver(context) if open_driver else Loop(context, self.toolbox, self.pipeline)
+        driver = open_driver(context) if open_driver else Loop(context, self.toolbox, self.pipeline)
+        self._driver: Driver = GoalDriver(self.pipeline, self.subagents, driver)
         if context.changes.copy:
             self._driver = IsolatedDriver(
                 context, parent.context if parent else None, self._driver, self._stop_leftovers

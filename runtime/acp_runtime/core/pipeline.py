@@ -56,10 +56,11 @@ class CallScope(Struct, frozen=True):
 class Call:
     """One call on its way through the pipeline. If it could not be prepared, it has an `error` and no `action`."""
 
-    def __init__(self, use: ToolUse, scope: CallScope) -> None:
+    def __init__(self, use: ToolUse, scope: CallScope, own_tool: Tool | None) -> None:
         turn, self.undone_with = scope.turn, scope.turn or scope.undone_with
         self.opened = events.CallOpened(turn, use.id, use.name, {}, ToolView(use.name or "unnamed tool", "other"))
         self.closed = repair.abandon(turn, use.id, "cancelled", running=False)
+        self.own_tool = own_tool
         self.action: Action | None = None
         self.error: Exception | None = None
         self.hooks = HookOutcome()
@@ -102,9 +103,9 @@ class Pipeline:
 
         With a `tool`, the call is the runtime's own, and no tool filter applies to it.
         """
-        context, call = self.context, Call(use, scope)
+        context, call = self.context, Call(use, scope, tool)
         try:
-            await self._prepare(call, _parse(use.arguments), scope, tool)
+            await self._prepare(call, _parse(use.arguments), scope)
         except Exception as error:
             call.error = error
         await context.journal.record(call.opened if scope.turn else await results.screened_call(context, call.opened))
@@ -147,9 +148,9 @@ class Pipeline:
         self.context.feed.notice(message)
         await self._leave_note(message)
 
-    async def _prepare(self, call: Call, arguments: JsonObject, scope: CallScope, tool: Tool | None = None) -> None:
+    async def _prepare(self, call: Call, arguments: JsonObject, scope: CallScope) -> None:
         """Find the tool, check its arguments and run PreToolUse hooks. Nothing is changed yet."""
-        context, name = self.context, call.opened.tool
+        context, name, tool = self.context, call.opened.tool, call.own_tool
         if name == USE_TOOL.name:
             name, arguments = unwrap(repaired(arguments, USE_TOOL.input_schema))
         call.opened = replace(call.opened, tool=name, arguments=arguments)

@@ -27,6 +27,7 @@ from acp_runtime.log.repair import INTERRUPTED
 
 log = logging.getLogger(__name__)
 _STOP_REASONS: dict[type[Failure], StopReason] = {OverBudget: "budget", GoalUnmet: "goal_unmet"}
+_OUT_OF_STEPS = Fault("goal_unmet", "the goal's check failed, and the turn has taken all the steps that it may")
 
 
 class Driver(Protocol):
@@ -81,6 +82,9 @@ class Runner(Struct, frozen=True):
             turn.ledger.limit_cost(max_cost, logged_turn.cost_before)
         context.hooks.halt = None
         stop_reason, fault = await self._drive(turn)
+        verdict = context.state.turn.verdict if context.state.turn else None
+        if verdict and not verdict.passed and stop_reason in ("max_steps", "budget"):
+            stop_reason, fault = "goal_unmet", fault or _OUT_OF_STEPS
         turn.steerable = False
         changes = await context.changes.end_turn()
         await learn_from(context, turn, stop_reason, fault)

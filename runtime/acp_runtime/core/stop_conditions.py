@@ -3,28 +3,40 @@
 from msgspec.json import encode
 
 from acp_protocol.values.base import too_deep
+from acp_protocol.values.messages import AssistantMessage, Text
+from acp_protocol.values.progress import Token
 from acp_runtime.base.errors import Failure
+from acp_runtime.base.ids import new_id
 from acp_runtime.core.context import Context
 from acp_runtime.core.turn import Turn
-from acp_runtime.log.events import Noted
+from acp_runtime.log.events import Noted, Replied
 from acp_runtime.ports.hooks import HookPoint
 from acp_runtime.toolkit.json_schema import Schema
 lazy from acp_runtime.base.embedded_json import json_in
 
 SCHEMA_TOPIC = "schema"
+GOAL_TOPIC = "goal"
 MAX_CORRECTIONS = 2
 MAX_HOOK_OBJECTIONS = 8
 
 
 class GoalUnmet(Failure):
-    """The model has had all its attempts, and the check on its work still fails."""
+    """The model has had all its rounds, and the check on its work still fails."""
 
     def __init__(self, why: str) -> None:
         super().__init__("goal_unmet", why)
 
 
+async def answer_for_model(context: Context, text: str) -> None:
+    """Show and log a text as the model's final reply, without asking the model."""
+    assert context.state.run
+    reply = Replied(context.state.run, new_id("msg"), AssistantMessage((Text(text),)), "completed")
+    context.feed.emit(Token(text, reply.id, run=reply.turn))
+    await context.journal.record(reply)
+
+
 class StopConditions:
-    """Checks a final answer against waiting steers, the output schema and Stop hooks."""
+    """Checks a final answer against waiting steers, the output schema, Stop hooks and the goal."""
 
     def __init__(self, context: Context, turn: Turn) -> None:
         self._context, self._turn = context, turn
@@ -39,12 +51,17 @@ class StopConditions:
     async def reached(self) -> bool:
         """Return whether the turn is done. If not, the model has something new to read. Raises `GoalUnmet`."""
         inbox, turn = self._context.inbox, self._turn
-        if not await inbox.has_steer() and (objection := await self._check_schema() or await self._ask_hooks()):
+        if not await inbox.has_steer() and (objection := await self._objection()):
             await self._context.note(objection)
             return False
         async with inbox.arrival_lock:  # a steer that comes later finds this turn closed to it
             turn.steerable = await inbox.has_steer()
         return not turn.steerable
+
+    async def _objection(self) -> str:
+        """Return what the model must hear, or an empty string. The goal is checked last, since hooks may edit files."""
+        objection = await self._check_schema() or await self._ask_hooks()
+        return objection or (await self._turn.check_goal() if self._turn.check_goal else "")
 
     async def _check_schema(self) -> str:
         """Return what the model must correct for its answer to fit the output schema, or an empty string."""

@@ -1,5 +1,6 @@
 """A turn's handle, and the checks that its input passes before it is stored."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import anyio
@@ -15,6 +16,7 @@ from acp_runtime.core.context import Context
 from acp_runtime.core.screening import Blocked
 from acp_runtime.log.events import Event
 from acp_runtime.log.inbox import Item
+from acp_runtime.ports.options import MAX_ATTEMPTS, Goal
 from acp_runtime.toolkit.json_schema import Schema
 from acp_runtime.toolkit.media import fitted
 
@@ -31,6 +33,7 @@ class Turn:
         self.cut_short: list[Event] = []  # what was received of a reply that failed, to be logged with the turn's end
         self.structured: Any = None
         self.correcting_answer = False  # the model's last reply was a final answer that did not fit the schema
+        self.check_goal: Callable[[], Awaitable[str]] | None = None  # returns what the model must hear, if it fails
         self._outcome = anyio.Future[TurnResult | Failure]()
 
     @property
@@ -69,9 +72,22 @@ async def screen_task(
     return await context.screen.content(tuple(fitting), "user")
 
 
+async def require_valid_goal(context: Context, goal: Goal | None) -> None:
+    """Check a goal before it is stored. A command cannot be redacted, so it must pass whole."""
+    if goal is None:
+        return
+    if not goal.command.strip():
+        raise Failure("invalid_input", "the goal's command is empty")
+    if not 1 <= goal.attempts <= MAX_ATTEMPTS:
+        raise Failure("invalid_input", f"there may be from 1 to {MAX_ATTEMPTS} attempts")
+    if not await context.screen.passes(goal.command, "user"):
+        raise Blocked("the goal's command holds text that it does not pass")
+
+
 async def admit(context: Context, item: Item) -> Item:
     """Screen a message and run the prompt hooks. Return it as it may be stored, or raise `Blocked`."""
     content = await screen_task(context, item.content, item.output_schema)
+    await require_valid_goal(context, item.overrides.goal)
     if context.options.lineage:
         return replace(item, content=content)
     if (hooks := await context.hooks.start_session()).halt is None:

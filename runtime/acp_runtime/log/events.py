@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from acp_protocol.values.base import JsonObject, Value
 from acp_protocol.values.capabilities import Approval, RequestApproval, Verdict
 from acp_protocol.values.messages import AssistantMessage, Content, StopReason, Usage
-from acp_protocol.values.progress import CallOutcome, ChangedFile, Fault
+from acp_protocol.values.progress import CallOutcome, ChangedFile, Fault, GoalResult
 from acp_protocol.values.tools import Access, Diff, PlanStep, ToolView
 from acp_runtime.ports.checkpoints import Change
 from acp_runtime.ports.options import NO_OVERRIDES, SessionOptions, TurnConfig, TurnOverrides
@@ -198,6 +198,15 @@ class CallClosed(Logged, frozen=True):
     lasting: bool = False  # compaction keeps its text
 
 
+class GoalChecked(Logged, frozen=True):
+    """The verdict of the call that ran a goal's command, and the checkpoint of the files that it ran on."""
+
+    turn: str
+    call: str
+    verdict: GoalResult
+    checkpoint: str | None = None
+
+
 class SubagentStarted(Logged, frozen=True):
     turn: str | None
     subagent: str
@@ -209,6 +218,7 @@ class SubagentStarted(Logged, frozen=True):
     background: bool = False
     remote: bool = False  # a worker does the child's turn
     isolated: bool = False  # the child works in a copy of the files
+    is_attempt: bool = False  # it races with others, and only the first to finish is merged
 
 
 class Merged(Value, frozen=True):
@@ -322,6 +332,7 @@ Event = (
     | Granted
     | CallRunning
     | CallClosed
+    | GoalChecked
     | SubagentStarted
     | SubagentFinished
     | TurnFinished

@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from acp_protocol.values import progress
 from acp_protocol.values.messages import Reasoning, Text, text_of
+from acp_runtime.base.output import one_line
 from acp_runtime.log import events
 
+_MAX_NAMED = 20
 _REFUSED = (
     "This request was refused. It has been removed from what the model sees, with all that followed it, so that you "
     "can go on. Reword it, or try another model."
@@ -36,6 +38,9 @@ def to_progress(event: events.Event, open_turn: str | None) -> Iterator[progress
             yield progress.SubagentStarted(*about, event.call, event.background, run=event.turn)
         case events.SubagentFinished():
             yield progress.SubagentFinished(event.subagent, event.stop_reason, event.text, run=event.turn)
+        case events.GoalChecked():
+            if event.verdict.passed:  # or else its call has been shown to fail
+                yield progress.Notice(verdict_in_words(event.verdict), run=event.turn)
         case events.Refused():
             yield progress.Notice(_REFUSED, run=event.turn)
         case events.Pruned():
@@ -68,6 +73,15 @@ def to_progress(event: events.Event, open_turn: str | None) -> Iterator[progress
             pass
         case _:
             assert_never(event)
+
+
+def verdict_in_words(verdict: progress.GoalResult) -> str:
+    words = f"The check {'passed' if verdict.passed else 'failed'}: {one_line(verdict.command)}"
+    if files := verdict.changed_checks:
+        names = [f"{each.path} ({each.kind})" for each in files[:_MAX_NAMED]]
+        more = f", and {len(files) - len(names):,} more" if len(files) > len(names) else ""
+        words += f"\nThe work changed tests or the check itself: {', '.join(names)}{more}"
+    return words
 
 
 def numbered(all_progress: Iterable[progress.ProgressEvent], seq: int | None) -> list[progress.ProgressEvent]:

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import Content, StopReason, Text, ToolAnswer, Usage, text_of
-from acp_protocol.values.progress import TurnResult
+from acp_protocol.values.progress import GoalResult, TurnResult
 from acp_protocol.values.tools import Mode
 from acp_runtime.log import events
 from acp_runtime.log.events import Child
 from acp_runtime.log.history import History, Kept, Mark, image_remover, is_empty, without_origin
 from acp_runtime.ports.checkpoints import Change, Version
-from acp_runtime.ports.options import NO_OVERRIDES, SessionOptions, TurnConfig, TurnOverrides
+from acp_runtime.ports.options import NO_OVERRIDES, Goal, SessionOptions, TurnConfig, TurnOverrides
 
 MAX_UNDO = 50
 _TITLE_LENGTH = 80
@@ -41,6 +41,8 @@ class OpenTurn(Struct):
     overrides: TurnOverrides = NO_OVERRIDES
     mode_after: Mode | None = None  # the session's own, while the turn has another
     cost_before: float = 0  # of the turns that it goes on from, and at last of itself too
+    goal: Goal | None = None
+    verdict: GoalResult | None = None  # of the latest check
     steps: int = 0
     reply: str = ""  # the id of the latest reply of which pieces were logged
     logged: tuple[int, int] = (0, 0)
@@ -99,6 +101,8 @@ class State:
         self._forget_files()
         self.cost_usd: float | None = None
         self.cost_estimated = False
+        self._unmet: str | None = None  # the command of the latest turn's goal, until that is met
+        self.goal_since = self.seq  # the events after this one are the work on that goal
 
     def _forget_files(self) -> None:
         """Start again with nothing to undo, redo or recover."""
@@ -157,11 +161,16 @@ class State:
                 self._abandon_approvals()
                 self._forget_files()  # an undo would write to whatever files the export names
                 self.remote = None
+                self.options = replace(self.options, goal=None)  # which would run unasked
             case events.Attached():
                 self.remote = event.remote
             case events.TurnStarted():
                 self._start_turn(event)
                 self._override(event.overrides)
+                self._take_up_goal()
+            case events.GoalChecked():
+                assert self.turn
+                self.turn.verdict = event.verdict
             case events.Planned():
                 self._configure(event.plan)
             case events.Refused():
@@ -226,6 +235,7 @@ class State:
         if event.resumes and (paused := self.paused):  # for undo, the two are one turn
             self.turn, self.paused = OpenTurn(event.turn, paused.before, event.output_schema, paused.task), None
             self.turn.cost_before = paused.cost_before
+            self.turn.goal, self.turn.verdict = paused.goal, paused.verdict
             return
         self._abandon_approvals()
         before = UndoPoint(event.turn, self.seq - 1, self.history.mark(), self.notes, dict(self.seen))
@@ -238,6 +248,25 @@ class State:
         if overrides.mode:
             self.turn.mode_after = self.options.mode
             self.options = self.options_at_turn_start = replace(self.options, mode=overrides.mode)
+
+    def _take_up_goal(self) -> None:
+        assert self.turn
+        goal = self.turn.goal = self.turn.goal or self.turn.overrides.goal or self.options.goal
+        if (command := goal.command if goal else None) != self._unmet:
+            self._unmet, self.goal_since = command, self.seq
+
+    def _put_down_goal(self, goal: Goal, event: events.TurnFinished) -> None:
+        """Pass an interrupted turn's goal on to the next, and drop one that is over. A subagent keeps its own."""
+        assert self.turn
+        is_met = event.stop_reason == "completed" and self.turn.verdict and self.turn.verdict.passed
+        if self.options.lineage or event.stop_reason == "awaiting_approval":
+            return
+        if is_met:
+            self._unmet = None
+        if event.error and event.error.reason == "interrupted" and not goal.lasts:
+            self.options = replace(self.options, goal=replace(goal, attempts=1))
+        elif self.options.goal == goal and (is_met or not goal.lasts):
+            self.options = replace(self.options, goal=None)
 
     def _configure(self, config: TurnConfig) -> None:
         if self.config and (self.config.system_prompt, self.config.tools) != (config.system_prompt, config.tools):
@@ -332,7 +361,10 @@ class State:
             cost_estimated=event.cost_estimated,
             denied=event.denied,
             notices=event.notices,
+            goal=self.turn.verdict,
         )
+        if self.turn.goal:
+            self._put_down_goal(self.turn.goal, event)
         self.turn.cost_before += event.cost_usd or 0
         if self.turn.mode_after:
             self.options = replace(self.options, mode=self.turn.mode_after)

@@ -13,6 +13,23 @@ DEPTH_VARIABLE = "ACP_SERVER_DEPTH"
 MAX_DEPTH_VARIABLE = "ACP_SERVER_MAX_DEPTH"
 MAX_TOTAL_VARIABLE = "ACP_SERVER_MAX_TOTAL"
 
+MAX_ATTEMPTS = 16
+
+
+class GoalOptions(Struct, frozen=True, forbid_unknown_fields=True):
+    max_rounds: Annotated[int, Meta(gt=0)] = 10
+    timeout_s: Annotated[float, Meta(gt=0, le=1800)] = 600  # of one check
+    attempt_provider: str = "fork"
+
+
+class Goal(Value, frozen=True):
+    """A shell command that must succeed before a turn is done."""
+
+    command: str
+    attempts: int = 1  # with more, isolated subagents race to pass it
+    is_gated: bool = False  # a model supplied it, so it needs permission like any of its commands
+    lasts: bool = False  # it holds from turn to turn, until it is met
+
 
 class Limits(Value, frozen=True):
     max_steps: int
@@ -22,6 +39,7 @@ class Limits(Value, frozen=True):
     depth: int = 0  # of this process's root sessions
     depth_ceiling: int | None = None  # set by the process that started this one
     compact_at_tokens: int | None = None
+    goals: GoalOptions = GoalOptions()
 
 
 class Lineage(Value, frozen=True):
@@ -51,6 +69,7 @@ class SessionOptions(Value, frozen=True):
     max_depth: int | None = None
     depth: int = 0
     lineage: Lineage | None = None
+    goal: Goal | None = None  # of each turn that has none of its own
 
 
 class TurnOverrides(Value, frozen=True):
@@ -58,6 +77,7 @@ class TurnOverrides(Value, frozen=True):
 
     mode: Mode | None = None
     max_cost_usd: float | None = None
+    goal: Goal | None = None
 
 
 NO_OVERRIDES = TurnOverrides()

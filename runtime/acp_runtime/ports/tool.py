@@ -124,6 +124,7 @@ class Action(Struct, frozen=True):
     full_title: str | None = None  # for the user who is asked, where the view's title leaves something out
     waits_for_host: bool = False
     needs_approval: bool = False  # the user is asked, whatever the mode and the rules allow
+    is_approved: bool = False  # the user has asked for it already. The gate and hooks can still refuse it
     parts: tuple[Part, ...] = ()  # hooks and the gate judge each, and the user is asked once; `access` is the first's
     output_so_far: Callable[[], Awaitable[ToolResult]] | None = None  # what the model gets if `run` is cancelled
 

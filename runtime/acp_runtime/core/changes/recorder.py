@@ -48,6 +48,11 @@ class Recorder:
         self._following = anyio.Lock(fast_acquire=True)
         self._in_turn: list[Change] = []
 
+    @property
+    def in_turn(self) -> Sequence[Change]:
+        """What the running turn and its subagents have changed so far, in order."""
+        return self._in_turn
+
     @cached_property
     def tracker(self) -> Tracker:
         if self._parent:

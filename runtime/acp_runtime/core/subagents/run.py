@@ -13,6 +13,7 @@ from acp_runtime.base.advice import IS_REPORT
 from acp_runtime.core.budget import Ledger
 from acp_runtime.core.subagents.provider import ChildSession, RemoteRun
 from acp_runtime.log.events import Merged
+from acp_runtime.log.progress import verdict_in_words
 lazy from acp_runtime.core.changes.patch import describe
 
 
@@ -23,6 +24,7 @@ class Caller(Struct, frozen=True):
     turn: str | None = None
     call: str | None = None
     background: bool = False
+    claim_merge: Callable[[str], bool] | None = None  # for an attempt: whether this subagent is the one to be merged
 
 
 class Run(Struct):
@@ -63,7 +65,7 @@ def after_merge(result: TurnResult, merged: Merged) -> TurnResult:
 
 def report(subagent: str, result: TurnResult, cwd: str) -> str:
     """Return what the parent's model is told when a run ends."""
-    changed = changes_in_words(result, cwd)
+    changed = changes_in_words(result, cwd) + (f" {verdict_in_words(result.goal)}." if result.goal else "")
     if result.stop_reason == "completed":
         answer = result.text if result.structured is None else msgspec.json.encode(result.structured).decode()
         return f"{answer}\n\n[Subagent {subagent} has finished.{changed}{IS_REPORT}]"

@@ -185,7 +185,9 @@ class Subagents:
         await self._journal.hold()
         self._parent.subscribers.mark_published(child.id, child.state.seq)
         self._parent.feed.emit_unlogged(replace(started, turn=None, call=None, background=True))
-        self._launch(Run(child, caller, started.child_turn, ledger, remote.result, anyio.Future(), remote))
+        run = self._launch(Run(child, caller, started.child_turn, ledger, remote.result, anyio.Future(), remote))
+        if started.is_attempt:  # the turn that would have merged it is over
+            run.cancel()
 
     async def _set_to_work(
         self, child: ChildSession, content: tuple[Content, ...], output_schema: JsonObject | None, caller: Caller
@@ -194,7 +196,13 @@ class Subagents:
         assert options.lineage
         about = child.id, turn_id, options.lineage.provider, options.depth, options.title or ""
         started = events.SubagentStarted(
-            caller.turn, *about, caller.call, caller.background, options.lineage.remote, options.lineage.isolated
+            caller.turn,
+            *about,
+            caller.call,
+            caller.background,
+            options.lineage.remote,
+            options.lineage.isolated,
+            is_attempt=caller.claim_merge is not None,
         )
         self._parent.subscribers.mark_published(child.id, child.state.seq)
         if workers := provider_called(self._parent, started.provider).workers:
@@ -261,7 +269,8 @@ class Subagents:
             return result, None
         try:
             merge, merged = await self._merge_of(run.child.id), None
-            if result.stop_reason == "completed":
+            claim = run.caller.claim_merge
+            if result.stop_reason == "completed" and (claim(run.child.id) if claim else not started.is_attempt):
                 with run.merging:
                     merged = await merge.apply(run.caller, started.turn)
         except Failure as failure:

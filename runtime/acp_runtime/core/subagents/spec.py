@@ -12,7 +12,8 @@ from acp_runtime.base.errors import Failure
 from acp_runtime.core.context import Context
 from acp_runtime.core.subagents.provider import SubagentProvider
 from acp_runtime.core.toolbox import Toolbox, with_our_names
-from acp_runtime.ports.options import Lineage, SessionOptions
+from acp_runtime.core.turn import require_valid_goal
+from acp_runtime.ports.options import Goal, Lineage, SessionOptions
 
 _EVERY_TOOL = ToolFilter()
 
@@ -27,6 +28,8 @@ class SubagentSpec(Struct, frozen=True):
     tool_filter: ToolFilter | None = None
     output_schema: JsonObject | None = None
     isolated: bool = False
+    goal: Goal | None = None
+    is_attempt: bool = False  # it starts before its parent's turn has a prefix to repeat
 
 
 def provider_called(parent: Context, name: str) -> SubagentProvider:
@@ -58,6 +61,7 @@ async def inherited_filter(parent: Context, name: str, withheld: ToolFilter = _E
 async def options_for(spec: SubagentSpec, parent: Context, toolbox: Toolbox) -> SessionOptions:
     provider = provider_called(parent, spec.provider)
     _check_capabilities(spec, provider)
+    await require_valid_goal(parent, spec.goal)
     max_depth = parent.max_depth if spec.max_depth is None else min(spec.max_depth, parent.max_depth)
     if (depth := parent.depth + 1) > max_depth:
         raise Failure("depth_limit", f"a subagent here would be at depth {depth}, and the depth limit is {max_depth}")
@@ -74,6 +78,7 @@ async def options_for(spec: SubagentSpec, parent: Context, toolbox: Toolbox) -> 
     keeps_plan = (
         same_agent
         and spec.model is None
+        and not spec.is_attempt
         and _turn_settings(parent.state.options_at_turn_start) == _turn_settings(parent.options)
     )
     return replace(
@@ -84,6 +89,7 @@ async def options_for(spec: SubagentSpec, parent: Context, toolbox: Toolbox) -> 
         tool_filter=tool_filter,
         max_depth=max_depth,
         depth=depth,
+        goal=spec.goal,
         lineage=Lineage(parent.id, spec.provider, keeps_plan, remote=bool(provider.workers), isolated=isolated),
     )
 

@@ -14,6 +14,7 @@ from acp_runtime.core.slots import Slot
 from acp_runtime.core.subagents.run import Caller, Run, report
 from acp_runtime.core.subagents.service import Subagents
 from acp_runtime.core.subagents.spec import SubagentSpec
+from acp_runtime.ports.options import Goal
 from acp_runtime.ports.tool import Action, Tool, ToolContext, ToolError, ToolResult
 from acp_runtime.toolkit.typed import TypedTool
 
@@ -28,6 +29,7 @@ class Delegate(Struct):
     tools: Annotated[tuple[str, ...] | None, Meta(description="The only tools that it may use")] = None
     output_schema: Annotated[dict[str, Any] | None, Meta(description="A JSON Schema for its answer")] = None
     isolated: Annotated[bool, Meta(description="It edits a copy of the files, merged back when it finishes")] = False
+    until: Annotated[str, Meta(description="A command that must succeed before it is done")] = ""
     background: Annotated[bool, Meta(description="Return its id at once; you are told when it ends")] = False
 
 
@@ -63,6 +65,7 @@ class SubagentTools:
                 tool_filter=None if asked.tools is None else ToolFilter(asked.tools),
                 output_schema=asked.output_schema,
                 isolated=asked.isolated,
+                goal=Goal(asked.until, is_gated=True) if asked.until else None,
             )
             caller = self._caller(context, asked.background)
             return await self._follow(await self._subagents.start(spec, caller), caller)
