@@ -19,8 +19,8 @@ from acp_server.settings.sources import Flags
 
 def approvals(arguments: Namespace, flags: Flags) -> int:
     if arguments.action in ("approve", "reject"):
-        if flags.mode or flags.model:
-            raise Failure("invalid_input", "the work goes on in the mode and with the model that it had")
+        if flags.model:
+            raise Failure("invalid_input", "the work goes on with the model that it had")
         report = TurnReport(arguments, defers=not has_terminal())
         return report.follow(partial(system.run, _answer, arguments, flags, report))
     waiting = system.run(_waiting, arguments, flags)
@@ -43,10 +43,13 @@ async def _waiting(arguments: Namespace, flags: Flags) -> Sequence[RequestApprov
 
 
 async def _answer(arguments: Namespace, flags: Flags, report: TurnReport) -> tuple[str, TurnResult]:
-    answer = Approval(approved=arguments.action == "approve", reason=arguments.reason)
-    async with assemble(flags) as assembly:
+    answer = Approval(approved=arguments.action == "approve", reason=arguments.reason, mode=flags.mode)
+    async with assemble(replace(flags, mode=None)) as assembly:
         runtime = assembly.runtime(report.client)
         request = _named(await runtime.approvals(), arguments.id)
+        if answer.mode and answer.mode not in request.modes:
+            choices = f"one of: {', '.join(request.modes)}" if request.modes else "the mode that it had"
+            raise Failure("invalid_input", f"the work goes on in {choices}")
         if answer.approved and arguments.always:
             if not request.rules:
                 raise Failure("invalid_input", "this request has no rule to remember: approve it without --always")

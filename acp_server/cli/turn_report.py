@@ -74,7 +74,8 @@ class TurnReport:
             self.display.line(f"Answer with: acp-server approvals approve|reject {request.approval_id}", "yellow")
             return Approval(defer=True)
         if not has_terminal():
-            self._unasked.append(request.view.title)
+            if not request.modes:  # a plan is not denied: it becomes the result
+                self._unasked.append(request.view.title)
             raise Failure("nobody_to_ask", "it needs approval, and this run has no terminal on which to ask")
         async with self._asking:
             self.display.request(request)

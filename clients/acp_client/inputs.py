@@ -47,6 +47,7 @@ class ApprovalOptions(TypedDict, total=False):
     reason: str | None  # the model is told it
     arguments: JsonObject | None  # to run the call with, in place of the model's
     remember: bool
+    mode: Mode | None  # in which an approved plan is carried out
 
 
 class SubagentOptions(TypedDict, total=False):

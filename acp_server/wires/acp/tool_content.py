@@ -60,6 +60,11 @@ def verbatim(text: str) -> updates.ToolContent:
     return updates.ToolContent(Text(fenced(text)))
 
 
+def reason_of(request: RequestApproval) -> str | None:
+    """Return as Markdown why the user is asked. A plan is Markdown already, like any message of the model's."""
+    return fenced(request.reason) if request.reason and not request.modes else request.reason
+
+
 def with_editor_paths[E: Struct](event: E, cwd: str) -> E:
     """Return an event with its paths as the editor knows them. They differ if it opened the project through a link."""
     changes: dict[str, object] = {}

@@ -9,6 +9,7 @@ from acp_protocol.peer import Peer
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.capabilities import Answer, Approval, Question, RequestApproval
 from acp_runtime import Failure
+from acp_server.wires.acp.options import MODES
 from acp_server.wires.acp.renderer import Renderer
 from acp_server.wires.acp.tool_content import with_editor_paths
 from acp_server.wires.acp.view import View
@@ -27,14 +28,21 @@ class User:
         if request.rules:
             name = f"Always allow here: {', '.join(request.rules)}"
             allowing.append(common.PermissionOption("allow_always", name, "allow_always"))
-        options = *allowing, common.PermissionOption("reject_once", "Reject", "reject_once")
+        if request.modes:
+            modes = (each for each in MODES if each.value in request.modes)
+            allowing = [
+                common.PermissionOption(each.value, f"Yes, in {each.name} mode", "allow_once") for each in modes
+            ]
+        refusal = "No, keep planning" if request.modes else "Reject"
+        options = *allowing, common.PermissionOption("reject_once", refusal, "reject_once")
         async with self._asking(request.session_id) as view:
             shown = with_editor_paths(request, view.cwd) if view.is_linked else request
             answer = (await self._renderer.ask_permission(view, shown, options)).outcome
         if answer.outcome != "selected":
             return None
         approved = any(answer.option_id == each.option_id for each in allowing)
-        return Approval(approved, remember=answer.option_id == "allow_always")
+        mode = next((each for each in request.modes if each == answer.option_id), None)
+        return Approval(approved, remember=answer.option_id == "allow_always", mode=mode)
 
     async def ask(self, request: Question) -> Answer:
         async with self._asking(request.session_id) as view:

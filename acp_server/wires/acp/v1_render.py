@@ -17,7 +17,7 @@ from acp_runtime.base.advice import without_advice
 from acp_runtime.base.ids import new_id
 from acp_runtime.base.terminal import render
 from acp_server.wires.acp.renderer import Renderer
-from acp_server.wires.acp.tool_content import aside, call_fields, result_content, verbatim
+from acp_server.wires.acp.tool_content import aside, call_fields, reason_of, result_content, verbatim
 from acp_server.wires.acp.v1_terminals import CAPABILITY, ShownTerminals
 from acp_server.wires.acp.view import Call, View
 from acp_server.wires.inputs import as_typed
@@ -61,7 +61,7 @@ class V1Renderer(Renderer):
         warning = OUTSIDE_SANDBOX if request.view.title.startswith(OUTSIDE_SANDBOX) else ""  # it stays first
         title = warning + who + request.view.title.removeprefix(warning)
         # This version has no field for the reason, and without a diff nothing else says why the user is asked.
-        content = _diffs(request.diffs) or ((verbatim(request.reason),) if request.reason else ())
+        content = _diffs(request.diffs) or ((updates.ToolContent(Text(why)),) if (why := reason_of(request)) else ())
         call = updates.ToolCallFields(*call_fields(replace(request, view=replace(request.view, title=title)), content))
         return await self._peer.request(v1.REQUEST_PERMISSION, v1.RequestPermission(session_id, call, options))
 

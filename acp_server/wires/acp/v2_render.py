@@ -15,7 +15,7 @@ from acp_protocol.values.subagents import IN_PROCESS_PROVIDERS
 from acp_protocol.values.tools import Diff
 from acp_runtime.base.text import fenced
 from acp_server.wires.acp.renderer import Renderer, message_id
-from acp_server.wires.acp.tool_content import call_fields, result_content
+from acp_server.wires.acp.tool_content import call_fields, reason_of, result_content
 from acp_server.wires.acp.view import Call, View
 from acp_server.wires.inputs import as_typed
 lazy from acp_runtime.base.hunks import hunks
@@ -28,7 +28,7 @@ class V2Renderer(Renderer):
         self, view: View, request: RequestApproval, options: tuple[common.PermissionOption, ...]
     ) -> common.PermissionAnswer:
         call = updates.ToolCallFields(*call_fields(request, tuple(map(structured, request.diffs))))
-        why = fenced(request.reason) if request.reason else None
+        why = reason_of(request)
         params = v2.RequestPermission(view.id, request.view.title, v2.ToolCallSubject(call), options, why)
         return await self._peer.request(v2.REQUEST_PERMISSION, params)
 

@@ -71,5 +71,5 @@ class TurnMethods:
         return sdk.ApprovalList(tuple(await self._runtime().approvals(params.session_id)))
 
     async def _answer_approval(self, params: sdk.AnswerApproval) -> sdk.TurnStarted:
-        approval = Approval(params.approved, params.remember, params.reason, params.arguments)
+        approval = Approval(params.approved, params.remember, params.reason, params.arguments, mode=params.mode)
         return sdk.TurnStarted(await self._runtime().answer_approval(params.approval_id, approval))

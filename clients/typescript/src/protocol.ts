@@ -645,6 +645,12 @@ export interface RequestApproval {
    * @default null
    */
   turnId?: string | null;
+  /**
+   * Only for a plan, which is in `reason`: those in which the turn may go on.
+   *
+   * @default []
+   */
+  modes?: Mode[];
 }
 /**
  * How a call looks to the user. The model never sees it.
@@ -704,6 +710,10 @@ export interface AnswerApproval {
    * @default false
    */
   remember?: boolean;
+  /**
+   * @default null
+   */
+  mode?: Mode | null;
 }
 /**
  * The result of `approval/answer`, the result of `turn/start`.
@@ -1395,6 +1405,12 @@ export interface Approval {
    * @default false
    */
   defer?: boolean;
+  /**
+   * One of a plan's `modes`; by default the first, which is the strictest.
+   *
+   * @default null
+   */
+  mode?: Mode | null;
 }
 /**
  * A reply of the model's.

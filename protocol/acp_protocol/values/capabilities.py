@@ -326,6 +326,7 @@ class RequestApproval(AboutCall, frozen=True):
     approval_id: str = field(default_factory=str)  # for `approval/answer`, if the answer is deferred
     root_session_id: str = field(default_factory=str)  # differs from `session_id` in a subagent
     turn_id: str | None = None
+    modes: tuple[Mode, ...] = ()  # only for a plan, which is in `reason`: those in which the turn may go on
 
 
 class Approval(Value, frozen=True):
@@ -334,6 +335,7 @@ class Approval(Value, frozen=True):
     reason: str | None = None  # the model is told it
     arguments: JsonObject | None = None  # to run the call with, in place of the model's
     defer: bool = False  # the answer will come later, from any process
+    mode: Mode | None = None  # one of a plan's `modes`; by default the first, which is the strictest
 
 
 class Approver(Protocol):

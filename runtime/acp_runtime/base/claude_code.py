@@ -52,13 +52,14 @@ _TOOLS = {
         ("Agent", "Task"), {"agent": "subagent_type", "background": "run_in_background"}, ("model",), named_by="agent"
     ),
     "update_plan": _Tool(("TodoWrite",), {"steps": "todos"}),
+    "propose_plan": _Tool(("ExitPlanMode",)),
     "skill": _Tool(("Skill",), {"name": "skill"}, named_by="name"),
 }
 
 # Common in users' files, and without a counterpart here.
 _ABSENT_TOOLS = {
     *("Artifact", "BashOutput", "Cd", "CronCreate", "CronDelete", "CronList", "EnterPlanMode", "EnterWorktree"),
-    *("ExitPlanMode", "ExitWorktree", "KillBash", "KillShell", "LSP", "Monitor", "NotebookEdit", "PowerShell"),
+    *("ExitWorktree", "KillBash", "KillShell", "LSP", "Monitor", "NotebookEdit", "PowerShell"),
     *("SlashCommand", "TaskCreate", "TaskGet", "TaskList", "TaskOutput", "TaskStop", "TaskUpdate", "TodoRead"),
     *("ToolSearch", "WebSearch"),
 }

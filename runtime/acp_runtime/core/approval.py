@@ -1,12 +1,13 @@
 """Deciding whether a call may run: the gate answers, and may ask the user. Anything but a yes is a denial."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
 
 from acp_protocol.values.capabilities import Approval, Authorization, AuthorizeTool, RequestApproval
-from acp_protocol.values.tools import Access, Diff
+from acp_protocol.values.tools import Access, Diff, Mode
 from acp_runtime.base.advice import ASK_INSTEAD, NO_OTHER_WAY
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.paths import is_within, moved
@@ -22,6 +23,10 @@ from acp_runtime.ports.workspace import ApprovalNeeded, approving
 class Denied(Failure):
     def __init__(self, why: str) -> None:
         super().__init__("denied", f"Permission denied: {why}")
+
+
+class NobodyToAsk(Denied):
+    pass
 
 
 class Deferred(Exception):
@@ -43,6 +48,10 @@ async def obtain_permission(
         if hooks.decision == "ask":
             answer = replace(answer, decision="ask", reason=hooks.reason or answer.reason)
         must_ask = action.needs_approval or (answer.decision == "ask" and (answer.needs_user or not hook_allows))
+        if action.proposal and approval is None:
+            question = Authorization("ask", action.proposal.text)
+            with suppress(NobodyToAsk):
+                approval = await ask_user(context, call, question, (), (action.access,), action.proposal.modes)
         if must_ask and approval is None and not action.is_approved:
             title = escape_controls(action.full_title or call.view.title)
             shown = replace(call, view=replace(call.view, title=title))
@@ -74,13 +83,14 @@ async def ask_user(
     why: Authorization,
     diffs: tuple[Diff, ...],
     accesses: tuple[Access, ...] = (),
+    modes: tuple[Mode, ...] = (),
 ) -> Approval:
     """Ask the user to approve a call, log the answer, and return it if it is a yes. Raises `Denied` or `Deferred`.
 
     `accesses` are given for a call that has not begun. Only such a call can be changed, or put off to another turn.
     """
     if context.host.approval is None:
-        raise Denied(f"the call needs approval, and there is nobody to ask. {why.reason or ''}".strip())
+        raise NobodyToAsk(f"the call needs approval, and there is nobody to ask. {why.reason or ''}".strip())
     request = RequestApproval(
         *context.about,
         call=call.call,
@@ -93,6 +103,7 @@ async def ask_user(
         approval_id=approval_id(context.id, call.call),
         root_session_id=context.root_id,
         turn_id=call.turn,
+        modes=modes,
     )
     try:
         approval = await _ask_whoever_answers(context, request)
@@ -102,7 +113,7 @@ async def ask_user(
             approval = await screened_answer(context.screen, approval)
             await context.journal.record(events.ApprovalAnswered(call.call, approval))
     except Failure as failure:
-        raise Denied(failure.message) from None
+        raise (NobodyToAsk if failure.reason == "nobody_to_ask" else Denied)(failure.message) from None
     require_yes(approval)
     if approval.arguments is not None and not accesses:
         raise Denied("the user wants other arguments, and this call can no longer be changed.")

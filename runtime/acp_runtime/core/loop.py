@@ -14,7 +14,7 @@ from acp_runtime.core.deferred_tools import McpNotes
 from acp_runtime.core.pipeline import Call, CallScope, Pipeline
 from acp_runtime.core.schedule import CallSchedule
 from acp_runtime.core.step import Stepper
-from acp_runtime.core.stop_conditions import GOAL_TOPIC, SCHEMA_TOPIC, StopConditions
+from acp_runtime.core.stop_conditions import GOAL_TOPIC, SCHEMA_TOPIC, StopConditions, answer_for_model
 from acp_runtime.core.system_prompt import SystemPrompt
 from acp_runtime.core.toolbox import Toolbox
 from acp_runtime.core.turn import Turn
@@ -27,7 +27,7 @@ lazy from acp_runtime.toolkit.syntax import introduced_errors
 _MODES: dict[Mode, str] = {
     "plan": (
         "Mode: plan. You cannot edit files, or run commands other than plain readers such as ls, rg and git log. "
-        "Investigate, then propose a plan."
+        "Investigate, then propose a plan, with propose_plan if you have it."
     ),
     "ask": "Mode: ask. The user is asked before each edit and command, so just make the call.",
     "edit": "Mode: edit. Edits in the workspace are allowed; the user is asked before each command.",
@@ -131,6 +131,10 @@ class Loop:
                 if paths := _paths_touched(calls):
                     await self._prompt.note_guides_for(paths, config)
                 await self._reminders.after_reply(progress.stop_reason)
+                if answers := [call.result.answer for call in calls if call.result and call.result.answer]:
+                    await answer_for_model(context, answers[-1])
+                    if await conditions.reached():
+                        return "completed"
             elif progress.stop_reason != "completed":
                 await self._reminders.after_reply(progress.stop_reason)
                 if not await context.inbox.has_steer():

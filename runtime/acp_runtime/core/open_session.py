@@ -22,6 +22,7 @@ from acp_runtime.core.hooks import WAKE_PROMPT
 from acp_runtime.core.insertion import Inserter
 from acp_runtime.core.loop import Loop
 from acp_runtime.core.pipeline import CallScope, Pipeline
+from acp_runtime.core.proposals import propose_plan
 from acp_runtime.core.queue import TurnQueue
 from acp_runtime.core.results import read_artifact
 from acp_runtime.core.runner import Driver, Runner
@@ -131,8 +132,9 @@ class OpenSession:
     def set_builtin_tools(self) -> None:
         """Set the session's built-in tools, some of which depend on what the answering client can do."""
         services = self.context.services
+        proposing = propose_plan(self.context, lambda mode: self.configure(mode=mode))
         self.toolbox.set_builtin(
-            (*services.tools, read_artifact(self.context), *self._delegation, *asking_tools(services.host))
+            (*services.tools, proposing, read_artifact(self.context), *self._delegation, *asking_tools(services.host))
         )
 
     async def refresh(self) -> None:

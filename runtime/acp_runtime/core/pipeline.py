@@ -162,7 +162,7 @@ class Pipeline:
             raise Denied(f"this session may not use {name}")
         arguments = repaired(arguments, tool.spec.input_schema)  # first, so that hooks and the gate judge what will run
         call.opened = replace(call.opened, arguments=arguments)
-        tool_context = self._tool_context(call.opened.call, scope)
+        tool_context = replace(self._tool_context(call.opened.call, scope), approval=lambda: call.approval)
         action = tool.prepare(arguments, tool_context)
         call.opened = replace(call.opened, view=action.view)
         require_folders(action.access, tool_context.roots)

@@ -152,7 +152,8 @@ class State:
                 if event.options.cwd != self.options.cwd:
                     self._forget_files()  # the edits of earlier turns name files at the old place
                 if self.turn and event.options.mode != self.options.mode:
-                    self.turn.mode_after = None  # a mode that is chosen during a turn lasts
+                    # A mode that is chosen during a turn lasts.
+                    self.turn.mode_after, self.turn.overrides = None, replace(self.turn.overrides, mode=None)
                 self.options = event.options
             case events.Forked():
                 self.history, self.seen = self.history.fork(), dict(self.seen)

@@ -7,6 +7,7 @@ from anyio.abc import TaskGroup
 from msgspec import Struct
 
 from acp_protocol.values.base import JsonObject
+from acp_protocol.values.capabilities import Approval
 from acp_protocol.values.messages import Image, ToolAnswer, ToolUse
 from acp_protocol.values.tools import Access, Diff, Mode, PlanStep, ToolSpec, ToolView
 from acp_runtime.base.errors import Failure
@@ -43,6 +44,7 @@ class ToolResult(Struct, frozen=True):
     fold_above: int | None = None  # for a program's output: past this many bytes, its routine lines are folded
     lasting: bool = False  # it holds instructions, which compaction must not remove
     polling: bool = False  # it looked at work that is still going on, so repeating the call is no loop
+    answer: str | None = None  # it is the turn's final answer, so the model is not asked for one
 
 
 class Job(Protocol):
@@ -98,6 +100,7 @@ class ToolContext(Struct, frozen=True):
     seen: Mapping[str, str] | None  # `State.seen`, or None for a host's own call, which may replace any file
     report: Callable[[str], Awaitable[None]]  # tells both the user and the model, also after the call has ended
     withhold: Callable[[Iterable[str]], None]  # denies tools for the rest of the turn
+    approval: Callable[[], Approval | None] = lambda: None  # the user's answer, once they have been asked
     # The calls whose results are in the model's context, newest first. Empty unless the model gets this call's result.
     earlier_results: Callable[[], Iterable[tuple[ToolUse, ToolAnswer]]] = tuple
 
@@ -108,6 +111,13 @@ class Part(Struct, frozen=True):
     tool: str
     arguments: JsonObject
     access: Access
+
+
+class Proposal(Struct, frozen=True):
+    """A plan for the user to read, and the modes in which they may let it be carried out."""
+
+    text: str
+    modes: tuple[Mode, ...]
 
 
 class Action(Struct, frozen=True):
@@ -125,6 +135,7 @@ class Action(Struct, frozen=True):
     waits_for_host: bool = False
     needs_approval: bool = False  # the user is asked, whatever the mode and the rules allow
     is_approved: bool = False  # the user has asked for it already. The gate and hooks can still refuse it
+    proposal: Proposal | None = None  # the user is asked about it, but it also runs if there is nobody to ask
     parts: tuple[Part, ...] = ()  # hooks and the gate judge each, and the user is asked once; `access` is the first's
     output_so_far: Callable[[], Awaitable[ToolResult]] | None = None  # what the model gets if `run` is cancelled
 
