@@ -15,6 +15,7 @@ SUITES = (
     "core",
     "network",
     "sdk",
+    "listener",
     "subagents",
     "checkpoints",
     "sandbox",

@@ -10,7 +10,7 @@ from anyio.abc import TaskGroup
 from msgspec import Struct
 from msgspec.structs import replace
 
-from acp_protocol.values.capabilities import Approval, ProgressSink, RequestApproval
+from acp_protocol.values.capabilities import Approval, Approver, ProgressSink, RequestApproval
 from acp_protocol.values.progress import ProgressEvent
 from acp_runtime import Ceiling, Client, Runtime
 from acp_runtime.base.concurrency import background, together
@@ -48,6 +48,7 @@ class Guest(Struct, frozen=True):
     tenant: str
     ceiling: Ceiling
     disconnect: Callable[[], None] | None = None  # given if it must never be waited for
+    approver: Approver | None = None  # is asked once it has left; by default, approvals are deferred
 
 
 class _Absent:
@@ -154,7 +155,7 @@ class Assembly:
         client = client_for(setup)
         if self.guest:
             absent = _Absent()
-            stand_in = client_for(ClientSetup(absent, {"approval": absent}, tenant))
+            stand_in = client_for(ClientSetup(absent, {"approval": self.guest.approver or absent}, tenant))
             client = replace(client, stand_in=stand_in, disconnect=self.guest.disconnect)
         if tenant not in shared.runtimes:
             shared.runtimes[tenant] = Runtime(store, client, self.tasks, config.limits.idle_s, shared.telemetry)

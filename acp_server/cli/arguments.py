@@ -54,6 +54,7 @@ def _parser() -> ArgumentParser:
     command("schema", "print the SDK protocol as an OpenRPC document")
     _add_sessions_arguments(command("sessions", "manage stored sessions"))
 
+    command("mcp", "serve as a subagent of an MCP client, on standard input and output")
     listen = command("listen", "serve ACP and SDK clients over WebSocket")
     listen.add_argument(
         "--host", default="127.0.0.1", help="any but a loopback address needs TLS (default: %(default)s)"

@@ -1,5 +1,6 @@
 """One client's connection. `initialize` picks the dialect that it speaks from then on."""
 
+import re
 from collections.abc import Iterator
 
 import msgspec
@@ -54,6 +55,8 @@ class Connection:
 
     def _dialect(self, params: JsonObject) -> Dialect:
         """Open the dialect that the `initialize` params belong to. The others are never loaded."""
+        if re.fullmatch(r"\d{4}-\d\d-\d\d", str(params.get("protocolVersion"))):
+            raise errors.InvalidParams("initialize", "this is an MCP client, so start the server as `acp-server mcp`")
         if "protocolVersion" in params:
             open_dialect = open_acp
         elif "sdkVersion" in params:

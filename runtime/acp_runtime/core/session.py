@@ -10,10 +10,12 @@ from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import Content
 from acp_protocol.values.progress import ContextUsed, TurnResult
 from acp_protocol.values.tools import Access, HostTool, ToolSpec, ToolView
+from acp_runtime.base.errors import Failure
 from acp_runtime.core.commands import SlashCommands
 from acp_runtime.core.deferred_approvals import cancel_approvals
 from acp_runtime.core.open_session import OpenSession
 from acp_runtime.core.services import Client
+from acp_runtime.core.store_watch import POLL_S
 from acp_runtime.core.subagents.run import Caller
 from acp_runtime.core.subagents.spec import SubagentSpec, provider_called, unsupported
 from acp_runtime.core.turn import Turn
@@ -34,6 +36,7 @@ class Session:
 
     def __init__(self, session: OpenSession, client: Client) -> None:
         self.id, self._client = session.id, client
+        self.root_id = session.context.root_id
         self._open, self._context, self._state = session, session.context, session.state
         self.commands = SlashCommands(session)
         self.notice = session.context.feed.notice
@@ -137,6 +140,30 @@ class Session:
     async def wait(self, turn_id: str) -> TurnResult:
         """Return a turn's result. One that was stored and never run starts now."""
         return await self._open.turns.result_of(turn_id)
+
+    async def has_work(self) -> bool:
+        """Return whether a turn is running or queued, in any process. A subagent's work includes its merge."""
+        if parent := self._open.parent:
+            await parent.journal.refresh()
+            return parent.children.record(self.id).stop_reason is None
+        return await self._last_open_turn() is not None
+
+    async def last_result(self) -> TurnResult:
+        """Wait until it has no work, and return the result of its last turn."""
+        if parent := self._open.parent:
+            while await self.has_work() and self.id not in parent.subagents.runs:  # another process runs it
+                await anyio.sleep(POLL_S)
+            return await parent.subagents.wait(self.id)
+        while turn_id := await self._last_open_turn():
+            await self.wait(turn_id)
+        if not self._state.results:
+            raise Failure("unknown_turn", "this session has had no turn")
+        return next(reversed(self._state.results.values()))
+
+    async def _last_open_turn(self) -> str | None:
+        stored = await self.queued_turns()
+        await self._open.journal.refresh()  # after the inbox, since a turn moves from there to the log
+        return next(reversed([*self._open.turns.pending, *stored]), self._state.run)
 
     async def settled(self) -> None:
         """Wait for the turns that are running or queued now."""

@@ -1,0 +1,1 @@
+"""acp-server as a subagent of any MCP client."""
