@@ -47,12 +47,14 @@ class Zed:
 
     def open(self, file):
         """Start Zed on a file of the workspace, with a new thread beside it."""
-        updates = self.count("session/update")
+        starts, updates = self.count("initialize"), self.count("session/update")
         self._process = self._spawn(self._program, self._rig.work, file)
-        window = until(lambda: self._xdotool("search", "--onlyvisible", "--name", file.name)).split()[0]
+        window = self._xdotool("search", "--sync", "--onlyvisible", "--name", file.name).split()[0]
         self._xdotool("windowmove", window, 0, 0, "windowsize", window, WIDTH - 4, HEIGHT - 30)
         self._click(_BUFFER)
-        self.press(_NEW_THREAD, lambda: self.count("session/update") > updates)
+        # A second press would open a second thread, and Zed would reject the first one's updates.
+        self.press(_NEW_THREAD, lambda: self.count("initialize") > starts, patience_s=30)
+        until(lambda: self.count("session/update") > updates)
 
     def quit(self):
         self.press("ctrl+q", lambda: self._process.poll() is not None)
@@ -77,11 +79,11 @@ class Zed:
         self._type(text)
         self.press("Return", lambda: self.count("session/prompt") > prompts)
 
-    def press(self, key, has_worked):
+    def press(self, key, has_worked, patience_s=4):
         """Press a key until it has its effect. Zed ignores one for a button that it has not drawn yet."""
         for _ in range(10):
             self._xdotool("key", key)
-            deadline = time.monotonic() + 4
+            deadline = time.monotonic() + patience_s
             while time.monotonic() < deadline:
                 if has_worked():
                     return
@@ -140,4 +142,4 @@ class Zed:
 
     def _xdotool(self, *words):
         command = ["xdotool", *map(str, words)]
-        return subprocess.run(command, env=self._env, capture_output=True, text=True, check=False).stdout
+        return subprocess.run(command, env=self._env, capture_output=True, text=True, check=False, timeout=120).stdout
