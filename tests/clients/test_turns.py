@@ -283,6 +283,13 @@ def test_a_result_covers_the_turns_that_corrected_it(rig, connect):
     assert ([each.kind for each in result.changes], len(result.denied)) == (["added"], 1)
 
 
+def test_a_goals_verdict_keeps_the_checks_that_a_corrected_turn_changed(rig, connect):
+    rig.file("check.sh", "false")
+    rig.steps = [call("shell", command="echo true > check.sh"), say('{"number": 3}'), say('{"number": 4}')]
+    result = connect().create_session(rig.work, mode="full").run("go", output=Even, until="sh check.sh")
+    assert (result.output.number, result.goal.passed, len(result.goal.changed_checks)) == (4, True, 1)
+
+
 def test_a_correction_does_not_get_a_new_budget(rig, connect):
     rig.configure("price = { input = 1000.0, output = 0.0 }", model="lab/priced")
     rig.otherwise = Reply(['{"number": 3}'], usage=(100_000, 1))

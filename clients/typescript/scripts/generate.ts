@@ -44,7 +44,11 @@ async function generate({ info, methods, components }: Document): Promise<string
     HostRequests: table(sentBy("server"), "What the server may ask of a client."),
     Notifications: table(notifications, "The messages that get no answer."),
   };
-  const schema = JSON.parse(JSON.stringify({ definitions }).replaceAll("#/components/schemas/", "#/definitions/"));
+  // A default of null says nothing, and would become a comment on each optional field.
+  const json = JSON.stringify({ definitions }, (key, value) =>
+    key === "default" && value === null ? undefined : value,
+  );
+  const schema = JSON.parse(json.replaceAll("#/components/schemas/", "#/definitions/"));
   const types = await compile({ ...schema, $ref: "#/definitions/Requests" }, "Requests", {
     bannerComment: "// Generated from `acp-server schema` by `make typescript-types`. Do not edit.",
     additionalProperties: false,

@@ -87,11 +87,25 @@ export function serve(connection: Connection, method: keyof HostRequests, handle
     const delta: ModelContext["delta"] = (piece) => {
       if ("request" in params) connection.notify("model/delta", { request: params.request, ...piece });
     };
-    const answer = await handler(params, { signal, delta });
-    if (typeof answer === "object" && answer !== null) return answer as HostRequests[typeof method]["result"];
-    if (method === "host/approval/request") return { approved: answer === true };
-    if (method === "host/questions/ask") return { answer: (answer ?? null) as string | null };
-    if (method === "host/credentials/resolve") return { apiKey: (answer ?? null) as string | null };
-    return {};
+    return onTheWire(method, await handler(params, { signal, delta })) as HostRequests[typeof method]["result"];
   });
+}
+
+/** Returns an answer in its full form. Where the server expects none, whatever the handler returned is dropped. */
+function onTheWire(method: keyof HostRequests, answer: unknown): unknown {
+  const isShort = typeof answer !== "object" || answer === null;
+  switch (method) {
+    case "host/approval/request":
+      return isShort ? { approved: answer === true } : answer;
+    case "host/questions/ask":
+      return isShort ? { answer: answer ?? null } : answer;
+    case "host/credentials/resolve":
+      return isShort ? { apiKey: answer ?? null } : answer;
+    case "host/budget/record":
+    case "host/experience/record":
+    case "host/learning/turnComplete":
+      return {};
+    default:
+      return answer ?? null;
+  }
 }

@@ -397,13 +397,7 @@ export interface Requests {
  */
 export interface Initialize {
   sdkVersion: number;
-  /**
-   * @default null
-   */
   clientInfo?: Info | null;
-  /**
-   * @default null
-   */
   tenant?: string | null;
   /**
    * @default []
@@ -438,37 +432,13 @@ export interface Done {
  */
 export interface CreateSession {
   cwd: string;
-  /**
-   * @default null
-   */
   model?: string | null;
-  /**
-   * @default null
-   */
   mode?: Mode | null;
-  /**
-   * @default null
-   */
   effort?: Effort | null;
-  /**
-   * @default null
-   */
   agent?: string | null;
-  /**
-   * @default null
-   */
   systemPrompt?: string | null;
-  /**
-   * @default null
-   */
   toolFilter?: ToolFilter | null;
-  /**
-   * @default null
-   */
   maxSteps?: number | null;
-  /**
-   * @default null
-   */
   maxDepth?: number | null;
   /**
    * @default []
@@ -479,9 +449,6 @@ export interface CreateSession {
  * Which tools a session may use. A name that ends in `*` matches every name with that prefix.
  */
 export interface ToolFilter {
-  /**
-   * @default null
-   */
   allow?: string[] | null;
   /**
    * @default []
@@ -493,13 +460,7 @@ export interface ToolFilter {
  */
 export interface McpServer {
   name: string;
-  /**
-   * @default null
-   */
   type?: string | null;
-  /**
-   * @default null
-   */
   command?: string | null;
   /**
    * @default []
@@ -509,9 +470,6 @@ export interface McpServer {
    * @default []
    */
   env?: Variable[];
-  /**
-   * @default null
-   */
   url?: string | null;
   /**
    * @default []
@@ -542,8 +500,6 @@ export interface ResumeSession {
   mcpServers?: McpServer[];
   /**
    * The new place of a directory that has moved.
-   *
-   * @default null
    */
   cwd?: string | null;
 }
@@ -577,8 +533,6 @@ export interface ConfigureSession {
   title?: string | null;
   /**
    * The new place of a directory that has moved.
-   *
-   * @default null
    */
   cwd?: string | null;
 }
@@ -587,9 +541,6 @@ export interface ConfigureSession {
  */
 export interface ForkSession {
   sessionId: string;
-  /**
-   * @default null
-   */
   afterTurn?: string | null;
 }
 /**
@@ -598,8 +549,6 @@ export interface ForkSession {
 export interface ListApprovals {
   /**
    * Only those of this session and its subagents.
-   *
-   * @default null
    */
   sessionId?: string | null;
 }
@@ -625,9 +574,6 @@ export interface RequestApproval {
    * @default []
    */
   diffs?: Diff[];
-  /**
-   * @default null
-   */
   reason?: string | null;
   /**
    * @default []
@@ -641,9 +587,6 @@ export interface RequestApproval {
    * Differs from `session_id` in a subagent.
    */
   rootSessionId: string;
-  /**
-   * @default null
-   */
   turnId?: string | null;
   /**
    * Only for a plan, which is in `reason`: those in which the turn may go on.
@@ -668,9 +611,6 @@ export interface ToolView {
  */
 export interface Location {
   path: string;
-  /**
-   * @default null
-   */
   line?: number | null;
 }
 /**
@@ -696,13 +636,7 @@ export interface Diff {
 export interface AnswerApproval {
   approvalId: string;
   approved: boolean;
-  /**
-   * @default null
-   */
   reason?: string | null;
-  /**
-   * @default null
-   */
   arguments?: {
     [k: string]: unknown;
   } | null;
@@ -710,9 +644,6 @@ export interface AnswerApproval {
    * @default false
    */
   remember?: boolean;
-  /**
-   * @default null
-   */
   mode?: Mode | null;
 }
 /**
@@ -728,8 +659,6 @@ export interface FollowSession {
   sessionId: string;
   /**
    * The client's name for a follower that gets its own copy of each event.
-   *
-   * @default null
    */
   followId?: string | null;
   /**
@@ -744,8 +673,6 @@ export interface AboutFollow {
   sessionId: string;
   /**
    * The client's name for a follower that gets its own copy of each event.
-   *
-   * @default null
    */
   followId?: string | null;
 }
@@ -761,9 +688,6 @@ export interface Compacted {
  */
 export interface AboutChanges {
   sessionId: string;
-  /**
-   * @default null
-   */
   turnId?: string | null;
 }
 /**
@@ -792,13 +716,7 @@ export interface ChangedFile {
  * The params of `session/list`.
  */
 export interface ListSessions {
-  /**
-   * @default null
-   */
   cwd?: string | null;
-  /**
-   * @default null
-   */
   cursor?: string | null;
 }
 /**
@@ -806,9 +724,6 @@ export interface ListSessions {
  */
 export interface SessionList {
   sessions: SessionInfo[];
-  /**
-   * @default null
-   */
   nextCursor?: string | null;
 }
 /**
@@ -851,15 +766,9 @@ export interface EventList {
 export interface StartTurn {
   sessionId: string;
   input: string | ContentBlock[];
-  /**
-   * @default null
-   */
   outputSchema?: {
     [k: string]: unknown;
   } | null;
-  /**
-   * @default null
-   */
   idempotencyKey?: string | null;
   /**
    * @default "queue"
@@ -867,13 +776,8 @@ export interface StartTurn {
   ifBusy?: "interrupt" | "queue";
   /**
    * Subagents included; the settings' limit holds too.
-   *
-   * @default null
    */
   maxCostUsd?: number | null;
-  /**
-   * @default null
-   */
   until?: string | null;
   /**
    * How many isolated subagents race to pass `until`
@@ -883,8 +787,6 @@ export interface StartTurn {
   attempts?: number;
   /**
    * May hold a W3C `traceparent`.
-   *
-   * @default null
    */
   _meta?: unknown;
 }
@@ -926,17 +828,8 @@ export interface EmbeddedResource {
  */
 export interface ResourceContents {
   uri: string;
-  /**
-   * @default null
-   */
   text?: string | null;
-  /**
-   * @default null
-   */
   blob?: string | null;
-  /**
-   * @default null
-   */
   mimeType?: string | null;
 }
 /**
@@ -961,13 +854,8 @@ export interface TurnResult {
   usage: Usage;
   /**
    * With an output schema, the text as JSON.
-   *
-   * @default null
    */
   structured?: unknown;
-  /**
-   * @default null
-   */
   error?: Fault | null;
   /**
    * With a factory, JSON has it when empty.
@@ -981,8 +869,6 @@ export interface TurnResult {
   unmerged?: ChangedFile[];
   /**
    * Like `usage`; free models have none.
-   *
-   * @default null
    */
   costUsd?: number | null;
   /**
@@ -997,9 +883,6 @@ export interface TurnResult {
    * Since the turn before it ended.
    */
   notices: string[];
-  /**
-   * @default null
-   */
   goal?: GoalResult | null;
 }
 /**
@@ -1065,8 +948,6 @@ export interface AddInput {
 export interface Steered {
   /**
    * The turn that it joins or starts, unless another process runs that.
-   *
-   * @default null
    */
   turnId?: string | null;
 }
@@ -1075,9 +956,6 @@ export interface Steered {
  */
 export interface CancelTurns {
   sessionId: string;
-  /**
-   * @default null
-   */
   turnId?: string | null;
 }
 /**
@@ -1192,29 +1070,11 @@ export interface StartSubagent {
   sessionId: string;
   provider: string;
   prompt: string | ContentBlock[];
-  /**
-   * @default null
-   */
   description?: string | null;
-  /**
-   * @default null
-   */
   agent?: string | null;
-  /**
-   * @default null
-   */
   model?: string | null;
-  /**
-   * @default null
-   */
   maxDepth?: number | null;
-  /**
-   * @default null
-   */
   toolFilter?: ToolFilter | null;
-  /**
-   * @default null
-   */
   outputSchema?: {
     [k: string]: unknown;
   } | null;
@@ -1224,9 +1084,6 @@ export interface StartSubagent {
    * @default false
    */
   isolated?: boolean;
-  /**
-   * @default null
-   */
   until?: string | null;
 }
 /**
@@ -1245,29 +1102,17 @@ export interface SubagentResult {
   changes: ChangedFile[];
   denied: string[];
   notices: string[];
-  /**
-   * @default null
-   */
   structured?: unknown;
-  /**
-   * @default null
-   */
   error?: Fault | null;
   /**
    * @default []
    */
   unmerged?: ChangedFile[];
-  /**
-   * @default null
-   */
   costUsd?: number | null;
   /**
    * @default false
    */
   costEstimated?: boolean;
-  /**
-   * @default null
-   */
   goal?: GoalResult | null;
 }
 /**
@@ -1278,8 +1123,6 @@ export interface SendToSubagent {
   input: string | ContentBlock[];
   /**
    * For the turn that this starts; a busy child keeps its own.
-   *
-   * @default null
    */
   outputSchema?: {
     [k: string]: unknown;
@@ -1294,9 +1137,6 @@ export interface SubagentInfo {
   title: string;
   depth: number;
   running: boolean;
-  /**
-   * @default null
-   */
   stopReason?: StopReason | null;
 }
 /**
@@ -1354,17 +1194,11 @@ export interface AcquireBudget {
  */
 export interface Allowance {
   granted: boolean;
-  /**
-   * @default null
-   */
   permit?: string | null;
   /**
    * @default false
    */
   compact?: boolean;
-  /**
-   * @default null
-   */
   reason?: string | null;
 }
 /**
@@ -1387,14 +1221,10 @@ export interface Approval {
   remember?: boolean;
   /**
    * The model is told it.
-   *
-   * @default null
    */
   reason?: string | null;
   /**
    * To run the call with, in place of the model's.
-   *
-   * @default null
    */
   arguments?: {
     [k: string]: unknown;
@@ -1407,8 +1237,6 @@ export interface Approval {
   defer?: boolean;
   /**
    * One of a plan's `modes`; by default the first, which is the strictest.
-   *
-   * @default null
    */
   mode?: Mode | null;
 }
@@ -1433,8 +1261,6 @@ export interface Reasoning {
   text: string;
   /**
    * A signature or ciphertext, for the message's origin only.
-   *
-   * @default null
    */
   opaque?: unknown;
 }
@@ -1449,14 +1275,9 @@ export interface ToolUse {
    * JSON as the model wrote it, so perhaps broken.
    */
   arguments: string;
-  /**
-   * @default null
-   */
   opaque?: unknown;
   /**
    * The id that the message's origin gave it, if that can be sent back.
-   *
-   * @default null
    */
   originId?: string | null;
 }
@@ -1465,9 +1286,6 @@ export interface ToolUse {
  */
 export interface Authorization {
   decision: "allow" | "ask" | "deny";
-  /**
-   * @default null
-   */
   reason?: string | null;
   /**
    * With `ask`: what "always allow" would remember.
@@ -1504,8 +1322,6 @@ export interface AuthorizeTool {
   roots?: string[];
   /**
    * The call is an isolated subagent's, and really acts on this copy of `cwd`.
-   *
-   * @default null
    */
   copy?: string | null;
 }
@@ -1548,14 +1364,10 @@ export interface CommandsChanged {
   type: "CommandsChanged";
   /**
    * The turn's id; work that is in no turn has none.
-   *
-   * @default null
    */
   run?: string | null;
   /**
    * Of the stored event that it completes; `session/follow` can resume after it.
-   *
-   * @default null
    */
   seq?: number | null;
 }
@@ -1566,20 +1378,13 @@ export interface Compaction {
   type: "Compaction";
   id: string;
   status: "cancelled" | "completed" | "failed" | "in_progress";
-  /**
-   * @default null
-   */
   summary?: string | null;
   /**
    * The turn's id; work that is in no turn has none.
-   *
-   * @default null
    */
   run?: string | null;
   /**
    * Of the stored event that it completes; `session/follow` can resume after it.
-   *
-   * @default null
    */
   seq?: number | null;
 }
@@ -1594,9 +1399,6 @@ export interface Complete {
   systemPrompt: string;
   messages: Message[];
   tools: ToolSpec[];
-  /**
-   * @default null
-   */
   effort?: Effort | null;
 }
 /**
@@ -1626,9 +1428,6 @@ export interface ToolAnswer {
  */
 export interface Completion {
   message: AssistantMessage;
-  /**
-   * @default null
-   */
   usage?: Usage | null;
   /**
    * @default "completed"
@@ -1636,8 +1435,6 @@ export interface Completion {
   stopReason?: "completed" | "max_tokens" | "refusal";
   /**
    * What the provider says that the reply cost.
-   *
-   * @default null
    */
   costUsd?: number | null;
   /**
@@ -1657,8 +1454,6 @@ export interface Compose {
   input: string;
   /**
    * The session's own prompt, which goes before the composed one.
-   *
-   * @default null
    */
   instructions?: string | null;
   /**
@@ -1673,9 +1468,6 @@ export interface Compose {
  */
 export interface Composition {
   systemPrompt: string;
-  /**
-   * @default null
-   */
   preamble?: string | null;
   /**
    * For the user, who is shown each once in a session.
@@ -1698,24 +1490,14 @@ export interface Composition {
 export interface Configured {
   type: "Configured";
   mode: Mode;
-  /**
-   * @default null
-   */
   model?: string | null;
-  /**
-   * @default null
-   */
   effort?: Effort | null;
   /**
    * The turn's id; work that is in no turn has none.
-   *
-   * @default null
    */
   run?: string | null;
   /**
    * Of the stored event that it completes; `session/follow` can resume after it.
-   *
-   * @default null
    */
   seq?: number | null;
 }
@@ -1728,8 +1510,6 @@ export interface ContextUsed {
   size: number;
   /**
    * Of the whole session, unless its models are free.
-   *
-   * @default null
    */
   costUsd?: number | null;
   /**
@@ -1738,14 +1518,10 @@ export interface ContextUsed {
   costEstimated?: boolean;
   /**
    * The turn's id; work that is in no turn has none.
-   *
-   * @default null
    */
   run?: string | null;
   /**
    * Of the stored event that it completes; `session/follow` can resume after it.
-   *
-   * @default null
    */
   seq?: number | null;
 }
@@ -1755,21 +1531,9 @@ export interface ContextUsed {
 export interface Definition {
   id: string;
   description: string;
-  /**
-   * @default null
-   */
   systemPrompt?: string | null;
-  /**
-   * @default null
-   */
   model?: string | null;
-  /**
-   * @default null
-   */
   tools?: string[] | null;
-  /**
-   * @default null
-   */
   subagents?: string[] | null;
   /**
    * @default []
@@ -1807,14 +1571,10 @@ export interface Error {
   reason: string;
   /**
    * The turn's id; work that is in no turn has none.
-   *
-   * @default null
    */
   run?: string | null;
   /**
    * Of the stored event that it completes; `session/follow` can resume after it.
-   *
-   * @default null
    */
   seq?: number | null;
 }
@@ -1851,14 +1611,10 @@ export interface Finished {
   usage: Usage;
   /**
    * The turn's id; work that is in no turn has none.
-   *
-   * @default null
    */
   run?: string | null;
   /**
    * Of the stored event that it completes; `session/follow` can resume after it.
-   *
-   * @default null
    */
   seq?: number | null;
 }
@@ -1886,14 +1642,10 @@ export interface Input {
   message: string;
   /**
    * The turn's id; work that is in no turn has none.
-   *
-   * @default null
    */
   run?: string | null;
   /**
    * Of the stored event that it completes; `session/follow` can resume after it.
-   *
-   * @default null
    */
   seq?: number | null;
 }
@@ -1909,14 +1661,10 @@ export interface JobFinished {
   exitCode: number | null;
   /**
    * The turn's id; work that is in no turn has none.
-   *
-   * @default null
    */
   run?: string | null;
   /**
    * Of the stored event that it completes; `session/follow` can resume after it.
-   *
-   * @default null
    */
   seq?: number | null;
 }
@@ -1929,14 +1677,10 @@ export interface JobOutput {
   text: string;
   /**
    * The turn's id; work that is in no turn has none.
-   *
-   * @default null
    */
   run?: string | null;
   /**
    * Of the stored event that it completes; `session/follow` can resume after it.
-   *
-   * @default null
    */
   seq?: number | null;
 }
@@ -1950,14 +1694,10 @@ export interface JobStarted {
   command: string;
   /**
    * The turn's id; work that is in no turn has none.
-   *
-   * @default null
    */
   run?: string | null;
   /**
    * Of the stored event that it completes; `session/follow` can resume after it.
-   *
-   * @default null
    */
   seq?: number | null;
 }
@@ -1984,20 +1724,14 @@ export interface ModelCalled {
   usage: Usage;
   /**
    * A stable word.
-   *
-   * @default null
    */
   error?: string | null;
   /**
    * The turn's id; work that is in no turn has none.
-   *
-   * @default null
    */
   run?: string | null;
   /**
    * Of the stored event that it completes; `session/follow` can resume after it.
-   *
-   * @default null
    */
   seq?: number | null;
 }
@@ -2006,13 +1740,7 @@ export interface ModelCalled {
  */
 export interface ModelDelta {
   request: string;
-  /**
-   * @default null
-   */
   text?: string | null;
-  /**
-   * @default null
-   */
   thought?: string | null;
 }
 /**
@@ -2023,14 +1751,10 @@ export interface Notice {
   message: string;
   /**
    * The turn's id; work that is in no turn has none.
-   *
-   * @default null
    */
   run?: string | null;
   /**
    * Of the stored event that it completes; `session/follow` can resume after it.
-   *
-   * @default null
    */
   seq?: number | null;
 }
@@ -2049,14 +1773,10 @@ export interface PlanUpdated {
   steps: PlanStep[];
   /**
    * The turn's id; work that is in no turn has none.
-   *
-   * @default null
    */
   run?: string | null;
   /**
    * Of the stored event that it completes; `session/follow` can resume after it.
-   *
-   * @default null
    */
   seq?: number | null;
 }
@@ -2068,20 +1788,14 @@ export interface Started {
   agent: string;
   /**
    * From the `_meta` of the request that asked for the turn.
-   *
-   * @default null
    */
   traceparent?: string | null;
   /**
    * The turn's id; work that is in no turn has none.
-   *
-   * @default null
    */
   run?: string | null;
   /**
    * Of the stored event that it completes; `session/follow` can resume after it.
-   *
-   * @default null
    */
   seq?: number | null;
 }
@@ -2097,14 +1811,10 @@ export interface Token {
   message: string;
   /**
    * The turn's id; work that is in no turn has none.
-   *
-   * @default null
    */
   run?: string | null;
   /**
    * Of the stored event that it completes; `session/follow` can resume after it.
-   *
-   * @default null
    */
   seq?: number | null;
 }
@@ -2117,14 +1827,10 @@ export interface Thought {
   message: string;
   /**
    * The turn's id; work that is in no turn has none.
-   *
-   * @default null
    */
   run?: string | null;
   /**
    * Of the stored event that it completes; `session/follow` can resume after it.
-   *
-   * @default null
    */
   seq?: number | null;
 }
@@ -2136,14 +1842,10 @@ export interface Voided {
   message: string;
   /**
    * The turn's id; work that is in no turn has none.
-   *
-   * @default null
    */
   run?: string | null;
   /**
    * Of the stored event that it completes; `session/follow` can resume after it.
-   *
-   * @default null
    */
   seq?: number | null;
 }
@@ -2160,14 +1862,10 @@ export interface ToolCall {
   view: ToolView;
   /**
    * The turn's id; work that is in no turn has none.
-   *
-   * @default null
    */
   run?: string | null;
   /**
    * Of the stored event that it completes; `session/follow` can resume after it.
-   *
-   * @default null
    */
   seq?: number | null;
 }
@@ -2179,14 +1877,10 @@ export interface ToolCallRunning {
   call: string;
   /**
    * The turn's id; work that is in no turn has none.
-   *
-   * @default null
    */
   run?: string | null;
   /**
    * Of the stored event that it completes; `session/follow` can resume after it.
-   *
-   * @default null
    */
   seq?: number | null;
 }
@@ -2199,14 +1893,10 @@ export interface ToolOutput {
   text: string;
   /**
    * The turn's id; work that is in no turn has none.
-   *
-   * @default null
    */
   run?: string | null;
   /**
    * Of the stored event that it completes; `session/follow` can resume after it.
-   *
-   * @default null
    */
   seq?: number | null;
 }
@@ -2225,20 +1915,14 @@ export interface ToolCallFinished {
   diffs?: Diff[];
   /**
    * Of a command.
-   *
-   * @default null
    */
   exitCode?: number | null;
   /**
    * The turn's id; work that is in no turn has none.
-   *
-   * @default null
    */
   run?: string | null;
   /**
    * Of the stored event that it completes; `session/follow` can resume after it.
-   *
-   * @default null
    */
   seq?: number | null;
 }
@@ -2253,8 +1937,6 @@ export interface SubagentStarted {
   title: string;
   /**
    * The tool call that set it to work.
-   *
-   * @default null
    */
   call?: string | null;
   /**
@@ -2263,14 +1945,10 @@ export interface SubagentStarted {
   background?: boolean;
   /**
    * The turn's id; work that is in no turn has none.
-   *
-   * @default null
    */
   run?: string | null;
   /**
    * Of the stored event that it completes; `session/follow` can resume after it.
-   *
-   * @default null
    */
   seq?: number | null;
 }
@@ -2284,14 +1962,10 @@ export interface SubagentFinished {
   lastAssistantMessage: string;
   /**
    * The turn's id; work that is in no turn has none.
-   *
-   * @default null
    */
   run?: string | null;
   /**
    * Of the stored event that it completes; `session/follow` can resume after it.
-   *
-   * @default null
    */
   seq?: number | null;
 }
@@ -2303,14 +1977,10 @@ export interface Titled {
   title: string;
   /**
    * The turn's id; work that is in no turn has none.
-   *
-   * @default null
    */
   run?: string | null;
   /**
    * Of the stored event that it completes; `session/follow` can resume after it.
-   *
-   * @default null
    */
   seq?: number | null;
 }
@@ -2322,8 +1992,6 @@ export interface ProgressReport {
   event: ProgressEvent;
   /**
    * The follower that this copy is for.
-   *
-   * @default null
    */
   followId?: string | null;
 }
@@ -2334,13 +2002,7 @@ export interface Question {
   sessionId: string;
   agent: string;
   question: string;
-  /**
-   * @default null
-   */
   options?: string[] | null;
-  /**
-   * @default null
-   */
   call?: string | null;
 }
 /**
@@ -2380,8 +2042,6 @@ export interface RecordUsage {
   usage: Usage;
   /**
    * A free model has none.
-   *
-   * @default null
    */
   costUsd?: number | null;
   /**
@@ -2426,14 +2086,10 @@ export interface ResolveModel {
   role: "main" | "subagent";
   /**
    * What the agent's definition asks for.
-   *
-   * @default null
    */
   modelPin?: string | null;
   /**
    * What was chosen for this session.
-   *
-   * @default null
    */
   sessionModel?: string | null;
 }
@@ -2454,13 +2110,7 @@ export interface ResolvedKey {
  */
 export interface ResolvedModel {
   model: string;
-  /**
-   * @default null
-   */
   contextWindow?: number | null;
-  /**
-   * @default null
-   */
   notice?: string | null;
 }
 /**
@@ -2477,13 +2127,7 @@ export interface ScreenInput {
  */
 export interface Screening {
   outcome: "block" | "pass" | "redact";
-  /**
-   * @default null
-   */
   text?: string | null;
-  /**
-   * @default null
-   */
   reason?: string | null;
 }
 /**

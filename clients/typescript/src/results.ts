@@ -80,6 +80,10 @@ function combined(first: TurnResult, second: TurnResult): TurnResult {
     costEstimated: first.costEstimated || second.costEstimated,
     denied: [...first.denied, ...second.denied],
     notices: [...first.notices, ...second.notices],
+    goal: second.goal && {
+      ...second.goal,
+      changedChecks: combinedChanges(first.goal?.changedChecks ?? [], second.goal.changedChecks),
+    },
   };
 }
 

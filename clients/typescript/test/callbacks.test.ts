@@ -114,7 +114,7 @@ test("a capability needs only the methods that it cares about", async (t) => {
   const used: protocol.Usage[] = [];
   const client = await rig.connect({
     security: { authorizeTool: ({ tool }) => ({ decision: "deny", reason: `no ${tool} here` }) },
-    budget: { record: ({ usage }) => used.push(usage) },
+    budget: { record: ({ usage }) => [used.push(usage)] }, // what it returns is dropped
   });
   await (await client.createSession(rig.work)).run("go");
   assert.match(rig.lastRequest(), /no glob here/);

@@ -37,6 +37,15 @@ test("an answer that its schema refuses goes back to the model, and the result c
   );
 });
 
+test("a goal's verdict keeps the checks that a corrected turn changed", async (t) => {
+  const cheat = call("shell", { command: "echo true > check.sh" });
+  const rig = await setUp(t, cheat, say('{"number": 3}'), say('{"number": 4}'));
+  await writeFile(join(rig.work, "check.sh"), "false");
+  const session = await (await rig.connect()).createSession(rig.work, { mode: "full" });
+  const { goal, output } = await session.run("go", { output: Even, until: "sh check.sh" });
+  assert.deepEqual([output.number, goal?.passed, goal?.changedChecks.length], [4, true, 1]);
+});
+
 test("an answer that stays invalid can be printed, and only reading its output throws", async (t) => {
   const rig = await setUp(t, ...Array(3).fill(say('{"number": 3}')));
   const result = await (await (await rig.connect()).createSession(rig.work)).run("go", { output: Even });
