@@ -290,3 +290,14 @@ def test_serving_json_rpc_loads_nothing_of_the_chat(rig):
     agent.close()
     assert "acp_server.serve" in agent.stderr
     assert not [name for name in ("prompt_toolkit", "markdown_it", "acp_server.cli") if name in agent.stderr]
+
+
+def test_a_goal_waits_for_a_plan_that_is_approved_with_a_mode(rig, start):
+    rig.steps = [call("propose_plan", plan="Add a heron."), call("write_file", path="heron", content="x")]
+    chat = start("--mode", "plan")
+    chat.enter("/goal ls heron", then="not done until")
+    chat.idle()
+    chat.enter("go", then="Name the mode")
+    assert "Add a heron." in chat.text
+    chat.enter("edit", then="The check passed: ls heron")
+    chat.see("edit mode")

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from support.model import Reply, call, say
+from support.sandbox import needs_sandbox
 
 CHECK = "grep -x fixed state || { echo the heron is missing; exit 1; }"
 FIX = call("write_file", path="state", content="fixed\n")
@@ -140,6 +141,39 @@ def test_run_exits_with_1_and_the_trace_has_the_verdict(rig):
     result = json.loads(done.stdout)
     assert (done.returncode, result["stopReason"]) == (1, "goal_unmet")
     assert "The check failed: false" in rig.command("trace", result["sessionId"]).stdout
+
+
+@needs_sandbox
+def test_in_auto_mode_the_check_stays_in_the_sandbox(rig, connect):
+    host, session = connect(mode="auto")
+    result = host.turn(session, until=f"touch {rig.home}/outside; touch inside")
+    assert (result["goal"]["passed"], (rig.work / "inside").exists()) == (True, True)
+    assert not (rig.home / "outside").exists()
+
+
+def test_a_check_that_hangs_has_failed(rig, connect):
+    rig.configure("[goals]\nmax_rounds = 1\ntimeout_s = 0.2")
+    host, session = connect()
+    assert host.turn(session, until="sleep 300")["goal"]["passed"] is False
+
+
+def test_plan_mode_runs_no_check(rig, connect):
+    host, session = connect(mode="plan")
+    assert host.turn(session, until="touch ran")["stopReason"] == "goal_unmet"
+    assert not (rig.work / "ran").exists()
+
+
+def test_an_imported_session_brings_no_command_to_run(rig):
+    agent, session = rig.open()
+    rig.turn(agent, session)
+    agent.prompt(session, "/goal touch ran").result()
+    agent.close()
+    exported = rig.command("sessions", "export", session).stdout
+    assert "touch ran" in exported
+    rig.command("sessions", "delete", session)
+    rig.command("sessions", "import", stdin=None, input=exported)
+    assert rig.command("run", "go", "--resume", session).returncode == 0
+    assert not (rig.work / "ran").exists()
 
 
 def test_bad_goals_are_refused(rig, connect):

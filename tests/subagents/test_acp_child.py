@@ -328,3 +328,10 @@ def test_a_key_that_an_agent_says_in_pieces_is_not_streamed(rig):
     host, session = scripted(rig, script, 'pass_env = ["LAB_KEY"]')
     host.ask("subagent/wait", subagentId=host.delegate(session, provider="acp:kid"))
     assert "".join(event["text"] for event in host.events("Token")) == "it is [redacted], yes"
+
+
+def test_another_agent_is_held_to_a_goal(rig):
+    host, session = start(rig, [SERVER], OURSELVES, mode="full")
+    rig.steps = [say("All done."), call("write_file", path="heron", content="x")]
+    _, result = run(host, session, until="ls heron")
+    assert (result["stopReason"], result["goal"]["rounds"]) == ("completed", 2)

@@ -112,7 +112,7 @@ class Runtime:
             state, latest = source.state, source.options
         else:
             state, latest = await _fold(stored, after_turn)
-        session_id, options = new_id("ses"), replace(latest, lineage=None, **chosen)
+        session_id, options = new_id("ses"), replace(latest, lineage=None, goal=None, **chosen)
         self._client.ceiling.require(options)
         subscribers = self._subscribers(options.cwd)
         gate = subscribers.services().host.security

@@ -162,7 +162,6 @@ class State:
                 self._abandon_approvals()
                 self._forget_files()  # an undo would write to whatever files the export names
                 self.remote = None
-                self.options = replace(self.options, goal=None)  # which would run unasked
             case events.Attached():
                 self.remote = event.remote
             case events.TurnStarted():

@@ -355,6 +355,7 @@ def _confined(options: SessionOptions, cwd: str, defaults: Defaults) -> SessionO
         cwd=cwd,
         mode=defaults.mode,
         directories=(),
+        goal=None,  # its command would run unasked
         max_steps=if_lower(options.max_steps, defaults.limits.max_steps),
         max_depth=if_lower(options.max_depth, defaults.limits.max_depth),
         lineage=options.lineage and replace(options.lineage, keeps_plan=False),  # a plan holds tools and limits

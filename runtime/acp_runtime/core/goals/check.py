@@ -75,7 +75,8 @@ class GoalCheck:
 
         def on_start() -> None:
             nonlocal checkpoint
-            checkpoint = next(reversed(context.changes.tracker.journal.state.watching.values())).checkpoint
+            spans = reversed(context.changes.tracker.journal.state.watching.values())  # the call's own is the latest
+            checkpoint = next((span.checkpoint for span in spans if span.checkpoint), None)
             changes = context.changes.in_turn[self._counted :]
             self._work += changes
             self._idle_rounds = 0 if net(changes) else self._idle_rounds + 1
