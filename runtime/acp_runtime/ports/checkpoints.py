@@ -161,8 +161,13 @@ class Checkpoints(Protocol):
     async def keep(self, contents: Iterable[bytes]) -> None:
         """Keep contents on this machine, where only their owner can read them. Raises `NoCheckpoint`."""
 
-    async def are_secret(self, files: Sequence[tuple[str, bytes]], roots: Sequence[str]) -> list[bool]:
-        """Return for each path and content whether a rule restricts the path, or either is that of a secret."""
+    async def are_secret(
+        self, files: Sequence[tuple[str, bytes]], roots: Sequence[str], originals: Sequence[str]
+    ) -> list[bool]:
+        """Return for each path and content whether a rule restricts the path, or either is that of a secret.
+
+        If the `roots` are a copy, the secrets are those of its `originals`.
+        """
 
     async def read(self, paths: Iterable[str], max_bytes: int = MAX_FILE_BYTES) -> dict[str, File]:
         """Return what is at each path now, ignored or not. No link is followed."""

@@ -123,7 +123,7 @@ class LocalWorkspace:
     async def redactor(self, launch: Launch, on_output: Callable[[bytes], None]) -> OutputRedactor:
         """Return the filter that takes the secrets out of a command's output, wherever that command runs."""
         bounds = self._bounds()
-        secrets = await find_secrets(bounds, (*launch.roots, *self._originals[:1]), launch.environment)
+        secrets = await find_secrets(bounds, self._originals[:1] or launch.roots, launch.environment)
         return OutputRedactor(secrets, on_output, bounds.hidden_in_diffs(launch.roots, secrets=launch.read_only))
 
     async def aclose(self) -> None:

@@ -85,6 +85,8 @@ class Recorder:
         """Stop watching the turn's jobs, and return the files that the turn has changed."""
         with suppress(Failure, OSError):  # the turn must end, and `recover` tries again
             await self.stop_following_jobs()
+        if "tracker" in vars(self):
+            self.tracker.expect_changes()
         changes, self._in_turn = self._in_turn, []
         return changed_files(changes) if changes else ()
 
@@ -142,7 +144,7 @@ class Recorder:
 
     async def _screen(self, files: Sequence[tuple[str, bytes]]) -> list[bool]:
         screen = Screen(self._services().host.security, self._journal.id, self._journal.state.options.agent)
-        is_secret = await self._checkpoints.are_secret(files, (*self._roots(), *self._where.originals[:1]))
+        is_secret = await self._checkpoints.are_secret(files, self._roots(), self._where.originals[:1])
         return [
             not secret and await screen.passes(data.decode(errors="replace"), "diff")
             for (_, data), secret in zip(files, is_secret, strict=True)

@@ -46,6 +46,7 @@ async def carry_out(tracker: Tracker, plan: Plan, workspace: Workspace | None, *
         return await tracker.journal.record(*outcome) if outcome else None
     await tracker.contents.put(changes, plan.contents)
     await tracker.journal.record(events.Rewriting(changes))
+    tracker.expect_changes()
     in_editor: list[str] = []
     try:
         for path in sorted(plan.unsaved) if workspace else ():

@@ -5,6 +5,7 @@ watches the whole workspace. Whatever changes outside every span is the user's d
 sessions that work in one place share a tracker, which logs each change once and in order.
 """
 
+import math
 import os
 import time
 from collections.abc import AsyncIterator, Callable
@@ -39,12 +40,12 @@ class Tracker:
         self.journal, self.checkpoints, self.contents, self.roots = journal, checkpoints, contents, roots
         self._tasks, self._notify = tasks, notify
         self.rewrite_lock = anyio.Lock(fast_acquire=True)  # held from planning a rewrite until it has ended
-        self.first: Checkpoint | None = None  # of an isolated copy, whose checkpoints all follow this one
+        self._first: Checkpoint | None = None  # of an isolated copy, whose checkpoints all follow this one
         self._lock = anyio.Lock(fast_acquire=True)
         self._open: dict[str, Span] = {}
         self._named: dict[str, File] = {}  # the paths that open spans name, as last seen
         self._latest: Checkpoint | None = None
-        self._fresh_until, self._fresh_for = 0.0, ""
+        self._fresh_until = 0.0  # till when `_latest` serves in place of a new checkpoint
         self._is_off = False
         self._heartbeat = anyio.CancelScope()
 
@@ -61,7 +62,7 @@ class Tracker:
         await self.recover()
         async with self._lock:
             if span.is_whole and not self._whole_spans():
-                await self._start_checkpoints(span)
+                await self._start_checkpoints()
             else:
                 with anyio.CancelScope(shield=True):  # these changes are other spans'
                     await self._log_changes()
@@ -95,10 +96,19 @@ class Tracker:
                         self._heartbeat.cancel()
         span.shown = await self.contents.put_if_possible(span.changes, span.contents)
 
+    def expect_changes(self) -> None:
+        """Make the next span start with a new checkpoint, since others may change the files before it."""
+        self._fresh_until = 0
+
     async def checkpoint(self) -> Checkpoint:
         """Return a checkpoint of the files as they are now. Raises `NoCheckpoint`."""
         async with self._lock:
-            return await self.checkpoints.take(self.roots(), self.first)
+            return await self.checkpoints.take(self.roots(), self._first)
+
+    def start_in_copy(self, first: Checkpoint, *, has_changed: bool) -> None:
+        """Watch a new isolated copy. No user works there, so a span need not start with a checkpoint of its own."""
+        self._first = self._latest = first
+        self._fresh_until = 0 if has_changed else math.inf
 
     async def recover(self) -> None:
         """Log the changes of the spans that a crash left open. It does nothing if there are none."""
@@ -125,12 +135,12 @@ class Tracker:
     def _whole_spans(self) -> list[Span]:
         return [span for span in self._open.values() if span.is_whole]
 
-    async def _start_checkpoints(self, span: Span) -> None:
+    async def _start_checkpoints(self) -> None:
         """Take the checkpoint that the only span over the whole workspace starts from."""
-        if self._is_off or (span.turn == self._fresh_for and time.monotonic() < self._fresh_until):
+        if self._is_off or time.monotonic() < self._fresh_until:
             return
         try:
-            self._latest = await self.checkpoints.take(self.roots(), self.first)
+            self._latest = await self.checkpoints.take(self.roots(), self._first)
         except (NoCheckpoint, OSError) as error:
             self._latest, self._is_off = None, True
             self._notify(f"In this session, undo covers the edit tools and not commands: {error}.")
@@ -149,7 +159,7 @@ class Tracker:
                 self._fresh_until = 0
             self._named[path] = file
         if whole := next((span for span in spans if span.is_whole), None):
-            changes = [each for each in await self._scan(whole) if each.path not in self._named]
+            changes = [each for each in await self._scan() if each.path not in self._named]
             whole.contents |= await self.contents.gather(changes)
             found[whole.id] += changes
         logged = [
@@ -162,7 +172,7 @@ class Tracker:
         for span in spans:
             span.add(found[span.id])
 
-    async def _scan(self, span: Span) -> list[Change]:
+    async def _scan(self) -> list[Change]:
         """Take the next checkpoint, and return what has changed since the latest."""
         earlier, started = self._latest, time.monotonic()
         self._latest, self._fresh_until = None, 0
@@ -172,9 +182,11 @@ class Tracker:
             self._latest, changes = await self._take_after(earlier)
         except NoCheckpoint, OSError:  # the next span starts afresh, or says why it cannot
             return [self._unwatched()]
-        if self._latest.is_large and span.turn:
+        if self._first:
+            self._fresh_until = math.inf
+        elif self._latest.is_large:
             # A scan is only as exact as it is quick, so one that follows sooner than this took would add little.
-            self._fresh_until, self._fresh_for = 2 * time.monotonic() - started, span.turn
+            self._fresh_until = 2 * time.monotonic() - started
         return changes
 
     async def _take_after(self, earlier: Checkpoint) -> tuple[Checkpoint, list[Change]]:

@@ -110,11 +110,11 @@ class IsolatedDriver:
             await self._copy.make_empty()
             source, merged_through = await transfer.receive(context, turn, earlier.source)
             first = await tracker.checkpoints.take([context.cwd], None)
-        tracker.first = first
         work = await work_of(context.journal.stored, merged_through, context.cwd)
         plan = await prepare(tracker, [each for each in work.changes if not each.gap], tracker.contents, None)
         await tracker.contents.put(plan.changes, plan.contents)
         await tracker.checkpoints.write(plan.files, {}, [context.cwd])
+        tracker.start_in_copy(first, has_changed=bool(plan.files))
         await context.journal.record(
             events.Copied(context.cwd, source), events.Changed(new_call_id(), turn, plan.changes)
         )

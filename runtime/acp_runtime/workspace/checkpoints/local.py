@@ -132,12 +132,14 @@ class LocalCheckpoints:
 
         await in_thread(keep)
 
-    async def are_secret(self, files: Sequence[tuple[str, bytes]], roots: Sequence[str]) -> list[bool]:
+    async def are_secret(
+        self, files: Sequence[tuple[str, bytes]], roots: Sequence[str], originals: Sequence[str]
+    ) -> list[bool]:
         bounds = self._bounds()
-        known = self._secrets, await find_secrets(bounds, roots, {})
+        known = self._secrets, await find_secrets(bounds, originals or roots, {})
 
         def is_secret(path: str, data: bytes) -> bool:
-            if bounds.restricts(path, roots) or (b"PRIVATE KEY" in data and PRIVATE_KEY.search(data)):
+            if bounds.restricts(path, (*roots, *originals)) or (b"PRIVATE KEY" in data and PRIVATE_KEY.search(data)):
                 return True
             text = decode_file(data) or os.fsdecode(data)
             return any(secrets.redact(text) != text for secrets in known)

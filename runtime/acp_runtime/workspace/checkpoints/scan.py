@@ -13,7 +13,7 @@ from msgspec import Struct
 from acp_runtime.base.concurrency import until_cancelled
 from acp_runtime.base.files import stat_of, version_of
 from acp_runtime.ports.checkpoints import EMPTY_FOLDER, Change, File, Version, content_id, gap_of, id_of
-from acp_runtime.workspace.checkpoints.baseline import PLACEHOLDER, require_few_files
+from acp_runtime.workspace.checkpoints.baseline import COPY_PREFIX, PLACEHOLDER, require_few_files
 from acp_runtime.workspace.checkpoints.disk import Disk, stamp
 from acp_runtime.workspace.checkpoints.git import Git, Repository, names_in, small_file
 
@@ -101,7 +101,7 @@ class Scanner:
             if versions[path] is None and path not in listed.in_baseline:
                 del versions[path]
         versions |= dict.fromkeys(self._empty_folders(versions), EMPTY_FOLDER)
-        if state := self._repository_state(listed.git):
+        if COPY_PREFIX not in self._root and (state := self._repository_state(listed.git)):  # a copy's is not merged
             versions[os.path.join(self._root, ".git")] = f"repository {state}"
         return Snapshot(listed.git, versions, listed.in_baseline)
 
