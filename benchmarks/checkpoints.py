@@ -11,6 +11,7 @@ from support.trees import commit_all
 
 STEPS = 20
 CHILDREN = 32
+IDLE = "echo # >../outside"  # it changes no file of the project's, but is no known reader, which needs no checkpoint
 
 
 def script(request):
@@ -72,13 +73,14 @@ def steps(files):
             with rig.host() as unwatched:
                 runs = [
                     (
-                        step_time(host, session, ": #"),
+                        step_time(host, session, IDLE),
                         step_time(host, session, "echo # >>0/0/#.py"),
-                        step_time(*unwatched, ": #"),
+                        step_time(*unwatched, IDLE),
                         git(rig, "status"),
                     )
                     for _ in range(5)
                 ]
+            assert len(host.log(session, "Watching")) > 10 * STEPS
         reading, writing, without, status = map(median, zip(*runs, strict=True))
         return {
             f"{files:,} files: a command's step without checkpoints, ms": without,
