@@ -31,6 +31,7 @@ from acp_server.settings.schema import TemporalSettings
 from acp_server.settings.settings import Settings
 from acp_server.settings.sources import Flags
 from acp_server.subagents.temporal.connection import connect
+lazy from acp_server.app.plugins import load_plugins
 lazy from acp_server.trace.otel import open_provider
 
 TENANT = "acp-server doctor"  # so that the test session never shows in a user's list
@@ -67,7 +68,15 @@ async def diagnose(flags: Flags, on_notice: Callable[[str], None]) -> AsyncItera
     yield Finding("settings", file if os.path.exists(file) else f"the defaults, as there is no {file}", "ok")
     for notice in project.notices:
         yield Finding("project", notice, "warn")
-    for notice in settings.rules.misnamed_tools(builtin_names()):
+    try:
+        plugins = load_plugins(settings) if settings.config.plugins else []
+    except Failure as failure:
+        yield Finding("plugins", f"{failure.message}\nFix that first: no session opens until then.", "FAIL")
+        return
+    for plugin in plugins:
+        yield Finding("plugins", plugin.name, "ok")
+    added_tools = [tool.spec.name for plugin in plugins for tool in plugin.tools]
+    for notice in settings.rules.misnamed_tools((*builtin_names(), *added_tools)):
         yield Finding("rules", notice, "warn")
     for notice in hooks.left_out if hooks else ():
         yield Finding("hooks", notice, "warn")
@@ -107,8 +116,8 @@ async def _model(settings: Settings, on_notice: Callable[[str], None]) -> str:
     if settings.model is None:
         raise _CheckFailed("no model is configured", f"To get one, {settings.how_to_set_a_model}.")
     name = settings.model.partition("/")[0]
-    if name == "host":
-        return f"{settings.model} is the client's to serve, so it was not tried"
+    if name not in settings.providers:
+        return f"{settings.model} is {"the client's" if name == 'host' else "a plugin's"} to serve, so it was not tried"
     provider, key = settings.providers[name], settings.keys.get(name, "")
     if settings.lacks_key(name) and name in stored_keys(settings.folders):
         problem = f"the key for {name} was stored for another base_url, and is not sent to this one"

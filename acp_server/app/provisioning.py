@@ -1,15 +1,16 @@
 """Settings and a client, mapped onto the runtime's ports."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
 from copy import copy
 from functools import lru_cache, partial
-from typing import Protocol, cast
+from typing import Any, Protocol, cast
 from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
+from acp_protocol.values.capabilities import BudgetGate
 from acp_runtime.base.errors import Failure
 from acp_runtime.core.budget import Quota
 from acp_runtime.core.services import Host, Services
@@ -57,10 +58,12 @@ lazy from acp_runtime.workspace.checkpoints.copies import environment_for
 lazy from acp_runtime.workspace.checkpoints.local import LocalCheckpoints
 lazy from acp_runtime.workspace.checkpoints.storage import Storage
 lazy from acp_runtime.workspace.local import LocalWorkspace
+lazy from acp_server.app.plugins import Plugin, load_plugins
 lazy from acp_server.subagents.acp.provider import acp_provider
 lazy from acp_server.subagents.temporal.connection import NAME
 lazy from acp_server.subagents.temporal.provider import TemporalWorkers
 
+_NEVER_REPLACING = "security", "budget", "credentials"  # these join ours
 _ASKED_AT_PLANNING = {"definitions", "model", "context", "memory", "experience"}
 
 
@@ -68,17 +71,23 @@ class _Stores(Store, Archive, Protocol): ...
 
 
 class _WithHostModels:
-    def __init__(self, ours: Models, client: ClientSetup) -> None:
-        self._ours, self._open_theirs = ours, client.open_model
+    """Our own models, and those of the providers that the client and plugins serve."""
+
+    def __init__(self, ours: Models, client: ClientSetup, plugins: Sequence[Plugin]) -> None:
+        self._ours = ours
+        self._theirs = {name: each for plugin in plugins for name, each in plugin.models.items()}
+        if client.open_model:
+            self._theirs["host"] = client.open_model
 
     def open(self, name: str) -> Model:
-        if not name.startswith("host/"):
-            return self._ours.open(name)
-        if self._open_theirs is None:
+        provider, _, model = name.partition("/")
+        if model and provider in self._theirs:
+            return self._theirs[provider](name)
+        if name.startswith("host/"):
             raise Failure(
                 "unknown_model", f"{name} is the client's to serve, and it has not named the model capability"
             )
-        return self._open_theirs(name)
+        return self._ours.open(name)
 
 
 class Provisioner:
@@ -136,11 +145,15 @@ class Provisioner:
         settings.rules = combine(settings.rules)
         bounds = _bounds(settings)
         host, guides = services.host, Guides(settings.folders.settings, bounds)
-        if "context" not in self._client.answers:
+        plugins = _plugins(settings)
+        if "context" not in self._answers(plugins):
             host = replace(host, context=ProjectContext(settings.folders.settings, guides))
+        host = replace(host, security=BuiltinGate(Grants(os.devnull), bounds, settings.secrets, self._tokens.known))
+        for gate in self._all_answers("security", plugins):
+            host = replace(host, security=StricterOf(host.security, gate))
         return replace(
             services,
-            host=replace(host, security=BuiltinGate(Grants(os.devnull), bounds, settings.secrets, self._tokens.known)),
+            host=host,
             guides=guides,
             forbids_tool=settings.rules.denies_whole,
             notices=(*services.notices, *directory.project.notices),
@@ -161,14 +174,24 @@ class Provisioner:
         if cap := self._client.max_output_tokens:
             providers = {name: replace(each, max_output_tokens=cap) for name, each in providers.items()}
         catalog = self._catalog.revised(providers, settings.keys)
-        models = _WithHostModels(catalog, self._client)
+        plugins = _plugins(settings)
+        answers = self._answers(plugins)
+        if "credentials" in answers and "credentials" not in self._client.answers:
+            assert self._client.tenant
+            catalog = catalog.with_credentials(
+                self._credentials.for_client(self._client.tenant, answers["credentials"]).of
+            )
+        models = _WithHostModels(catalog, self._client, plugins)
+        added_tools = [tool for plugin in plugins for tool in plugin.tools]
+        subagents = dict(_configured_providers(settings, self._client.tenant, answers))
+        subagents |= {name: each for plugin in plugins for name, each in plugin.subagents.items()}
 
         def warm_up(chosen: str | None) -> None:
-            if (model := chosen or settings.model) and "model" not in self._client.answers:
+            if (model := chosen or settings.model) and "model" not in answers:
                 catalog.warm(model)
 
         return Services(
-            host=self._host(settings, models, bounds),
+            host=self._host(settings, models, bounds, plugins),
             store=self._store,
             models=models,
             default_model=settings.model,
@@ -177,7 +200,7 @@ class Provisioner:
             prefers_patches=catalog.prefers_patches,
             forbids_tool=settings.rules.denies_whole,
             prices=_price_list(settings),
-            tools=(*BUILTIN_TOOLS, web_fetch(catalog.http)),
+            tools=(*BUILTIN_TOOLS, web_fetch(catalog.http), *added_tools),
             open_tool_sources=lambda site: [SkillTools(site.cwd, settings.folders.settings)],
             open_mcp_servers=partial(self._mcp_servers, settings),
             open_workspace=partial(self._workspace, settings, lambda: bounds),
@@ -185,16 +208,16 @@ class Provisioner:
             wrap_workspace=partial(self._wrapped_workspace, settings),
             guides=Guides(settings.folders.settings, bounds),
             commands=Commands(settings.folders.settings),
-            providers=BUILTIN_PROVIDERS | dict(_configured_providers(settings, self._client)),
+            providers=BUILTIN_PROVIDERS | subagents,
             grants=self._grants,
             hooks=open_hooks(settings, project),
             limits=settings.limits,
             quota=self._quota,
             mode=settings.mode,
-            notices=tuple(settings.rules.misnamed_tools(builtin_names())),
+            notices=tuple(settings.rules.misnamed_tools((*builtin_names(), *(tool.spec.name for tool in added_tools)))),
         )
 
-    def _host(self, settings: Settings, models: Models, bounds: Bounds) -> Host:
+    def _host(self, settings: Settings, models: Models, bounds: Bounds, plugins: Sequence[Plugin]) -> Host:
         folders, limits = settings.folders, settings.config.limits
         host = Host(
             definitions=BuiltinDefinitions(folders.settings),
@@ -206,13 +229,21 @@ class Provisioner:
         )
         if settings.config.memory.enabled:
             host = replace(host, memory=StoredMemory(self._store), experience=StoredExperience(self._store))
-        answers = {name: each for name, each in self._client.answers.items() if name != "credentials"}
-        if gate := answers.pop("security", None):
+        for gate in self._all_answers("security", plugins):
             host = replace(host, security=StricterOf(host.security, gate), has_own_gate=True)
-        if budget := answers.pop("budget", None):
-            configured = host.budget
-            host = replace(host, budget=lambda: BothBudgets(configured(), budget))
-        return replace(host, is_remote=bool(self._client.answers.keys() & _ASKED_AT_PLANNING), **answers)
+        for budget in self._all_answers("budget", plugins):
+            host = replace(host, budget=partial(_both_budgets, host.budget, budget))
+        answers = {name: each for name, each in self._answers(plugins).items() if name not in _NEVER_REPLACING}
+        return replace(host, is_remote=bool(answers.keys() & _ASKED_AT_PLANNING), **answers)
+
+    def _answers(self, plugins: Sequence[Plugin]) -> dict[str, Any]:
+        """Return who answers each capability: the client if it does, or else a plugin."""
+        return {name: each for plugin in plugins for name, each in plugin.answers.items()} | {**self._client.answers}
+
+    def _all_answers(self, capability: str, plugins: Sequence[Plugin]) -> list[Any]:
+        """Return everyone who answers a capability, the client last."""
+        everyone = *(plugin.answers for plugin in plugins), self._client.answers
+        return [answers[capability] for answers in everyone if capability in answers]
 
     def _mcp_servers(
         self,
@@ -250,6 +281,14 @@ class Provisioner:
         return self._client.wrap_workspace(cast(LocalWorkspace, local), site, settings)
 
 
+def _plugins(settings: Settings) -> list[Plugin]:
+    return load_plugins(settings) if settings.config.plugins else []
+
+
+def _both_budgets(open_ours: Callable[[], BudgetGate], theirs: BudgetGate) -> BudgetGate:
+    return BothBudgets(open_ours(), theirs)
+
+
 def _bounds(settings: Settings) -> Bounds:
     skills = os.path.join(settings.folders.settings, SKILLS.folder)
     writable = [os.path.realpath(os.path.expanduser(folder)) for folder in settings.config.sandbox.writable]
@@ -264,9 +303,11 @@ def _price_list(settings: Settings) -> PriceList:
     return PriceList(settings.folders.prices, free, prices)
 
 
-def _configured_providers(settings: Settings, client: ClientSetup) -> Iterator[tuple[str, SubagentProvider]]:
+def _configured_providers(
+    settings: Settings, tenant: str | None, answers: Mapping[str, Any]
+) -> Iterator[tuple[str, SubagentProvider]]:
     for name, agent in settings.acp_agents.items():
-        yield f"acp:{name}", acp_provider(name, agent, settings, client.tenant)
+        yield f"acp:{name}", acp_provider(name, agent, settings, tenant)
     if temporal := settings.config.subagents.temporal:
-        assert client.tenant
-        yield NAME, SubagentProvider(workers=TemporalWorkers(temporal, settings, client.tenant, client.answers))
+        assert tenant
+        yield NAME, SubagentProvider(workers=TemporalWorkers(temporal, settings, tenant, answers))

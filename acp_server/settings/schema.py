@@ -111,6 +111,7 @@ class TelemetrySettings(Section, frozen=True):
 class Config(Section, frozen=True):
     model: str | None = None
     mode: Mode = "ask"
+    plugins: tuple[Annotated[str, Meta(pattern=r"^\w+(\.\w+)*$")], ...] = ()
     limits: LimitSettings = LimitSettings()
     goals: GoalOptions = GoalOptions()
     memory: MemorySettings = MemorySettings()

@@ -192,7 +192,7 @@ class Settings:
             usable = *(name for name in self.providers if name in self.keys), *ready
             return next((f"{name}/{model}" for name in usable if (model := self.providers[name].default_model)), None)
         provider, _, name = self.config.model.partition("/")
-        if not name or not (provider in self.providers or provider == "host"):
+        if not name or not (provider in self.providers or provider == "host" or self.config.plugins):
             problem = f"{self.config.model!r} is not PROVIDER/MODEL with one of: {', '.join(self.providers)}"
             raise self.layers.error(("model",), problem)
         return self.config.model

@@ -3,16 +3,25 @@
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
 from contextlib import aclosing
 from itertools import groupby
+from typing import Protocol
 
 from anyio import from_thread
 
 from acp_client.callbacks import invoke
-from acp_protocol.peer import Peer
+from acp_protocol.methods import Notification
 from acp_protocol.sdk.host import MODEL_DELTA, ModelDelta
 from acp_protocol.values.capabilities import Complete, Completion
 from acp_protocol.values.messages import AssistantMessage, Part, Reasoning, Text, ToolUse, Usage
 
 Take = Callable[[object], Coroutine[object, object, None]]
+
+
+class DeltaSink(Protocol):
+    """Takes the pieces of a reply: the connection, or the server itself for a plugin's model."""
+
+    def notify(self, method: Notification[ModelDelta], params: ModelDelta, /) -> None: ...
+
+    async def drain(self) -> None: ...
 
 
 class HostModel:
@@ -22,7 +31,7 @@ class HostModel:
     `Completion` or an `AssistantMessage` is the whole reply instead.
     """
 
-    def __init__(self, complete: Callable[[Complete], object], peer: Peer) -> None:
+    def __init__(self, complete: Callable[[Complete], object], peer: DeltaSink) -> None:
         self._complete, self._peer = complete, peer
 
     async def complete(self, request: Complete) -> Completion:

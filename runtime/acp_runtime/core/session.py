@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import Content
 from acp_protocol.values.progress import ContextUsed, TurnResult
-from acp_protocol.values.tools import Access, HostTool, ToolSpec, ToolView
+from acp_protocol.values.tools import Access, HostTool, ToolSpec
 from acp_runtime.base.errors import Failure
 from acp_runtime.core.commands import SlashCommands
 from acp_runtime.core.deferred_approvals import cancel_approvals
@@ -24,7 +24,7 @@ from acp_runtime.ports.options import NO_OVERRIDES, SessionOptions, TurnOverride
 from acp_runtime.ports.prices import Charge
 from acp_runtime.ports.store import require_root
 from acp_runtime.ports.tool import ToolContext, ToolResult
-from acp_runtime.toolkit.foreign import ForeignTool
+from acp_runtime.toolkit.foreign import host_tool
 lazy from acp_runtime.core.changes.patch import SessionDiff
 lazy from acp_runtime.core.undo import UndoResult
 
@@ -216,14 +216,8 @@ class Session:
 
     def register_tools(self, tools: Sequence[HostTool], run: RunTool, *, replacing: bool = False) -> None:
         """Offer a host's tools: all of them, or none. With `replacing`, they may have the names of earlier ones."""
-
-        def hosted(tool: HostTool) -> ForeignTool:
-            view, access = ToolView(tool.name, "other"), Access("none" if tool.read_only else "host")
-            return ForeignTool(
-                tool, view, access, partial(run, tool), parallel=tool.read_only, needs_approval=tool.needs_approval
-            )
-
-        self._open.toolbox.register([hosted(tool) for tool in tools], self._client, replacing=replacing)
+        hosted = [host_tool(tool, partial(run, tool), Access("host")) for tool in tools]
+        self._open.toolbox.register(hosted, self._client, replacing=replacing)
 
     def unregister_tools(self, names: Collection[str]) -> None:
         self._open.toolbox.unregister(names)

@@ -20,7 +20,7 @@ from acp_runtime.toolkit.typed import TypedTool
 MAX_REGISTERED = 128
 MAX_OFFERED_FROM_MCP = 40
 
-_SOMETIMES_OFFERED = "ask_user", "remember", "skill", FIND_TOOLS, USE_TOOL.name
+OCCASIONAL_TOOLS = "ask_user", "remember", "skill", FIND_TOOLS, USE_TOOL.name
 
 
 def is_external(spec: ToolSpec) -> bool:
@@ -151,7 +151,7 @@ class Toolbox:
     def _unknown_in(self, tool_filter: ToolFilter) -> list[str]:
         if tool_filter == ToolFilter():
             return []
-        known = {*self._own, *self._all_given(), *self._withdrawn, *_SOMETIMES_OFFERED}
+        known = {*self._own, *self._all_given(), *self._withdrawn, *OCCASIONAL_TOOLS}
 
         def stands_for_a_tool(name: str) -> bool:
             if name.startswith("mcp__") and name.count("__") > 1:

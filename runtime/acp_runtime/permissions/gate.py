@@ -17,6 +17,7 @@ from acp_runtime.permissions.guarded import is_guarded
 from acp_runtime.permissions.repositories import work_tree_of
 from acp_runtime.permissions.rules import EDIT_WORKSPACE, Rule, Rules
 from acp_runtime.permissions.secret_files import store_around
+from acp_runtime.ports.mcp import MCP_PREFIX
 lazy from acp_runtime.permissions.command_rules import command_rules, leaves_arguments_open
 lazy from acp_runtime.permissions.files_read import Unclear, reached_by, readings_of
 lazy from acp_runtime.permissions.readers import reading_programs
@@ -90,7 +91,8 @@ class BuiltinGate:
         if kind == "execute":
             return self._execute(request)
         if kind == "external" and not self._rules.allows_name("use", target):
-            return self._unless_granted(request, "This calls an MCP tool.", f"use: {target}")
+            what = "an MCP tool" if target.startswith(MCP_PREFIX) else "a plugin's tool"
+            return self._unless_granted(request, f"This calls {what}.", f"use: {target}")
         return _ALLOW
 
     def _read(self, request: AuthorizeTool, path: str) -> Authorization:

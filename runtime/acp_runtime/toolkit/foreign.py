@@ -8,7 +8,7 @@ from itertools import islice
 from msgspec.json import decode, encode
 
 from acp_protocol.values.base import JsonObject
-from acp_protocol.values.tools import Access, ToolSpec, ToolView
+from acp_protocol.values.tools import Access, HostTool, ToolSpec, ToolView
 from acp_runtime.base.errors import Failure
 from acp_runtime.ports.tool import Action, ToolContext, ToolError, ToolResult
 from acp_runtime.toolkit.json_schema import Schema
@@ -58,6 +58,14 @@ class ForeignTool:
     def _refuse(self, problems: str) -> None:
         if problems:
             raise ToolError(f"The arguments do not fit the schema of {self.spec.name}: {problems}")
+
+
+def host_tool(
+    spec: HostTool, run: Callable[[JsonObject, ToolContext], Awaitable[ToolResult]], unless_read_only: Access
+) -> ForeignTool:
+    """Return a tool that a host or a plugin runs. The gate judges it by `unless_read_only` if it may change things."""
+    view, access = ToolView(spec.name, "other"), Access("none") if spec.read_only else unless_read_only
+    return ForeignTool(spec, view, access, run, parallel=spec.read_only, needs_approval=spec.needs_approval)
 
 
 _REFUSED_AT_THE_TOP = *_COMBINATORS, "enum", "not"

@@ -1,4 +1,4 @@
-"""Models that the client serves, so that its keys stay with it."""
+"""Models that a client or a plugin serves, so that its keys stay with it."""
 
 from collections.abc import Awaitable, Callable
 
@@ -67,7 +67,7 @@ class _HostModel:
         finally:
             del self._remote.listening[number]
         if completion.usage and not all(0 <= count < 2**40 for count in astuple(completion.usage)):
-            raise ModelError("model_unavailable", f"the client reported impossible usage for {self._name}")
+            raise ModelError("model_unavailable", f"the usage that was reported for {self._name} is impossible")
         parts = completion.message.content
         thought = "".join(part.text for part in parts if isinstance(part, Reasoning))
         relay.add(None if relay.got_text else text_of(parts, ""), None if relay.got_thought else thought)
