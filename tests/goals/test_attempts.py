@@ -92,3 +92,33 @@ def test_attempts_in_an_editor_know_the_conversation(rig):
     rig.turn(agent, session)
     assert "the bird is a heron" in rig.last.text
     assert "I wrote it." in agent.text()
+
+
+def test_after_a_crash_no_attempt_is_merged_and_the_goal_remains(rig, connect):
+    host, session = connect(mode="edit")
+    gate = rig.gate()
+    write = call("write_file", path="state", content="fixed\n")
+    rig.otherwise = lambda request: gate.then(say("lost"))(request) if request.results() else write
+    host.start(session, until=CHECK, attempts=2)
+    gate.wait()
+    host.kill()
+    rig.otherwise = say("done")
+    host, _ = connect(resume=session)
+    assert host.turn(session, "go on")["stopReason"] == "goal_unmet"
+    assert (host.events("SubagentStarted"), list(rig.work.iterdir())) == ([], [])
+
+
+def test_an_attempt_that_conflicts_with_the_users_edit_is_not_merged(rig, connect):
+    rig.file("state", "broken\n")
+    host, session = connect(mode="edit")
+
+    def step(request):
+        if not request.results():
+            return call("edit_file", path="state", old_text="broken", new_text="fixed")
+        rig.file("state", "broken, says the user\n")
+        return say("done")
+
+    rig.otherwise = step
+    result = host.turn(session, until=CHECK, attempts=2)
+    assert (result["stopReason"], "conflict" in result["error"]["message"]) == ("goal_unmet", True)
+    assert (rig.work / "state").read_text() == "broken, says the user\n"

@@ -198,3 +198,17 @@ def test_the_depth_limit_holds_when_it_is_its_own_child(rig):
 def test_the_plain_command_names_this_one_to_an_mcp_client(rig):
     refusal = rig.spawn(kind=Agent).refusal("initialize", protocolVersion="2025-06-18", capabilities={})
     assert "`acp-server mcp`" in refusal.message
+
+
+@pytest.mark.parametrize("isolated", [False, True])
+async def test_a_task_is_held_to_its_goal(rig, isolated):
+    rig.steps = [say("All done."), WRITE]
+    async with serving(rig, "--mode", "full") as parent:
+        report = await parent.report("start_task", prompt="go", until="grep heron new.txt", isolated=isolated)
+    assert (report["status"], report["goal"]["rounds"]) == ("completed", 2)
+
+
+async def test_a_goal_runs_no_command_that_the_mode_would_ask_about(rig):
+    async with serving(rig, "--mode", "edit") as parent:
+        report = await parent.report("start_task", prompt="go", until="touch ran")
+    assert (report["error"]["reason"], (rig.work / "ran").exists()) == ("invalid_goal", False)

@@ -25,6 +25,7 @@ from acp_protocol.values import progress
 from acp_runtime import Ceiling, Failure, Runtime, Session, SubagentSpec
 from acp_runtime.base.concurrency import background
 from acp_runtime.base.output import one_line
+from acp_runtime.ports.options import Goal
 from acp_server import __version__
 from acp_server.app.assembly import Assembly, Guest
 from acp_server.app.client import ClientSetup
@@ -167,11 +168,13 @@ async def _carry_out(runtime: Runtime, call: tools.Call, default_cwd: str) -> Se
 
 async def _start(runtime: Runtime, call: tools.StartTask, cwd: str) -> Session:
     prompt, schema = await to_content(call.prompt), call.output_schema or None
+    goal = Goal(call.until, is_gated=True, lasts=True) if call.until else None  # the caller is a model
     session = await runtime.create(cwd)
     try:
         if call.isolated:
-            spec = SubagentSpec(prompt, output_schema=schema, isolated=True)
+            spec = SubagentSpec(prompt, output_schema=schema, isolated=True, goal=goal)
             return await runtime.get(await session.start_subagent(spec))
+        await session.configure(goal=goal)
         await session.prompt(prompt, output_schema=schema, durable=True)
     except Failure:
         await runtime.delete(session.id)

@@ -31,6 +31,7 @@ class StartTask(Arguments):
     prompt: str
     cwd: Annotated[str, Meta(description="The directory to work in. By default, the workspace")] = ""
     isolated: Annotated[bool, Meta(description="Work in a copy, and merge at the end. For parallel edits")] = False
+    until: Annotated[str, Meta(description="A shell command that must succeed before the task is done")] = ""
     output_schema: Annotated[JsonObject, Meta(description="A JSON Schema for the answer")] = {}
     wait_s: Seconds = MAX_WAIT_S
 
@@ -97,7 +98,7 @@ def running_report(task: str, activity: str) -> types.CallToolResult:
 def final_report(task: str, result: TurnResult) -> types.CallToolResult:
     fields = msgspec.to_builtins(result)
     report = {"id": task, "status": result.stop_reason, "text": result.text, "changes": fields["changes"]}
-    optional = "structured", "costUsd", "costEstimated", "error", "unmerged", "denied", "notices"
+    optional = "structured", "goal", "costUsd", "costEstimated", "error", "unmerged", "denied", "notices"
     report |= {name: fields[name] for name in optional if fields.get(name, ()) != ()}
     if result.error and result.error.reason == "interrupted":
         report["next"] = "To go on from where it stopped, call message_task."

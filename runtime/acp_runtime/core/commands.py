@@ -11,7 +11,6 @@ from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
 from acp_runtime.base.text import escape_controls, fenced
 from acp_runtime.core.open_session import OpenSession
-from acp_runtime.core.turn import require_valid_goal
 from acp_runtime.ports.commands import EXPANSION_START, CommandInfo
 from acp_runtime.ports.options import Goal
 from acp_runtime.ports.store import require_root
@@ -49,7 +48,6 @@ async def _set_goal(session: OpenSession, argument: str) -> str:
     if argument:
         option = re.fullmatch(r"--attempts[= ]+(\d{1,9})\b\s*(.*)", argument, re.DOTALL)
         goal = Goal(option[2], int(option[1]), lasts=True) if option else Goal(argument, lasts=True)
-        await require_valid_goal(session.context, goal)
         await session.configure(goal=goal)
     if goal is None:
         return "The session has no goal. Set one with `/goal COMMAND`, or `/goal --attempts N COMMAND`."

@@ -36,6 +36,7 @@ from acp_runtime.core.subagents.service import Subagents
 from acp_runtime.core.subagents.tools import SubagentTools
 from acp_runtime.core.subscribers import Subscribers
 from acp_runtime.core.toolbox import Toolbox, asking_tools, with_our_names
+from acp_runtime.core.turn import require_valid_goal
 from acp_runtime.log import events
 from acp_runtime.log.journal import Journal
 from acp_runtime.ports.options import McpConfig, SessionOptions
@@ -157,6 +158,8 @@ class OpenSession:
         changes = {name: getattr(defaults, name) if value is None else value for name, value in changes.items()}
         wanted = replace(self.options, **changes)
         wanted = replace(wanted, tool_filter=with_our_names(wanted.tool_filter))
+        if wanted.goal != self.options.goal:
+            await require_valid_goal(self.context, wanted.goal)
         screened = await self.context.screen.options(wanted, self.options)
         try:
             async with self.journal.held():

@@ -152,7 +152,7 @@ class _CheckTool:
             view=ToolView(f"{'Goal' if self._is_probe else 'Check the goal'}: {one_line(command)}", "execute"),
             access=access,
             run=run,
-            full_title=f"{action.full_title}\n(as the subagent's goal, each time that it finishes)",
+            full_title=f"{action.full_title}\n(as a goal, which is run whenever the work would finish)",
             is_approved=not self._goal.is_gated or access == self._approved,
         )
 
