@@ -13,6 +13,7 @@ from benchmarks.rig import attempt, failures
 SUITES = (
     "start",
     "core",
+    "cost",
     "network",
     "sdk",
     "listener",
