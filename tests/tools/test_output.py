@@ -63,6 +63,9 @@ def test_where_a_read_falls_makes_no_difference(text, cut):
         ("Collecting {name}\n  Downloading {name}-1.{n}.whl ({n} kB)", "Building wheel for other"),
         ("10:00:{n} GET /items/{n} 200 {n}ms", "10:00:1 GET /items/1 503 1ms"),
         ("job {n} took {n}ms", "job 1 took forever"),
+        ("Tests run: {n}, Failures: 0, Errors: 0 in {name}", "Tests run: 1, Failures: 1, Errors: 0 in other"),
+        ("{name}: {n} passed, 0 failed", "other: 1 passed, 10 failed"),
+        ('{{"at":{n},"level":"info","msg":"served {name}"}}', '{"at":1,"level":"warn","msg":"served other"}'),
         ("ERROR retry {n} failed", "ERROR disk 1 failed"),
     ],
 )
@@ -85,12 +88,13 @@ def test_routine_lines_are_counted_and_the_odd_one_is_kept(routine, odd):
             "#define {name} {n}",
             "export const {name} = {n}",
             "  {name}: {n}",
+            '{{"id": {n}, "name": "{name}"}}',
             "src/{name}.py",
             "src/{name}.py:{n}: unused import",
         )
     ]
     + ["@@ -1,0 +1,196 @@\n" + "".join(f"+install {name} now\n" for name in NAMES)],
-    ids=["python", "c", "typescript", "yaml", "paths", "diagnostics", "diff"],
+    ids=["python", "c", "typescript", "yaml", "json", "paths", "diagnostics", "diff"],
 )
 def test_source_text_diffs_and_lists_stay_whole(text):
     assert fold(text) == text

@@ -25,6 +25,7 @@ _TROUBLE = re.compile(
     r"|(?-i:\w(?:Error|Exception):|^E  )|^\s*[✖✗✘×❌●]",  # noqa: RUF001
     re.IGNORECASE,
 )
+_NO_TROUBLE = re.compile(r"(?<![\w.:])0 (?:errors?|fail\w*)|\b(?:errors?|fail\w*) ?[:=] ?0(?![\w.])", re.IGNORECASE)
 # Test runners put a mark before a passing test's name, which may be any sentence.
 _PASSED = re.compile(r"\s*(?:[✓✔√]|ok \d+ (?!.*#)|\(pass\))")
 _SOURCE = re.compile(
@@ -38,6 +39,8 @@ _SOURCE = re.compile(
 )
 _HUNK = re.compile(r"@@+ -\d|\d+(?:,\d+)?[acd]\d+(?:,\d+)?$")
 _WORD = re.compile(r"\[[^\[\]]{0,80}\]|\([^()]{0,80}\)|\S+")  # a short bracket is one word, whatever its padding
+_JSON_RECORD = re.compile(r'\{.*"(?:level|severity)": ?["\d].*\}$')  # of a log; other JSON is data, and stays whole
+_JSON_WORD = re.compile(r'[^\s{}\[\]",:]+')
 _NUMBER = re.compile(r"\d+")
 _PLAIN_WORD = re.compile(r"\W*[^\W\d_]+\W*")
 
@@ -82,11 +85,17 @@ def _trouble_spans(lines: Sequence[str]) -> Iterator[tuple[int, int]]:
     """Yield the range of each line that reports trouble, together with the lines that are indented under it."""
     end = 0
     for start, line in until_cancelled(enumerate(lines)):
-        if start >= end and _TROUBLE.search(line, 0, _MAX_LINE_CHARS) and not _PASSED.match(line):
+        if start >= end and _reports_trouble(line[:_MAX_LINE_CHARS]):
             end, last = start + 1, min(len(lines), start + _DETAIL_LINES)
             while end < last and _indent(lines[end]) > _indent(line):
                 end += 1
             yield start, end
+
+
+def _reports_trouble(line: str) -> bool:
+    if not _TROUBLE.search(line) or _PASSED.match(line):
+        return False
+    return bool(_TROUBLE.search(_NO_TROUBLE.sub("", line)))
 
 
 def _indent(line: str) -> int:
@@ -103,13 +112,14 @@ def _patterns(lines: Sequence[str], often: int) -> list[Hashable]:
         in_hunk = bool(_HUNK.match(line)) or (in_hunk and line[:1] in " +-\\<>")
         if in_hunk or len(line) > _MAX_LINE_CHARS:
             continue
+        is_record = _JSON_RECORD.match(line)
         if _PASSED.match(line):
             patterns[number] = "passed"
-        elif _SOURCE.search(line):
+        elif not is_record and _SOURCE.search(line):
             continue
         elif number in trouble:  # here the names matter
             patterns[number] = _NUMBER.sub("0", line)
-        elif words := _WORD.findall(line):
+        elif words := (_JSON_WORD if is_record else _WORD).findall(line):
             ordinary[number] = words
     for group in _built_alike(ordinary, often):
         masks = [_mask(Counter(column)) for column in zip(*map(ordinary.__getitem__, group), strict=True)]
