@@ -178,7 +178,7 @@ class Ripgrep:
         argv = _command(*options, *self._arguments)
         record = _FILE if self._search.regex is None or self._search.files_only else _LINE
         found: list[tuple[bytes, str]] = []
-        unread = b""
+        unread, self._last_line = b"", None
         async with aclosing(Child(argv, self._folder, self._env)) as child:
             while chunk := await child.stdout.receive():
                 unread, position = unread + chunk, 0
@@ -213,9 +213,11 @@ class Ripgrep:
             if self._spans_lines and self._last_line == (path, int(hit["number"]) - 1, hit["column"]):
                 column = 1  # it is that of the line on which the match began
             text = _around_match(self._base + os.fsdecode(path), text, int(hit["offset"]), column)
-        self._last_line = path, int(hit["number"]), hit["column"]
         mark = ":" if hit["column"] else "-"
-        return f"{shown}{mark}{int(hit['number'])}{mark}{text.decode(errors='replace')}"
+        is_same_file = self._last_line is not None and self._last_line[0] == path
+        self._last_line = path, int(hit["number"]), hit["column"]
+        label = "" if is_same_file and mark == "-" else shown + mark  # the path would be half of the context's bytes
+        return f"{label}{int(hit['number'])}{mark}{text.decode(errors='replace')}"
 
 
 def list_folder(folder: str, private: Sequence[str], hidden: Callable[[str], bool]) -> list[str]:
