@@ -49,7 +49,7 @@ async def test_null_and_quoted_numbers_are_tolerated(bench):
     [
         ("read_file", {"file": "a"}, "Unknown argument `file`. Call it as read_file(path, offset?, limit?)."),
         ("read_file", {"path": None}, "missing required field `path`"),
-        ("read_file", {"path": "a", "offset": 0}, ">= 1 - at `$.offset`"),
+        ("read_file", {"path": "a", "offset": -1}, ">= 0 - at `$.offset`"),
         ("read_file", {"path": "a\0"}, "NUL"),
         ("read_file", {"path": "a" * 5000}, "longer than"),
         ("grep", {"pattern": "a\0"}, "NUL"),

@@ -145,3 +145,8 @@ async def test_a_path_that_is_redirected_after_approval_is_refused(bench, tool, 
     with pytest.raises(Failure, match="leads somewhere else"):
         await action.run()
     assert outside.read_bytes() == b"a"
+
+
+async def test_an_offset_of_zero_is_the_start(bench):
+    bench.file("a", b"one\ntwo\n")
+    assert await bench.text("read_file", path="a", offset=0) == "1\tone\n2\ttwo"

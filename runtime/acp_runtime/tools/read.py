@@ -29,8 +29,11 @@ _WINDOW_BYTES = 4 * MAX_OUTPUT_BYTES  # enough to fill a result even when long l
 
 class ReadArguments(Struct):
     path: Annotated[str, Meta(min_length=1, description="Absolute, or relative to the working directory")]
-    offset: Annotated[int, Meta(ge=1, lt=2**32, description="First line, from 1")] = 1
+    offset: Annotated[int, Meta(ge=0, lt=2**32, description="First line, from 1")] = 1
     limit: Annotated[int, Meta(ge=1, description="Number of lines")] | None = None
+
+    def __post_init__(self) -> None:
+        self.offset = max(self.offset, 1)  # 0 can only mean the start
 
 
 def _prepare(arguments: ReadArguments, context: ToolContext) -> Action:
