@@ -47,6 +47,14 @@ async def test_a_new_error_beside_an_old_one_is_reported():
 
 
 @pytest.mark.anyio
+async def test_an_error_that_the_parser_cannot_place_gives_the_lines_that_hold_it():
+    text = "export const A = () => (\n  <div>\n    <b>x\n  </div>\n)\n"
+    assert "a.tsx:1: the parser cannot follow the code from here to line 5" in await introduced_errors(
+        "a.tsx", "", text
+    )
+
+
+@pytest.mark.anyio
 async def test_a_long_file_is_checked_too():
     text = "x = 1\n" * 20_000
     assert "a.py:20001: '(' was never closed" in await introduced_errors("a.py", text, text + "f(\n")

@@ -82,7 +82,7 @@ def _errors(name: str, text: str) -> list[tuple[_Error, str]]:
 def _identity(found: tuple[_Error, str]) -> tuple[str, str]:
     """Return what tells an error from others, and stays the same when lines are added above it."""
     error, line = found
-    return re.sub(r"\d+", "", error.message), line.strip()
+    return re.sub(r"(?: to line )?\d+", "", error.message), line.strip()
 
 
 def _extension(name: str) -> str:
@@ -136,8 +136,12 @@ def _check_with_grammar(grammar: str, text: str) -> Iterator[_Error]:
         faulty = [child for child in node.children if child.has_error or child.is_error]
         pending += reversed(faulty)
         if not faulty and (node.has_error or node.is_error):
-            message = f"missing {node.type}" if node.is_missing else "the parser cannot follow the code from here"
-            yield _Error(min(node.start_point.row + 1, last_line), message, is_certain=False)
+            first, last = (min(point.row + 1, last_line) for point in (node.start_point, node.end_point))
+            extent = f" to line {last}" if last > first else ""  # the cause may be anywhere in what it skipped
+            message = (
+                f"missing {node.type}" if node.is_missing else f"the parser cannot follow the code from here{extent}"
+            )
+            yield _Error(first, message, is_certain=False)
 
 
 _GRAMMARS = {
