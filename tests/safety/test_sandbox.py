@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import socket
 import sys
 from pathlib import Path
@@ -135,6 +136,17 @@ async def test_tmp_is_private_and_lasts_between_commands(bench):
 async def test_pythons_default_process_pool_works(bench):
     code = "from concurrent.futures import *; print(ProcessPoolExecutor(1).submit(abs, -7).result())"
     assert await bench.text("shell", command=shlex.join([sys.executable, "-c", code])) == "7\n"
+
+
+@linux_only
+async def test_pythons_managers_work(bench):
+    code = "from multiprocessing import Manager; print(Manager().list([7]))"
+    assert await bench.text("shell", command=shlex.join([sys.executable, "-c", code])) == "[7]\n"
+
+
+@pytest.mark.skipif(not shutil.which("npm"), reason="it takes npm")
+async def test_npm_does_not_look_for_a_newer_version(bench):
+    assert await bench.text("shell", command="npm config get update-notifier") == "false\n"
 
 
 async def test_a_toolchains_cache_takes_writes_that_do_not_reach_the_real_one(bench):

@@ -44,6 +44,8 @@ _TOOLCHAIN_CACHES = (
     ".bun/install",
     ".local/share/pnpm",
 )
+# A look for a newer version would fail, and get the sandbox blamed for whatever else went wrong.
+_NO_UPDATE_CHECKS = {"npm_config_update_notifier": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
 _PYTHON_STARTUP = os.path.join(os.path.dirname(__file__), "python_startup")
 
 
@@ -140,7 +142,7 @@ class Sandbox:
     def _environment(self, policy: Policy, env: Mapping[str, str]) -> dict[str, str]:
         caches = os.path.join(self._tmp, ".cache")  # many build tools give up when they cannot write to their cache
         python_path = os.pathsep.join(filter(None, (_PYTHON_STARTUP, env.get("PYTHONPATH"))))
-        added = {"TMPDIR": self._tmp, "PYTHONPATH": python_path}
+        added = {"TMPDIR": self._tmp, "PYTHONPATH": python_path, **_NO_UPDATE_CHECKS}
         home = env.get(system.HOME_VARIABLE, "")
         if not policy.may_write(os.path.realpath(env.get("XDG_CACHE_HOME") or os.path.join(home, ".cache"))):
             added["XDG_CACHE_HOME"] = caches

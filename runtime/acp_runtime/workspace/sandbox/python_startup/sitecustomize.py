@@ -1,4 +1,4 @@
-"""Makes `spawn` the default of `multiprocessing` in the sandbox, where `forkserver` cannot open its Unix socket.
+"""Keeps `multiprocessing` from using Unix sockets, which the sandbox refuses.
 
 Every Python that a sandboxed command starts loads this from PYTHONPATH, so it keeps to syntax that all versions read.
 """
@@ -8,18 +8,30 @@ import os
 import sys
 
 
-class _PreferSpawn:
-    """An import hook that changes the default as soon as `multiprocessing` has defined it."""
+def _prefer_spawn(module):
+    if sys.version_info >= (3, 14):  # noqa: UP036 - here the default became `forkserver`
+        module._default_context._default_context = module._concrete_contexts["spawn"]
+
+
+def _prefer_loopback(module):
+    module.default_family = "AF_INET"  # for managers
+
+
+_CHANGES = {"multiprocessing.context": _prefer_spawn, "multiprocessing.connection": _prefer_loopback}
+
+
+class _ChangeDefaults:
+    """An import hook that changes a module's default as soon as the module has defined it."""
 
     def find_spec(self, name, path=None, target=None):
-        if name != "multiprocessing.context":
+        spec = PathFinder.find_spec(name, path) if name in _CHANGES else None
+        if spec is None:
             return None
-        spec = PathFinder.find_spec(name, path)
         execute = spec.loader.exec_module
 
         def execute_and_change(module):
             execute(module)
-            module._default_context._default_context = module._concrete_contexts["spawn"]
+            _CHANGES[name](module)
 
         spec.loader.exec_module = execute_and_change
         return spec
@@ -35,8 +47,8 @@ def _load_the_shadowed_module():
         sys.modules[__name__] = ours
 
 
-if sys.version_info >= (3, 14):  # noqa: UP036
+if sys.version_info >= (3, 4):  # noqa: UP036
     from importlib.machinery import PathFinder
 
-    sys.meta_path.insert(0, _PreferSpawn())
+    sys.meta_path.insert(0, _ChangeDefaults())
 _load_the_shadowed_module()
