@@ -21,6 +21,7 @@ from acp_runtime.permissions.command_rules import command_rules
         (".venv/bin/ruff check .", ["run: ruff check ..."]),
         ("python -m pytest a; uv run pytest; poetry run python3 -m pytest; /p/venv/bin/pytest", ["run: pytest ..."]),
         ("npx tsc --noEmit; node_modules/.bin/tsc", ["run: tsc ..."]),
+        ("CI=1 PYTHONPATH=src python -m pytest -q; pytest", ["run: CI=1 PYTHONPATH=src pytest ...", "run: pytest ..."]),
         ("uv run python -m unittest -v", ["run: python -m unittest ..."]),
     ],
 )
@@ -34,6 +35,7 @@ def test_each_part_needs_its_rule(line, rules):
         *("python a.py", "sh -c 'ls'", "env ls", "sudo ls", "rm -r build", r"find . -name \*.o -delete", "unknown a"),
         *("git push", "git -c a=b status", "git", "npm run", "npm run --silent", "git diff --output=a", "git diff *"),
         *("go test -exec a", "pytest --basetemp=a", "echo ls | sh", "ls | xargs rm", "rm '*'"),
+        *("A=b python a.py", "ls | LD_PRELOAD=a head"),
         *("python -m pip install a", "uv run --with a pytest", "npx pytest", "npx mkdir", "python -m pytest -o a"),
     ],
 )
@@ -45,7 +47,19 @@ def test_what_could_do_anything_is_remembered_only_exactly(line):
     "line",
     [
         *("ls $(a)", "ls `a`", 'ls "$(a)"', 'ls "`a`"', "ls <(a)", "$A", "ls ${A:=b}", "ls $[1]", r"ls $'\x41'"),
-        *("A=b ls", "A=b", "export A=b", "l* a", "'ls'", "ls {a,b}", "(ls)", "{ ls; }", "f() { ls; }", "! ls"),
+        *(
+            "A=$b ls",
+            "A=~ ls",
+            "A=b",
+            "export A=b",
+            "l* a",
+            "'ls'",
+            "ls {a,b}",
+            "(ls)",
+            "{ ls; }",
+            "f() { ls; }",
+            "! ls",
+        ),
         *("ls >a", "ls >>a", "ls >&a", "ls <a", "ls >/dev/null a", "ls >/dev/null2", "cat <<E\na\nE", "cat <<<a"),
         *("ls 'a", "ls &&", "ls\n\\\nrm a", "l\\\ns", "ls\rrm", "ls\frm", "ls\xa0a", "ls # a", "ls \x1b[2K", " "),
         *("time ls", "coproc ls", "if ls; then ls; fi", "[[ a ]]", "python -c 'a\nb'", "rm " + "a" * 400),
@@ -55,10 +69,15 @@ def test_what_cannot_be_analysed_or_shown_has_no_rule(line):
     assert command_rules(line) is None
 
 
+def test_what_is_allowed_without_variables_is_not_allowed_with_them():
+    rules = command_rules("CDPATH=/ cd a && PATH=. ls", allowed=lambda _: True, is_inside=lambda _: True)
+    assert rules == ("run exactly: CDPATH=/ cd a", "run: PATH=. ls ...")
+
+
 WORDS = ["a", "-x", "2", "é", "'a b;'", '"a b"', '""', r"\;", '"a$"', r'"\""', "a=b", "a#b", "'\n'"]
 JOINTS = [";", " && ", "\n", " | ", " & ", " 2>&1; ", " >/dev/null\n"]
 NOISE = [*"\\\n\t\r '\"#$`;&|()<>{}!=", "\\\n", "\\ ", "\n\\", "2>&1", " >/dev/null", "$(q)", "q"]
-COMMAND = st.tuples(st.sampled_from("pq"), st.lists(st.sampled_from(WORDS), max_size=3)).map(
+COMMAND = st.tuples(st.sampled_from(["p", "q", "A=b p"]), st.lists(st.sampled_from(WORDS), max_size=3)).map(
     lambda parts: " ".join([parts[0], *parts[1]])
 )
 

@@ -47,6 +47,7 @@ def test_readers_run_unasked(rig, git, mode):
         "rg hello": "src/a.py:hello there\n",
         "grep -rn hello . --exclude-dir=.git": "./src/a.py:1:hello there\n",
         "cd src && sed -n 's/.*/x/p' a.py": "x\n",
+        "git tag; git stash list; git check-ignore src; git reflog | wc -l": "1\n",
         "git status --short": " M src/a.py\n",
         "git log --format=%s | head -1": "first\n",
         "git diff | tail -1; git show HEAD:src/a.py": "+hello there\nhello\n",
@@ -61,6 +62,7 @@ def test_readers_run_unasked(rig, git, mode):
     [
         *("ls > a", "ls; rm a", "./ls", "find . -delete", "sed -i p a", "sed 'r .env' a", "sort -o a", "uniq a b"),
         *("git commit", "git -c a=b log", "git diff --output=a", "git branch a", "rg --pre a b", "cat $a", "echo a"),
+        *("git tag a", "git stash", "git reflog expire", "LD_PRELOAD=a ls", "ls | A=b head"),
     ],
 )
 def test_what_may_do_more_is_no_line_of_readers(line):

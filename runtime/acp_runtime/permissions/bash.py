@@ -30,6 +30,7 @@ _KEYWORDS = {
     *("function", "time", "coproc"),
 }
 _WORD = r"""(?!\#)(?: [^\s|&;()<>{}$`\\"'] | \\\S | '[^']*' | "(?: [^"\\$`] | \\[^\n$`] | \$(?=") )*" )+"""
+_VARIABLES = re.compile(r"(?:[A-Za-z_][A-Za-z0-9_]*=[\w./:,@+=-]*[ \t]+)*+")
 _COMMAND = re.compile(rf"[\w./+-]+ (?: [ \t]+ {_WORD} )*", re.VERBOSE)
 _HARMLESS_REDIRECTION = re.compile(r"[12]?>&[12]|(?:[12&]?>>?|<) ?/dev/null")
 
@@ -38,6 +39,7 @@ class SimpleCommand(Struct, frozen=True):
     source: str  # as it was written, without its redirections
     words: list[str]  # with quotes removed, and globs and tildes unexpanded
     piped: bool  # whether it reads another command's output
+    variables: list[str]  # each NAME=value before the words; these can change what any program does
 
 
 class Word(str):
@@ -109,7 +111,8 @@ def simple_commands(line: str) -> list[SimpleCommand] | None:
         if gap.strip(b" \t\n") or not _is_plain(node.type, text, gap, previous):
             return None
         if node.type == "command":
-            commands.append(SimpleCommand(text, shlex.split(text), previous in _PIPES))
+            rest = _without_variables(text)
+            commands.append(SimpleCommand(text, shlex.split(rest), previous in _PIPES, text.removesuffix(rest).split()))
         position, previous = node.end_byte, node.type
     return None if source[position:].strip(b" \t\n") else commands
 
@@ -124,11 +127,16 @@ def _tokens(root: Node) -> Iterator[Node]:
             yield node
 
 
+def _without_variables(command: str) -> str:
+    return _VARIABLES.sub("", command, count=1)
+
+
 def _is_plain(kind: str, text: str, gap: bytes, previous: str) -> bool:
     """Return whether bash is sure to read this token as tree-sitter did."""
     begins_statement = previous in _OPERATORS or b"\n" in gap
     if kind == "command":
-        return begins_statement and bool(_COMMAND.fullmatch(text)) and text.split()[0] not in _KEYWORDS
+        rest = _without_variables(text)
+        return begins_statement and bool(_COMMAND.fullmatch(rest)) and rest.split()[0] not in _KEYWORDS
     if kind == "file_redirect":
         return not begins_statement and bool(gap) and bool(_HARMLESS_REDIRECTION.fullmatch(text))
     return not begins_statement and kind in _OPERATORS

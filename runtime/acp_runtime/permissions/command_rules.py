@@ -59,10 +59,14 @@ def command_rules(
     if not (commands := simple_commands(line)):
         return None
     match commands:
-        case [SimpleCommand(words=["cd", folder]), _, *_] if re.fullmatch(r"[\w./][\w./ -]*", folder):
+        case [SimpleCommand(words=["cd", folder], variables=[]), _, *_] if re.fullmatch(r"[\w./][\w./ -]*", folder):
             commands = commands[is_inside(folder) :]
-    commands = [each for each in commands if not allowed(each.words) and not (each.piped and each.words[0] in _READERS)]
-    if any(each.piped and program_of(each.words) not in _READERS for each in commands):
+    commands = [
+        each
+        for each in commands
+        if each.variables or not (allowed(each.words) or (each.piped and each.words[0] in _READERS))
+    ]
+    if any(each.piped and (each.variables or program_of(each.words) not in _READERS) for each in commands):
         rules = [f"run exactly: {line.strip()}"]  # what `sh` or `xargs` does depends on what it is fed
     else:
         rules = [_rule(each) for each in commands]
@@ -77,7 +81,7 @@ def leaves_arguments_open(words: Sequence[str], rules: Rules) -> bool:
 
 def _rule(command: SimpleCommand) -> str:
     if fixed := _fixed_words(command.words):
-        return f"run: {' '.join(fixed)} ..."
+        return f"run: {' '.join([*command.variables, *fixed])} ..."
     return f"run exactly: {command.source}"
 
 

@@ -14,20 +14,36 @@ READ_FILES = {
     *("awk", "base64", "bat", "cat", "cmp", "column", "comm", "cut", "file", "fold", "head", "hexdump", "jq", "less"),
     *("more", "nl", "od", "paste", "rev", "sed", "sort", "strings", "tac", "tail", "uniq", "wc", "xxd", "yq", "zcat"),
 }
-READ_NAMES = {"du", "fd", "find", "ls", "realpath", "stat", "tree"}
+READ_NAMES = {"du", "fd", "find", "ls", "readlink", "realpath", "stat", "tree"}
 GREPS = {"egrep", "fgrep", "grep"}
 SEARCHERS = {"ack", "ag", "rg"}
 _READERS = {"diff", *READ_FILES, *READ_NAMES, *GREPS, *SEARCHERS}
 
 _GIT_SHOWS_CONTENT = {"annotate", "blame", "cat-file", "diff", "format-patch", "grep", "range-diff", "show"}
-_GIT_SHOWS_NAMES = {"describe", "ls-files", "ls-tree", "merge-base", "rev-list", "rev-parse", "shortlog"}
+_GIT_SHOWS_NAMES = {
+    "check-ignore",
+    "describe",
+    "ls-files",
+    "ls-tree",
+    "merge-base",
+    "rev-list",
+    "rev-parse",
+    "shortlog",
+}
+# These list things when given only such arguments, each with a space after it. With others they may change things.
+_GIT_LISTINGS = {
+    "branch": r"(?:-[arv]+ |--(?:all|list|remotes|show-current) )*",
+    "reflog": r"(?:-\d+ )?",
+    "stash": r"list ",
+    "tag": r"(?:-l |--list |--sort=[\w:-]+ )*",
+}
 _GIT_PATCH_OPTION = r"-[a-zA-Z]*[puULGSc].*|--(?:patch|cc|dd|unified|binary|check|word-diff|color-words|\w+-diff).*"
 _GIT_NAMES_OPTION = r"--(?:stat|numstat|shortstat|name-only|name-status|no-patch|quiet)"
 
 # What may run unasked, each with the arguments that would make it write, or open a file that the line does not name.
 _UNASKED = {
     **dict.fromkeys(("cat", "cmp", "comm", "cut", "diff", "head", "ls", "nl", "pwd", "realpath", "stat"), ""),
-    **dict.fromkeys(("tac", "tail", *GREPS), ""),
+    **dict.fromkeys(("od", "readlink", "tac", "tail", *GREPS), ""),
     **dict.fromkeys(("du", "wc"), r"--f.*"),
     "find": r"-(?:delete|exec|ok|fprint|fls|files0).*",
     "rg": r"--(?:pre|pre=.*|hostname-bin.*)",
@@ -72,9 +88,10 @@ def reading_programs(line: str) -> set[str]:
 
     This is not what keeps such a line from writing: the sandbox does. A line that means to write should ask instead.
     """
-    commands = [each.words for each in (len(line) <= MAX_READING_LINE_CHARS and simple_commands(line)) or ()]
+    found = (len(line) <= MAX_READING_LINE_CHARS and simple_commands(line)) or ()
+    commands = [each.words for each in found]
     readers = [words for words in commands if words[0] not in _FILLERS]
-    if not readers or not all(map(_only_reads, readers)):
+    if not readers or any(each.variables for each in found) or not all(map(_only_reads, readers)):
         return set()
     return {"bash", *(words[0] for words in commands)} - _SHELL_BUILTINS
 
@@ -101,8 +118,8 @@ def _git_only_reads(words: Sequence[str]) -> bool:
     options, arguments = [word for word in words[:at] if word.startswith("-")], words[at + 1 :]
     if not {"-C", "-P", "--no-pager"}.issuperset(options) or has_word(arguments, r"--(?:out|ext-d).*"):
         return False
-    if subcommand == "branch":
-        return all(re.fullmatch(r"-[arv]+|--(?:all|list|remotes|show-current)", word) for word in arguments)
+    if subcommand in _GIT_LISTINGS:
+        return bool(re.fullmatch(_GIT_LISTINGS[subcommand], "".join(f"{word} " for word in arguments)))
     return subcommand in {"blame", "diff", "log", "show", "status", *_GIT_SHOWS_NAMES}
 
 
