@@ -10,7 +10,7 @@ from acp_protocol.acp import v1_workspace as wire
 from acp_protocol.peer import Peer
 from acp_runtime import system
 from acp_runtime.base.paths import as_spelled, is_within
-from acp_runtime.ports.workspace import Command, Excerpt, Hits, Launch, ObservedCommand, Revise, Search
+from acp_runtime.ports.workspace import Command, Excerpt, FileForm, Hits, Launch, ObservedCommand, Revise, Search
 from acp_runtime.workspace.commands import unattended
 from acp_runtime.workspace.local import LocalWorkspace
 from acp_server.editor.files import BufferState, EditorFiles
@@ -72,8 +72,10 @@ class EditorWorkspace:
     async def list_folder(self, path: str, roots: Sequence[str]) -> list[str]:
         return await self._local.list_folder(path, roots)
 
-    async def update[T](self, path: str, revise: Revise[T], *, dry_run: bool = False, like: str | None = None) -> T:
-        if like:  # an editor cannot set a file's mode
+    async def update[T](
+        self, path: str, revise: Revise[T], *, dry_run: bool = False, like: FileForm | None = None
+    ) -> T:
+        if like:  # an editor cannot set a file's mode, or hold a binary file
             return await self._local.update(path, revise, dry_run=dry_run, like=like)
         files = self._files if (self._reads or self._writes) and self._is_editors(path) else self._local
         return await files.update(path, revise, dry_run=dry_run)

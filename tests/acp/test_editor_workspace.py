@@ -92,6 +92,42 @@ def test_unsaved_text_is_read_and_edited_and_the_file_keeps_its_form(rig, write)
     assert written == (["1\nunsaved\n", "uno\nunsaved\n"] if write else [])
 
 
+def test_a_patch_keeps_unsaved_text_and_a_deleted_files_buffer_does_not_bring_it_back(rig):
+    rig.configure('edit_format = "patch"\n')
+    agent, session = rig.open("ask", fs=BOTH)
+    files = Files(agent)
+    for name in "edited", "old", "a":
+        files.buffers[rig.file(name, "one\r\n")] = "one\nunsaved\n"
+    patch = (
+        "*** Begin Patch\n*** Update File: edited\n-one\n+1\n*** Update File: old\n*** Move to: moved\n-one\n+2\n"
+        "*** Delete File: a\n*** Add File: added\n+3\n*** End Patch"
+    )
+    assert "does not exist" in rig.turn(agent, session, call("apply_patch", patch=patch), READ)[1]
+    on_disk = {path.name: path.read_bytes() for path in rig.work.iterdir()}
+    assert on_disk == {"edited": b"1\r\nunsaved\r\n", "moved": b"2\r\nunsaved\r\n", "added": b"3\n"}
+    assert files.buffers[rig.work / "edited"] == "1\nunsaved\n"
+
+
+def test_a_patch_is_taken_back_when_the_editor_refuses_one_write(rig):
+    rig.configure('edit_format = "patch"\n')
+    agent, session = rig.open("full", fs=BOTH)
+    files, paths = Files(agent), [rig.file(name, "one\n") for name in "ab"]
+
+    def write(params):
+        if params["path"].endswith("b"):
+            raise Refused(-32603, "rejected")
+        files.write(params)
+
+    agent.handlers["fs/write_text_file"] = write
+    patch = (
+        "*** Begin Patch\n*** Add File: new\n+x\n*** Update File: a\n-one\n+1\n"
+        "*** Update File: b\n-one\n+1\n*** End Patch"
+    )
+    assert "rejected" in rig.turn(agent, session, call("apply_patch", patch=patch))[0]
+    assert {path: path.read_text() for path in rig.work.iterdir()} == dict.fromkeys(paths, "one\n")
+    assert files.buffers[paths[0]] == "one\n"
+
+
 def test_a_stale_buffer_does_not_overwrite_what_a_command_wrote(rig):
     agent, session = rig.open("full", fs=BOTH)
     path, _ = rig.file("a", "one\n"), Files(agent)

@@ -15,6 +15,7 @@ from support.rig import APIS
 ASKING = "session/request_permission"
 BEFORE = {"edited": b"one\n", "gone": b"bye\n", "old": b"run\n"}
 AFTER = {"edited": b"two\n", "new/added": b"hi\n", "new/moved": b"ran\n"}
+IMAGE = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 
 
 def patch(*lines):
@@ -148,6 +149,43 @@ async def test_a_moved_file_keeps_its_mode_and_encoding(bench):
     bench.file("old", content := "é\r\n".encode("utf-16")).chmod(0o750)
     await bench.call("apply_patch", patch=patch("*** Update File: old\n*** Move to: new"))
     assert (files_in(bench.root), (bench.root / "new").stat().st_mode & 0o777) == ({"new": content}, 0o750)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("content", ["é\r\n".encode("utf-16"), IMAGE])
+async def test_a_deletion_that_is_taken_back_keeps_the_mode_and_bytes(bench, monkeypatch, content):
+    bench.file("first", content).chmod(0o750)
+    bench.file("stuck", b"x")
+    unlink = os.unlink
+
+    def unlink_unless_stuck(path):  # no file mode would stop root
+        if path.endswith("stuck"):
+            raise PermissionError
+        unlink(path)
+
+    with monkeypatch.context() as patched, pytest.raises((WorkspaceError, OSError)):  # noqa: PT012
+        patched.setattr(os, "unlink", unlink_unless_stuck)
+        await bench.call("apply_patch", patch=patch("*** Delete File: first\n*** Delete File: stuck"))
+    assert ((bench.root / "first").read_bytes(), (bench.root / "first").stat().st_mode & 0o777) == (content, 0o750)
+
+
+def test_binary_files_are_moved_and_deleted_and_undo_brings_them_back(rig):
+    rig.file("a.png", IMAGE), rig.file("b.png", IMAGE)
+    rig.configure('edit_format = "patch"\n')
+    agent, session = rig.open("ask")
+    text = patch("*** Update File: a.png\n*** Move to: c.png\n*** Delete File: b.png")
+    assert rig.turn(agent, session, call("apply_patch", patch=text)) == ["Moved a.png to c.png.\nDeleted b.png."]
+    assert files_in(rig.work) == {"c.png": IMAGE}
+    agent.prompt(session, "/undo").result()
+    assert files_in(rig.work) == {"a.png": IMAGE, "b.png": IMAGE}
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("move", ["", "*** Move to: b\n"])
+async def test_a_binary_file_is_not_edited(bench, move):
+    bench.file("a", IMAGE)
+    with pytest.raises(Failure, match="binary file"):
+        await bench.call("apply_patch", patch=patch(f"*** Update File: a\n{move}@@\n+x"))
 
 
 @pytest.mark.anyio

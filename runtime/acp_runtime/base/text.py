@@ -9,6 +9,7 @@ lazy import hashlib
 from msgspec import Struct
 
 BOM = "\ufeff"
+SNIFFED_BYTES = 8192  # a file is binary if its start holds a NUL
 
 
 class Encoding(Struct, frozen=True):
@@ -30,7 +31,7 @@ def encoding_of(head: bytes) -> Encoding:
 
 
 def is_binary(head: bytes) -> bool:
-    return "\0" in head[:8192].decode(encoding_of(head).name, "replace")
+    return "\0" in head[:SNIFFED_BYTES].decode(encoding_of(head).name, "replace")
 
 
 def decode_file(data: bytes) -> str | None:

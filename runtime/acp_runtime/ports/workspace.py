@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from acp_protocol.values.base import Value
 from acp_runtime.base.diff import Piece, apply, delta
 from acp_runtime.base.errors import Failure
-from acp_runtime.base.text import fingerprint, well_formed
+from acp_runtime.base.text import Encoding, fingerprint, well_formed
 
 # From a file's text to its new text and a report. None stands for no file.
 type Revise[T] = Callable[[str | None], tuple[str | None, T]]
@@ -52,6 +52,14 @@ class Excerpt(Struct, frozen=True):
     version: str | None  # the fingerprint of the whole file's text, or None if it cannot be edited
     total_bytes: int
     total_lines: int | None  # None if the file is too large to count them
+
+
+class FileForm(Struct, frozen=True):
+    """What a file is apart from its text."""
+
+    mode: int
+    encoding: Encoding
+    is_binary: bool
 
 
 class Search(Struct, frozen=True):
@@ -128,12 +136,14 @@ class Workspace(Protocol):
     async def list_folder(self, path: str, roots: Sequence[str]) -> list[str]:
         """Return the sorted names in a folder, with a slash after those of folders, without what a rule hides."""
 
-    async def update[T](self, path: str, revise: Revise[T], *, dry_run: bool = False, like: str | None = None) -> T:
+    async def update[T](
+        self, path: str, revise: Revise[T], *, dry_run: bool = False, like: FileForm | None = None
+    ) -> T:
         """Replace a file's text with what `revise` makes of it, and return its report.
 
         Updates of one file take turns, and each happens whole or not at all. `revise` may run in another thread. Its
         text holds the file's byte order mark and line ends, and lone surrogates in place of invalid bytes. A new file
-        gets the mode and encoding of the file `like`.
+        gets the form `like`. A binary file is refused, unless that is binary too.
         """
 
     async def unsaved_text(self, path: str) -> str | None:

@@ -1,6 +1,7 @@
 """apply_patch: changes to several files, with moves and deletions, made all together or not at all."""
 
 import os
+import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -13,7 +14,9 @@ from acp_protocol.values.tools import Diff, Location, ToolView
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.output import one_line
 from acp_runtime.base.redaction import REDACTED
+from acp_runtime.base.text import SNIFFED_BYTES, UTF8, encoding_of, is_binary
 from acp_runtime.ports.tool import Action, Part, ToolContext, ToolError, ToolResult
+from acp_runtime.ports.workspace import FileForm
 from acp_runtime.toolkit.typed import TypedTool
 from acp_runtime.tools.replace import NEAR_MATCH, require_encodable, rewrite
 from acp_runtime.tools.target import Target
@@ -128,20 +131,31 @@ class _Plan:
         if patch.kind == "add":
             await self._revise(target, partial(self._created, file), is_whole=True)
             return
-        before = await self._revise(target, lambda text: text)
+        form = await self._form_of(target) if destination or patch.kind == "delete" else None
+        before = await self._revise(target, lambda text: text, form=form)
         if before.new is None:
             raise ToolError(f"It does not exist.{await target.suggestions()}")
         if patch.hunks:
+            if before.is_binary:
+                raise ToolError("It is a binary file, so it can only be moved or deleted.")
             await self._revise(target, partial(self._updated, file))
         if destination:
             text = self._by_path[target.absolute].new
             if (await self._revise(destination, lambda text: text)).new is not None:
                 raise ToolError(f"{destination.name} exists. Delete it first, in the same patch.")
-            await self._revise(destination, lambda _: text, moved_from=before.moved_from or before)
+            await self._revise(destination, lambda _: text, moved_from=before.moved_from or before, form=before.form)
             self._summary.append(f"Moved {target.name} to {destination.name}.")
         if destination or patch.kind == "delete":
             await self._revise(target, lambda _: None)
             self._summary += [] if destination else [f"Deleted {target.name}."]
+
+    async def _form_of(self, target: Target) -> FileForm | None:
+        """Return a file's form, or None if there is no such file on disk."""
+        if not os.path.isfile(path := target.confirmed()):
+            return None
+        head = await self._context.workspace.read_bytes(path, SNIFFED_BYTES)
+        encoding = UTF8 if is_binary(head) else encoding_of(head)  # UTF8 gives any bytes back unchanged
+        return FileForm(stat.S_IMODE(os.stat(path).st_mode), encoding, is_binary(head))
 
     def _created(self, file: _File, old: str | None) -> str:
         if old is None:
@@ -168,15 +182,20 @@ class _Plan:
         *,
         is_whole: bool = False,
         moved_from: Revision | None = None,
+        form: FileForm | None = None,
     ) -> Revision:
         """Change a file's planned text, with the checks that a real write gets."""
+        earlier = self._by_path.get(target.absolute)
+        if earlier and earlier.form and (form is None or earlier.is_binary):
+            form = earlier.form
 
         def revise(text: str | None) -> tuple[str | None, Revision]:
-            so_far = self._by_path.get(target.absolute) or Revision(target, text, text)
-            new = change(so_far.new)
-            return new, Revision(target, so_far.old, new, is_whole or so_far.is_whole, moved_from or so_far.moved_from)
+            so_far = earlier or Revision(target, text, text)
+            new, origin = change(so_far.new), moved_from or so_far.moved_from
+            return new, Revision(target, so_far.old, new, is_whole or so_far.is_whole, origin, form)
 
-        revision = await self._context.workspace.update(target.confirmed(), revise, dry_run=True)
+        like = form if form and form.is_binary else None
+        revision = await self._context.workspace.update(target.confirmed(), revise, dry_run=True, like=like)
         self._by_path[target.absolute] = revision
         return revision
 
@@ -187,7 +206,7 @@ async def _write_all(revisions: list[Revision], context: ToolContext) -> None:
     try:
         for each in sorted(revisions, key=lambda each: each.new is None):  # a deletion is the hardest to take back
             begun.append(each)
-            await _swap(each.target, each.old, each.new, context, each.moved_from)
+            await _swap(each, each.old, each.new, context)
     except BaseException as error:
         left = await _roll_back(begun, context)
         if left and isinstance(error, Failure | OSError):
@@ -201,20 +220,21 @@ async def _roll_back(begun: list[Revision], context: ToolContext) -> list[str]:
     with anyio.move_on_after(_ROLLBACK_S, shield=True):
         for each in reversed(begun):
             with suppress(Failure, OSError):
-                await _swap(each.target, each.new, each.old, context)
+                await _swap(each, each.new, each.old, context)
                 left.pop(each.target.name, None)
     return list(left)
 
 
-async def _swap(
-    target: Target, old: str | None, new: str | None, context: ToolContext, moved_from: Revision | None = None
-) -> None:
+async def _swap(revision: Revision, old: str | None, new: str | None, context: ToolContext) -> None:
+    """Make a revision or take it back, provided that the file still holds `old`."""
+    target = revision.target
+
     def revise(text: str | None) -> tuple[str | None, None]:
         if text != old:
             raise ToolError(f"Another program changed {target.name} just now. Read it again.")
         return new, None
 
-    like = moved_from.target.confirmed() if moved_from else None
+    like = revision.form if old is None or revision.is_binary else None
     async with approved_writes(target.absolute):
         await context.workspace.update(target.confirmed(), revise, like=like)
 

@@ -13,7 +13,7 @@ from acp_runtime.base.paths import shortened
 from acp_runtime.base.redaction import REDACTED
 from acp_runtime.base.text import fingerprint, well_formed
 from acp_runtime.ports.tool import Action, TextEdit, ToolContext, ToolError, ToolResult
-from acp_runtime.ports.workspace import FileChange
+from acp_runtime.ports.workspace import FileChange, FileForm
 from acp_runtime.toolkit.typed import TypedTool
 from acp_runtime.tools.matching import EDIT_AROUND_SECRETS
 from acp_runtime.tools.replace import NEAR_MATCH, replace, require_encodable, rewrite
@@ -43,6 +43,11 @@ class Revision(Struct, frozen=True):
     new: str | None
     is_whole: bool = False  # the model wrote all of the new text
     moved_from: Revision | None = None
+    form: FileForm | None = None  # of a file that is deleted or moved, and of where it is moved to
+
+    @property
+    def is_binary(self) -> bool:
+        return self.form is not None and self.form.is_binary
 
 
 def _prepare_write(arguments: WriteArguments, context: ToolContext) -> Action:
@@ -138,7 +143,7 @@ def result_of(revisions: Sequence[Revision], summary: str, context: ToolContext)
     """Return the result of a call that makes these revisions. It takes a while for large files."""
     changes, seen = [], {}
     for each in revisions:
-        if each.new is None:
+        if each.new is None or each.is_binary:
             continue
         path, origin = each.target.absolute, each.moved_from or each
         changes.append(FileChange.between(path, each.old, each.new))
@@ -148,16 +153,21 @@ def result_of(revisions: Sequence[Revision], summary: str, context: ToolContext)
             seen[path] = changes[-1].after
     return ToolResult(
         summary,
-        diffs=tuple(diff_of(each.target.absolute, each.old, each.new or "") for each in revisions),
+        diffs=tuple(map(_to_show, revisions)),
         changes=tuple(changes),
         edits=tuple(map(_to_check, revisions)),
         seen=seen,
     )
 
 
+def _to_show(revision: Revision) -> Diff:
+    old, new = (text and "[A binary file]" if revision.is_binary else text for text in (revision.old, revision.new))
+    return diff_of(revision.target.absolute, old, new or "")
+
+
 def _to_check(revision: Revision) -> TextEdit:
     old, new = (revision.moved_from or revision).old, revision.new
-    if max(len(old or ""), len(new or "")) > MAX_CHECKED_CHARS:
+    if revision.is_binary or max(len(old or ""), len(new or "")) > MAX_CHECKED_CHARS:
         old = new = None
     return TextEdit(revision.target.name, old and well_formed(old), new and well_formed(new))
 

@@ -13,7 +13,7 @@ from acp_runtime import system
 from acp_runtime.base.errors import WorkspaceError
 from acp_runtime.base.files import version_of
 from acp_runtime.base.text import BOM, UTF8, encoding_of, fingerprint_of_bytes, is_binary
-from acp_runtime.ports.workspace import Excerpt, Revise
+from acp_runtime.ports.workspace import Excerpt, FileForm, Revise
 
 CHUNK_BYTES = 256 * 1024
 MAX_EDIT_BYTES = 64 * 2**20
@@ -109,18 +109,18 @@ def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
     return whole if encoding is UTF8 else map(str.encode, codecs.iterdecode(whole, encoding.name, "replace"))
 
 
-def update_file[T](path: str, revise: Revise[T], dry_run: bool, like: str | None = None) -> T:
+def update_file[T](path: str, revise: Revise[T], dry_run: bool, like: FileForm | None = None) -> T:
     status = status_of(path)
-    old = _read_writable(path, status) if status else b""
-    template = like if status is None and like and os.path.exists(like) else None
-    encoding = encoding_of(read_start(template, 2) if template else old)
+    may_be_binary = like is not None and like.is_binary
+    old = _read_writable(path, status, may_be_binary=may_be_binary) if status else b""
+    encoding = like.encoding if like and (may_be_binary or status is None) else encoding_of(old)
     try:
         text = old.decode(encoding.name, encoding.errors) if status else None
     except UnicodeDecodeError:
         raise WorkspaceError(f"{path} begins as UTF-16 but ends in half a character.") from None
     revised, report = revise(text)
     new = (revised or "").encode(encoding.name, encoding.errors)
-    if is_binary(new):
+    if is_binary(new) and not may_be_binary:
         raise WorkspaceError(f"A NUL character would make {path} a binary file. Use shell to write one.")
     if dry_run or revised == text:
         return report
@@ -128,7 +128,7 @@ def update_file[T](path: str, revise: Revise[T], dry_run: bool, like: str | None
         _require_unchanged(path, status)
         os.unlink(path)
     else:
-        _replace(path, new, status, template=template)
+        _replace(path, new, status, mode=like.mode if like else None)
     return report
 
 
@@ -154,30 +154,32 @@ def status_of(path: str) -> os.stat_result | None:
         return None
 
 
-def _read_writable(path: str, status: os.stat_result) -> bytes:
+def _read_writable(path: str, status: os.stat_result, *, may_be_binary: bool = False) -> bytes:
     require_regular(path, status)
     # Renaming would replace a read-only file, and for root `access` always says yes.
     if not (status.st_mode & 0o222 and os.access(path, os.W_OK)):
         raise WorkspaceError(f"{path} is read-only.")
     if status.st_size > MAX_EDIT_BYTES:
         raise WorkspaceError(f"{path} is larger than {MAX_EDIT_BYTES >> 20} MB. Use shell to change it.")
-    return b"".join(read_chunks(path))
+    return read_start(path, MAX_EDIT_BYTES) if may_be_binary else b"".join(read_chunks(path))
 
 
 def _replace(
-    path: str, data: bytes, status: os.stat_result | None, *, keep_time: bool = False, template: str | None = None
+    path: str, data: bytes, status: os.stat_result | None, *, keep_time: bool = False, mode: int | None = None
 ) -> None:
     """Put a new file at `path` in one step. Other hard links to the old file keep the old content."""
     folder = os.path.dirname(path)
     os.makedirs(folder, exist_ok=True)
     draft = os.path.join(folder, f".acp-server-{os.urandom(6).hex()}.tmp")
     # A new file gets the umask's mode. A copy stays private until it has the original's.
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if status or template else 0o666)
+    descriptor = os.open(
+        draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if status is None and mode is None else 0o600
+    )
     try:
         _write(descriptor, data)
-        if template:
-            shutil.copymode(template, draft)
         if status is None:
+            if mode is not None:
+                os.chmod(draft, mode)
             _create(path, draft)
             return
         _copy_metadata(path, status, draft)

@@ -16,7 +16,7 @@ from acp_runtime.base.paths import is_within, may_be_within, moved
 from acp_runtime.permissions.bounds import Bounds
 from acp_runtime.permissions.command_output import OutputRedactor
 from acp_runtime.permissions.secret_values import find_secrets
-from acp_runtime.ports.workspace import Command, Excerpt, Hits, Launch, Revise, Search
+from acp_runtime.ports.workspace import Command, Excerpt, FileForm, Hits, Launch, Revise, Search
 from acp_runtime.workspace.commands import Commands
 from acp_runtime.workspace.files import (
     CHUNK_BYTES,
@@ -92,7 +92,9 @@ class LocalWorkspace:
         hidden = self._bounds().hidden_from_search(path, roots, secrets=False)
         return await to_thread.run_sync(list_folder, path, self._private, hidden)
 
-    async def update[T](self, path: str, revise: Revise[T], *, dry_run: bool = False, like: str | None = None) -> T:
+    async def update[T](
+        self, path: str, revise: Revise[T], *, dry_run: bool = False, like: FileForm | None = None
+    ) -> T:
         async with _file_locks[path.casefold()], nullcontext() if dry_run else FolderLock(path):
             self._require_public(path)
             return await to_thread.run_sync(update_file, path, revise, dry_run, like)  # a cancellation waits for this
