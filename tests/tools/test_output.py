@@ -62,6 +62,7 @@ def test_where_a_read_falls_makes_no_difference(text, cut):
         ("✔ {name} is kept ({n}ms)", "✖ other is kept (1ms)"),
         ("Collecting {name}\n  Downloading {name}-1.{n}.whl ({n} kB)", "Building wheel for other"),
         ("10:00:{n} GET /items/{n} 200 {n}ms", "10:00:1 GET /items/1 503 1ms"),
+        ("# Subtest: {name}\nok {n} - {name}\n  ---\n  duration_ms: 0.{n}\n  ...", "not ok 90 - other"),
         ("job {n} took {n}ms", "job 1 took forever"),
         ("Tests run: {n}, Failures: 0, Errors: 0 in {name}", "Tests run: 1, Failures: 1, Errors: 0 in other"),
         ("{name}: {n} passed, 0 failed", "other: 1 passed, 10 failed"),

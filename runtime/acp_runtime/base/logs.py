@@ -28,6 +28,8 @@ _TROUBLE = re.compile(
 _NO_TROUBLE = re.compile(r"(?<![\w.:])0 (?:errors?|fail\w*)|\b(?:errors?|fail\w*) ?[:=] ?0(?![\w.])", re.IGNORECASE)
 # Test runners put a mark before a passing test's name, which may be any sentence.
 _PASSED = re.compile(r"\s*(?:[✓✔√]|ok \d+ (?!.*#)|\(pass\))")
+# TAP announces each test and each plan, and may follow a result with a YAML block.
+_TAP_PASSED = re.compile(r"(?m)^ *ok \d+ [^#\n]*\n( +)---\n(?:\1\w.*\n){0,8}\1\.\.\.$|^ *# Subtest: .*|^ +1\.\.\d+$")
 _SOURCE = re.compile(
     r"""[{}\[(,;:\\]\s*$   # how a line of code ends
     |\s[-+:|]?=\s|^\s*\w+=\S*$|^\s*(?:\w+\s)?[\w.!]+\(   # an assignment or a call
@@ -106,6 +108,7 @@ def _patterns(lines: Sequence[str], often: int) -> list[Hashable]:
     """Return each line's pattern, or None for a line that must be shown."""
     patterns: list[Hashable] = [None] * len(lines)
     trouble = {number for span in _trouble_spans(lines) for number in range(*span)}
+    passed = set(_lines_matched(_TAP_PASSED, "\n".join(lines)))
     ordinary: dict[int, list[str]] = {}
     in_hunk = False
     for number, line in until_cancelled(enumerate(lines)):
@@ -113,7 +116,7 @@ def _patterns(lines: Sequence[str], often: int) -> list[Hashable]:
         if in_hunk or len(line) > _MAX_LINE_CHARS:
             continue
         is_record = _JSON_RECORD.match(line)
-        if _PASSED.match(line):
+        if number in passed or _PASSED.match(line):
             patterns[number] = "passed"
         elif not is_record and _SOURCE.search(line):
             continue
@@ -128,6 +131,14 @@ def _patterns(lines: Sequence[str], often: int) -> list[Hashable]:
             if any(map(str.isalpha, pattern)):  # lines of names alone are a list that was asked for
                 patterns[number] = pattern
     return patterns
+
+
+def _lines_matched(pattern: re.Pattern[str], text: str) -> Iterator[int]:
+    number = position = 0
+    for match in until_cancelled(pattern.finditer(text)):
+        number += text.count("\n", position, match.start())
+        position = match.start()
+        yield from range(number, number + match[0].count("\n") + 1)
 
 
 def _built_alike(lines: dict[int, list[str]], often: int) -> list[list[int]]:
