@@ -22,6 +22,7 @@ from acp_runtime.permissions.command_rules import command_rules
         ("python -m pytest a; uv run pytest; poetry run python3 -m pytest; /p/venv/bin/pytest", ["run: pytest ..."]),
         ("npx tsc --noEmit; node_modules/.bin/tsc", ["run: tsc ..."]),
         ("CI=1 PYTHONPATH=src python -m pytest -q; pytest", ["run: CI=1 PYTHONPATH=src pytest ...", "run: pytest ..."]),
+        ("timeout 60 npx tsc; timeout 5m cargo test", ["run: tsc ...", "run: cargo test ..."]),
         ("uv run python -m unittest -v", ["run: python -m unittest ..."]),
     ],
 )
@@ -35,7 +36,7 @@ def test_each_part_needs_its_rule(line, rules):
         *("python a.py", "sh -c 'ls'", "env ls", "sudo ls", "rm -r build", r"find . -name \*.o -delete", "unknown a"),
         *("git push", "git -c a=b status", "git", "npm run", "npm run --silent", "git diff --output=a", "git diff *"),
         *("go test -exec a", "pytest --basetemp=a", "echo ls | sh", "ls | xargs rm", "rm '*'"),
-        *("A=b python a.py", "ls | LD_PRELOAD=a head"),
+        *("A=b python a.py", "ls | LD_PRELOAD=a head", "timeout 5 rm a", "timeout 5"),
         *("python -m pip install a", "uv run --with a pytest", "npx pytest", "npx mkdir", "python -m pytest -o a"),
     ],
 )

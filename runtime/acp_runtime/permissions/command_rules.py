@@ -98,7 +98,9 @@ def _fixed_words(words: Sequence[str]) -> Sequence[str]:
 
 
 def _without_launcher(words: Sequence[str]) -> Sequence[str]:
-    """Return `pytest -q` for `uv run python -m pytest -q`."""
+    """Return `pytest -q` for `timeout 60 uv run python -m pytest -q`."""
+    if len(words) > 2 and words[0] == "timeout" and re.fullmatch(r"\d+[smh]?", words[1]):
+        words = words[2:]
     for count, word in enumerate(words[:_MAX_LAUNCHER_WORDS], 1):
         if " " in word:
             break
