@@ -9,7 +9,7 @@ from typing import cast
 
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.text import escape_controls
-from acp_server.app.gc_tuning import resume_collection
+from acp_server import startup
 from acp_server.cli.arguments import parse
 lazy from acp_server.serve import serve
 
@@ -25,7 +25,7 @@ def dispatch(argv: list[str]) -> int:
     for stream in (sys.stdout, sys.stderr):
         cast(TextIOWrapper, stream).reconfigure(errors="backslashreplace")
     command = getattr(import_module(f"acp_server.cli.{arguments.command}"), arguments.command)
-    resume_collection()
+    startup.end()
     try:
         status = int(command(arguments, flags))
         sys.stdout.flush()

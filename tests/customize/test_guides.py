@@ -2,6 +2,7 @@
 
 import re
 
+import anyio
 import pytest
 
 from acp_runtime.customize.guides import Guides
@@ -25,7 +26,7 @@ class Project:
         """Return the words in capitals that the model would see, and the notices."""
         guides = Guides(str(self.user), Bounds([str(self.user)], Rules.parse((), deny, str(self.root))))
         roots, paths = [str(self.work)], [str(self.work / name) for name in touched]
-        found = guides.for_paths(roots, paths) if paths else guides.at_start(roots)
+        found = anyio.run(guides.for_paths, roots, paths) if paths else guides.at_start(roots)
         bodies = " ".join(text.partition("\n")[2] for text in found.texts.values())
         notices = [notice.replace(f"{self.work}/", "") for notice in found.notices]
         return " ".join(re.findall(r"\b[A-Z]{3,}\b(?!\.md)", bodies)), notices

@@ -2,11 +2,12 @@
 
 import os
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import BinaryIO
 
 _COARSEST_CLOCK_NS = 2 * 10**9  # FAT's
+_SHARED_S = 0.001
 
 
 def create_private(path: str, *, overwrite: bool = False) -> BinaryIO:
@@ -46,6 +47,23 @@ def version_of(path: str) -> Hashable:
     """
     stamp = stat_of(path)
     return object() if stamp and max(stamp[2:]) >= time.time_ns() - _COARSEST_CLOCK_NS else stamp
+
+
+def shared_briefly[*A, R](look: Callable[[*A], R]) -> Callable[[*A], R]:
+    """Wrap a look at the disk so that calls within a millisecond share it, as the parts of a turn's set-up do."""
+    results: dict[tuple[*A], R] = {}
+    expiry = 0.0
+
+    def shared(*arguments: *A) -> R:
+        nonlocal results, expiry
+        if (now := time.monotonic()) > expiry:
+            results, expiry = {}, now + _SHARED_S
+        current = results  # another thread may replace it
+        if arguments not in current:
+            current[arguments] = look(*arguments)
+        return current[arguments]
+
+    return shared
 
 
 class StatCache:

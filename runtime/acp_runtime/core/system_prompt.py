@@ -4,12 +4,9 @@ A changed prompt would lose the provider's cache and void the model's earlier re
 changed or removed later, such as a guide or the list of skills, reaches the model as a note.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from binascii import crc32
+from collections.abc import Collection, Mapping, Sequence
 
-from anyio import to_thread
-
-from acp_runtime.base.text import fingerprint, well_formed
 from acp_runtime.core.context import Context
 from acp_runtime.ports.options import PromptParts, TurnConfig
 
@@ -45,11 +42,10 @@ class SystemPrompt:
         for topic, text in self._updates.items():
             await self._context.note(text, topic)
 
-    async def note_guides_for(self, paths: Iterable[str], config: TurnConfig) -> None:
+    async def note_guides_for(self, paths: Collection[str], config: TurnConfig) -> None:
         """Tell the model the guides and rules for files that it has read or written, and again when one changes."""
         context = self._context
-        find = partial(context.services.guides.for_paths, context.roots, paths)
-        guidance = await to_thread.run_sync(find, abandon_on_cancel=True)
+        guidance = await context.services.guides.for_paths(context.roots, paths)
         context.feed.notice_once(*guidance.notices)
         in_prompt = config.prompt_parts.sections if config.prompt_parts else {}
         for file, text in guidance.texts.items():
@@ -80,4 +76,4 @@ class SystemPrompt:
 
 
 def _digest(text: str) -> str:
-    return fingerprint(well_formed(text))
+    return f"{len(text)}:{crc32(text.encode(errors='surrogatepass')):08x}"  # a real hash is slow to load

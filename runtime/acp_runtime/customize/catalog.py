@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from acp_runtime.base.files import StatCache
+from acp_runtime.base.files import StatCache, shared_briefly
 from acp_runtime.base.text import well_formed
 from acp_runtime.customize.document import BrokenFile, Document
 from acp_runtime.customize.reading import project_folders, read_document, resolve_within, unreadable
@@ -122,6 +122,11 @@ class Catalog[T]:
 
 def catalog_of[T](kind: Kind[T], cwd: str, user_folder: str) -> Catalog[T]:
     """Return the catalog for a directory. It is cached until a file changes, so do not modify it."""
+    return _current_catalog(kind, cwd, user_folder)
+
+
+@shared_briefly
+def _current_catalog(kind: Kind[Any], cwd: str, user_folder: str) -> Catalog[Any]:
     shared = (os.path.expanduser(os.path.join("~", ".agents")),) if kind.is_shared else ()
     place = tuple(project_folders(cwd)), (user_folder, *shared)
     known = _catalogs(*place)

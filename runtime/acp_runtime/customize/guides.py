@@ -1,8 +1,10 @@
 """Finds the standing instructions that apply to a session: guides such as `AGENTS.md`, and rules files."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
+
+from anyio import to_thread
 
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.globs import Glob
@@ -18,6 +20,8 @@ _OVERRIDE, _AGENTS = "AGENTS.override.md", "AGENTS.md"
 _GUIDES = _OVERRIDE, _AGENTS, "CLAUDE.md", os.path.join(".claude", "CLAUDE.md")
 _LOCAL_GUIDE = "CLAUDE.local.md"
 
+type _Folders = dict[str, str | None]  # each with its project
+
 
 class Guides:
     """Reads guides and rules. `roots` are a session's resolved directories, with its working directory first."""
@@ -32,12 +36,18 @@ class Guides:
             _add_guides(reader, folder, root)
         return Guidance(reader.texts, tuple(reader.notices))
 
-    def for_paths(self, roots: Sequence[str], paths: Iterable[str]) -> Guidance:
+    async def for_paths(self, roots: Sequence[str], paths: Collection[str]) -> Guidance:
         """Return the guides between the roots and these resolved paths, and the rules that match the paths."""
-        reader = GuideReader(partial(self._is_forbidden, roots))
-        paths = sorted(paths)
         outer = self._outer_folders(roots)
-        inner = {each: outer[root] for root in roots for path in paths for each in _folders_between(root, path)}
+        inner = {each: outer[root] for root in roots for path in sorted(paths) for each in _folders_between(root, path)}
+        places = [_rules_folder(folder, root) for folder, root in (outer | inner).items()]
+        places += (os.path.join(folder, name) for folder in inner for name in (*_GUIDES, _LOCAL_GUIDE))
+        if not any(map(os.path.lexists, places)):  # as after most calls, which then need no thread
+            return Guidance({}, ())
+        return await to_thread.run_sync(self._read_for, roots, sorted(paths), outer, inner, abandon_on_cancel=True)
+
+    def _read_for(self, roots: Sequence[str], paths: Sequence[str], outer: _Folders, inner: _Folders) -> Guidance:
+        reader = GuideReader(partial(self._is_forbidden, roots))
         for folder, root in (outer | inner).items():
             if folder not in outer:
                 _add_guides(reader, folder, root)
@@ -48,7 +58,7 @@ class Guides:
                     reader.add(rule, root, is_rule=True)
         return Guidance(reader.texts, tuple(reader.notices))
 
-    def _outer_folders(self, roots: Sequence[str]) -> dict[str, str | None]:
+    def _outer_folders(self, roots: Sequence[str]) -> _Folders:
         """Return the folders whose guides apply from the start, each with its project. The user's has none."""
         projects = map(project_folders, roots)
         return {self._user_folder: None} | {folder: folders[0] for folders in projects for folder in folders}
@@ -83,10 +93,13 @@ def _add_guides(reader: GuideReader, folder: str, root: str | None) -> None:
         reader.add(path, root)
 
 
+def _rules_folder(folder: str, root: str | None) -> str:
+    return os.path.join(folder, ".claude", "rules") if root else os.path.join(folder, "rules")
+
+
 def _rules(reader: GuideReader, folder: str, root: str | None) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Yield each of a folder's rules files with its `paths`. A rule whose `paths` cannot be read has none."""
-    top = os.path.join(folder, ".claude", "rules") if root else os.path.join(folder, "rules")
-    if not os.path.isdir(top):
+    if not os.path.isdir(top := _rules_folder(folder, root)):
         return
     finder = FileFinder()
     for count, path in enumerate(finder.walk(top, root)):

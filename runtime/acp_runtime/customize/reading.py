@@ -4,10 +4,10 @@ import codecs
 import os
 import re
 import stat
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 
-from acp_runtime.base.files import version_of
+from acp_runtime.base.files import shared_briefly, version_of
 from acp_runtime.base.paths import is_within
 from acp_runtime.base.text import BOM, encoding_of, is_binary
 from acp_runtime.customize.document import BrokenFile, Document
@@ -17,10 +17,11 @@ from acp_runtime.permissions.secret_files import secret_around
 MAX_DOCUMENT_BYTES = 256 * 1024
 
 
-def project_folders(cwd: str) -> list[str]:
+@shared_briefly
+def project_folders(cwd: str) -> Sequence[str]:
     """Return the resolved folders from the repository's root down to `cwd`, or only `cwd` outside a repository."""
     folders = [os.path.realpath(cwd)]
-    while not os.path.exists(os.path.join(folders[-1], ".git")):
+    while not os.access(os.path.join(folders[-1], ".git"), os.F_OK):
         if (parent := os.path.dirname(folders[-1])) == folders[-1]:
             return folders[:1]
         folders.append(parent)

@@ -49,7 +49,9 @@ def store_around(path: str, home: str) -> str | None:
     """Return the credential store that a resolved path is or lies in, if any."""
     if found := _IN_STORE.search(slashed(path)):
         return path[: found.end()]
-    return next((store for store in credential_stores(home) if may_be_within(path, store)), None)
+    if not os.path.join(path, "").casefold().startswith(_store_prefixes(home)):
+        return None
+    return next(store for store in credential_stores(home) if may_be_within(path, store))
 
 
 def is_store(path: str, home: str) -> bool:
@@ -63,6 +65,11 @@ def is_store(path: str, home: str) -> bool:
 def credential_stores(home: str) -> frozenset[str]:
     """Return the resolved paths of the usual credential stores in a home folder, whether or not they exist."""
     return frozenset(os.path.realpath(os.path.join(home, name)) for name in (*_STORES, *_STORES_AT_HOME) if home)
+
+
+@cache
+def _store_prefixes(home: str) -> tuple[str, ...]:
+    return tuple(os.path.join(store, "").casefold() for store in credential_stores(home))
 
 
 def is_env_file(path: str) -> bool:

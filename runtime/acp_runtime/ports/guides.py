@@ -1,6 +1,6 @@
 """What the core needs from the guides and rules that apply only to some files."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -14,5 +14,5 @@ class Guidance(Struct, frozen=True):
 
 
 class GuideFinder(Protocol):
-    def for_paths(self, roots: Sequence[str], paths: Iterable[str]) -> Guidance:
-        """Return the instructions for files that were read or written. This blocks, so call it in a thread."""
+    async def for_paths(self, roots: Sequence[str], paths: Collection[str]) -> Guidance:
+        """Return the instructions for files that were read or written."""

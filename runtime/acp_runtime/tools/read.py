@@ -49,10 +49,10 @@ def _prepare(arguments: ReadArguments, context: ToolContext) -> Action:
 
 
 async def _read(target: Target, arguments: ReadArguments, context: ToolContext) -> ToolResult:
-    workspace = context.workspace
-    if os.path.isdir(target.confirmed()):
-        return ToolResult(_listed(await workspace.list_folder(target.confirmed(), context.roots), arguments))
-    if kind := await _media_type(workspace, target.confirmed()):
+    workspace, path = context.workspace, target.confirmed()
+    if os.path.isdir(path):
+        return ToolResult(_listed(await workspace.list_folder(path, context.roots), arguments))
+    if kind := await _media_type(workspace, path):
         return await _read_media(kind, target, arguments, workspace)
     if target.is_notebook and (result := await _read_notebook(target, arguments, workspace)):
         return result

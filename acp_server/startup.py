@@ -1,0 +1,35 @@
+"""Interpreter settings that shorten the time from spawn to the first token. This module imports nothing of ours."""
+
+import gc
+import sys
+
+_LIBRARIES = "anyio", "msgspec", "sniffio", "typing_extensions"  # all that is loaded at the start
+_LOADS_LAZILY = {"acp_protocol", "acp_runtime", "acp_server", *_LIBRARIES, *sys.stdlib_module_names}
+
+
+def begin() -> None:
+    """Turn garbage collection off, since importing makes no garbage, and load modules only when they are used."""
+    gc.disable()
+    sys.set_lazy_imports_filter(_may_be_lazy)
+    sys.set_lazy_imports("all")
+
+
+def end() -> None:
+    """Go back to ordinary imports, and collect garbage again."""
+    _import_normally()
+    gc.freeze()  # later collections, even the one at exit, skip what was imported
+    gc.set_threshold(20_000)  # a turn makes thousands of short-lived objects, and hardly a cycle
+    gc.enable()
+
+
+def _may_be_lazy(importer: str | None, imported: str, names: tuple[str, ...] | None) -> bool:
+    """Return whether an import may wait. Any other library ends that, since it may rely on an import's effects."""
+    if importer and importer.partition(".")[0] in _LOADS_LAZILY:
+        return True
+    _import_normally()
+    return False
+
+
+def _import_normally() -> None:
+    sys.set_lazy_imports("normal")
+    sys.set_lazy_imports_filter(None)
