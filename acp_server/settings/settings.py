@@ -201,7 +201,7 @@ class Settings:
 def _given_keys(providers: dict[str, Provider]) -> dict[str, str]:
     """Return the keys that a program gave when it started this process."""
     source = f"${_KEYS_VARIABLE}"
-    keys = parse(os.environ.get(_KEYS_VARIABLE, ""), source)
+    keys = parse(text, source) if (text := os.environ.get(_KEYS_VARIABLE)) else {}
     if not keys.keys() <= providers.keys():  # the wrong name is not shown, since it may be a key
         raise SettingsError(source, f"each name must be a provider's: {', '.join(providers)}")
     for name, key in keys.items():

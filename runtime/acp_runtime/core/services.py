@@ -1,5 +1,7 @@
 """Everything that the runtime is given from outside."""
 
+from __future__ import annotations  # or making a struct would load the modules of its fields' types
+
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
 

@@ -1,5 +1,7 @@
 """Finds the agent, skill or command files in the project and in the user's folders."""
 
+from __future__ import annotations  # or making a struct would load the modules of its fields' types
+
 import os
 import re
 from collections.abc import Callable, Iterator

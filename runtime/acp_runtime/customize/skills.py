@@ -1,5 +1,7 @@
 """Skills: folders of instructions that the model knows by description, and loads when it needs them."""
 
+from __future__ import annotations  # or making a struct would load the modules of its fields' types
+
 import os
 from collections.abc import Iterable, Sequence
 from typing import Annotated

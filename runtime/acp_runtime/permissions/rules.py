@@ -1,5 +1,7 @@
 """The standing allow, deny and ask rules. Those that restrict may also be written in Claude Code's syntax."""
 
+from __future__ import annotations  # or making a struct would load the modules of its fields' types
+
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence

@@ -1,5 +1,7 @@
 """What the pipeline needs from a tool."""
 
+from __future__ import annotations  # or making a struct would load the modules of its fields' types
+
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Literal, Protocol
 

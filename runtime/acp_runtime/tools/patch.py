@@ -1,5 +1,7 @@
 """apply_patch: changes to several files, with moves and deletions, made all together or not at all."""
 
+from __future__ import annotations  # or making a struct would load the modules of its fields' types
+
 import os
 import stat
 from collections.abc import Callable, Iterator

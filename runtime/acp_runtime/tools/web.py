@@ -1,5 +1,7 @@
 """web_fetch: a page, a PDF or an image from the web."""
 
+from __future__ import annotations  # or making a struct would load the modules of its fields' types
+
 from collections.abc import Callable
 from typing import Annotated
 

@@ -1,5 +1,7 @@
 """write_file and edit_file, and what every edit tool checks and reports."""
 
+from __future__ import annotations  # or making a struct would load the modules of its fields' types
+
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial

@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import cached_property
 
 import anyio
 from anyio import from_thread, to_thread
@@ -14,10 +15,7 @@ from acp_runtime.base.concurrency import KeyedLock
 from acp_runtime.base.errors import WorkspaceError
 from acp_runtime.base.paths import is_within, may_be_within, moved
 from acp_runtime.permissions.bounds import Bounds
-from acp_runtime.permissions.command_output import OutputRedactor
-from acp_runtime.permissions.secret_values import find_secrets
 from acp_runtime.ports.workspace import Command, Excerpt, FileForm, Hits, Launch, Revise, Search
-from acp_runtime.workspace.commands import Commands
 from acp_runtime.workspace.files import (
     CHUNK_BYTES,
     is_linked_into,
@@ -28,6 +26,9 @@ from acp_runtime.workspace.files import (
     update_file,
 )
 from acp_runtime.workspace.locking import FolderLock
+lazy from acp_runtime.permissions.command_output import OutputRedactor
+lazy from acp_runtime.permissions.secret_values import find_secrets
+lazy from acp_runtime.workspace.commands import Commands
 lazy from acp_runtime.workspace.sandbox.probe import obstacle
 lazy from acp_runtime.workspace.search import Ripgrep, list_folder
 
@@ -59,7 +60,12 @@ class LocalWorkspace:
         self._cwd = cwd
         self._env = env
         self._private = private
-        self._commands = Commands(cwd, env, tasks, originals[:1])
+        self._tasks = tasks
+
+    @cached_property
+    def _commands(self) -> Commands:
+        """The runner of commands. With its sandbox it takes 10 ms to load, which a turn that only reads is spared."""
+        return Commands(self._cwd, self._env, self._tasks, self._originals[:1])
 
     def resolve(self, path: str) -> str:
         if path.partition("/")[0] == "~" and (home := self._env.get(system.HOME_VARIABLE)):
@@ -129,7 +135,8 @@ class LocalWorkspace:
         return OutputRedactor(secrets, on_output, bounds.hidden_in_diffs(launch.roots, secrets=launch.read_only))
 
     async def aclose(self) -> None:
-        await self._commands.aclose()
+        if "_commands" in vars(self):
+            await self._commands.aclose()
 
     def _require_existing(self, path: str) -> os.stat_result:
         if (status := self._require_public(path)) is None:
