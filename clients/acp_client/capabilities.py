@@ -1,7 +1,8 @@
 """Plain objects and functions as capabilities, dispatched from the declarations."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import partial
+from inspect import getattr_static, isroutine
 from typing import Any, TypedDict
 
 import msgspec
@@ -13,6 +14,8 @@ from acp_protocol.methods import Request, Route
 from acp_protocol.sdk.host import requests_of
 from acp_protocol.values import capabilities as values
 from acp_protocol.values.base import Value
+
+_RESTRICTING = "security", "budget"  # a misspelt method of these would let everything pass
 
 
 class Capabilities(TypedDict, total=False):
@@ -49,8 +52,18 @@ def routes_of(capability: str, provider: object) -> Iterator[Route]:
             if getattr(default, "__isabstractmethod__", False) or not any(map(callable, own.values())):
                 kind = type(provider).__name__
                 raise TypeError(f"{capability}= needs a method {name}(request), which {kind} does not have")
+            if capability in _RESTRICTING and (others := _other_methods(provider, requests)):
+                raise TypeError(
+                    f"{capability}= has no method {name}, and has {others[0]}, which nothing calls. "
+                    f"Define {name}, or begin that name with an underscore"
+                )
             method = partial(default, provider)
         yield request.to(partial(_answer, request, method))
+
+
+def _other_methods(provider: object, known: Container[str]) -> list[str]:
+    public = (name for name in dir(provider) if name[0] != "_" and name not in known)
+    return [name for name in public if isroutine(getattr_static(provider, name, None))]
 
 
 def as_answer[V: Value](kind: type[V], value: object) -> V:

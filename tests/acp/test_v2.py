@@ -157,9 +157,10 @@ def test_a_session_at_work_in_another_process_is_not_called_idle(rig, client, co
     other.load(session)
     gate.open()
     until(lambda: client.endings(session))
+    until(lambda: other.endings(session))
     client.ask("session/close", sessionId=session)
     other.run(session)
-    assert other.states(session) == ["unknown", "running", "idle"]
+    assert other.states(session) == ["unknown", "idle", "running", "idle"]
 
 
 def test_live_updates_wait_for_a_replay(rig, client):

@@ -376,3 +376,9 @@ def test_resuming_an_open_session_replaces_tools_of_the_same_name(rig, connect):
     assert [session.call_tool(name).output for name in "ab"] == ["new", "old"]
     with pytest.raises(RequestFailed, match="already a tool called 'shell'"):
         client.resume_session(session.id, tools=[tool(lambda: "", name="shell")])
+
+
+def test_a_gate_with_a_misspelt_method_is_refused(connect):
+    gate = SimpleNamespace(authorise_tool=lambda _: "deny", screen_input=lambda _: "pass")
+    with pytest.raises(TypeError, match="no method authorize_tool, and has authorise_tool"):
+        connect(security=gate)
