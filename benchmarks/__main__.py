@@ -18,6 +18,7 @@ SUITES = (
     "sdk",
     "listener",
     "subagents",
+    "scripts",
     "checkpoints",
     "sandbox",
     "large",

@@ -12,7 +12,7 @@ from acp_runtime.base.ids import new_id
 from acp_runtime.credentials.token_store import TokenStore
 from acp_runtime.customize.agents import AGENTS
 from acp_runtime.customize.catalog import Kind, catalog_of
-from acp_runtime.customize.commands import COMMANDS
+from acp_runtime.customize.commands import COMMANDS, WORKFLOWS
 from acp_runtime.customize.skills import SKILLS
 from acp_runtime.mcp import servers
 from acp_runtime.mcp.server import ServerContext
@@ -35,7 +35,7 @@ lazy from acp_server.app.plugins import load_plugins
 lazy from acp_server.trace.otel import open_provider
 
 TENANT = "acp-server doctor"  # so that the test session never shows in a user's list
-_MARKDOWN: tuple[Kind[Any], ...] = AGENTS, SKILLS, COMMANDS
+_MARKDOWN: tuple[Kind[Any], ...] = AGENTS, SKILLS, COMMANDS, WORKFLOWS
 _MODEL_REMEDIES = {
     "model_rejected": "Check the model's name, and the provider's `api` and `extra_body`.",
     "model_unavailable": "Check that the provider is up, and its `base_url`, or run `acp-server login`.",

@@ -141,9 +141,8 @@ class Display:
         self._stream(("thought", event.message), event.text, "dim italic")
 
     def _start_call(self, event: progress.ToolCall, child: str | None) -> None:
-        self.line(
-            f"{child} > {event.view.title}" if child else f"> {event.view.title}", "cyan" if child else "bold cyan"
-        )
+        title = f"{'  ' if event.parent else ''}> {event.view.title}"
+        self.line(f"{child} {title}" if child else title, "cyan" if child or event.parent else "bold cyan")
 
     def _output(self, event: progress.ToolOutput) -> None:
         self._shown_output.add(event.call)

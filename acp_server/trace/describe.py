@@ -101,6 +101,7 @@ def describe(event: events.Event, call_titles: Mapping[str, str], separator: str
             | events.ImagesDropped()
             | events.Pruned()
             | events.Granted()
+            | events.ScriptStarted()
             | events.CallRunning()
             | events.FileEvent()
         ):

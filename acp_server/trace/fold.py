@@ -96,7 +96,8 @@ class Fold:
                 self._add(self._turn, "note", "unused", "A reply that was cut short or not used", event).charge(event)
                 return  # the partial reply that may follow began before this
             case events.CallOpened():
-                span = self._add(self._step if event.turn else self.root, "tool", event.tool, event.view.title, event)
+                parent = self._calls.get(event.parent or "") or (self._step if event.turn else self.root)
+                span = self._add(parent, "tool", event.tool, event.view.title, event)
                 span.status, self._calls[event.call] = UNFINISHED, span
             case events.CallRunning() | events.CallClosed():
                 self._advance_call(event)
@@ -161,6 +162,7 @@ class Fold:
                 | events.ApprovalDeferred()
                 | events.ApprovalAnswered()
                 | events.Granted()
+                | events.ScriptStarted()
                 | events.TurnFinished()
                 | events.Refused()
                 | events.Undone()

@@ -55,7 +55,8 @@ class Telemetry:
             case progress.ModelCalled():
                 self._record_chat(session_id, event, turn)
             case progress.ToolCall():
-                self._calls[session_id, event.call] = self._start_call(session_id, event, turn)
+                parent = self._calls.get((session_id, event.parent or ""), turn)
+                self._calls[session_id, event.call] = self._start_call(session_id, event, parent)
             case progress.ToolCallFinished() if call := self._calls.pop((session_id, event.call), None):
                 _fail(call, None if event.success else event.outcome)
                 call.end()
@@ -108,11 +109,11 @@ class Telemetry:
         attributes = {**_operation("invoke_agent", session_id), "gen_ai.agent.name": event.agent}
         return self._tracer.start_span(f"invoke_agent {event.agent}", parent, attributes=attributes)
 
-    def _start_call(self, session_id: str, event: progress.ToolCall, turn: Span | None) -> Span:
+    def _start_call(self, session_id: str, event: progress.ToolCall, parent: Span | None) -> Span:
         name = event.tool[:_MAX_NAME_CHARS]
         tool = {"gen_ai.tool.name": name, "gen_ai.tool.call.id": event.call, "gen_ai.tool.type": "function"}
         attributes = _operation("execute_tool", session_id) | tool
-        return self._tracer.start_span(f"execute_tool {name}", _below(turn), attributes=attributes)
+        return self._tracer.start_span(f"execute_tool {name}", _below(parent), attributes=attributes)
 
     def _record_chat(self, session_id: str, event: progress.ModelCalled, turn: Span | None) -> None:
         provider, _, model = event.model.partition("/")

@@ -295,6 +295,7 @@ def _is_open(state: State, event: events.Event) -> bool:
             | events.ApprovalDeferred()
             | events.ApprovalAnswered()
             | events.Granted()
+            | events.ScriptStarted()
             | events.GoalChecked()
             | events.CallClosed()
             | events.SubagentFinished()

@@ -13,7 +13,7 @@ from acp_server.subagents.temporal.connection import NAME, TemporalConnection
 from acp_server.subagents.temporal.poller import Poller
 lazy from acp_server.subagents.temporal.follower import Follower
 
-_SESSION_TOOLS = DELEGATE, "subagent_control", "propose_plan", "read_artifact", "skill"
+_SESSION_TOOLS = DELEGATE, "subagent_control", "propose_plan", "read_artifact", "skill", "run_code"
 
 
 class TemporalWorkers(TemporalConnection):

@@ -23,6 +23,8 @@ def call_fields(event: progress.ToolCall | RequestApproval, content: tuple[objec
     view = event.view
     # Zed shows a command's title as code, but takes any other for Markdown.
     title = view.title if view.kind == "execute" else literal(view.title)
+    if isinstance(event, progress.ToolCall) and event.parent and view.kind != "execute":
+        title = f"↳ {title}"  # ACP has no calls within calls
     kind = "other" if view.kind == "think" else view.kind  # avante would hide the call's content
     locations = () if view.kind == "search" else view.locations  # Zed would show the folder in place of the pattern
     return event.call, title, event.tool, kind, "pending", content or None, locations or None, event.arguments

@@ -1861,6 +1861,10 @@ export interface ToolCall {
   };
   view: ToolView;
   /**
+   * The `run_code` call whose script made it.
+   */
+  parent?: string | null;
+  /**
    * The turn's id; work that is in no turn has none.
    */
   run?: string | null;

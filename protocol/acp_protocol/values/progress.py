@@ -104,6 +104,7 @@ class ToolCall(Progress, frozen=True):
     tool: str
     arguments: JsonObject
     view: ToolView
+    parent: str | None = None  # the `run_code` call whose script made it
 
 
 class ToolCallRunning(Progress, frozen=True):

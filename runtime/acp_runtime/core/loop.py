@@ -7,16 +7,17 @@ from msgspec.json import encode
 from acp_protocol.values.messages import StopReason, ToolUse, text_of
 from acp_protocol.values.tools import Mode, ToolFilter
 from acp_runtime.base.concurrency import task_group
-from acp_runtime.base.errors import Failure
+from acp_runtime.base.errors import Failure, MissingExtra
 from acp_runtime.base.ids import new_call_id
 from acp_runtime.core.context import Context
 from acp_runtime.core.deferred_tools import McpNotes
 from acp_runtime.core.pipeline import Call, CallScope, Pipeline
 from acp_runtime.core.schedule import CallSchedule
+from acp_runtime.core.scripts.tool import can_run_scripts
 from acp_runtime.core.step import Stepper
 from acp_runtime.core.stop_conditions import GOAL_TOPIC, SCHEMA_TOPIC, StopConditions, answer_for_model
 from acp_runtime.core.system_prompt import SystemPrompt
-from acp_runtime.core.toolbox import Toolbox
+from acp_runtime.core.toolbox import RUN_CODE, Toolbox
 from acp_runtime.core.turn import Turn
 from acp_runtime.core.turn_config import ConfigResolver
 from acp_runtime.log.events import Noted, Refused
@@ -75,17 +76,24 @@ class Loop:
                 self._context.services.commands.denied_tools(self._context.cwd, text_of(item.content[:1]))
             )
 
-    async def _run_shell_commands(self, items: list[Item], scope: CallScope) -> None:
-        """Run the shell commands of the user's slash commands as calls of this turn, and note their output."""
+    async def _run_commands(self, items: list[Item], scope: CallScope) -> None:
+        """Run the shell commands and scripts of slash commands as calls of this turn, and note their output."""
         context = self._context
         for item in items:
             if len(item.content) < 2 or not text_of(item.content[-1:]).startswith(EXPANSION_START):
                 continue
-            for line in context.services.commands.shell_commands(context.cwd, text_of(item.content[:1])):
-                use = ToolUse(new_call_id(), "shell", encode({"command": line}).decode())
-                call = await self._pipeline.run(use, scope)
-                result = f"The result of the command's !`{line}`:\n{text_of(call.closed.content)}"
-                await context.note(await context.screen.text_or_placeholder(result, "tool"))
+            commands, typed = context.services.commands, text_of(item.content[:1])
+            for line in commands.shell_commands(context.cwd, typed):
+                await self._run_and_note(f"the command's !`{line}`", "shell", {"command": line}, scope)
+            if code := commands.script(context.cwd, typed):
+                if not can_run_scripts():
+                    raise MissingExtra("a workflow", "code", "there is no pydantic_monty")
+                await self._run_and_note("the command's script", RUN_CODE, {"code": code}, scope)
+
+    async def _run_and_note(self, what: str, tool: str, arguments: dict[str, str], scope: CallScope) -> None:
+        call = await self._pipeline.run(ToolUse(new_call_id(), tool, encode(arguments).decode()), scope)
+        result = f"The result of {what}:\n{text_of(call.closed.content)}"
+        await self._context.note(await self._context.screen.text_or_placeholder(result, "tool"))
 
     async def _drive(self, turn: Turn) -> StopReason:
         context, progress = self._context, self._context.state.turn
@@ -99,14 +107,14 @@ class Loop:
         scope = CallScope(turn.id, config.tool_filter, turn.ledger, turn.item.answer)
         await conditions.announce()
         self._reminders.keep_for_turn(turn)
-        await self._run_shell_commands([turn.item], scope)
+        await self._run_commands([turn.item], scope)
 
         while progress.steps < config.max_steps:
             if context.hooks.halt:
                 raise Failure("halted", f"a hook ended the turn: {context.hooks.halt}")
             if delivered := await context.inbox.deliver(turn.id):
                 self._obey_commands(delivered)
-                await self._run_shell_commands(delivered, scope)
+                await self._run_commands(delivered, scope)
                 detector.reset()
             await self._prompt.note_updates()
             await self._reminders.before_step()

@@ -26,6 +26,7 @@ from acp_runtime.core.proposals import propose_plan
 from acp_runtime.core.queue import TurnQueue
 from acp_runtime.core.results import read_artifact
 from acp_runtime.core.runner import Driver, Runner
+from acp_runtime.core.scripts.tool import script_tools
 from acp_runtime.core.services import Client
 from acp_runtime.core.sharing import Sharing
 from acp_runtime.core.slots import FamilyLimits, Slot
@@ -76,6 +77,7 @@ class OpenSession:
         )
         self.subagents: Subagents = Subagents(context, self.pipeline, self.children, family)
         self._delegation = SubagentTools(self.subagents, self.slot, self._ledger_of).tools()
+        self._scripting = script_tools(self.pipeline, self.subagents)
         self.set_builtin_tools()
 
         provider = services.providers.get(self.options.lineage.provider) if self.options.lineage else None
@@ -135,7 +137,14 @@ class OpenSession:
         services = self.context.services
         proposing = propose_plan(self.context, lambda mode: self.configure(mode=mode))
         self.toolbox.set_builtin(
-            (*services.tools, proposing, read_artifact(self.context), *self._delegation, *asking_tools(services.host))
+            (
+                *services.tools,
+                proposing,
+                read_artifact(self.context),
+                *self._delegation,
+                *self._scripting,
+                *asking_tools(services.host),
+            )
         )
 
     async def refresh(self) -> None:

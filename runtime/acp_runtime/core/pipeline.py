@@ -5,7 +5,7 @@ A call that is opened is closed exactly once, with its true outcome, whatever ha
 
 import logging
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
@@ -25,6 +25,7 @@ from acp_protocol.values.tools import Access, ToolFilter, ToolView
 from acp_runtime.base.advice import NO_REPEAT
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
+from acp_runtime.base.output import BODY_BYTES
 from acp_runtime.base.paths import is_within
 from acp_runtime.base.text import well_formed
 from acp_runtime.core import results
@@ -42,6 +43,16 @@ from acp_runtime.ports.tool import Action, Tool, ToolContext, ToolError, ToolRes
 from acp_runtime.ports.workspace import Workspace
 from acp_runtime.toolkit.arguments import repaired
 
+MAX_SCRIPT_TEXT_BYTES = 1024 * 1024
+
+
+class InScript(Struct, frozen=True):
+    """What sets a script's call apart from the model's. `parent` and `key` are as in `CallOpened`."""
+
+    parent: str
+    key: str
+    seen: Mapping[str, str]  # the script's own version of `State.seen`
+
 
 class CallScope(Struct, frozen=True):
     """The turn that makes some calls, with the tools that it may use and the ledger that it charges."""
@@ -51,6 +62,7 @@ class CallScope(Struct, frozen=True):
     ledger: Ledger
     answer: events.ApprovalAnswered | None = None  # to the deferred request with which the turn goes on
     undone_with: str | None = None  # for a call outside any turn: the turn whose undo takes its changes back
+    script: InScript | None = None
 
 
 class Call:
@@ -59,6 +71,8 @@ class Call:
     def __init__(self, use: ToolUse, scope: CallScope, own_tool: Tool | None) -> None:
         turn, self.undone_with = scope.turn, scope.turn or scope.undone_with
         self.opened = events.CallOpened(turn, use.id, use.name, {}, ToolView(use.name or "unnamed tool", "other"))
+        if scope.script:
+            self.opened = replace(self.opened, parent=scope.script.parent, key=scope.script.key)
         self.closed = repair.abandon(turn, use.id, "cancelled", running=False)
         self.own_tool = own_tool
         self.action: Action | None = None
@@ -67,6 +81,7 @@ class Call:
         self.result: ToolResult | None = None
         self.ran = False
         self.approval: Approval | None = None
+        self.remarks: list[str] = []  # what hooks and the user said, for the model
 
 
 log = logging.getLogger(__name__)
@@ -88,6 +103,7 @@ class Pipeline:
         self.jobs = Jobs(context.tasks, context.feed.emit, context.feed.drain, self._leave_note)
         context.changes.has_jobs = lambda: bool(self.jobs.running) or context.hooks.has_background_work
         self._running: dict[str, anyio.CancelScope] = {}
+        self._scopes: dict[str, CallScope] = {}  # of the running calls
 
     @property
     def workspace(self) -> Workspace:
@@ -112,7 +128,7 @@ class Pipeline:
         try:
             outcome, call.result = await self._attempt(call, scope)
             call.closed = results.unscreened(replace(call.closed, outcome=outcome), call.result)
-            call.closed = await results.screened(context, call.closed, call.result)
+            call.closed = await results.screened(context, call.closed, call.result, for_script=bool(scope.script))
             if call.ran:
                 call.closed = await self._after_hooks(call, call.result)
                 call.closed = replace(
@@ -126,6 +142,10 @@ class Pipeline:
             shown = replace(call.closed, diffs=call.result.diffs) if call.result else call.closed
             await context.journal.close(call.closed, shown)
         return call
+
+    def scope_of(self, call: str) -> CallScope:
+        """Return the scope of a running call, for the calls that it makes in turn."""
+        return self._scopes[call]
 
     def cancel(self, call: str) -> bool:
         """Begin to stop a running call, and say whether there was one. Its turn goes on."""
@@ -192,6 +212,7 @@ class Pipeline:
 
     def _tool_context(self, call: str, scope: CallScope) -> ToolContext:
         context, history = self.context, self.context.state.history
+        seen = scope.script.seen if scope.script else context.state.seen
 
         async def show(text: str) -> None:
             context.feed.emit(ToolOutput(call, text, run=scope.turn))
@@ -210,10 +231,11 @@ class Pipeline:
             show=show,
             jobs=self.jobs,
             passes_gate=partial(context.screen.passes, origin="diff"),
-            seen=context.state.seen if scope.turn else None,
+            seen=seen if scope.turn else None,
             report=self._report,
             withhold=self.toolbox.withhold,
             earlier_results=history.answered_calls if history.awaits(call) else tuple,
+            max_text_bytes=MAX_SCRIPT_TEXT_BYTES if scope.script else BODY_BYTES,
         )
 
     async def _attempt(self, call: Call, scope: CallScope) -> tuple[CallOutcome, ToolResult]:
@@ -226,6 +248,7 @@ class Pipeline:
             await anyio.lowlevel.checkpoint_if_cancelled()
             await self._permit(call, scope)
             await anyio.lowlevel.checkpoint_if_cancelled()
+            self._scopes[call_id] = scope
             with anyio.CancelScope() as self._running[call_id]:
                 await self._run_watched(call, call.action)
             if call.result:
@@ -242,6 +265,7 @@ class Pipeline:
             return "failure", ToolResult(f"The tool failed unexpectedly: {error!r}")
         finally:
             self._running.pop(call_id, None)
+            self._scopes.pop(call_id, None)
 
     async def _run_watched(self, call: Call, action: Action) -> None:
         """Run a call and set its result. If it may write, record what it changes, and show a command's diffs."""
@@ -293,6 +317,9 @@ class Pipeline:
             said.append(f"[The user changed the arguments to: {msgspec.json.encode(call.approval.arguments).decode()}]")
         if call.approval and call.approval.reason:
             said.append(f"[The user approved this, and said: {call.approval.reason}]")
+        call.remarks = said
+        if call.opened.parent:  # a script would take them for a part of the result
+            return call.closed
         text = Text("\n".join([text_of(call.closed.content), *said]))
         images = (part for part in call.closed.content if isinstance(part, Image))
         return replace(call.closed, content=(text, *images)) if said else call.closed

@@ -22,6 +22,7 @@ from acp_runtime.base.text import well_formed
 from acp_runtime.core.context import Context
 from acp_runtime.core.screening import WITHHELD, Blocked
 from acp_runtime.log.events import CallClosed, CallOpened
+from acp_runtime.log.history import both_ends
 from acp_runtime.ports.tool import Action, Tool, ToolContext, ToolError, ToolResult
 from acp_runtime.ports.workspace import FileChange
 from acp_runtime.toolkit.media import fitted
@@ -50,10 +51,15 @@ def unscreened(closed: CallClosed, result: ToolResult) -> CallClosed:
     )
 
 
-async def screened(context: Context, closed: CallClosed, result: ToolResult) -> CallClosed:
+async def screened(context: Context, closed: CallClosed, result: ToolResult, *, for_script: bool = False) -> CallClosed:
     """Return the event with the result, screened and then shortened. A cut through a secret would hide it."""
     try:
-        text = await _shortened(context, closed, result, await context.screen.text(result.text, "tool"))
+        text = await context.screen.text(result.text, "tool")
+        if for_script:
+            closed = replace(closed, returned=await _store_for_script(context, result, text))
+            text = both_ends(text, MAX_OUTPUT_BYTES)
+        else:
+            text = await _shortened(context, closed, result, text)
         closed = replace(closed, lasting=result.lasting, seen=result.seen)
     except Blocked:
         text = WITHHELD
@@ -64,6 +70,17 @@ async def screened(context: Context, closed: CallClosed, result: ToolResult) -> 
     changes = tuple([await _storable(context, change) for change in result.changes])
     images = [await _fitted_or_note(image) for image in result.images]
     return replace(closed, content=(Text(text), *images), diffs=tuple(diffs), changes=changes)
+
+
+async def _store_for_script(context: Context, result: ToolResult, text: str) -> str | None:
+    """Store what a script gets, if that is a typed result or a text too long for the log, and return its name."""
+    if result.outcome != "success" or (result.structured is None and len(text) <= MAX_OUTPUT_BYTES):
+        return None
+    name, data = new_call_id(), encode(text)
+    if result.structured is not None:
+        data = (await context.screen.text(encode(result.structured).decode(), "tool")).encode()
+    await context.journal.stored.put_artifact(name, data)
+    return name
 
 
 async def with_output_so_far(context: Context, closed: CallClosed, action: Action) -> CallClosed:

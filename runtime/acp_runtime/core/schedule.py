@@ -1,4 +1,4 @@
-"""The order in which a reply's calls run."""
+"""The order in which the calls of a reply or a script run."""
 
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -8,18 +8,35 @@ from anyio.abc import TaskGroup
 
 from acp_protocol.values.messages import ToolUse
 from acp_runtime.core.pipeline import Call, CallScope, Pipeline
+from acp_runtime.core.toolbox import Toolbox
+
+
+class CallOrder:
+    """Keeps calls in the order that they were made. Consecutive calls that may overlap run together."""
+
+    def __init__(self, toolbox: Toolbox) -> None:
+        self._toolbox = toolbox
+        self._group: list[anyio.Event] = []  # the latest calls, which run together
+        self._group_before: list[anyio.Event] = []
+        self._group_overlaps = False
+
+    def place(self, name: str) -> tuple[list[anyio.Event], anyio.Event]:
+        """Put a call of a tool behind the others. Return the endings that it must wait for, and its own to set."""
+        overlaps = bool((tool := self._toolbox.get(name)) and tool.parallel)
+        if not (overlaps and self._group_overlaps):
+            self._group_before, self._group, self._group_overlaps = self._group, [], overlaps
+        self._group.append(ended := anyio.Event())
+        return self._group_before, ended
 
 
 class CallSchedule:
-    """Runs one reply's calls in the model's order, as they arrive. Consecutive calls that may overlap run together."""
+    """Runs one reply's calls in the model's order, as they arrive."""
 
     def __init__(self, pipeline: Pipeline, scope: CallScope, tasks: TaskGroup) -> None:
         self._pipeline, self._scope, self._tasks = pipeline, scope, tasks
         self.calls: list[Call] = []  # those that have ended
         self._ended: dict[str, anyio.Event] = {}  # by call id
-        self._group: list[anyio.Event] = []  # the latest calls, which run together
-        self._group_before: list[anyio.Event] = []
-        self._group_overlaps = False
+        self._order = CallOrder(pipeline.toolbox)
         self._put_off: set[anyio.Event] = set()  # the calls that wait for approval, or behind one that does
 
     def start(self, use: ToolUse, may_begin: Callable[[], Awaitable[bool]] | None = None) -> None:
@@ -38,12 +55,8 @@ class CallSchedule:
 
     def _place(self, use: ToolUse) -> list[anyio.Event]:
         """Put a call behind the others, and return the endings that it must wait for."""
-        overlaps = bool((tool := self._pipeline.toolbox.get(use.name)) and tool.parallel)
-        if not (overlaps and self._group_overlaps):
-            self._group_before, self._group, self._group_overlaps = self._group, [], overlaps
-        ended = self._ended[use.id] = anyio.Event()
-        self._group.append(ended)
-        return self._group_before
+        after, self._ended[use.id] = self._order.place(use.name)
+        return after
 
     async def _run(
         self, use: ToolUse, after: list[anyio.Event], may_begin: Callable[[], Awaitable[bool]] | None

@@ -20,7 +20,8 @@ from acp_runtime.toolkit.typed import TypedTool
 MAX_REGISTERED = 128
 MAX_OFFERED_FROM_MCP = 40
 
-OCCASIONAL_TOOLS = "ask_user", "remember", "skill", FIND_TOOLS, USE_TOOL.name
+RUN_CODE = "run_code"
+OCCASIONAL_TOOLS = RUN_CODE, "ask_user", "remember", "skill", FIND_TOOLS, USE_TOOL.name
 
 
 def is_external(spec: ToolSpec) -> bool:

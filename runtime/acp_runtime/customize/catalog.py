@@ -34,22 +34,23 @@ class Kind[T](Struct, frozen=True):
 
     folder: str
     build: Callable[[Source], T]  # may raise `BrokenFile`
-    name: Callable[[list[str], Document], str]  # from the parts of the path below `folder`, without `.md`
+    name: Callable[[list[str], Document], str]  # from the parts of the path below `folder`, without the suffix
     main_file: str | None = None  # if each item is a folder, the lower-case name of its main file
     is_shared: bool = False  # other agents keep these in `~/.agents`, so that is searched too
+    suffix: str = ".md"
 
 
 class FileFinder:
-    """Walks folders for Markdown files, visiting each folder once, and notes what it could not read."""
+    """Walks folders for the files with a suffix, visiting each folder once, and notes what it could not read."""
 
-    def __init__(self, main_file: str | None = None) -> None:
+    def __init__(self, main_file: str | None = None, suffix: str = ".md") -> None:
         self.notices: list[str] = []
         self.stat_cache = StatCache()
-        self._main_file = main_file
+        self._main_file, self._suffix = main_file, suffix
         self._visited: set[str] = set()
 
     def walk(self, top: str, root: str | None) -> Iterator[str]:
-        """Yield the Markdown files below `top`, or only the main file of each folder that has one."""
+        """Yield the files below `top`, or only the main file of each folder that has one."""
         main_file = self._main_file
         folders = [top]
         for folder in folders:  # grows as subfolders are found
@@ -65,7 +66,7 @@ class FileFinder:
                 self.stat_cache.take(entry.path)
                 if os.path.isdir(entry):
                     folders.append(entry.path)
-                elif not main_file and entry.name.endswith(".md") and entry.name != "README.md":
+                elif not main_file and entry.name.endswith(self._suffix) and entry.name != "README.md":
                     yield entry.path
 
     def report(self, path: str, problem: str) -> None:
@@ -91,7 +92,7 @@ class Catalog[T]:
     def __init__(self, kind: Kind[T], folders: tuple[str, ...], user_folders: tuple[str, ...]) -> None:
         self.items: dict[str, T] = {}
         self.broken: dict[str, str] = {}  # what is wrong, by name
-        self._kind, self._finder = kind, FileFinder(kind.main_file)
+        self._kind, self._finder = kind, FileFinder(kind.main_file, kind.suffix)
         self.notices, self.stat_cache = self._finder.notices, self._finder.stat_cache
         for count, (top, path, root) in enumerate(self._files(folders, user_folders)):
             if count == MAX_FILES:
@@ -107,10 +108,10 @@ class Catalog[T]:
                 yield from ((top, path, root) for path in self._finder.walk(top, root))
 
     def _add(self, top: str, path: str, root: str | None) -> None:
-        parts = os.path.relpath(path, top).removesuffix(".md").split(os.sep)
+        parts = os.path.relpath(path, top).removesuffix(self._kind.suffix).split(os.sep)
         name = self._kind.name(parts, Document({}, ""))  # in case the file cannot be read
         try:
-            document = read_document(path, root)
+            document = read_document(path, root, is_markdown=self._kind.suffix == ".md")
             name = self._kind.name(parts, document)
             if not re.fullmatch(_NAME, name):
                 raise BrokenFile(f"cannot be called {name[:80]!r}: a name has up to 64 letters, digits and _ . : -")

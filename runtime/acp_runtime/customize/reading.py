@@ -56,9 +56,9 @@ def read_text(path: str, max_bytes: int) -> tuple[str, bool]:
     return re.sub("\r\n?", "\n", text.removeprefix(BOM)), more
 
 
-def read_document(path: str, root: str | None) -> Document:
+def read_document(path: str, root: str | None, *, is_markdown: bool = True) -> Document:
     resolved = resolve_within(path, root)
-    return _parse_once(resolved, version_of(resolved))
+    return _parse_once(resolved, version_of(resolved), is_markdown)
 
 
 def unreadable(error: OSError) -> BrokenFile:
@@ -66,8 +66,8 @@ def unreadable(error: OSError) -> BrokenFile:
 
 
 @lru_cache(maxsize=1024)
-def _parse_once(path: str, _version: Hashable) -> Document:
+def _parse_once(path: str, _version: Hashable, is_markdown: bool) -> Document:
     text, more = read_text(path, MAX_DOCUMENT_BYTES)
     if more:
         raise BrokenFile(f"is larger than {MAX_DOCUMENT_BYTES // 1024} KB")
-    return parse(text)
+    return parse(text) if is_markdown else Document({}, text)

@@ -158,6 +158,17 @@ class CallOpened(Logged, frozen=True):
     tool: str
     arguments: JsonObject
     view: ToolView
+    parent: str | None = None  # the call whose script made this one. The model sees nothing of it
+    key: str | None = None  # with a `parent`: the same in each run of that script
+
+
+class ScriptStarted(Logged, frozen=True):
+    """A call has begun to run a script, or to run an interrupted one again."""
+
+    call: str
+    script: str  # the call that first ran it
+    code: str
+    clock: str  # the time that the script sees, in ISO format
 
 
 class ApprovalDeferred(Logged, frozen=True):
@@ -196,6 +207,7 @@ class CallClosed(Logged, frozen=True):
     plan: tuple[PlanStep, ...] | None = None
     seen: dict[str, str] = field(default_factory=dict)  # by path, the fingerprint of each file read or written
     lasting: bool = False  # compaction keeps its text
+    returned: str | None = None  # the artifact with the JSON that a script gets, if that is not the text of `content`
 
 
 class GoalChecked(Logged, frozen=True):
@@ -327,6 +339,7 @@ Event = (
     | Pruned
     | Compacted
     | CallOpened
+    | ScriptStarted
     | ApprovalDeferred
     | ApprovalAnswered
     | Granted

@@ -25,7 +25,7 @@ def to_progress(event: events.Event, open_turn: str | None) -> Iterator[progress
         case events.Said():
             yield progress.Input(event.content, event.id, run=event.turn)
         case events.CallOpened():
-            yield progress.ToolCall(event.call, event.tool, event.arguments, event.view, run=event.turn)
+            yield progress.ToolCall(event.call, event.tool, event.arguments, event.view, event.parent, run=event.turn)
         case events.CallRunning():
             yield progress.ToolCallRunning(event.call, run=event.turn)
         case events.CallClosed():
@@ -66,6 +66,7 @@ def to_progress(event: events.Event, open_turn: str | None) -> Iterator[progress
             | events.ApprovalDeferred()
             | events.ApprovalAnswered()
             | events.Granted()
+            | events.ScriptStarted()
             | events.Undone()
             | events.Redone()
             | events.FileEvent()

@@ -35,7 +35,7 @@ def close_calls(state: State, turn: str | None, cause: Cause, *, pausing: bool =
         yield events.Replied(turn, state.turn.reply, started, why, already_logged=state.turn.logged)
     for call, opened in state.calls.items():
         if opened.turn == turn:
-            is_deferred = pausing and call in state.approvals
+            is_deferred = pausing and call in state.approvals and not opened.in_script
             yield deferred(turn, call) if is_deferred else abandon(turn, call, cause, running=opened.running)
     for use in state.history.unanswered if turn and not pausing else ():
         if use.id not in state.calls:
@@ -54,16 +54,18 @@ def after_crash(state: State) -> Iterator[events.Event]:
     Work on workers stays open: a remote child for its parent to follow, and its turn for the next worker.
     """
     yield from close_calls(state, None, "interrupted")
-    pausing = bool(state.approvals) and not state.options.lineage
+    # A script cannot go on from a call that waits for approval. It asks again when it is resumed.
+    pausing = not all(map(state.is_in_script, state.approvals)) and not state.options.lineage
     if state.turn:
         yield from close_calls(state, state.turn.id, "interrupted", pausing=pausing)
     for subagent, child in state.children.items():
+        is_the_models = child.started.call is not None and not state.is_in_script(child.started.call)
         if child.started.remote:
-            if child.started.call in state.calls:
+            if is_the_models and child.started.call in state.calls:
                 yield events.Noted(f"Subagent {subagent} was not interrupted. Waiting for it gives its report.")
         elif child.stop_reason is None:
             yield events.SubagentFinished(None, subagent, "error", "")
-            if child.started.call:
+            if is_the_models:
                 yield events.Noted(interruption_note(subagent))
     if state.turn and pausing:
         yield events.TurnFinished(state.turn.id, "awaiting_approval", state.turn.usage)

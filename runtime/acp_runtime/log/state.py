@@ -60,6 +60,7 @@ class OpenTurn(Struct):
 class OpenCall(Struct, frozen=True):
     turn: str | None
     running: bool = False
+    in_script: bool = False
 
 
 class RedoPoint(Struct, frozen=True):
@@ -127,6 +128,10 @@ class State:
     @property
     def has_open_work(self) -> bool:
         return bool(self.turn or self.calls) or any(child.stop_reason is None for child in self.children.values())
+
+    def is_in_script(self, call: str | None) -> bool:
+        """Return whether a call is open, and was made by a script."""
+        return call in self.calls and self.calls[call].in_script
 
     def open_turns(self) -> list[str]:
         """Return the id of the open turn, and those of the children that are at work."""
@@ -227,6 +232,8 @@ class State:
                     self.keys[event.key] = event.call
             case events.Granted():
                 pass  # the rules are kept with the user's settings, and logged only for the record
+            case events.ScriptStarted():
+                pass  # it is read from the log if the script is resumed
             case _:
                 assert_never(event)
 
@@ -313,17 +320,20 @@ class State:
 
     def _call(self, event: events.CallOpened | events.CallRunning | events.CallClosed) -> None:
         if isinstance(event, events.CallClosed):
-            del self.calls[event.call]
+            opened = self.calls.pop(event.call)
             if event.outcome == "deferred":
                 return  # it is opened again when the work goes on
             self.approvals.pop(event.call, None)
             self.history.answer(ToolAnswer(event.call, event.outcome == "success", event.content))
-            if event.turn:  # a host's own call shows the model nothing
+            if event.turn and not opened.in_script:  # a host's own call and a script's show the model nothing
                 self._see(event)
                 self._keep(event)
             return
-        self.calls[event.call] = OpenCall(event.turn, running=isinstance(event, events.CallRunning))
-        if isinstance(event, events.CallOpened) and event.turn and self.turn:
+        if isinstance(event, events.CallRunning):
+            self.calls[event.call] = OpenCall(event.turn, running=True, in_script=self.is_in_script(event.call))
+            return
+        self.calls[event.call] = OpenCall(event.turn, in_script=event.parent is not None)
+        if event.turn and self.turn:
             self.turn.tools.append(event.tool)
 
     def _keep(self, event: events.CallClosed) -> None:

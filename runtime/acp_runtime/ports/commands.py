@@ -24,5 +24,8 @@ class CommandCatalog(Protocol):
     def shell_commands(self, cwd: str, text: str) -> Iterable[str]:
         """Return the shell commands to run before the model reads the command that the text calls."""
 
+    def script(self, cwd: str, text: str) -> str | None:
+        """Return the script to run for the command that the text calls, if that is a workflow."""
+
     def list(self, cwd: str) -> tuple[Sequence[CommandInfo], list[str]]:
         """Return the commands, and notices about broken command files."""

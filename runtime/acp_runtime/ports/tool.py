@@ -13,6 +13,7 @@ from acp_protocol.values.capabilities import Approval
 from acp_protocol.values.messages import Image, ToolAnswer, ToolUse
 from acp_protocol.values.tools import Access, Diff, Mode, PlanStep, ToolSpec, ToolView
 from acp_runtime.base.errors import Failure
+from acp_runtime.base.output import BODY_BYTES
 from acp_runtime.ports.workspace import FileChange, Launch, Workspace
 
 
@@ -45,6 +46,7 @@ class ToolResult(Struct, frozen=True):
     seen: dict[str, str] = {}  # by path, the version of each file that the call has read or written
     fold_above: int | None = None  # for a program's output: past this many bytes, its routine lines are folded
     lasting: bool = False  # it holds instructions, which compaction must not remove
+    structured: object = None  # what a script gets in place of the text, if it is not None
     polling: bool = False  # it looked at work that is still going on, so repeating the call is no loop
     answer: str | None = None  # it is the turn's final answer, so the model is not asked for one
 
@@ -105,6 +107,7 @@ class ToolContext(Struct, frozen=True):
     approval: Callable[[], Approval | None] = lambda: None  # the user's answer, once they have been asked
     # The calls whose results are in the model's context, newest first. Empty unless the model gets this call's result.
     earlier_results: Callable[[], Iterable[tuple[ToolUse, ToolAnswer]]] = tuple
+    max_text_bytes: int = BODY_BYTES  # of a result that can be had in pages. A script takes more than the model
 
 
 class Part(Struct, frozen=True):

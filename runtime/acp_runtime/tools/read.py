@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from acp_protocol.values.messages import Image, Text, text_of
 from acp_protocol.values.tools import Location, ToolView
 from acp_runtime.base.errors import WorkspaceError
-from acp_runtime.base.output import BODY_BYTES, MAX_OUTPUT_BYTES, head
+from acp_runtime.base.output import BODY_BYTES, head
 from acp_runtime.base.text import fingerprint_of_bytes
 from acp_runtime.ports.tool import Action, ToolContext, ToolError, ToolResult
 from acp_runtime.ports.workspace import Excerpt, Workspace
@@ -24,7 +24,7 @@ MAX_LINE_CHARS = 2000  # unless only that line is asked for
 MAX_ENTRIES = 500
 
 _UNCHANGED = "[Unchanged since you last read it. Its text is in that result.]"
-_WINDOW_BYTES = 4 * MAX_OUTPUT_BYTES  # enough to fill a result even when long lines are cut
+_WINDOW_FACTOR = 4  # times a result's size is read, which fills it even when long lines are cut
 
 
 class ReadArguments(Struct):
@@ -56,8 +56,9 @@ async def _read(target: Target, arguments: ReadArguments, context: ToolContext) 
         return await _read_media(kind, target, arguments, workspace)
     if target.is_notebook and (result := await _read_notebook(target, arguments, workspace)):
         return result
-    excerpt = await workspace.read(target.confirmed(), arguments.offset, _WINDOW_BYTES)
-    shown = _numbered(excerpt, arguments.offset, arguments.limit) if excerpt.text else "[The file is empty.]"
+    room = context.max_text_bytes
+    excerpt = await workspace.read(target.confirmed(), arguments.offset, _WINDOW_FACTOR * room)
+    shown = _numbered(excerpt, arguments.offset, arguments.limit, room) if excerpt.text else "[The file is empty.]"
     return ToolResult(shown, seen={target.absolute: excerpt.version} if excerpt.version else {})
 
 
@@ -115,16 +116,18 @@ def _listed(entries: list[str], arguments: ReadArguments) -> str:
     return "\n".join(shown)
 
 
-def _numbered(excerpt: Excerpt, first: int, limit: int | None) -> str:
+def _numbered(excerpt: Excerpt, first: int, limit: int | None, max_bytes: int) -> str:
     """Return as many numbered lines as fit, and a note on how to get the rest."""
     lines = excerpt.text.replace("\r\n", "\n").removesuffix("\n").split("\n")
-    is_complete = len(excerpt.text.encode()) < _WINDOW_BYTES
+    is_complete = len(excerpt.text.encode()) < _WINDOW_FACTOR * max_bytes
     if not is_complete and len(lines) > 1:
         lines.pop()  # the window may have ended inside it
     shown: list[str] = []
-    room = BODY_BYTES
+    room, whole_lines = max_bytes, limit == 1 or max_bytes > BODY_BYTES
     for number, line in enumerate(lines[:limit], first):
-        numbered = f"{number}\t{line if len(line) <= MAX_LINE_CHARS else _cut(line, number, alone=limit == 1)}"
+        numbered = (
+            f"{number}\t{line if len(line) <= MAX_LINE_CHARS else _cut(line, number, max_bytes, whole=whole_lines)}"
+        )
         room -= len(numbered.encode()) + 1
         if room < 0 and shown:
             break
@@ -136,10 +139,10 @@ def _numbered(excerpt: Excerpt, first: int, limit: int | None) -> str:
     return "\n".join(shown)
 
 
-def _cut(line: str, number: int, *, alone: bool) -> str:
-    if not alone:
+def _cut(line: str, number: int, max_bytes: int, *, whole: bool) -> str:
+    if not whole:
         return f"{line[:MAX_LINE_CHARS]} [Line {number} is cut here. For more, read it with limit=1.]"
-    start = head(line, BODY_BYTES)
+    start = head(line, max_bytes)
     return line if start == line else f"{start} [Line {number} is cut here. Use grep or shell (cut -b) for the rest.]"
 
 

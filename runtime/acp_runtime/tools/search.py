@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from acp_protocol.values.tools import Location, ToolView
 from acp_runtime.base.globs import is_a_list, split_folder
-from acp_runtime.base.output import BODY_BYTES, one_line
+from acp_runtime.base.output import one_line
 from acp_runtime.ports.tool import Action, ToolContext, ToolError, ToolResult
 from acp_runtime.ports.workspace import Hits, Search
 from acp_runtime.toolkit.typed import TypedTool
@@ -34,7 +34,7 @@ class GrepArguments(Struct):
 
 def _prepare_glob(arguments: GlobArguments, context: ToolContext) -> Action:
     require_plain("pattern", arguments.pattern)
-    search = Search(arguments.path, arguments.pattern, None, BODY_BYTES, context.roots)
+    search = Search(arguments.path, arguments.pattern, None, context.max_text_bytes, context.roots)
     return _action(f"Find {one_line(arguments.pattern)}", search, context)
 
 
@@ -45,7 +45,7 @@ def _prepare_grep(arguments: GrepArguments, context: ToolContext) -> Action:
         root=arguments.path,
         glob=arguments.glob or None,
         regex=arguments.pattern,
-        max_bytes=BODY_BYTES,
+        max_bytes=context.max_text_bytes,
         roots=context.roots,
         with_secrets=context.mode == "full",
         context_lines=arguments.context,

@@ -284,7 +284,8 @@ class Subagents:
     async def _finish(self, run: Run, result: TurnResult, merged: events.Merged | None) -> None:
         subagent, caller = run.child.id, run.caller
         with suppress(Failure):
-            if caller.call and result.error == repair.INTERRUPTED:
+            is_the_models = caller.call and not self._parent.state.is_in_script(caller.call)
+            if is_the_models and result.error == repair.INTERRUPTED:
                 await self._parent.inbox.post_note(self._note_id(subagent), repair.interruption_note(subagent))
             elif caller.background and not run.awaited_by_model:
                 await self._parent.inbox.post_note(self._note_id(subagent), await self._report(subagent, result))

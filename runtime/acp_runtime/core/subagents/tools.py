@@ -110,6 +110,7 @@ class SubagentTools:
     async def _wait(self, subagent: str) -> ToolResult:
         async with self._slot.vacated():
             result = await self._subagents.wait(subagent, by_model=True)
+        text = report(subagent, result, self._subagents.cwd)
         return ToolResult(
-            report(subagent, result, self._subagents.cwd), "success" if result.stop_reason == "completed" else "failure"
+            text, "success" if result.stop_reason == "completed" else "failure", structured=result.structured
         )

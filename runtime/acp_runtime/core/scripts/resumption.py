@@ -1,0 +1,62 @@
+"""Reading from a session's log how far its last interrupted script had got."""
+
+from msgspec import Struct
+
+from acp_runtime.core.context import Context
+from acp_runtime.log import events
+from acp_runtime.log.journal import read_log
+
+_CUT_OFF = "cancelled", "interrupted"
+
+
+class Finished(Struct, frozen=True):
+    position: int  # in the log
+    closed: events.CallClosed
+
+
+class Progress(Struct):
+    """What all the runs of one script have done. Calls are known by their `CallOpened.key`."""
+
+    started: events.ScriptStarted  # its latest run
+    finished: dict[str, Finished] = {}
+    tools: set[str] = set()  # that it has called
+    begun: set[str] = set()  # the calls that were allowed to run
+    children: dict[str, str] = {}  # the subagent that each call set to work
+    is_interrupted: bool = False
+
+
+async def last_interrupted(context: Context) -> Progress | None:
+    """Return the latest script that was cut off and has not ended since. Undone turns do not count."""
+    scripts: dict[str, Progress] = {}  # by id, the latest to run last
+    runs: dict[str, Progress] = {}  # by the id of a `run_code` call that is open
+    calls: dict[str, tuple[Progress, str]] = {}  # each open inner call's script and key
+    is_undone = False
+    async for row, event in read_log(context.journal.stored, context.state.start):
+        match event:
+            case events.TurnStarted():
+                is_undone = event.turn in context.state.undone or (event.resumes and is_undone)
+            case events.Imported():
+                scripts = {}
+            case events.ScriptStarted() if not is_undone:
+                script = scripts.pop(event.script, None) or Progress(event)
+                script.started, script.is_interrupted = event, False
+                scripts[event.script] = runs[event.call] = script
+            case events.CallOpened(parent=str(parent), key=str(key)) if parent in runs:
+                calls[event.call] = runs[parent], key
+                runs[parent].tools.add(event.tool)
+            case events.CallRunning() if event.call in calls:
+                script, key = calls[event.call]
+                script.begun.add(key)
+            case events.SubagentStarted(call=str(call)) if call in calls:
+                script, key = calls[call]
+                script.children[key] = event.subagent
+            case events.CallClosed() if event.call in calls:
+                script, key = calls.pop(event.call)
+                if event.outcome not in _CUT_OFF:
+                    script.finished[key] = Finished(row.seq, event)
+            case events.CallClosed() if event.call in runs:
+                script = runs.pop(event.call)
+                script.is_interrupted = event.outcome in _CUT_OFF
+                if not script.is_interrupted:
+                    del scripts[script.started.script]
+    return next((each for each in reversed(scripts.values()) if each.is_interrupted), None)

@@ -1,0 +1,80 @@
+"""One run of a script, from its start in the log to the result that the model gets."""
+
+from datetime import datetime
+
+import anyio
+
+from acp_protocol.values.progress import ToolOutput
+from acp_runtime.base.concurrency import background, task_group
+from acp_runtime.base.output import MAX_PIECE_BYTES, head
+from acp_runtime.core.pipeline import Pipeline
+from acp_runtime.core.scripts.calls import ScriptCalls
+from acp_runtime.core.scripts.interpreter import Answers, Interpreter
+from acp_runtime.core.scripts.resumption import Progress, last_interrupted
+from acp_runtime.core.subagents.service import Subagents
+from acp_runtime.log.events import ScriptStarted
+from acp_runtime.ports.tool import ToolContext, ToolError, ToolResult
+
+MAX_PRINTED_CHARS = 1024 * 1024
+_MAX_REMARKS = 20
+
+
+class Script:
+    """Runs the script of one `run_code` call."""
+
+    def __init__(self, pipeline: Pipeline, subagents: Subagents, call: ToolContext) -> None:
+        self._pipeline, self._subagents, self._context, self._call = pipeline, subagents, pipeline.context, call
+        self._printed: list[str] = []
+        self._length = 0
+        self._printing = anyio.CancelScope()  # cancelled if it prints too much
+
+    async def start(self, code: str) -> ToolResult:
+        call = self._call.call
+        return await self._run(Progress(ScriptStarted(call, call, code, datetime.now().astimezone().isoformat())))
+
+    async def resume(self, code: str) -> ToolResult:
+        """Run the last interrupted script again, or `code` in its place, without repeating its finished calls."""
+        if not self._call.turn or (progress := await last_interrupted(self._context)) is None:
+            raise ToolError("There is no interrupted script to resume.")
+        earlier = progress.started
+        progress.started = ScriptStarted(self._call.call, earlier.script, code or earlier.code, earlier.clock)
+        return await self._run(progress)
+
+    async def output_so_far(self) -> ToolResult:
+        return ToolResult("".join(self._printed))
+
+    async def _run(self, progress: Progress) -> ToolResult:
+        started, answers, problem = progress.started, Answers(), ""
+        if self._call.turn:  # a host's own script is none of the model's to resume
+            await self._context.journal.record(started)
+        try:
+            async with task_group() as tasks:  # its exit waits for calls that were begun and never awaited
+                calls = ScriptCalls(self._pipeline, self._subagents, progress, answers, tasks)
+                await self._interpret(started, calls, answers)
+        except ToolError as error:
+            problem = error.message
+        unnoticed = () if problem else (each.get("exception") for each in answers.fresh.values())
+        remarks = [*calls.remarks, *(f"[A call that was not awaited failed: {each}]" for each in unnoticed if each)]
+        if len(remarks) > _MAX_REMARKS:
+            remarks[_MAX_REMARKS:] = [f"[There are {len(remarks) - _MAX_REMARKS} more such notes.]"]
+        parts = "".join(self._printed).removesuffix("\n"), problem, *remarks
+        text = "\n".join(filter(None, parts)) or "[The script printed nothing.]"
+        return ToolResult(text, "failure" if problem else "success", edits=tuple(calls.edits.values()))
+
+    async def _interpret(self, started: ScriptStarted, calls: ScriptCalls, answers: Answers) -> None:
+        async with background() as sleeps:
+            with self._printing:
+                await Interpreter(calls, answers, sleeps).run(
+                    started.code, seed=started.script, now=datetime.fromisoformat(started.clock), on_print=self._print
+                )
+        if self._printing.cancel_called:
+            raise ToolError(f"The script was stopped, since it may print only {MAX_PRINTED_CHARS:,} characters.")
+
+    def _print(self, text: str) -> None:
+        if shown := head(text, max(0, MAX_PIECE_BYTES - self._length)):  # the rest is shown with the result
+            self._context.feed.emit(ToolOutput(self._call.call, shown, run=self._call.turn))
+        if self._length < MAX_PRINTED_CHARS:
+            self._printed.append(text[: MAX_PRINTED_CHARS - self._length])
+        self._length += len(text)
+        if self._length > MAX_PRINTED_CHARS:
+            self._printing.cancel()
