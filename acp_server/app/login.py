@@ -68,12 +68,13 @@ async def sign_in_to_mcp(settings: Settings, server: McpConfig) -> int:
     return await servers.check(server, ServerContext(os.getcwd(), {}, tokens, user))
 
 
-async def sign_in_to_chatgpt(settings: Settings, name: str) -> str:
+async def sign_in_to_chatgpt(settings: Settings, name: str, new_account: bool) -> str:
     """Sign in to a provider through the browser, and return the access token."""
     provider = settings.providers[name]
     assert provider.sign_in_url
     user = settings.flags.tenant or DEFAULT_TENANT
-    return await chatgpt.sign_in(TokenStore(settings.folders.store), user, provider.sign_in_url, provider.base_url)
+    tokens = TokenStore(settings.folders.store)
+    return await chatgpt.sign_in(tokens, user, provider.sign_in_url, provider.base_url, new_account=new_account)
 
 
 async def sign_out(folders: Folders, tenant: str | None, url: str | None = None) -> dict[str, bool]:

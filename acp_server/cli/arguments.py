@@ -67,6 +67,7 @@ def _parser() -> ArgumentParser:
     login = command("login", "pick a provider and store its key")
     login.add_argument("provider", metavar="PROVIDER", nargs="?")
     login.add_argument("--mcp", metavar="NAME", help="sign in to an MCP server, by its name or URL")
+    login.add_argument("--new-account", action="store_true", help="sign in to another ChatGPT account or workspace")
     login.add_argument("--logout", action="store_true", help="forget the stored keys and sign-ins")
 
     trace = command("trace", "show a session's turns, tools, times and cost")

@@ -46,7 +46,7 @@ def login(arguments: Namespace, flags: Flags) -> int:
         provider = settings.providers[name]
         if provider.problem:
             raise Failure("login_failed", f"{name} cannot be used: {provider.problem}")
-        token = _sign_in(settings, name) if provider.sign_in_url else ""
+        token = _sign_in(settings, name, new_account=arguments.new_account) if provider.sign_in_url else ""
         key = _ask_key(name) if provider.api_key_env and not (token or provider.api_key_command) else ""
         model = _choose_model(settings, name, key or token, flags.model)
         say(f"Checking {model} ...")
@@ -64,9 +64,11 @@ def login(arguments: Namespace, flags: Flags) -> int:
     return 0
 
 
-def _sign_in(settings: Settings, name: str) -> str:
+def _sign_in(settings: Settings, name: str, *, new_account: bool) -> str:
+    if new_account:
+        _sign_out(settings.folders, settings.flags.tenant, settings.providers[name].base_url)
     say("Continue with ChatGPT in your browser.")
-    token = system.run(sign_in_to_chatgpt, settings, name)
+    token = system.run(sign_in_to_chatgpt, settings, name, new_account)
     say("You are using your ChatGPT plan. Manage its usage at https://chatgpt.com/settings/usage.")
     return token
 

@@ -1,15 +1,10 @@
 """`acp-server login`. Every provider is pointed at the test's own model."""
 
-import os
-import pty
-import select
-import subprocess
 import tomllib
 
 import pytest
 
 from acp_runtime.models.providers import PRESETS
-from support.agent import PATIENCE, SERVER
 from support.model import Model, Reply, say
 
 KEY = "sk-stored-0123456789"
@@ -31,24 +26,7 @@ def login(rig, *arguments, key=f"{KEY}\n"):
 
 
 def on_a_terminal(rig, *dialogue):
-    """Answers each prompt when it appears, and returns all that the terminal showed."""
-    ours, theirs = pty.openpty()
-    streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
-    process = subprocess.Popen([SERVER, "login"], env=rig.env, start_new_session=True, **streams)
-    screen = ""
-    try:
-        for prompt, answer in [*dialogue, ("default model", "")]:
-            start = len(screen)
-            while prompt not in screen[start:]:
-                assert select.select([ours], [], [], PATIENCE)[0], screen
-                screen += os.read(ours, 4096).decode()
-            os.write(ours, f"{answer}\n".encode())
-        assert process.wait(PATIENCE) == 0
-    finally:
-        process.kill()
-        os.close(ours)
-        os.close(theirs)
-    return screen
+    return rig.on_a_terminal(["login"], *dialogue, ("default model", ""))
 
 
 def test_a_piped_key_is_private_used_bound_to_its_url_and_forgotten(rig, config):

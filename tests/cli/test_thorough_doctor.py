@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from support.model import Reply, say
 
 READ_BOTH = [("read_file", {"path": name}) for name in ("first.txt", "second.txt")]
@@ -35,3 +37,10 @@ def test_a_weak_model_is_warned_of_and_a_refusal_fails(rig):
     rig.otherwise = lambda request: Reply(["no credit balance"], status=400) if "colour" in request.text else say("no")
     done = rig.command("doctor", "--thorough")
     assert (done.returncode, verdicts(done)) == (1, ["warn", "warn", "FAIL", "FAIL", "warn", "ok"]), done.stdout
+
+
+@pytest.mark.parametrize(("answer", "requests"), [("n", 1), ("", 1 + 5)])
+def test_a_terminal_asks_before_anything_is_spent(rig, answer, requests):
+    rig.otherwise = able
+    assert "will cost" in rig.on_a_terminal(["doctor", "--thorough"], ("Go on?", answer))
+    assert len(rig.model.requests) == requests

@@ -6,7 +6,7 @@ import pytest
 
 from support import mcp_raw, mcp_server
 from support.agent import until
-from support.model import call
+from support.model import Reply, call
 from support.rig import KEY
 
 TOKEN = "tok-5ecret-0123456789"
@@ -94,8 +94,23 @@ def test_a_late_server_joins_in_mid_turn_and_leaves_the_prefix_alone(rig):
     assert all(each.body["tools"] == rig.last.body["tools"] for each in rig.model.requests)
 
 
+def test_reasoning_outlasts_a_late_server(rig):
+    rig.configure("free = true\n", "anthropic", "lab/claude-sonnet-5-6")
+    command, go = slow_server(rig)
+    agent, session = open_with(rig, stdio("slow", command))
+
+    def start_it(_):
+        go.touch()
+        return Reply(calls=[("find_tools", {"query": "echo"})], thought="It may be there by now.")
+
+    rig.turn(agent, session, start_it)
+    rig.turn(agent, session)
+    assert "MCP server slow is running" in rig.last.text
+    assert ([item.kind for item in rig.last.items].count("reasoning"), rig.model.refusals) == (1, [])
+
+
 def test_run_waits_for_a_server_that_is_slower_than_an_editor_would_wait(rig):
-    command = ["sh", "-c", 'sleep 3.5; exec "$@"', "-", *mcp_raw.command("echo")]
+    command = ["sh", "-c", 'sleep 6; exec "$@"', "-", *mcp_raw.command("echo")]
     rig.configure(f"[mcp.slow]\ncommand = {json.dumps(command)}")
     assert rig.command("run", "go").returncode == 0
     assert "mcp__slow__echo" in rig.last.tools

@@ -20,6 +20,11 @@ def serve(rig, transport="http", settings=""):
     return server
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
 def log_in(rig, *arguments):
     done = rig.command("login", "--mcp", "lab", *arguments)
     assert done.returncode == 0, done.stderr
@@ -65,14 +70,25 @@ def test_a_server_without_registration_takes_the_users_own_client(rig):
     server = serve(rig)
     server.registers = False
     assert "set `client_id` and `callback_port`" in rig.command("login", "--mcp", "lab").stderr
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     server.clients["mine"] = rig.env["SECRET"] = "client-secret-0123456789"
     oauth = f'client_id = "mine", client_secret = "${{SECRET}}", callback_port = {port}, scopes = ["read"]'
     rig.configure(f'[mcp.lab]\nurl = "{server.url}"\noauth = {{ {oauth} }}')
     log_in(rig)
     [asked] = server.authorizations
     assert (asked["redirect_uri"], asked["scope"]) == (f"http://localhost:{port}/callback", "read")
+
+
+def test_a_projects_mcp_json_may_name_sse_and_a_client(rig):
+    server = serve(rig, "sse")
+    server.registers, server.clients["mine"] = False, None
+    rig.configure()
+    oauth = {"clientId": "mine", "callbackPort": (port := free_port()), "scopes": "read write"}
+    rig.file(".mcp.json", json.dumps({"mcpServers": {"lab": {"type": "sse", "url": server.url, "oauth": oauth}}}))
+    assert rig.command("trust").returncode == 0
+    assert "which has 6 tools" in log_in(rig).stdout
+    [asked] = server.authorizations
+    assert (asked["redirect_uri"], asked["scope"]) == (f"http://localhost:{port}/callback", "read write")
 
 
 def test_a_sign_in_is_one_tenants_and_a_logout_revokes_it(rig):

@@ -16,7 +16,11 @@ from support.oauth_server import BROWSER, OAuthServer
 
 SCOPES = "openid profile email offline_access resource.invoke chatgpt.tokens.use.direct"
 PROCESSES = 4
-REFUSED_FIELDS = {"max_output_tokens", "metadata", "previous_response_id", "temperature", "tools", "top_p", "user"}
+REFUSED_FIELDS = {
+    *("background", "conversation", "max_output_tokens", "max_tool_calls", "metadata", "moderation", "multi_agent"),
+    *("previous_response_id", "prompt", "prompt_cache_retention", "safety_identifier", "temperature", "tools"),
+    *("top_logprobs", "top_p", "truncation", "user"),
+}
 
 
 class OpenAi(OAuthServer):
@@ -42,7 +46,7 @@ class OpenAi(OAuthServer):
         is_valid &= asked["redirect_uri"].startswith("http://127.0.0.1:") and asked["redirect_uri"].endswith(
             "/auth/callback"
         )
-        if not is_valid or asked["scope"] != SCOPES or "prompt" in asked:
+        if not is_valid or asked["scope"] != SCOPES:
             return Response(status_code=400)
         self.clients["oaiapp_1"] = None
         return super().authorize(asked, **{"client_id": "oaiapp_1"} if is_new else {})
@@ -101,6 +105,44 @@ def test_a_second_login_reuses_the_client_and_a_logout_revokes(rig, openai):
     assert rig.command("login", "chatgpt", "--logout").returncode == 0
     assert openai.issued[-1] in openai.revoked
     assert "not signed in. Run `acp-server login chatgpt`" in rig.command("run", "go").stderr
+
+
+def clients_named(openai):
+    return [asked["client_id"] for asked in openai.authorizations]
+
+
+def test_the_client_outlasts_a_logout_until_the_account_changes(rig, openai):
+    log_in(rig)
+    rig.command("login", "chatgpt", "--logout")
+    log_in(rig)
+    refresh_token = openai.issued[-1]
+    assert rig.command("login", "chatgpt", "--new-account").returncode == 0
+    assert clients_named(openai) == ["dynamic_agent_client", "oaiapp_1", "dynamic_agent_client"]
+    assert refresh_token in openai.revoked
+
+
+def test_a_failed_first_sign_in_registers_no_second_client(rig, openai):
+    openai.claims = {"nonce": "old"}
+    assert rig.command("login", "chatgpt").returncode == 1
+    openai.claims = {}
+    log_in(rig)
+    assert clients_named(openai) == ["dynamic_agent_client", "oaiapp_1"]
+
+
+def test_consent_is_asked_for_again_only_after_the_plan_was_declined(rig, openai):
+    openai.scope = "openid"
+    assert rig.command("login", "chatgpt").returncode == 1
+    openai.scope = SCOPES
+    log_in(rig)
+    log_in(rig)
+    assert [asked.get("prompt") for asked in openai.authorizations] == [None, "consent", None]
+
+
+def test_an_editors_logout_ends_the_sign_in(rig, openai):
+    log_in(rig)
+    rig.editor(auth={"terminal": True}).ask("logout")
+    assert openai.issued[-1] in openai.revoked
+    assert "not signed in" in rig.command("run", "go").stderr
 
 
 def test_many_processes_spend_a_refresh_token_once(rig, openai):

@@ -70,6 +70,14 @@ def test_login_asks_for_the_workspace_when_the_api_does(rig):
     assert "Name the key's workspace" in rig.command("run", "go").stderr
 
 
+def test_a_terminal_asks_for_the_workspace(rig):
+    anthropic(rig)
+    refusal = Reply([f"{WORKSPACE} is required"], status=400)
+    rig.otherwise = lambda request: say("OK") if WORKSPACE in request.headers else refusal
+    rig.on_a_terminal(["login", "anthropic"], ("not shown", KEY), ("Workspace id", "wrkspc_1"))
+    assert rig.last.headers[WORKSPACE] == "wrkspc_1"
+
+
 def test_a_key_command_runs_once_and_again_when_its_key_is_refused(rig):
     with_command(rig, "echo >> runs; echo command-key-000000000$(wc -l < runs | tr -d ' ')")
     rig.otherwise = only("command-key-0000000001")
@@ -139,7 +147,6 @@ def test_extra_body_adds_to_a_presets(rig):
     ("name", "variable", "api"),
     [
         ("azure", "AZURE_OPENAI_API_KEY", "openai-responses"),
-        ("bedrock", "AWS_BEARER_TOKEN_BEDROCK", "anthropic"),
         ("groq", "GROQ_API_KEY", "openai-chat"),
         ("mistral", "MISTRAL_API_KEY", "openai-chat"),
         ("xai", "XAI_API_KEY", "openai-chat"),
@@ -150,6 +157,16 @@ def test_a_preset_sends_its_key_as_a_bearer_token(rig, name, variable, api):
     rig.env |= {variable: KEY, f"{name.upper()}_BASE_URL": rig.model.url}
     assert rig.command("run", "go").returncode == 0
     assert (rig.last.api, rig.last.headers["authorization"]) == (api, f"Bearer {KEY}")
+
+
+def test_bedrock_is_reached_where_it_serves_the_latest_models(rig):
+    (rig.home / "config.toml").write_text("[providers.bedrock]\nfree = true")
+    rig.env |= {"AWS_BEARER_TOKEN_BEDROCK": KEY, "AWS_REGION": "eu-west-1"}
+    shown = tomllib.loads(rig.command("config").stdout)["providers"]["bedrock"]
+    assert shown["base_url"] == "https://bedrock-runtime.eu-west-1.amazonaws.com/anthropic"
+    rig.env["BEDROCK_BASE_URL"] = rig.model.url
+    assert rig.command("run", "go").returncode == 0
+    assert (rig.last.body["model"], rig.last.headers["x-api-key"]) == ("global.anthropic.claude-sonnet-5-6", KEY)
 
 
 def test_a_presets_url_is_built_from_its_vendors_variables(rig):

@@ -36,6 +36,11 @@ def test_gemini_gets_as_much_of_a_schema_as_it_takes(given_schema, sent):
     assert for_gemini(with_property(given_schema, **{"$defs": {"name": TEXT}})) == with_property(sent)
 
 
+def test_gemini_is_told_of_an_empty_choice_in_words():
+    sent = for_gemini(with_property({"enum": ["", "a"]}))
+    assert sent == with_property({"type": "string", "description": 'One of ["","a"].'})
+
+
 def _containers(inner):
     lists, names = st.lists(inner, max_size=3), st.sampled_from(["a", "b", "type"])
     keywords = {
@@ -43,7 +48,7 @@ def _containers(inner):
         "properties": st.dictionaries(names, inner),
         "required": st.lists(names | st.just([])),
         "items": inner | lists,
-        "enum": st.lists(st.sampled_from(["x", 1, None, []])),
+        "enum": st.lists(st.sampled_from(["x", "", 1, None, []])),
         "$ref": st.sampled_from(["#", "#/properties/a", "#/anyOf/0", "#/nowhere", "other.json"]),
         **dict.fromkeys(["anyOf", "oneOf", "allOf", "prefixItems"], lists),
     }

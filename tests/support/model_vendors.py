@@ -142,5 +142,7 @@ def check_gemini_schema(schema: Json) -> None:
             raise Refused("items: missing field")
         if not all(isinstance(value, str) for value in node.get("enum", ())):
             raise Refused("Invalid value at 'enum[0]' (TYPE_STRING)")
+        if "" in node.get("enum", ()):
+            raise Refused("enum[0]: cannot be empty")
         if set(node.get("required", ())) - set(node.get("properties", ())):
             raise Refused("required[0]: property is not defined")

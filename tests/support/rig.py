@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import pty
+import select
 import signal
 import subprocess
 import threading
@@ -76,6 +78,26 @@ class Rig:
         return subprocess.run(
             [SERVER, *arguments], env=self.env, capture_output=True, text=True, check=False, **options
         )
+
+    def on_a_terminal(self, arguments, *dialogue):
+        """Run a command that must succeed, answer each prompt when it appears, and return what the terminal showed."""
+        ours, theirs = pty.openpty()
+        streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
+        process = subprocess.Popen([SERVER, *arguments], env=self.env, cwd=self.work, start_new_session=True, **streams)
+        screen = ""
+        try:
+            for prompt, answer in dialogue:
+                start = len(screen)
+                while prompt not in screen[start:]:
+                    assert select.select([ours], [], [], PATIENCE)[0], screen
+                    screen += os.read(ours, 4096).decode()
+                os.write(ours, f"{answer}\n".encode())
+            assert process.wait(PATIENCE) == 0
+        finally:
+            process.kill()
+            os.close(ours)
+            os.close(theirs)
+        return screen
 
     def file(self, name, content):
         path = self.work / name

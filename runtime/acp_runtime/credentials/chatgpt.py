@@ -6,7 +6,7 @@ one. See https://developers.openai.com/siwc/token-sharing-open-source.
 
 import secrets
 import uuid
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -26,6 +26,7 @@ from mcp.client.oauth import (
     UserAuth,
     authorize_in_browser,
 )
+from msgspec import Struct
 
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.redaction import Secrets
@@ -41,10 +42,24 @@ _TIMEOUT_S = 30
 _CLOCK_SKEW_S = 60
 
 
-async def sign_in(store: TokenStore, user: str, issuer: str, base_url: str) -> str:
+class _Registration(Struct, frozen=True):
+    """The app that OpenAI has registered for one account and workspace. It outlasts a logout and a failed sign-in."""
+
+    client_id: str = _NEW_CLIENT
+    plan_declined: bool = False
+
+
+async def sign_in(store: TokenStore, user: str, issuer: str, base_url: str, *, new_account: bool) -> str:
     """Send the user to the browser, store the tokens, and return the access token. Raises `Failure`."""
+    name = msgspec.json.encode(["chatgpt client", user, base_url]).decode()
+
+    async def save(registration: _Registration) -> None:
+        await store.compare_and_set(name, store.get(name), msgspec.json.encode(registration).decode())
+
+    stored = None if new_account else store.get(name)
     await store.compare_and_set(_HOST_ID, None, msgspec.json.encode(uuid.uuid4().urn).decode())
-    steps = _SignIn(issuer, msgspec.json.decode(store.get(_HOST_ID) or "", type=str))
+    host_id = msgspec.json.decode(store.get(_HOST_ID) or "", type=str)
+    steps = _SignIn(issuer, host_id, msgspec.json.decode(stored or "{}", type=_Registration), save)
     auth = _auth(store, user, base_url, steps)
     with as_failure(store, Secrets({})):
         try:
@@ -73,8 +88,11 @@ def _auth(store: TokenStore, user: str, base_url: str, steps: OAuthSteps) -> Use
 class _SignIn(OAuthSteps):
     """The steps of one sign-in in which OpenAI's flow differs from MCP's."""
 
-    def __init__(self, issuer: str, host_id: str) -> None:
+    def __init__(
+        self, issuer: str, host_id: str, registration: _Registration, save: Callable[[_Registration], Awaitable[None]]
+    ) -> None:
         self._issuer, self._host_id = issuer.rstrip("/"), host_id
+        self._registration, self._save = registration, save
         self._nonce = secrets.token_urlsafe(32)
         self._keys_url = ""
         self.problem: Failure | None = None
@@ -88,8 +106,7 @@ class _SignIn(OAuthSteps):
         return Discovery(authorization_server=server, resource=ctx.server_url)
 
     async def get_client(self, ctx: StepContext, discovery: Discovery, scopes: Sequence[str], /) -> RegisteredClient:
-        client_id = ctx.tokens.client.client_id if ctx.tokens and ctx.tokens.client else _NEW_CLIENT
-        return RegisteredClient(issuer=discovery.authorization_server.issuer, client_id=client_id)
+        return RegisteredClient(issuer=discovery.authorization_server.issuer, client_id=self._registration.client_id)
 
     async def start_authorization(
         self,
@@ -104,7 +121,7 @@ class _SignIn(OAuthSteps):
             "nonce": self._nonce,
             "ext_agent_host_id": self._host_id,
             "agent_name_hint": APP_NAME if client.client_id == _NEW_CLIENT else None,
-            "prompt": None,  # an ordinary sign-in must not force the consent screen
+            "prompt": "consent" if self._registration.plan_declined else None,  # which OpenAI forbids otherwise
         }
         return await super().start_authorization(ctx, discovery, client, scopes, **params)
 
@@ -113,9 +130,12 @@ class _SignIn(OAuthSteps):
     ) -> Tokens:
         try:
             client = _issued_client(pending.client, dict(parse_qsl(urlsplit(callback_url).query)))
+            if client.client_id != pending.client.client_id:  # now, or each failed exchange would register another app
+                await self._save(_Registration(client.client_id))
             pending = pending.model_copy(update={"client": client})
             tokens = await super().finish_authorization(ctx, pending, callback_url, **params)
             await self._check_identity(tokens, client.client_id)
+            await self._save(_Registration(client.client_id, plan_declined=_PLAN_SCOPE not in tokens.scopes))
             if _PLAN_SCOPE not in tokens.scopes:
                 raise Failure(
                     "login_failed", "the use of your ChatGPT plan was not allowed: sign in again, and allow it"
@@ -147,9 +167,11 @@ class _SignIn(OAuthSteps):
 
 def _issued_client(asked: RegisteredClient, answer: dict[str, str]) -> RegisteredClient:
     """Return the client to exchange the code with. An answer without a code is left for the package to report."""
+    if "code" not in answer:
+        return asked
     issued = answer.get("client_id", asked.client_id)
-    if "code" in answer and (issued == _NEW_CLIENT or asked.client_id not in (_NEW_CLIENT, issued)):
-        raise Failure("login_failed", "OpenAI did not name the expected app: log out with --logout, and try again")
+    if issued == _NEW_CLIENT or asked.client_id not in (_NEW_CLIENT, issued):
+        raise Failure("login_failed", "OpenAI did not name the expected app: try again with --new-account")
     return asked.model_copy(update={"client_id": issued})
 
 

@@ -11,8 +11,13 @@ from acp_runtime.ports.model import Reason, names_overflow
 _ANY = msgspec.json.Decoder()
 
 # Vendors share no codes for these, so their wording is all there is to go by.
-_NO_QUOTA = r"insufficient_quota|billing_error|credit balance|insufficient balance|api usage limits|requestsperday"
-_BAD_KEY = r"authentication_error|permission_error|invalid_api_key|api key not valid|valid api key|api key expired"
+_NO_QUOTA = (
+    r"insufficient_quota|billing_error|credit balance|insufficient balance|api usage limits|requestsperday"
+    r"|used all available credits"
+)
+_BAD_KEY = (
+    r"authentication_error|permission_error|invalid_api_key|api key (not valid|expired)|(valid|incorrect) api key"
+)
 _CONTENT_REFUSED = r"moderation|flagged|content.{0,12}(policy|filter)|usage polic|safety"
 # Narrower, because a turn leaves the history for it, and a model's name may hold one of the words above.
 _INPUT_FLAGGED = r"\bflagged\b|(prompt|input|request|message).{0,80}(content.{0,12}policy|usage polic|safety system)"

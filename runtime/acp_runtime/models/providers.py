@@ -149,6 +149,7 @@ _PRESETS = (
         api="chatgpt-plan",
         base_url="https://api.openai.com/v1",
         sign_in_url="https://auth.openai.com",
+        context_window=272_000,  # a plan's is smaller than the API's, which the price list gives
         silence_timeout_s=600,
         prompt_cache_key=True,
         free=True,
@@ -165,11 +166,10 @@ _PRESETS = (
     Provider(
         name="bedrock",
         api="anthropic",
-        base_url="https://bedrock-mantle.${AWS_REGION:-us-east-1}.api.aws/anthropic",
+        base_url="https://bedrock-runtime.${AWS_REGION:-us-east-1}.amazonaws.com/anthropic",
         base_url_env="BEDROCK_BASE_URL",
         api_key_env="AWS_BEARER_TOKEN_BEDROCK",
-        bearer=True,
-        default_model="anthropic.claude-sonnet-5-6",
+        default_model="global.anthropic.claude-sonnet-5-6",
         max_output_tokens=64_000,
         silence_timeout_s=600,
     ),

@@ -155,9 +155,9 @@ def _gemini(node: JsonObject) -> JsonObject:
         return {"anyOf": [each | simple | nullable for each in real]}  # nothing may stand beside `anyOf`
     kind = node["type"]
     simple |= {"type": "string", "nullable": True} if kind == "null" else {"type": kind}
-    if "enum" in node and kind == "string":
+    if "enum" in node and kind == "string" and "" not in node["enum"]:
         simple["enum"] = node["enum"]
-    elif "enum" in node:  # only strings may be listed
+    elif "enum" in node:  # only strings may be listed, and not the empty one
         allowed = f"One of {msgspec.json.encode(node['enum']).decode()}."
         simple["description"] = f"{simple.get('description', '')} {allowed}".lstrip()
     if kind == "array":
