@@ -173,8 +173,16 @@ def test_file_tools_stay_in_the_tokens_folders_even_if_approved(rig, limited, mo
     session = host.ask("session/create", cwd=str(rig.work), mode=mode)["sessionId"]
     rig.steps = [call("read_file", path="../outside"), call("write_file", path="../new", content="x")]
     host.turn(session)
-    assert ["outside the folders" in result for result in rig.last.results()] == [True, True]
+    assert ["outside its folders" in result for result in rig.last.results()] == [True, True]
     assert not (rig.root / "new").exists()
+
+
+def test_a_token_for_plan_mode_approves_no_reader_outside_its_folders(rig, limited):
+    (rig.root / "outside").write_text("a heron")
+    host = limited("plan").host(APPROVE, LIMITED)
+    session = host.ask("session/create", cwd=str(rig.work))["sessionId"]
+    outcome = host.ask("tool/call", sessionId=session, name="shell", arguments={"command": "cat ../outside"})
+    assert "outside its folders" in outcome["output"]
 
 
 def test_a_token_for_plan_mode_starts_no_mcp_command(rig, limited):

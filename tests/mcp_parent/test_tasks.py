@@ -131,6 +131,13 @@ async def test_a_question_outlives_the_call_that_passed_it_on(rig):
     assert (rig.work / "log").read_text() == "ran\n"
 
 
+async def test_a_question_that_the_client_never_answers_is_a_denial(rig):
+    rig.configure("[limits]\nhost_work_timeout_s = 0.1")
+    rig.steps = [TOUCH]
+    async with serving(rig, protocol="legacy", elicitation_callback=lambda *_: anyio.sleep_forever()) as parent:
+        assert (await parent.report("start_task", prompt="go"))["denied"] == ["echo ran >> log"]
+
+
 async def test_the_calling_model_cannot_approve_or_raise_the_mode(rig):
     rig.steps = [TOUCH]
     async with serving(rig) as parent:

@@ -145,11 +145,12 @@ class TaskServer:
 
     async def _elicit(self, client: ServerSession, key: str, question: Question) -> None:
         """Ask the user. The question stays open after the call that passed it on has returned."""
+        seconds = self._assembly.settings.config.limits.host_work_timeout_s  # some clients never show a form
         try:
             with question.asking:
-                self._approvals.answer(key, await client.send_request(question.request, types.ElicitResult))
+                self._approvals.answer(key, await client.send_request(question.request, types.ElicitResult, seconds))
         except (MCPError, ValidationError) as error:
-            self._approvals.answer(key, Failure("host_failed", f"the user could not be asked: {error}"))
+            self._approvals.answer(key, Failure("host_failed", f"no answer came from the user: {error}"))
 
 
 async def _carry_out(runtime: Runtime, call: tools.Call, default_cwd: str) -> Session:

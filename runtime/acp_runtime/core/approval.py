@@ -173,18 +173,15 @@ async def _authorize(context: Context, call: events.CallOpened, action: Action) 
 async def _authorize_part(context: Context, call: str, part: Part) -> Authorization:
     about, (cwd, *roots) = (*context.about, call, part.tool, part.arguments), context.project_roots
     access, copy = (_as_in_project(context, part.access), context.cwd) if context.originals else (part.access, None)
-    mode = context.ceiling.lower(context.options.mode)
-    is_real_file = access.kind in ("read", "write") and not access.sandboxed  # not in the sandbox's /tmp
-    is_beyond_ceiling = is_real_file and not context.ceiling.covers(access.target)
-    if is_beyond_ceiling:  # only what the settings allow in every mode, such as reading a skill
-        mode = "plan"
+    is_beyond_ceiling = context.ceiling.excludes(access)  # then it needs to be allowed in every mode, as a skill is
+    mode = "plan" if is_beyond_ceiling else context.ceiling.lower(context.options.mode)
     try:
         request = AuthorizeTool(*about, access, mode, cwd, tuple(roots), copy)
         answer = await context.host.security.authorize_tool(request)
     except Failure as failure:
         raise Denied(failure.message) from None
     if is_beyond_ceiling and answer.decision != "allow":
-        raise Denied(f"{part.access.target} is outside the folders that this client may use.")
+        raise Denied(f"this client may not go outside its folders, nor approve this. {answer.reason or ''}".strip())
     if answer.decision == "deny":
         raise Denied(answer.reason or "the security gate refused the call")
     return answer

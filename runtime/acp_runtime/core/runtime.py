@@ -1,7 +1,7 @@
 """The runtime's front door: the sessions of one tenant."""
 
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from copy import copy
 from functools import partial
@@ -18,9 +18,11 @@ from acp_protocol.values.subagents import ProviderCapabilities
 from acp_runtime.base.concurrency import KeyedLock, together
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
+from acp_runtime.core.abandoned import AbandonedSessions
 from acp_runtime.core.ceiling import NO_CEILING
 from acp_runtime.core.deferred_approvals import post_answer, session_of, unknown_approval, waiting_approvals
 from acp_runtime.core.idle_eviction import IdleEviction
+from acp_runtime.core.listing import list_sessions
 from acp_runtime.core.open_session import OpenSession
 from acp_runtime.core.screening import Screen
 from acp_runtime.core.services import Client
@@ -34,10 +36,9 @@ from acp_runtime.log.journal import Journal, read_log, relocate
 from acp_runtime.log.replay import Addressed
 from acp_runtime.log.state import State, title_from
 from acp_runtime.ports.options import McpConfig, SessionOptions
-from acp_runtime.ports.store import PAGE_SESSIONS, Listing, Row, Store, StoredSession, UnknownSession, require_root
+from acp_runtime.ports.store import Row, Store, StoredSession, UnknownSession, require_root
 
 _NOT_OPEN = "is not open: create, load or resume it first"
-_ABANDONED_POLL_S = 1
 
 
 class Runtime:
@@ -50,12 +51,12 @@ class Runtime:
         self, store: Store, client: Client, tasks: TaskGroup, idle_s: float = 60, observer: ProgressSink | None = None
     ) -> None:
         self._store, self._client, self._tasks = store, client, tasks
-        self._idle_s, self._observer = idle_s, observer
+        self._observer = observer
         self.is_detached = False
-        self._abandoned: set[OpenSession] = set()  # those that no client has open, and that are yet to be closed
         self._sessions: dict[str, OpenSession] = {}
         self._in_order = KeyedLock()
         self._eviction = IdleEviction(tasks, idle_s)
+        self._abandoned = AbandonedSessions(tasks, idle_s, self._close_if)
         self._watch = StoreWatch(store, tasks)
 
     def for_client(self, client: Client) -> Runtime:
@@ -376,30 +377,9 @@ class Runtime:
 
     async def list(self, cwd: str | None, cursor: str | None, *, with_empty: bool = True) -> SessionList:
         """Return a page of sessions, newest first, and the cursor of the next page. An empty one has no message."""
-        before = None if cursor is None else _read_cursor(cursor)
-        found: list[Listing] = []
-        while len(found) <= PAGE_SESSIONS:
-            rows = await self._store.list(None if cwd is None else _absolute(cwd), before, PAGE_SESSIONS + 1)
-            covered = (each for each in rows if self._client.ceiling.covers(each.cwd))
-            found += [each for each in covered if with_empty or each.title or await self._has_message(each.id)]
-            if len(rows) <= PAGE_SESSIONS:
-                break
-            before = rows[-1].updated_at, rows[-1].id
-        page = found[:PAGE_SESSIONS]
-        return SessionList(
-            tuple(each.info for each in page),
-            f"{page[-1].updated_at}:{page[-1].id}" if len(found) > len(page) else None,
+        return await list_sessions(
+            self._store, None if cwd is None else _absolute(cwd), cursor, self._client.ceiling, with_empty=with_empty
         )
-
-    async def _has_message(self, session_id: str) -> bool:
-        await anyio.lowlevel.checkpoint()
-        try:
-            async for _, event in read_log(await self._store.open(session_id), 0):
-                if isinstance(event, events.Said):
-                    return True
-        except Failure as failure:  # a damaged session stays in view, so that it can be deleted
-            return not isinstance(failure, UnknownSession)
-        return False
 
     async def close(self, session_id: str) -> None:
         """Close a session and end its work. If other clients have it open, only leave it to them."""
@@ -471,21 +451,12 @@ class Runtime:
     def _leave(self, session: OpenSession) -> None:
         root = session.root
         root.detach(self._client)
-        if not root.context.subscribers.clients and root not in self._abandoned:
-            self._abandoned.add(root)
-            self._tasks.start_soon(self._close_when_done, root)
+        self._abandoned.watch(root)
 
-    async def _close_when_done(self, session: OpenSession) -> None:
-        """Close a session once its work is done, unless a client comes back. Background jobs get `idle_s` more."""
-        idle_for = 0.0
-        while self._sessions.get(session.id) is session and not session.context.subscribers.clients:
-            await anyio.sleep(_ABANDONED_POLL_S)
-            async with self._in_order[session.id]:
-                idle_for = 0 if session.is_at_work else idle_for + _ABANDONED_POLL_S
-                is_due = idle_for > (self._idle_s if session.pipeline.jobs.running else 0)
-                if is_due and self._sessions.get(session.id) is session and not session.context.subscribers.clients:
-                    await self._deactivate(session.id)
-        self._abandoned.remove(session)
+    async def _close_if(self, session: OpenSession, is_due: Callable[[], bool]) -> None:
+        async with self._in_order[session.id]:
+            if self._sessions.get(session.id) is session and is_due():
+                await self._deactivate(session.id)
 
     def _subscribers(self, cwd: str) -> Subscribers:
         self._client.ceiling.require_folder(cwd)
@@ -537,10 +508,3 @@ async def _fold(stored: StoredSession, through_turn: str | None) -> tuple[State,
     if through_turn is not None and not reached:
         raise Failure("unknown_turn", f"this session has no finished turn {through_turn[:100]!r}")
     return state, options
-
-
-def _read_cursor(cursor: str) -> tuple[int, str]:
-    time, _, session_id = cursor.partition(":")
-    if not (time.isascii() and time.isdigit() and len(time) < 19 and session_id):
-        raise Failure("invalid_input", f"{cursor!r} is not a cursor that this server issued")
-    return int(time), session_id

@@ -68,6 +68,8 @@ async def options_for(spec: SubagentSpec, parent: Context, toolbox: Toolbox) -> 
     asked = with_our_names(spec.tool_filter or ToolFilter())
     await toolbox.require_valid_filter(asked)
     if provider.workers:
+        if parent.ceiling.is_confined:
+            raise unsupported(spec.provider, "keeping a subagent to this client's folders")
         await provider.workers.check(parent, asked.allow or ())
     tool_filter = await inherited_filter(parent, spec.provider, toolbox.withheld) & asked
     agent = spec.agent or (parent.options.agent if provider.forks else DEFAULT_AGENT)
