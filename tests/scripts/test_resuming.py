@@ -138,3 +138,11 @@ def test_a_deferred_approval_is_asked_for_again_after_a_crash(rig, connect):
     assert not host.ask("approval/list")["approvals"]
     resume(rig, host, session)
     assert (rig.work / "a.txt").exists()
+
+
+def test_corrected_code_reuses_the_calls_of_a_script_that_failed(rig, connect):
+    code = "await shell(command='echo ran >> count')\nprint({})"
+    host, session = connect(mode="full")
+    rig.steps = [call("run_code", code=code.format("1 / 0")), call("run_code", code=code.format(1), resume=True)]
+    host.turn(session)
+    assert (rig.last.results()[-1], (rig.work / "count").read_text()) == ("1", "ran\n")

@@ -171,9 +171,13 @@ def test_a_saved_script_is_a_slash_command(rig):
     assert len(rig.model.requests) == 1
 
 
+def test_the_tool_adds_little_to_each_request(rig):
+    rig.turn(*rig.open())
+    assert len(json.dumps(rig.last.body["tools"][rig.last.tools.index("run_code")])) <= 600
+
+
 def test_without_the_extra_there_is_no_tool_and_a_workflow_says_what_to_install(rig):
-    (rig.root / "sitecustomize.py").write_text("import sys\nsys.modules['pydantic_monty'] = None")
-    rig.env["PYTHONPATH"] = str(rig.root)
+    rig.uninstall("pydantic_monty")
     rig.file(".agents/workflows/one.py", "print(1)")
     agent, session = rig.open()
     rig.turn(agent, session)

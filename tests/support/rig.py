@@ -105,6 +105,11 @@ class Rig:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return path
 
+    def uninstall(self, module):
+        """Have the servers that start from now on find no such module."""
+        (self.root / "sitecustomize.py").write_text(f"import sys\nsys.modules[{module!r}] = None")
+        self.env["PYTHONPATH"] = str(self.root)
+
     def stored(self):
         """Every byte of the store."""
         return b"".join(path.read_bytes() for path in (self.home / "store").iterdir())

@@ -175,6 +175,7 @@ def test_each_request_repeats_the_one_before_it_byte_for_byte(rig, api):
 
 @pytest.mark.parametrize("api", APIS)
 def test_the_first_request_is_small(rig, api):
+    rig.uninstall("pydantic_monty")  # an extra, which adds a tool
     rig.configure(api=api)
     rig.turn(*rig.open())
     assert len(rig.last.raw) <= 8000

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from acp_protocol.values.progress import CallOutcome
 from acp_runtime.core.context import Context
 from acp_runtime.log import events
 from acp_runtime.log.journal import read_log
@@ -22,11 +23,14 @@ class Progress(Struct):
     tools: set[str] = set()  # that it has called
     begun: set[str] = set()  # the calls that were allowed to run
     children: dict[str, str] = {}  # the subagent that each call set to work
-    is_interrupted: bool = False
+    outcome: CallOutcome | None = None  # of its latest run
 
 
-async def last_interrupted(context: Context) -> Progress | None:
-    """Return the latest script that was cut off and has not ended since. Undone turns do not count."""
+async def last_unfinished(context: Context) -> Progress | None:
+    """Return the latest script that was cut off and has not ended since, or else the last if that failed.
+
+    Undone turns do not count.
+    """
     scripts: dict[str, Progress] = {}  # by id, the latest to run last
     runs: dict[str, Progress] = {}  # by the id of a `run_code` call that is open
     calls: dict[str, tuple[Progress, str]] = {}  # each open inner call's script and key
@@ -39,7 +43,7 @@ async def last_interrupted(context: Context) -> Progress | None:
                 scripts = {}
             case events.ScriptStarted() if not is_undone:
                 script = scripts.pop(event.script, None) or Progress(event)
-                script.started, script.is_interrupted = event, False
+                script.started, script.outcome = event, None
                 scripts[event.script] = runs[event.call] = script
             case events.CallOpened(parent=str(parent), key=str(key)) if parent in runs:
                 calls[event.call] = runs[parent], key
@@ -55,8 +59,7 @@ async def last_interrupted(context: Context) -> Progress | None:
                 if event.outcome not in _CUT_OFF:
                     script.finished[key] = Finished(row.seq, event)
             case events.CallClosed() if event.call in runs:
-                script = runs.pop(event.call)
-                script.is_interrupted = event.outcome in _CUT_OFF
-                if not script.is_interrupted:
-                    del scripts[script.started.script]
-    return next((each for each in reversed(scripts.values()) if each.is_interrupted), None)
+                runs.pop(event.call).outcome = event.outcome
+    ended = [each for each in reversed(scripts.values()) if each.outcome]
+    failed = ended[0] if ended and ended[0].outcome == "failure" else None
+    return next((each for each in ended if each.outcome in _CUT_OFF), failed)

@@ -10,7 +10,7 @@ from acp_runtime.base.output import MAX_PIECE_BYTES, head
 from acp_runtime.core.pipeline import Pipeline
 from acp_runtime.core.scripts.calls import ScriptCalls
 from acp_runtime.core.scripts.interpreter import Answers, Interpreter
-from acp_runtime.core.scripts.resumption import Progress, last_interrupted
+from acp_runtime.core.scripts.resumption import Progress, last_unfinished
 from acp_runtime.core.subagents.service import Subagents
 from acp_runtime.log.events import ScriptStarted
 from acp_runtime.ports.tool import ToolContext, ToolError, ToolResult
@@ -33,8 +33,8 @@ class Script:
         return await self._run(Progress(ScriptStarted(call, call, code, datetime.now().astimezone().isoformat())))
 
     async def resume(self, code: str) -> ToolResult:
-        """Run the last interrupted script again, or `code` in its place, without repeating its finished calls."""
-        if not self._call.turn or (progress := await last_interrupted(self._context)) is None:
+        """Run the last unfinished script again, or `code` in its place, without repeating its finished calls."""
+        if not self._call.turn or (progress := await last_unfinished(self._context)) is None:
             raise ToolError("There is no interrupted script to resume.")
         earlier = progress.started
         progress.started = ScriptStarted(self._call.call, earlier.script, code or earlier.code, earlier.clock)

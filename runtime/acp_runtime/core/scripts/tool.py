@@ -17,11 +17,9 @@ lazy from acp_runtime.core.scripts.script import Script
 MAX_CODE_CHARS = 256 * 1024
 
 _DESCRIPTION = (
-    "Run Python that calls your other tools, to loop or fan out in one step. Only what it prints is returned. "
-    "Each tool is an async function with keyword arguments: `await read_file(path=p)` returns the tool's usual text "
-    "(a subagent with an output_schema, its value), or raises RuntimeError. asyncio.gather(*calls) runs them together. "
-    "No other I/O; it has json, re, math and the like. "
-    "If a script was interrupted, set resume: its finished calls are not repeated."
+    "Run Python that calls your other tools, to loop or fan out in one step. It has no other I/O, and you get only "
+    "what it prints. `await read_file(path=p)` returns that tool's usual text (with an output_schema, the value) or "
+    "raises. asyncio.gather overlaps calls. resume goes on with an interrupted script, repeating no finished call."
 )
 
 
