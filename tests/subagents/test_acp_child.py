@@ -192,6 +192,14 @@ def test_an_agent_that_reports_no_cost_is_charged_for_its_tokens(rig, setting, c
     assert (finished.get("costUsd"), finished.get("costEstimated", False)) == (cost, not setting)
 
 
+@pytest.mark.parametrize("also", [{}, {"usage": {"totalTokens": 24, "inputTokens": 20, "outputTokens": 4}}])
+def test_the_tokens_of_each_call_are_added_up_once(rig, also):
+    used = update("token_usage", usage={"totalTokens": 12, "inputTokens": 10, "outputTokens": 2})
+    script = {"session/prompt 1": [used, words("x"), used, {"result": {"stopReason": "end_turn", **also}}]}
+    _, result = run(*scripted(rig, script))
+    assert (result["usage"]["inputTokens"], result["usage"]["outputTokens"]) == (20, 4)
+
+
 def test_a_reported_cost_is_charged_once_and_an_exhausted_budget_starts_nothing(rig):
     def costing(total):
         usage = {"totalTokens": 35, "inputTokens": 10, "outputTokens": 5, "cachedReadTokens": 20}

@@ -11,7 +11,7 @@ FOLDER = Path(sys.prefix, "node", "node_modules", "@agentclientprotocol", "sdk",
 IS_INSTALLED = FOLDER.is_dir()
 NOT_INSTALLED = "ACP messages are not checked against the protocol's schemas: run `make node-clients`"
 
-# Draft fields that the latest schemas no longer have, and that clients built on earlier ones read.
+# Draft fields that the latest schemas no longer have. Only a client that does not ask for their successors gets them.
 _WITHDRAWN = {("PromptResponse", "usage")}
 
 

@@ -48,7 +48,7 @@ class Agent:
         self._initialized = read_leniently(v1.Initialized, {})
         self._modes: AgentModes | None = None
         self._listeners: _Listeners | None = None  # None during a replay, and between prompts
-        self.usage = Usage()  # for the latest prompt
+        self._usage = Usage()  # that has not been taken
         self.total_cost_usd: float | None = None
         self.cost_estimated = False
         routes = (
@@ -69,7 +69,7 @@ class Agent:
     async def initialize(self) -> None:
         params = {
             "protocolVersion": 1,
-            "clientCapabilities": {},
+            "clientCapabilities": {"session": {"tokenUsage": {}}},
             "clientInfo": {"name": "acp-server", "version": __version__},
             "_meta": {"tenant": self._launch.tenant},
         }
@@ -96,7 +96,6 @@ class Agent:
 
         On a cancel, tell the agent and log its updates briefly longer.
         """
-        self.usage = Usage()
         has_images = any(isinstance(part, Image) for part in content)
         if has_images and not supports(self._initialized, "promptCapabilities", "image"):
             raise Failure("unsupported_capability", f"{self._launch.provider} does not take images")
@@ -121,6 +120,11 @@ class Agent:
         if answer not in _STOP_REASONS:
             raise self.connection.failure("child_failed", f"stopped for an unknown reason: {answer[:100]!r}")
         return _STOP_REASONS[answer]
+
+    def take_usage(self) -> Usage:
+        """Return the tokens that the agent has reported since the last call."""
+        usage, self._usage = self._usage, Usage()
+        return usage
 
     async def aclose(self) -> None:
         await self.connection.aclose()
@@ -171,7 +175,8 @@ class Agent:
             outcome.return_value = failure
         else:
             answer = read_leniently(v1.Prompted, given)
-            self.usage = to_usage(answer.usage)
+            if not self._usage.total:  # an agent may report the same tokens in both ways
+                self._usage = to_usage(answer.usage)
             outcome.return_value = answer.stop_reason
 
     def _on_update(self, params: JsonObject) -> None:
@@ -182,6 +187,8 @@ class Agent:
         if isinstance(update, v1_updates.CurrentModeUpdate):
             if self._modes and self._modes.must_reset(update.current_mode_id, self._context.options.mode):
                 self._context.tasks.start_soon(self.follow_mode)
+        elif isinstance(update, updates.TokenUsage):
+            self._usage += to_usage(update.usage)
         elif isinstance(update, updates.UsageUpdate):
             if update.cost and update.cost.currency == "USD":
                 self.total_cost_usd = update.cost.amount

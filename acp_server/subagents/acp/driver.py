@@ -86,7 +86,7 @@ class AcpDriver:
         finally:
             cost_usd = self._new_cost(agent.total_cost_usd)
             permit.spend(
-                agent.usage, cost_usd, transcript.characters // BYTES_PER_TOKEN, estimated=agent.cost_estimated
+                agent.take_usage(), cost_usd, transcript.characters // BYTES_PER_TOKEN, estimated=agent.cost_estimated
             )
             await transcript.end(stop_reason, permit.charge)
         done = self._context.state.turn

@@ -4,13 +4,20 @@ from typing import get_args
 
 from acp_protocol.acp import v1
 from acp_protocol.acp.content import ContentBlock, EmbeddedResource, ResourceLink
-from acp_protocol.acp.updates import AgentMessageChunk, AgentThoughtChunk, ToolCallUpdate, UsageUpdate
+from acp_protocol.acp.updates import (
+    AgentMessageChunk,
+    AgentThoughtChunk,
+    TokensUsed,
+    TokenUsage,
+    ToolCallUpdate,
+    UsageUpdate,
+)
 from acp_protocol.acp.v1_updates import CurrentModeUpdate, Plan, ToolCall
 from acp_protocol.lenient import read_leniently
 from acp_protocol.values.messages import Text, Usage
 
 LoggedUpdate = AgentMessageChunk | AgentThoughtChunk | ToolCall | ToolCallUpdate | Plan
-KnownUpdate = LoggedUpdate | CurrentModeUpdate | UsageUpdate
+KnownUpdate = LoggedUpdate | CurrentModeUpdate | UsageUpdate | TokenUsage
 
 _UPDATES: dict[str, type[KnownUpdate]] = {kind.__struct_config__.tag: kind for kind in get_args(KnownUpdate)}
 
@@ -29,7 +36,7 @@ def supports(agent: v1.Initialized, *path: str) -> bool:
     return found is True or isinstance(found, dict)
 
 
-def to_usage(used: v1.TokensUsed | None) -> Usage:
+def to_usage(used: TokensUsed | None) -> Usage:
     if used is None:
         return Usage()
     # Some agents leave cached tokens out of the input, but the total always has them.

@@ -6,12 +6,13 @@ from contextlib import asynccontextmanager
 from typing import assert_never
 
 import anyio
+from msgspec.structs import astuple
 
 from acp_protocol.acp import common, updates
 from acp_protocol.peer import Peer
 from acp_protocol.values import progress
 from acp_protocol.values.capabilities import RequestApproval
-from acp_protocol.values.messages import Text
+from acp_protocol.values.messages import Text, Usage
 from acp_runtime import Runtime, Session
 from acp_server.wires.acp.tool_content import aside, with_editor_paths
 from acp_server.wires.acp.view import STOP_REASONS, Call, View
@@ -25,6 +26,7 @@ class Renderer(ABC):
 
     shows_children = True
     shows_cursors = True
+    shows_token_usage = True
 
     def __init__(
         self,
@@ -169,7 +171,10 @@ class Renderer(ABC):
             case progress.PlanUpdated():
                 self._plan(view, tuple(updates.PlanEntry(step.content, "medium", step.status) for step in event.steps))
             case progress.ContextUsed():
-                self.send(view.id, updates.UsageUpdate(event.used, event.size, _cost(event)))
+                self.send(view.id, updates.UsageUpdate(event.used, event.size, _cost(event), tokens_used(event.usage)))
+            case progress.ModelCalled():
+                if self.shows_token_usage and not event.usage_estimated and (used := tokens_used(event.usage)):
+                    self.send(view.id, updates.TokenUsage(used, event.model.partition("/")[2] or None))
             case progress.CommandsChanged():
                 if session := self._opened(view.id):
                     self.on_commands_changed(session)
@@ -189,7 +194,7 @@ class Renderer(ABC):
                 self._finish_turn(view, event)
             case progress.Input() | progress.JobStarted() | progress.JobOutput() | progress.JobFinished():
                 self._render_for_version(view, event)
-            case progress.ModelCalled() | progress.Voided() | progress.SubagentStarted() | progress.SubagentFinished():
+            case progress.Voided() | progress.SubagentStarted() | progress.SubagentFinished():
                 pass
             case _:
                 assert_never(event)
@@ -280,6 +285,10 @@ def _root_view(session: Session) -> View:
 def message_id(event: progress.Token | progress.Thought) -> str:
     """Return the id of a piece's message. In ACP, a reply and the thought before it are two messages."""
     return event.message if isinstance(event, progress.Token) else f"{event.message}_thought"
+
+
+def tokens_used(usage: Usage) -> updates.TokensUsed | None:
+    return updates.TokensUsed(usage.total, *astuple(usage)) if usage.total else None
 
 
 def _cost(event: progress.ContextUsed) -> updates.Cost | None:

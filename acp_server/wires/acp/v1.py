@@ -29,6 +29,7 @@ from acp_server.wires.acp import auth
 from acp_server.wires.acp.agent import INFO, SESSION_CAPABILITIES, Agent, ClientHandshake
 from acp_server.wires.acp.extension import ADVERTISEMENT
 from acp_server.wires.acp.options import MODES
+from acp_server.wires.acp.renderer import Renderer, tokens_used
 from acp_server.wires.acp.v1_render import V1Renderer
 from acp_server.wires.acp.view import STOP_REASONS
 from acp_server.wires.dialect import Dialect, error_code
@@ -146,10 +147,10 @@ class AcpV1(Agent):
                     return v1.Prompted("end_turn" if completed else "cancelled")
                 content = await self._read_prompt(session, params.prompt)
                 turn = await session.prompt(content, traceparent=traceparent_of(params.meta))
-        return await _outcome(turn, self._runtime) if turn else v1.Prompted("cancelled")
+        return await _outcome(turn, self._runtime, self._renderer) if turn else v1.Prompted("cancelled")
 
 
-async def _outcome(turn: Turn, runtime: Runtime) -> v1.Prompted:
+async def _outcome(turn: Turn, runtime: Runtime, renderer: Renderer) -> v1.Prompted:
     try:
         result = await turn.result()
     except anyio.get_cancelled_exc_class():  # the turn's last updates must still come before the response
@@ -160,7 +161,7 @@ async def _outcome(turn: Turn, runtime: Runtime) -> v1.Prompted:
             result = await turn.result()
     if result.error and result.stop_reason == "error":
         raise Failure(cast(Reason, result.error.reason), result.error.message)
-    usage = v1.TokensUsed(result.usage.total, *msgspec.structs.astuple(result.usage)) if result.usage.total else None
+    usage = None if renderer.shows_token_usage else tokens_used(result.usage)
     return v1.Prompted(STOP_REASONS[result.stop_reason], usage)
 
 

@@ -39,6 +39,7 @@ class V1Renderer(Renderer):
         self._session_capabilities = client.session or v1.ClientSessionCapabilities()
         self.shows_children = client.subagents is not None
         self.shows_cursors = self._session_capabilities.cursors is not None
+        self.shows_token_usage = self._session_capabilities.token_usage is not None
         self.terminals = ShownTerminals(peer) if client.extra(CAPABILITY) else None
 
     def address(self, view: View, call: str | None) -> tuple[str, str]:
@@ -88,6 +89,8 @@ class V1Renderer(Renderer):
             super()._render_event(view.root, event)  # the root knows the call only if the user was asked about it
             if isinstance(event, progress.ToolCallFinished):
                 view.calls.pop(event.call, None)
+        elif isinstance(event, progress.ModelCalled):
+            super()._render_event(view.root, event)
         self._digests.add(view, event)
 
     def _child_started(self, parent: View, child: View) -> None:

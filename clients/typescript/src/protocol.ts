@@ -1517,6 +1517,12 @@ export interface ContextUsed {
    */
   costEstimated?: boolean;
   /**
+   * Of the whole session, subagents included.
+   *
+   * @default {"inputTokens":0,"outputTokens":0,"cacheReadTokens":0,"cacheWriteTokens":0}
+   */
+  usage?: Usage;
+  /**
    * The turn's id; work that is in no turn has none.
    */
   run?: string | null;
@@ -1726,6 +1732,12 @@ export interface ModelCalled {
    * A stable word.
    */
   error?: string | null;
+  /**
+   * The provider did not count all of the tokens.
+   *
+   * @default false
+   */
+  usageEstimated?: boolean;
   /**
    * The turn's id; work that is in no turn has none.
    */

@@ -84,10 +84,29 @@ class Cost(Extensible, frozen=True):
     currency: str
 
 
+TokenCount = Annotated[int, Meta(ge=0, le=2**53)]
+
+
+class TokensUsed(Value, frozen=True):
+    total_tokens: TokenCount
+    input_tokens: TokenCount
+    output_tokens: TokenCount
+    cached_read_tokens: TokenCount
+    cached_write_tokens: TokenCount
+
+
+class TokenUsage(Update, frozen=True, tag="token_usage"):
+    """What one call to a model has used."""
+
+    usage: TokensUsed
+    model: str | None = None
+
+
 class UsageUpdate(Update, frozen=True, tag="usage_update"):
     used: int
     size: int
     cost: Cost | None = None
+    cumulative_usage: TokensUsed | None = None
 
 
 class Notice(Update, frozen=True, tag="notice"):

@@ -1,9 +1,5 @@
 """The methods that are particular to ACP version 1."""
 
-from typing import Annotated
-
-from msgspec import Meta
-
 from acp_protocol.acp.common import (
     AboutSession,
     Authenticate,
@@ -20,7 +16,7 @@ from acp_protocol.acp.common import (
     Version,
 )
 from acp_protocol.acp.content import ContentBlock
-from acp_protocol.acp.updates import ToolCallFields
+from acp_protocol.acp.updates import TokensUsed, ToolCallFields
 from acp_protocol.methods import Request
 from acp_protocol.values.base import JsonObject, Value
 from acp_protocol.values.capabilities import Done
@@ -35,6 +31,7 @@ class ClientSessionCapabilities(Value, frozen=True):
     notices: Offered = None
     compaction: Offered = None
     cursors: Offered = None
+    token_usage: Offered = None
 
 
 class AuthCapabilities(Value, frozen=True):
@@ -98,20 +95,9 @@ class Prompt(Extensible, frozen=True):
     prompt: tuple[ContentBlock, ...]
 
 
-TokenCount = Annotated[int, Meta(ge=0, le=2**53)]
-
-
-class TokensUsed(Value, frozen=True):
-    total_tokens: TokenCount
-    input_tokens: TokenCount
-    output_tokens: TokenCount
-    cached_read_tokens: TokenCount
-    cached_write_tokens: TokenCount
-
-
 class Prompted(Value, frozen=True):
     stop_reason: str
-    usage: TokensUsed | None = None
+    usage: TokensUsed | None = None  # a draft that `token_usage` has replaced
 
 
 class RequestPermission(AboutSession, frozen=True):

@@ -95,6 +95,7 @@ class ModelCalled(Progress, frozen=True):
     seconds: float
     usage: Usage
     error: str | None = None  # a stable word
+    usage_estimated: bool = False  # the provider did not count all of the tokens
 
 
 class ToolCall(Progress, frozen=True):
@@ -193,6 +194,7 @@ class ContextUsed(Progress, frozen=True):
     size: int
     cost_usd: float | None = None  # of the whole session, unless its models are free
     cost_estimated: bool = False
+    usage: Usage = Usage()  # of the whole session, subagents included
 
 
 class Configured(Progress, frozen=True):

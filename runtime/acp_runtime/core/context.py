@@ -143,7 +143,9 @@ class Context:
         """Yield an event that says how full the context is, unless the model's window is unknown."""
         if size := self.context_window():
             state = self.state
-            yield ContextUsed(state.history.tokens, size, state.cost_usd, state.cost_estimated, run=state.run)
+            yield ContextUsed(
+                state.history.tokens, size, state.cost_usd, state.cost_estimated, state.usage, run=state.run
+            )
 
     def new_ledger(self) -> Ledger:
         """Return a ledger with a whole budget and quota, as each turn of a root session has."""

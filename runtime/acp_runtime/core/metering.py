@@ -49,6 +49,7 @@ class Permit:
         self._prices = context.services.prices
         self.compact = compact  # the budget would like a shorter history
         self.charge = Charge()  # of the reply
+        self.usage_estimated = False
         self._unused: list[Charge] = []  # of replies that are not logged
 
     async def complete(self, request: ModelRequest, listener: Listener) -> Completion:
@@ -67,6 +68,7 @@ class Permit:
             raise
         finally:
             for usage in unfinished:
+                self.usage_estimated = True
                 guess = replace(usage, input_tokens=usage.input_tokens or self._estimate)
                 self._unused.append(self._prices.charge(self._model, guess, guessed=True))
                 self._ledger.add(self._unused[-1])
@@ -90,6 +92,7 @@ class Permit:
         if usage and usage.total:
             self.charge = self._prices.charge(self._model, usage, cost_usd, hour_cache=hour_cache)
         else:
+            self.usage_estimated = True
             guess = Usage(self._estimate, estimated_output)
             self.charge = self._prices.charge(self._model, guess, cost_usd, guessed=True)
         if estimated:
@@ -121,9 +124,8 @@ async def metered(context: Context, ledger: Ledger, model: str, estimate: int) -
         unused = permit.unused
         total = permit.charge + unused
         if error or total.usage.total:  # or else the permit went unused
-            context.feed.emit(
-                ModelCalled(model, anyio.current_time() - began, total.usage, error, run=context.state.run)
-            )
+            seconds, run = anyio.current_time() - began, context.state.run
+            context.feed.emit(ModelCalled(model, seconds, total.usage, error, permit.usage_estimated, run=run))
         if unused.usage.total:
             with suppress(Failure):  # the budget must be told even if the store has failed
                 await context.journal.record(events.Charged(unused.usage, unused.cost_usd, unused.estimated))

@@ -250,6 +250,7 @@ class SubagentFinished(Logged, frozen=True):
     cost_usd: float | None = None
     cost_estimated: bool = False
     merged: Merged | None = None
+    usage: Usage | None = None
 
 
 class TurnFinished(Logged, frozen=True):

@@ -100,6 +100,7 @@ class State:
         self.results: dict[str, TurnResult] = {}
         self.keys: dict[str, str] = {}  # idempotency keys, with the ids of their messages
         self._forget_files()
+        self.usage = Usage()
         self.cost_usd: float | None = None
         self.cost_estimated = False
         self._unmet: str | None = None  # the command of the latest turn's goal, until that is met
@@ -438,6 +439,7 @@ class State:
                 self.rewriting = ()
 
     def _pay(self, event: events.Replied | events.Charged | events.Compacted | events.SubagentFinished) -> None:
+        self.usage += event.usage or Usage()
         if event.cost_usd is not None:
             self.cost_usd = (self.cost_usd or 0) + event.cost_usd
             self.cost_estimated |= event.cost_estimated

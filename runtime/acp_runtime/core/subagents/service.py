@@ -293,7 +293,7 @@ class Subagents:
         cost = run.ledger.spent.cost_usd, run.ledger.spent.estimated
         with suppress(Failure):  # the client is told all the same, and repair closes it in the log
             await self._journal.close(
-                events.SubagentFinished(turn, subagent, result.stop_reason, result.text, *cost, merged)
+                events.SubagentFinished(turn, subagent, result.stop_reason, result.text, *cost, merged, result.usage)
             )
 
     async def _report(self, subagent: str, result: TurnResult) -> str:
