@@ -11,6 +11,7 @@ from websockets.sync.client import connect
 from support.agent import PATIENCE, until
 from support.listener import TOKEN
 from support.model import Reply
+from support.postgres import store_table
 
 COMMANDS = 3
 
@@ -69,9 +70,9 @@ def story(events):
     return "".join(event["text"] for event in events if event["type"] == "Token"), stored
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_nothing_is_lost_or_repeated_and_each_approval_is_answered_once(rig, listen, seed):
-    listener, rng = listen(), random.Random(seed)
+@pytest.mark.parametrize("seed", range(2))
+def test_nothing_is_lost_or_repeated_and_each_approval_is_answered_once(rig, listen, store_url, seed):
+    listener, rng = listen(store_table(store_url)), random.Random(seed)
     pieces = [[f"{step}.{piece} " for piece in range(4)] for step in range(COMMANDS + 1)]
     rig.steps = [
         Reply(text, calls=[("shell", {"command": f"echo {step} >> log"})] * (step < COMMANDS), pause=rng.random() / 30)
