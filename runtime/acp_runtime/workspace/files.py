@@ -33,7 +33,7 @@ def read_start(path: str, max_bytes: int) -> bytes:
 
 
 def read_chunks(path: str) -> Generator[bytes]:
-    """The bytes of a text file. There is always a first chunk, if only an empty one."""
+    """Yield the bytes of a text file. There is always a first chunk, if only an empty one."""
     descriptor = system.open_without_waiting(path)
     try:
         require_regular(path, os.fstat(descriptor))

@@ -1,4 +1,4 @@
-"""The child sessions of one session: made, opened, held to what binds their parent, and closed."""
+"""The child sessions of one session: creating, opening and closing them, and passing on its restrictions."""
 
 from collections.abc import Callable, Iterator
 

@@ -51,10 +51,10 @@ class RemoteRun(Protocol):
         """Store the prompt. Work that an earlier process began is only followed."""
 
     async def result(self) -> TurnResult | None:
-        """Follow it to its end, telling its progress and charging the ledger. None after `leave`."""
+        """Follow the work to its end, relaying its progress and charging the ledger. Returns None after `leave`."""
 
     async def steer(self, content: tuple[Content, ...]) -> bool:
-        """False if it is too late for that."""
+        """Add a message to the running turn, and return False if it is too late for that."""
 
     async def rebind(self) -> None:
         """Pass on the parent's mode, directories and tool filter."""
@@ -69,7 +69,7 @@ class Workers(Protocol):
     """Other processes, which hold the children's leases and do their turns."""
 
     async def check(self, parent: Context, tools: Sequence[str]) -> None:
-        """Raises `Failure` unless they can take a child of this session that has these tools."""
+        """Raise `Failure` unless the workers can run a child of this session that has these tools."""
 
     async def open_run(self, parent: Context, child: ChildSession, turn: str, ledger: Ledger) -> RemoteRun: ...
 

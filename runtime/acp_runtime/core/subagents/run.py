@@ -18,7 +18,7 @@ lazy from acp_runtime.core.changes.patch import describe
 
 
 class Caller(Struct, frozen=True):
-    """Who sets a child to work. The client has no `call`."""
+    """The model's call that starts a run or, with no `call`, the client's request."""
 
     ledger: Ledger
     turn: str | None = None

@@ -1,4 +1,4 @@
-"""The model's way to the subagent service."""
+"""The model's tools for starting and controlling subagents."""
 
 from collections.abc import Callable
 from typing import Annotated, Any, Literal

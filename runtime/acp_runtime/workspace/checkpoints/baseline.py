@@ -37,6 +37,8 @@ class Baselines:
     """The baselines of one directory, which are kept in `folder`. They leave out the `private` folders."""
 
     def __init__(self, folder: str, root: str, private: Sequence[str]) -> None:
+        if is_within(os.path.realpath(os.path.expanduser("~")), root):
+            raise NoCheckpoint(f"{root} is the home folder, or holds it")
         self._folder, self._root, self._private = folder, root, private
         self.repository = Repository.around(root)
 
@@ -46,8 +48,6 @@ class Baselines:
 
     def build(self, earlier: Git | None) -> Git:
         """Make a baseline of the files as they are now. With an `earlier` one, only what differs from it is read."""
-        if is_within(os.path.realpath(os.path.expanduser("~")), self._root):
-            raise NoCheckpoint(f"{self._root} is the home folder, or holds it")
         born = os.path.basename(earlier.directory).partition("-")[0] if earlier else int(time.time())
         name = f"{born}-{os.urandom(6).hex()}"
         git = self._git(name)
@@ -150,8 +150,10 @@ def _differing(git: Git) -> set[str]:
 
 def _update_index(git: Git, names: Iterable[str], *options: str) -> None:
     # Git streams what it takes for big files into one pack, which is many times smaller than a file for each.
+    # It compresses them even if it is only to hash them.
+    packing = () if "--info-only" in options else ("-c", "core.bigFileThreshold=1")
     if listing := name_list(sorted(names)):
-        git.run("-c", "core.bigFileThreshold=1", "update-index", "-z", *options, "--stdin", stdin=listing)
+        git.run(*packing, "update-index", "-z", *options, "--stdin", stdin=listing)
 
 
 def _without_content(git: Git) -> list[str]:
