@@ -7,7 +7,8 @@ from `core`.
 from acp_runtime.base.errors import Failure
 from acp_runtime.core.ceiling import Ceiling
 from acp_runtime.core.commands import BuiltinCall
-from acp_runtime.core.runtime import Runtime, require_directory
+from acp_runtime.core.registry import require_directory
+from acp_runtime.core.runtime import Runtime
 from acp_runtime.core.services import Client, Host, Services
 from acp_runtime.core.session import Session
 from acp_runtime.core.subagents.spec import SubagentSpec

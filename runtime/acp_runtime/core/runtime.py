@@ -1,10 +1,8 @@
 """The runtime's front door: the sessions of one tenant."""
 
-import os
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from copy import copy
-from functools import partial
 from typing import Any
 
 import anyio
@@ -15,30 +13,24 @@ from acp_protocol.values import progress
 from acp_protocol.values.capabilities import Approval, ProgressSink, RequestApproval
 from acp_protocol.values.sessions import SessionList
 from acp_protocol.values.subagents import ProviderCapabilities
-from acp_runtime.base.concurrency import KeyedLock, together
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
-from acp_runtime.core.abandoned import AbandonedSessions
 from acp_runtime.core.ceiling import NO_CEILING
 from acp_runtime.core.deferred_approvals import post_answer, session_of, unknown_approval, waiting_approvals
-from acp_runtime.core.idle_eviction import IdleEviction
 from acp_runtime.core.listing import list_sessions
 from acp_runtime.core.open_session import OpenSession
+from acp_runtime.core.registry import Registry, absolute, require_directory
 from acp_runtime.core.screening import Screen
 from acp_runtime.core.services import Client
 from acp_runtime.core.session import Session
-from acp_runtime.core.store_watch import StoreWatch
-from acp_runtime.core.subscribers import Subscribers
 from acp_runtime.core.toolbox import with_our_names
 from acp_runtime.log import events
 from acp_runtime.log.inbox import waiting_in
-from acp_runtime.log.journal import Journal, read_log, relocate
+from acp_runtime.log.journal import Journal, read_log
 from acp_runtime.log.replay import Addressed
 from acp_runtime.log.state import State, title_from
 from acp_runtime.ports.options import McpConfig, SessionOptions
 from acp_runtime.ports.store import Row, Store, StoredSession, UnknownSession, require_root
-
-_NOT_OPEN = "is not open: create, load or resume it first"
 
 
 class Runtime:
@@ -51,25 +43,24 @@ class Runtime:
         self, store: Store, client: Client, tasks: TaskGroup, idle_s: float = 60, observer: ProgressSink | None = None
     ) -> None:
         self._store, self._client, self._tasks = store, client, tasks
-        self._observer = observer
-        self.is_detached = False
-        self._sessions: dict[str, OpenSession] = {}
-        self._in_order = KeyedLock()
-        self._eviction = IdleEviction(tasks, idle_s)
-        self._abandoned = AbandonedSessions(tasks, idle_s, self._close_if)
-        self._watch = StoreWatch(store, tasks)
+        self._registry = Registry(store, tasks, idle_s, observer)
+        self._sessions, self._in_order = self._registry.sessions, self._registry.in_order
+
+    @property
+    def is_detached(self) -> bool:
+        return self._client in self._registry.detached
 
     def for_client(self, client: Client) -> Runtime:
         """Return a runtime with the same open sessions, for another client."""
         other = copy(self)
-        other._client, other.is_detached = client, False
+        other._client = client
         return other
 
     def detach(self) -> None:
         """Stop sending events and requests to this client. Work goes on, and then sessions that nobody has close."""
-        self.is_detached = True
+        self._registry.detached.add(self._client)
         for session in self._sessions.values():
-            self._leave(session)
+            self._registry.leave(self._client, session)
 
     def subagent_providers(self, cwd: str) -> dict[str, ProviderCapabilities]:
         return {name: each.capabilities for name, each in self._client.services_for(cwd)().providers.items()}
@@ -79,7 +70,7 @@ class Runtime:
     ) -> Session:
         """Create and open a session. `chosen` are fields of `SessionOptions`; None leaves one at its default."""
         self._require_servers(mcp_servers)
-        subscribers = self._subscribers(require_directory(cwd))
+        subscribers = self._registry.subscribers_for(self._client, require_directory(cwd))
         services = subscribers.services()
         options = SessionOptions(cwd, self._client.ceiling.lower(services.mode), depth=services.limits.depth)
         options = replace(options, **{name: value for name, value in chosen.items() if value is not None})
@@ -87,8 +78,8 @@ class Runtime:
         self._client.ceiling.require(options)
         session_id = session_id or new_id("ses")
         options = await Screen(services.host.security, session_id, options.agent).options(options)
-        journal = await Journal.create(self._store, session_id, options, None, subscribers, self._eviction.touch)
-        return Session(self._activate(journal, subscribers, mcp_servers), self._client)
+        journal = await self._registry.store_new(session_id, options, None, subscribers)
+        return Session(self._registry.activate(self._client, journal, subscribers, mcp_servers), self._client)
 
     async def fork(
         self,
@@ -115,14 +106,15 @@ class Runtime:
             state, latest = await _fold(stored, after_turn)
         session_id, options = new_id("ses"), replace(latest, lineage=None, goal=None, **chosen)
         self._client.ceiling.require(options)
-        subscribers = self._subscribers(options.cwd)
+        subscribers = self._registry.subscribers_for(self._client, options.cwd)
         gate = subscribers.services().host.security
         options = await Screen(gate, session_id, options.agent).options(options, latest)
-        journal = await Journal.create(
-            self._store, session_id, options, (source_id, state), subscribers, self._eviction.touch
-        )
-        fork = self._activate(
-            journal, subscribers, source.mcp_servers if source and mcp_servers is None else mcp_servers or ()
+        journal = await self._registry.store_new(session_id, options, (source_id, state), subscribers)
+        fork = self._registry.activate(
+            self._client,
+            journal,
+            subscribers,
+            source.mcp_servers if source and mcp_servers is None else mcp_servers or (),
         )
         if source:
             fork.toolbox.inherit(source.toolbox, self._client)
@@ -147,55 +139,10 @@ class Runtime:
         used only in that case.
         """
         self._require_servers(mcp_servers)
-        async with self._opening(session_id, cwd, mcp_servers, root_only, fallback_cwd) as session:
+        async with self._registry.opening(
+            self._client, session_id, cwd, mcp_servers, root_only, fallback_cwd
+        ) as session:
             yield Session(session, self._client)
-
-    @asynccontextmanager
-    async def _opening(
-        self,
-        session_id: str,
-        cwd: str | None = None,
-        mcp_servers: Sequence[McpConfig] = (),
-        root_only: bool = False,
-        fallback_cwd: str | None = None,
-        *,
-        only_follows: bool = False,
-    ) -> AsyncIterator[OpenSession]:
-        async with self._in_order[session_id]:
-            stored = await self._store.open(session_id)
-            session = self._sessions.get(session_id)
-            if session and session.journal.stored.number != stored.number:  # it was deleted, and imported again
-                await self._deactivate(session_id)
-                session = None
-            if root_only:
-                require_root(stored)
-            if stored.parent:
-                async with self._opening(stored.parent, only_follows=only_follows) as parent:
-                    session = await parent.children.open(session_id)
-            subscribers = session.context.subscribers if session else Subscribers(self._observer)
-            journal = session.journal if session else self._journal(stored, subscribers)
-            if not stored.parent:
-                self._eviction.touch(journal)
-            await journal.refresh()
-            self._client.ceiling.require(journal.state.options)
-            if not stored.parent:
-                await self._follow_move(journal, cwd or fallback_cwd)
-                if session and session_id not in self._sessions:  # it was closed, to be opened at its new place
-                    mcp_servers, session = mcp_servers or session.mcp_servers, None
-                    subscribers.forget_clients()
-            own = journal.state.options.cwd
-            if cwd is not None and os.path.realpath(_absolute(cwd)) != os.path.realpath(own):
-                raise Failure("invalid_input", f"this session works in {own}, not in {cwd}")
-            if session is None:
-                subscribers.attach(self._client, own)
-                session = self._activate(journal, subscribers, mcp_servers)
-            self._join(session, only_follows)
-            if mcp_servers and tuple(mcp_servers) != session.mcp_servers:
-                session.context.feed.notice(
-                    "This session is open with other MCP servers. Close it first, to change them."
-                )
-            yield session
-            await session.take_over()
 
     @asynccontextmanager
     async def following(
@@ -212,7 +159,9 @@ class Runtime:
         They end with any reply that is being written. Live events wait for the block, and then follow. Those of other
         processes follow too: with `until_idle`, only to the end of the turn that is running.
         """
-        session = self._sessions.get(session_id) or await self._get(session_id)  # `opening` may hold its lock
+        session = self._sessions.get(session_id) or await self._registry.get(
+            self._client, session_id
+        )  # `opening` may hold its lock
         self._client.ceiling.require(session.options)
         await session.journal.refresh()
         if not after_seq:
@@ -231,7 +180,7 @@ class Runtime:
         The first is sent after this has returned. The session is opened if need be. With `own_sink`, the events go
         there, so that one client can follow from several cursors.
         """
-        await self._get_or_open(session_id)
+        await self._registry.get_or_open(self._client, session_id)
         returned, sink = anyio.Event(), own_sink or self._client.progress
 
         async def send(task_status: TaskStatus[Failure | None]) -> None:
@@ -259,40 +208,13 @@ class Runtime:
             returned.set()
 
     async def unfollow(self, session_id: str, own_sink: ProgressSink | None = None) -> None:
-        (await self._get(session_id)).context.subscribers.unfollow(session_id, self._client, own_sink)
-
-    async def _follow_move(self, journal: Journal, cwd: str | None) -> None:
-        """Move a session whose directory is gone to `cwd`, and close it if it is open at a place that it has left."""
-        own = journal.state.options.cwd
-        if not os.path.isdir(own):
-            if cwd is not None and _absolute(cwd) != os.path.normpath(own):
-                self._client.ceiling.require_folder(require_directory(cwd))
-                await self._deactivate(journal.id)  # its settings, workspace and servers are those of the old place
-                await relocate(journal, cwd)
-        elif (session := self._sessions.get(journal.id)) and session.context.cwd != os.path.realpath(own):
-            await self._deactivate(journal.id)  # another process has moved it, or a link now leads to the new place
+        (await self._registry.get(self._client, session_id)).context.subscribers.unfollow(
+            session_id, self._client, own_sink
+        )
 
     async def get(self, session_id: str) -> Session:
         """Return an open session, or a subagent of one."""
-        return Session(await self._get(session_id), self._client)
-
-    async def _get(self, session_id: str) -> OpenSession:
-        async with self._in_order[session_id]:
-            if session := self._own(session_id):
-                self._eviction.touch(session.journal)
-                await session.journal.wake()
-                self._client.ceiling.require(session.options)
-                return session
-        if (parent := (await self._store.open(session_id)).parent) is None:
-            raise UnknownSession(session_id, _NOT_OPEN)
-        return await (await self._get(parent)).children.open(session_id)
-
-    async def _get_or_open(self, session_id: str) -> OpenSession:
-        try:
-            return await self._get(session_id)
-        except UnknownSession:
-            async with self._opening(session_id, only_follows=True) as session:
-                return session
+        return Session(await self._registry.get(self._client, session_id), self._client)
 
     async def approvals(self, session_id: str | None = None) -> Sequence[RequestApproval]:
         """Return the deferred requests that wait for an answer: all, or those of a session and its subagents."""
@@ -305,7 +227,7 @@ class Runtime:
     async def answer_approval(self, approval_id: str, answer: Approval) -> str:
         """Answer a deferred request, and return the id of the turn that goes on. Its session is opened if need be."""
         try:
-            session = await self._get_or_open(session_of(approval_id))
+            session = await self._registry.get_or_open(self._client, session_of(approval_id))
         except UnknownSession:
             raise unknown_approval(approval_id) from None
         turn_id = await post_answer(session.context, approval_id, answer)
@@ -315,7 +237,7 @@ class Runtime:
 
     def opened(self, session_id: str) -> Session | None:
         """Return the root session with this id, if this client has it open."""
-        return Session(session, self._client) if (session := self._own(session_id)) else None
+        return Session(session, self._client) if (session := self._registry.own(self._client, session_id)) else None
 
     async def rename(self, session_id: str, title: str) -> str:
         """Set a session's title, without opening it, and return the title as it was stored."""
@@ -352,13 +274,13 @@ class Runtime:
     def cancel(self, session_id: str, *, background: bool = True) -> None:
         """Cancel the turns that were asked for until now, also those that wait for the session to open."""
 
-        if (session := self._own(session_id)) and not self._in_order.is_held(session_id):
+        if (session := self._registry.own(self._client, session_id)) and not self._in_order.is_held(session_id):
             self._cancel(session, background)
             return
 
         async def cancel() -> None:
             async with self._in_order[session_id]:
-                if session := self._own(session_id):
+                if session := self._registry.own(self._client, session_id):
                     self._cancel(session, background)
                     return
             with suppress(Failure):
@@ -378,19 +300,19 @@ class Runtime:
     async def list(self, cwd: str | None, cursor: str | None, *, with_empty: bool = True) -> SessionList:
         """Return a page of sessions, newest first, and the cursor of the next page. An empty one has no message."""
         return await list_sessions(
-            self._store, None if cwd is None else _absolute(cwd), cursor, self._client.ceiling, with_empty=with_empty
+            self._store, None if cwd is None else absolute(cwd), cursor, self._client.ceiling, with_empty=with_empty
         )
 
     async def close(self, session_id: str) -> None:
         """Close a session and end its work. If other clients have it open, only leave it to them."""
         async with self._in_order[session_id]:
-            if (session := self._own(session_id)) is None:
+            if (session := self._registry.own(self._client, session_id)) is None:
                 with suppress(UnknownSession):
                     require_root(await self._store.open(session_id))
             elif len(session.context.subscribers.clients) > 1:
-                self._leave(session)
+                self._registry.leave(self._client, session)
             else:
-                await self._deactivate(session_id)
+                await self._registry.deactivate(session_id)
 
     async def delete(self, session_id: str) -> None:
         async with self._in_order[session_id]:
@@ -401,25 +323,14 @@ class Runtime:
                 await session.stop()
             with suppress(UnknownSession):
                 await require_root(await self._store.open(session_id)).delete()
-            await self._deactivate(session_id)
+            await self._registry.deactivate(session_id)
 
     def halt(self) -> None:
         """Interrupt the running turns and start no stored one, because the process is ending. Workers go on."""
-        for session in self._sessions.values():
-            session.turns.leave_stored_turns()
-            session.subagents.leave_remote_runs()
-            session.interrupt()
-            session.cancel()
+        self._registry.halt()
 
     async def aclose(self) -> None:
-        self.halt()
-        with anyio.CancelScope(shield=True):
-            await together([partial(self._deactivate, session_id) for session_id in self._sessions])
-
-    def _own(self, session_id: str) -> OpenSession | None:
-        """Return a root session that this client has open."""
-        session = self._sessions.get(session_id)
-        return session if session and self._client in session.context.subscribers.clients else None
+        await self._registry.aclose()
 
     async def _stored(self, session_id: str) -> StoredSession:
         """Return a stored session. Raises `denied` if it is beyond this client's ceiling."""
@@ -442,57 +353,6 @@ class Runtime:
     def _require_servers(self, servers: Sequence[McpConfig]) -> None:
         if self._client.ceiling.mode == "plan" and any(server.command for server in servers):
             raise Failure("denied", "this client's highest mode is plan, so it may not start an MCP server's command")
-
-    def _join(self, session: OpenSession, only_follows: bool) -> None:
-        session.attach(self._client, only_follows=only_follows)
-        if self.is_detached:  # it left while the session was being opened
-            self._leave(session)
-
-    def _leave(self, session: OpenSession) -> None:
-        root = session.root
-        root.detach(self._client)
-        self._abandoned.watch(root)
-
-    async def _close_if(self, session: OpenSession, is_due: Callable[[], bool]) -> None:
-        async with self._in_order[session.id]:
-            if self._sessions.get(session.id) is session and is_due():
-                await self._deactivate(session.id)
-
-    def _subscribers(self, cwd: str) -> Subscribers:
-        self._client.ceiling.require_folder(cwd)
-        subscribers = Subscribers(self._observer)
-        subscribers.attach(self._client, cwd)
-        return subscribers
-
-    def _journal(self, stored: StoredSession, subscribers: Subscribers) -> Journal:
-        return Journal(stored, subscribers, on_idle=self._eviction.touch)
-
-    def _activate(self, journal: Journal, subscribers: Subscribers, mcp_servers: Sequence[McpConfig]) -> OpenSession:
-        session = OpenSession(journal, subscribers, self._tasks, self._watch, mcp_servers=mcp_servers)
-        self._sessions[journal.id] = session
-        self._eviction.touch(journal)
-        session.context.services.warm_up(session.options.model)
-        if self.is_detached:
-            self._leave(session)
-        return session
-
-    async def _deactivate(self, session_id: str) -> None:
-        if session := self._sessions.pop(session_id, None):
-            with anyio.CancelScope(shield=True):
-                await session.close()
-            self._eviction.forget(session.journal)
-
-
-def require_directory(path: str) -> str:
-    if not os.path.isdir(_absolute(path)):
-        raise Failure("invalid_input", f"{path!r} is not a directory")
-    return path
-
-
-def _absolute(path: str) -> str:
-    if not os.path.isabs(path) or "\0" in path:
-        raise Failure("invalid_input", f"{path!r} is not an absolute path")
-    return os.path.normpath(path)
 
 
 async def _fold(stored: StoredSession, through_turn: str | None) -> tuple[State, SessionOptions]:

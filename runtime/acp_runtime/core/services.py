@@ -88,7 +88,7 @@ class Services(Struct, frozen=True, kw_only=True):
     notices: tuple[str, ...]  # shown once in each session
 
 
-class Client(Struct, frozen=True, eq=False):
+class Client(Struct, frozen=True, eq=False, weakref=True):
     """A program that opens sessions, receives their progress and answers their requests.
 
     `services_for` takes a session's directory, and returns what gives that session its current services.
