@@ -18,6 +18,7 @@ lazy from acp_client.signatures import TerseSchema
 type OutputType[T] = TypeForm[T] | type[str] | None
 
 MAX_CORRECTIONS = 2  # of an answer that fits the schema and fails a validator
+_QUOTED_CHARACTERS = 200
 
 
 class Output[T = str]:
@@ -44,7 +45,8 @@ class Output[T = str]:
         try:
             self.read(ended)
         except ValueError as error:
-            return f"That answer is not valid: {error}\nAnswer again, with nothing but the JSON."
+            quoted = ended.text[:_QUOTED_CHARACTERS]  # other turns may have followed it
+            return f"Your answer that starts {quoted} is not valid: {error}\nAnswer again, with nothing but the JSON."
         return None
 
     def read(self, ended: TurnResult) -> T:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Unpack
 
 import anyio
@@ -38,12 +39,7 @@ class AsyncSession:
         """
         answer = Output(output)
         turn_id, ended = await self._run(prompt, answer, options)
-        for _ in range(MAX_CORRECTIONS):
-            if not (correction := answer.correction(ended)) or _cost_left(options, ended) == 0:
-                break
-            turn_id, again = await self._run(correction, answer, _correction_options(options, turn_id, ended))
-            ended = combined(ended, again)
-        return answer.result(ended)
+        return answer.result(await self._corrected(turn_id, answer, options, ended))
 
     async def start[T = str](
         self, prompt: Prompt, *, output: OutputType[T] = str, **options: Unpack[TurnOptions]
@@ -52,7 +48,8 @@ class AsyncSession:
         answer = Output(output)
         with self._connection.host.events.starting(self.id) as record:
             turn = await self._start(prompt, answer, options)
-            return AsyncTurn(self._connection, turn, answer, record(turn.turn_id))
+            correct = partial(self._corrected, turn.turn_id, answer, options)
+            return AsyncTurn(self._connection, turn, answer, record(turn.turn_id), correct)
 
     async def turn[T = str](self, turn_id: str, *, output: OutputType[T] = str) -> AsyncTurn[T]:
         """Return a turn that was started earlier. If it is still queued, it now runs."""
@@ -187,6 +184,17 @@ class AsyncSession:
     async def subagents(self) -> tuple[methods.SubagentInfo, ...]:
         """Return the session's subagents, running or not."""
         return (await self._request(methods.SUBAGENT_LIST, self._about)).subagents
+
+    async def _corrected(
+        self, turn_id: str, answer: Output[Any], options: TurnOptions, ended: TurnResult
+    ) -> TurnResult:
+        """Return a turn's result, together with those of the turns that correct what a validator refuses."""
+        for _ in range(MAX_CORRECTIONS):
+            if not (correction := answer.correction(ended)) or _cost_left(options, ended) == 0:
+                break
+            turn_id, again = await self._run(correction, answer, _correction_options(options, turn_id, ended))
+            ended = combined(ended, again)
+        return ended
 
     async def _run(self, prompt: Prompt, answer: Output[Any], options: TurnOptions) -> tuple[str, TurnResult]:
         turn = await self._start(prompt, answer, options)

@@ -98,6 +98,15 @@ def test_a_failed_validation_goes_back_to_the_model(rig, connect, in_subagent):
     assert "it is odd" in rig.last.items[-1].text
 
 
+def test_a_started_turn_is_corrected_once_and_behind_later_turns(rig, connect):
+    session = connect().create_session(rig.work)
+    rig.steps = [say('{"number": 3}'), say("something else"), say('{"number": 4}')]
+    turn = session.start("go", output=Even)
+    assert session.run("and now?").output == "something else"
+    assert (turn.result().output, turn.result().output, len(rig.model.requests)) == (Even(number=4), Even(number=4), 3)
+    assert '{"number": 3} is not valid' in rig.last.items[-1].text
+
+
 def test_a_type_may_be_named_after_the_turn_has_started(rig, connect):
     session = connect().create_session(rig.work)
     rig.steps = [say("7"), say("```json\nnull\n```")]

@@ -17,6 +17,7 @@ export interface OutputOption<T> {
 type Ask = (correction: string, maxCostUsd?: number | null) => Promise<TurnResult>;
 
 const MAX_CORRECTIONS = 2;
+const QUOTED_CHARACTERS = 200;
 
 /** The type of an answer: plain text, or what a schema validates. */
 export class Output<T> {
@@ -40,7 +41,9 @@ export class Output<T> {
       if (ended.stopReason !== "completed" || answer.problem === undefined) break;
       const costLeft = maxCostUsd && maxCostUsd - (ended.costUsd ?? 0);
       if ((costLeft ?? 1) <= 0) break;
-      const correction = `That answer is not valid: ${answer.problem}\nAnswer again, with nothing but the JSON.`;
+      const quoted = ended.text.slice(0, QUOTED_CHARACTERS).toWellFormed(); // other turns may have followed it
+      const problem = `Your answer that starts ${quoted} is not valid: ${answer.problem}`;
+      const correction = `${problem}\nAnswer again, with nothing but the JSON.`;
       ended = combined(ended, await ask(correction, costLeft));
       answer = await this.#read(ended);
     }

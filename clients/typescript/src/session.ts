@@ -40,20 +40,8 @@ export class Session {
    */
   async run<T = string>(prompt: Prompt, { output, signal, ...options }: RunOptions<T> = {}): Promise<Result<T>> {
     const answer = new Output(output);
-    let turnId = "";
-    const runTurn = async (input: Prompt, turnOptions: TurnOptions<T>) => {
-      signal?.throwIfAborted();
-      turnId = await this.#start(input, answer, turnOptions);
-      const cancel = () => this.#request("turn/cancel", { turnId }).catch(() => {}); // the wait reports a failure
-      using _listener = signal && addAbortListener(signal, cancel);
-      const ended = await this.#request("turn/wait", { turnId });
-      signal?.throwIfAborted();
-      return ended;
-    };
-    // With a key, a repeat of an idempotent run finds the same corrections.
-    const correct = (correction: string, maxCostUsd?: number | null) =>
-      runTurn(correction, { idempotencyKey: `correction of ${turnId}`, maxCostUsd, until: options.until });
-    return answer.result(await runTurn(prompt, options), correct, options.maxCostUsd);
+    const [turnId, ended] = await this.#run(prompt, answer, options, signal);
+    return this.#corrected(turnId, ended, answer, options, signal);
   }
 
   /** Queues a turn, and returns once it is stored. */
@@ -61,7 +49,8 @@ export class Session {
     const answer = new Output(output);
     const events = new EventLog();
     const turnId = await this.#connection.events.capture(this.id, events, () => this.#start(prompt, answer, options));
-    return new Turn(this.#connection, { sessionId: this.id, turnId }, answer, events);
+    const read = (ended: protocol.TurnResult) => this.#corrected(turnId, ended, answer, options);
+    return new Turn(this.#connection, { sessionId: this.id, turnId }, read, events);
   }
 
   /** Returns a turn that was started earlier. If it is still queued, it now runs. */
@@ -69,7 +58,7 @@ export class Session {
     const answer = new Output(output);
     const events = new EventLog();
     this.#connection.events.subscribe(turnId, events);
-    return new Turn(this.#connection, { sessionId: this.id, turnId }, answer, events);
+    return new Turn(this.#connection, { sessionId: this.id, turnId }, (ended) => answer.result(ended), events);
   }
 
   /** Returns the session's own events after a stored one, and then all that happens, in any process. */
@@ -107,7 +96,7 @@ export class Session {
     const events = new EventLog();
     const start = async () => (await this.#connection.request("approval/answer", params)).turnId;
     const turnId = await this.#connection.events.capture(sessionId, events, start);
-    return new Turn(this.#connection, { sessionId, turnId }, answer, events);
+    return new Turn(this.#connection, { sessionId, turnId }, (ended) => answer.result(ended), events);
   }
 
   /** Adds input that the model must answer, and returns the id of the turn that it joins or starts. */
@@ -230,6 +219,35 @@ export class Session {
 
   get #tools(): Map<string, Tool> {
     return this.#connection.tools.of(this.id);
+  }
+
+  async #run<T>(prompt: Prompt, answer: Output<T>, options: TurnOptions<T>, signal?: AbortSignal) {
+    signal?.throwIfAborted();
+    const turnId = await this.#start(prompt, answer, options);
+    const cancel = () => this.#request("turn/cancel", { turnId }).catch(() => {}); // the wait reports a failure
+    using _listener = signal && addAbortListener(signal, cancel);
+    const ended = await this.#request("turn/wait", { turnId });
+    signal?.throwIfAborted();
+    return [turnId, ended] as const;
+  }
+
+  /** Returns a turn's result, after the turns that correct what `answer` refuses. */
+  #corrected<T>(
+    turnId: string,
+    ended: protocol.TurnResult,
+    answer: Output<T>,
+    options: TurnOptions<T>,
+    signal?: AbortSignal,
+  ) {
+    let latest = turnId;
+    const correct = async (correction: string, maxCostUsd?: number | null) => {
+      const idempotencyKey = `correction of ${latest}`; // so that a repeat of an idempotent run finds the same ones
+      const next = { idempotencyKey, maxCostUsd, until: options.until };
+      const [id, again] = await this.#run(correction, answer, next, signal);
+      latest = id;
+      return again;
+    };
+    return answer.result(ended, correct, options.maxCostUsd);
   }
 
   async #start<T>(prompt: Prompt, answer: Output<T>, options: TurnOptions<T>): Promise<string> {

@@ -46,6 +46,13 @@ test("a goal's verdict keeps the checks that a corrected turn changed", async (t
   assert.deepEqual([output.number, goal?.passed, goal?.changedChecks.length], [4, true, 1]);
 });
 
+test("a started turn's answer is corrected too, and only once", async (t) => {
+  const rig = await setUp(t, say('{"number": 3}'), say('{"number": 4}'));
+  const turn = await (await (await rig.connect()).createSession(rig.work)).start("go", { output: Even });
+  const results = await Promise.all([turn.result(), turn.result()]);
+  assert.deepEqual([...results.map(({ output }) => output.number), rig.requests.length], [4, 4, 2]);
+});
+
 test("an answer that stays invalid can be printed, and only reading its output throws", async (t) => {
   const rig = await setUp(t, ...Array(3).fill(say('{"number": 3}')));
   const result = await (await (await rig.connect()).createSession(rig.work)).run("go", { output: Even });
