@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from acp_runtime.customize.front_matter import parse
 from acp_runtime.customize.template import Template
 from support.agent import choose, until
+from support.model import call
 
 
 @pytest.mark.parametrize(
@@ -78,6 +79,26 @@ def test_a_deny_rule_stops_a_commands_shell_line(rig):
     rig.file(".claude/commands/fix.md", "See !`touch made`")
     rig.turn(*rig.open("full"), text="/fix")
     assert ("Permission denied" in rig.last.text, (rig.work / "made").exists()) == (True, False)
+
+
+@pytest.mark.parametrize(("choice", "result"), [("allow_once", "12-heron"), ("reject_once", "Permission denied")])
+def test_a_skill_that_the_model_loads_gets_its_arguments_and_asks_for_its_shell_line(rig, choice, result):
+    rig.file(".claude/skills/fix/SKILL.md", "Fix $0. See !`touch made; echo $0-her''on`")
+    agent, session = rig.open()
+    agent.handlers["session/request_permission"] = choose(choice)
+    [loaded] = rig.turn(agent, session, call("skill", name="fix", arguments="12"))
+    assert ("Fix 12." in loaded, result in rig.last.text, len(rig.model.requests)) == (True, True, 2)
+    assert (rig.work / "made").exists() == (choice == "allow_once")
+
+
+def test_a_folders_name_stays_text_in_a_shell_line(rig):
+    rig.file(
+        ".claude/skills/it's $0/SKILL.md", "---\nname: look\n---\n!`cat ${CLAUDE_SKILL_DIR}/a ${CLAUDE_PROJECT_DIR}/b`"
+    )
+    rig.file(".claude/skills/it's $0/a", "her")
+    rig.file("b", "on")
+    rig.turn(*rig.open("full"), text="/look now")
+    assert "heron" in rig.last.text
 
 
 def test_a_session_that_ran_a_commands_shell_line_can_be_exported_and_imported(rig):

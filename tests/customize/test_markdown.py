@@ -21,7 +21,7 @@ def test_skills_that_other_agents_share_are_found(rig):
     (folder := rig.root / ".agents/skills/tea").mkdir(parents=True)
     (folder / "SKILL.md").write_text("---\ndescription: Makes tea\n---\nA pot is \\$1. !`date`")
     [loaded] = rig.turn(*rig.open(), call("skill", name="tea"))
-    assert "A pot is $1. !`date`\n\n[The commands marked with ! have not run." in loaded
+    assert "A pot is $1. !`date`" in loaded
 
 
 def test_a_guide_in_a_legacy_encoding_is_named_and_not_garbled(rig):

@@ -1,6 +1,6 @@
 """The turn loop: ask the model, run its calls, and repeat until it is done."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.json import encode
 
@@ -83,12 +83,16 @@ class Loop:
             if len(item.content) < 2 or not text_of(item.content[-1:]).startswith(EXPANSION_START):
                 continue
             commands, typed = context.services.commands, text_of(item.content[:1])
-            for line in commands.shell_commands(context.cwd, typed):
-                await self._run_and_note(f"the command's !`{line}`", "shell", {"command": line}, scope)
+            await self._run_lines(commands.shell_commands(context.cwd, typed), scope)
             if code := commands.script(context.cwd, typed):
                 if not can_run_scripts():
                     raise MissingExtra("a workflow", "code", "there is no pydantic_monty")
                 await self._run_and_note("the command's script", RUN_CODE, {"code": code}, scope)
+
+    async def _run_lines(self, lines: Iterable[str], scope: CallScope) -> None:
+        """Run the `!` lines of a command or a skill."""
+        for line in lines:
+            await self._run_and_note(f"the command's !`{line}`", "shell", {"command": line}, scope)
 
     async def _run_and_note(self, what: str, tool: str, arguments: dict[str, str], scope: CallScope) -> None:
         call = await self._pipeline.run(ToolUse(new_call_id(), tool, encode(arguments).decode()), scope)
@@ -136,6 +140,7 @@ class Loop:
             elif calls := schedule.calls:
                 await self._reminders.report_syntax_errors(calls)
                 await detector.review(calls)
+                await self._run_lines([line for call in calls if call.result for line in call.result.commands], scope)
                 if paths := _paths_touched(calls):
                     await self._prompt.note_guides_for(paths, config)
                 await self._reminders.after_reply(progress.stop_reason)

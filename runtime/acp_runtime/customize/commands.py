@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from acp_runtime.customize.catalog import MAX_DESCRIPTION_CHARS, Kind, Source, catalog_of, describe
 from acp_runtime.customize.document import BrokenFile
 from acp_runtime.customize.skills import SKILLS, denied_tools
@@ -84,7 +86,11 @@ class Commands:
 
     def _called(self, cwd: str, text: str) -> tuple[Command | Workflow | None, str]:
         call = re.match(_CALL, text)
-        return (self._find(cwd)[0].get(call[1]), call[2].strip()) if call else (None, "")
+        if not (call and (command := self._find(cwd)[0].get(call[1]))):
+            return None, ""
+        if isinstance(command, Command):
+            command = replace(command, template=command.template.with_variables(CLAUDE_PROJECT_DIR=cwd))
+        return command, call[2].strip()
 
     def _find(self, cwd: str) -> tuple[dict[str, Command | Workflow], Sequence[str]]:
         catalog = catalog_of(COMMANDS, cwd, self._user_folder)

@@ -36,12 +36,12 @@ class Skill(Struct, frozen=True):
 
 def _build(source: Source) -> Skill:
     document, folder = source.document, os.path.dirname(source.path)
-    body = document.body.replace("${CLAUDE_SKILL_DIR}", folder)
+    text = f"Skill {source.name}. Its relative paths start from ${{CLAUDE_SKILL_DIR}}.\n\n{document.body}"
     return Skill(
         source.name,
         f"{describe(document)} {document.line('when_to_use')}".strip(),
         folder,
-        Template.of(document, f"Skill {source.name}. Its relative paths start from {folder}.\n\n{body}", is_skill=True),
+        Template.of(document, text, is_skill=True).with_variables(CLAUDE_SKILL_DIR=folder),
         document.line("argument-hint"),
         for_model=not document.flag("disable-model-invocation", default=False),
         for_user=document.flag("user-invocable", default=True),
@@ -76,6 +76,7 @@ def listing(skills: Iterable[Skill]) -> str:
 
 class SkillArguments(Struct):
     name: str
+    arguments: str = ""
     file: Annotated[str, Meta(pattern="^[^\0]*$", description="A path in the skill's folder")] = ""
     part: Annotated[int, Meta(ge=1, description="Of a long text, from 1")] = 1
 
@@ -105,8 +106,12 @@ class SkillTools:
                 raise ToolError(f"There is no skill called {arguments.name[:80]!r}. There are: {', '.join(skills)}.")
             if context.turn:
                 context.withhold(skill.denied_tools)
-            text = _bundled_file(skill, arguments.file) if arguments.file else _instructions(skill)
-            return ToolResult(_part(text, arguments.part), lasting=not arguments.file)
+            if arguments.file:
+                return ToolResult(_part(_bundled_file(skill, arguments.file), arguments.part))
+            template = skill.template.with_variables(CLAUDE_PROJECT_DIR=self._cwd)
+            text = template.fill(arguments.arguments) if arguments.arguments else template.unfilled()
+            commands = template.shell_commands(arguments.arguments) if arguments.part == 1 else ()
+            return ToolResult(_part(text, arguments.part), lasting=True, commands=tuple(commands))
 
         title = one_line(f"Load skill {arguments.name} {arguments.file}")
         return Action(ToolView(title, "read"), self._access(arguments, context), run)
@@ -118,13 +123,6 @@ class SkillTools:
             if context.workspace.is_restricted(path, context.roots) or is_env_file(path):
                 return Access("read", path)
         return Access("none")
-
-
-def _instructions(skill: Skill) -> str:
-    text = skill.template.unfilled()
-    if skill.template.shell_commands(""):
-        return f"{text}\n\n[The commands marked with ! have not run. Run them with the shell tool for their output.]"
-    return text
 
 
 def _bundled_file(skill: Skill, file: str) -> str:

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Callable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from acp_runtime.customize.document import BrokenFile, Document
 
@@ -12,10 +13,11 @@ MAX_SHELL_COMMANDS = 32
 MAX_SHELL_CHARS = 8000  # in all of them
 
 _PLACEHOLDER = re.compile(
-    r"(?P<escape>(?<!\\)\\)?\$(?:ARGUMENTS\[(?P<index>\d{1,4})\]|(?P<number>\d+)(?P<rest>\w*)|(?P<name>\w+))"
+    r"(?P<escape>(?<!\\)\\)?\$(?:ARGUMENTS\[(?P<index>\d{1,4})\]|(?P<number>\d+)(?P<rest>\w*)|(?P<name>\w+)"
+    r"|\{(?P<variable>CLAUDE_\w+)\})"
 )
 _MORE_DIGITS = re.compile(r"[.,]\d")
-_FIRST_ARGUMENT = re.compile(r"(?<!\\)\$0(?!\w|[.,]\d)")
+_FIRST_ARGUMENT = re.compile(r"(?<!\\)\$(?:0(?!\w|[.,]\d)|ARGUMENTS\[0\])")
 _SHELL_COMMAND = re.compile(r"(?m)^[ \t]*+```![ \t]*\n(?s:(.*?))(?:\n[ \t]*+```|\Z)|(?<!\S)!`([^`\n]+)`")
 # A quote counts only around a whole word, so that an apostrophe or a backslash stays as it was typed.
 _WORD = re.compile(r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+)""")
@@ -29,6 +31,7 @@ class Template(Struct, frozen=True):
     names: tuple[str, ...] = ()
     declares_arguments: bool = True  # if not, `$1,200` and `$0.45` are amounts of money
     has_numbers: bool = True  # if not, `$1` is text too
+    variables: dict[str, str] = {}  # such as `${CLAUDE_SKILL_DIR}`
 
     @classmethod
     def of(cls, document: Document, text: str, *, is_skill: bool) -> Template:
@@ -41,33 +44,41 @@ class Template(Struct, frozen=True):
         declares = bool(names or document.line("argument-hint"))
         return cls(text, names, declares, declares or not is_skill or bool(_FIRST_ARGUMENT.search(text)))
 
+    def with_variables(self, **variables: str) -> Template:
+        return replace(self, variables=self.variables | variables)
+
     def fill(self, arguments: str) -> str:
         """Return the text with the arguments in place. If no placeholder takes them, they are added at its end."""
         text, placed = self._substitute(self.text, arguments, lambda _, value: value)
         return f"{text}\n\nARGUMENTS: {arguments}" if arguments and not placed else text
 
     def unfilled(self) -> str:
-        """Return the text with its placeholders left as they are, and without the backslashes that escape them."""
-        return _PLACEHOLDER.sub(lambda found: found[0][1:] if self._is_escaped(found) else found[0], self.text)
+        """Return the text with the placeholders for arguments left as they are, less any backslash that escapes one."""
+        return self._substitute(self.text, None, lambda _, value: value)[0]
 
     def shell_commands(self, arguments: str) -> list[str]:
         """Return the commands in its !`...` spans and ```! blocks, with the arguments in place as quoted words."""
         commands = (block or span for block, span in _SHELL_COMMAND.findall(self.text))
         return [self._substitute(each, arguments, _quoted_for_shell)[0] for each in commands if each.strip()]
 
-    def _substitute(self, text: str, arguments: str, write: Callable[[re.Match[str], str], str]) -> tuple[str, bool]:
-        """Return the text with its placeholders replaced, and whether there were any."""
-        words = _words(arguments)
+    def _substitute(
+        self, text: str, arguments: str | None, write: Callable[[re.Match[str], str], str]
+    ) -> tuple[str, bool]:
+        """Return the text with its placeholders replaced, and whether any of them took an argument."""
+        words = _words(arguments or "")
         named = dict.fromkeys(self.names, "") | dict(zip(self.names, words, strict=False)) | {"ARGUMENTS": arguments}
         placed = False
 
         def replacement(found: re.Match[str]) -> str:
             nonlocal placed
+            if variable := found["variable"]:
+                is_known = variable in self.variables and not found["escape"]
+                return write(found, self.variables[variable]) if is_known else found[0]
             if self._is_escaped(found):
                 return found[0][1:]
             position = self._position(found)
             value = words[position] if position is not None and position < len(words) else named.get(found["name"])
-            if value is None:
+            if value is None or arguments is None:
                 return found[0]
             placed = True
             return write(found, value)

@@ -47,6 +47,7 @@ class ToolResult(Struct, frozen=True):
     fold_above: int | None = None  # for a program's output: past this many bytes, its routine lines are folded
     lasting: bool = False  # it holds instructions, which compaction must not remove
     structured: object = None  # what a script gets in place of the text, if it is not None
+    commands: tuple[str, ...] = ()  # shell commands to run, as calls of their own, before the model reads it
     polling: bool = False  # it looked at work that is still going on, so repeating the call is no loop
     answer: str | None = None  # it is the turn's final answer, so the model is not asked for one
 
