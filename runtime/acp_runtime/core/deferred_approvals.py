@@ -48,8 +48,8 @@ async def record_deferral(context: Context, request: RequestApproval, accesses: 
     for diff in request.diffs:
         with suppress(Blocked):
             diffs.append(await context.screen.diff(diff))
+    await context.inbox.post(APPROVALS_MARK)  # first, so that no crash leaves a request that cannot be found
     await context.journal.record(events.ApprovalDeferred(replace(request, diffs=tuple(diffs)), accesses))
-    await context.inbox.post(APPROVALS_MARK)
 
 
 async def wait_for_answer(context: Context, request: RequestApproval) -> Approval:

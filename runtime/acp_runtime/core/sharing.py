@@ -72,11 +72,18 @@ class Sharing:
                         await self._inbox.withdraw(item.id)
                 elif item.kind == "configure":
                     await self._configure({name: getattr(item.options, name) for name in item.changed}, item.id)
-                elif item.kind == "approvals" and not self._context.state.approvals:
-                    await self._inbox.withdraw(item.id)
+                elif item.kind == "approvals":
+                    await self._withdraw_if_unused(item)
                 elif item.kind == "follow":
                     self._followed_until = anyio.current_time() + FOLLOW_S
                     await self._inbox.withdraw(item.id)
+
+    async def _withdraw_if_unused(self, mark: Item) -> None:
+        """Remove the mark of deferred approvals, unless one waits or is being stored."""
+        deferring = self._context.subscribers.deferring
+        if not (self._context.state.approvals or deferring.locked()):
+            async with deferring:
+                await self._inbox.withdraw(mark.id)
 
     async def request_options(self, options: SessionOptions, changed: tuple[str, ...]) -> None:
         """Have the holder of the lease change options. Even if it is slow, they bind its next call."""

@@ -15,7 +15,7 @@ from acp_runtime.core.context import Context
 from acp_runtime.core.subagents.run import report_id
 from acp_runtime.log import events
 from acp_runtime.log.journal import read_log
-from acp_runtime.log.state import MAX_UNDO
+from acp_runtime.log.state import MAX_UNDO, UndoPoint
 from acp_runtime.ports.checkpoints import Change, NoCheckpoint
 from acp_runtime.ports.store import Store, StoredSession
 from acp_runtime.ports.workspace import FileChange, Workspace
@@ -32,17 +32,18 @@ async def undo_turns(context: Context, workspace: Workspace, turn: str | None) -
     points = list(context.state.undo_points)
     if not points:
         raise Failure("nothing_to_undo", f"there is no turn to undo; only a session's own last {MAX_UNDO} can be")
-    turns = [point.turn for point in points]
-    if turn is not None and turn not in turns:
-        raise Failure("unknown_turn", f"{turn[:100]!r} is not among the turns of this session that can be undone")
-    first = points[turns.index(turn or turns[-1])]
-    turns = turns[turns.index(first.turn) :]
+    starts = [at for at, point in enumerate(points) if turn is None or turn in point.turns]
+    if not starts:
+        raise Failure(
+            "unknown_turn", f"{(turn or '')[:100]!r} is not among the turns of this session that can be undone"
+        )
+    points = points[starts[-1] :]
+    first, turns = points[0], {each for point in points for each in point.turns}
     await _require_idle(context)
     since = [event async for _, event in read_log(context.journal.stored, first.seq)]
-    steps = [step for each in reversed(turns) for step in await _steps_back(context, each, since)]
-    plan = await _plan(context, workspace, steps, "restored")
+    plan = await _plan(context, workspace, await _steps_back(context, points, since), "restored")
     not_covered = _not_covered(since, turns, context.cwd)
-    what = "the last turn" if len(turns) == 1 else f"the last {len(turns)} turns"
+    what = "the last turn" if len(points) == 1 else f"the last {len(points)} turns"
     note = f"The user undid {what}, which you no longer see."
     if names := _names(plan):
         note += f" These files are back as they were before: {listed(names)}."
@@ -52,7 +53,7 @@ async def undo_turns(context: Context, workspace: Workspace, turn: str | None) -
     await _carry_out(context, workspace, plan, events.Undone(first.turn, (), plan.changes), noted)
     with anyio.CancelScope(shield=True):
         await _take_back_reports(context, since, turns)
-    said = f"{what.capitalize()} {'is' if len(turns) == 1 else 'are'} undone. {_restored(plan)}"
+    said = f"{what.capitalize()} {'is' if len(points) == 1 else 'are'} undone. {_restored(plan)}"
     return UndoResult(first.turn, names, said + (f"\n\nNot undone: {not_covered}." if not_covered else ""))
 
 
@@ -74,18 +75,23 @@ async def redo_turns(context: Context, workspace: Workspace) -> UndoResult:
 
 
 async def diff_of_turns(context: Context, turn: str | None) -> SessionDiff:
-    """Return what a turn changed, or by default all that the session did and has not undone."""
+    """Return what a turn changed, or by default all that the session did and has not undone.
+
+    A turn includes those that went on from its deferred approvals.
+    """
     changes: list[Change] = []
-    is_known = turn is None
+    turns: set[str] = set()
+    is_wanted = False
     async for _, event in read_log(context.journal.stored):
-        if isinstance(event, events.TurnStarted) and event.turn == turn:
-            is_known = True
+        if isinstance(event, events.TurnStarted):
+            if is_wanted := event.turn == turn or (event.resumes and is_wanted):
+                turns.add(event.turn)
         elif isinstance(event, events.Changed) and (
-            event.turn == turn if turn else event.turn not in context.state.undone
+            event.turn in turns if turn else event.turn not in context.state.undone
         ):
             changes += event.changes
-    if not is_known:
-        raise Failure("unknown_turn", f"this session has no turn {(turn or '')[:100]!r}")
+    if turn is not None and not turns:
+        raise Failure("unknown_turn", f"this session has no turn {turn[:100]!r}")
     if not changes:
         return SessionDiff("", ())
     return SessionDiff(await patch_of(changes, context.changes.tracker.contents, context.cwd), changed_files(changes))
@@ -101,19 +107,26 @@ async def _require_idle(context: Context) -> None:
         raise Failure("undo_conflict", "an interrupted undo or merge must be reverted first, and cannot be yet")
 
 
-async def _steps_back(context: Context, turn: str, since: Sequence[events.Event]) -> list[Step]:
-    """Return the steps that take back one turn's changes, the latest first."""
-    logged = (event for event in since if isinstance(event, events.Changed) and event.turn == turn)
-    changes = [change for event in logged for change in event.changes if not change.gap]
-    covered = {change.path for change in changes}
+async def _steps_back(context: Context, points: Sequence[UndoPoint], since: Sequence[events.Event]) -> list[Step]:
+    """Return the steps that take back some turns' changes, the latest first.
+
+    They follow the log and not the turns, since a turn's subagent may still be at work during later ones.
+    """
+    covered: dict[str, set[str]] = {turn: set() for point in points for turn in point.turns}
+    steps: list[tuple[int, Step]] = []
+    for seq, event in enumerate(since, points[0].seq + 1):
+        if isinstance(event, events.Changed) and event.turn in covered:
+            changes = [change for change in event.changes if not change.gap]
+            covered[event.turn].update(change.path for change in changes)
+            steps += ((seq, change.reversed()) for change in changes)
     # Edits that no checkpoint has: those that release 0.1.0 stored, and those of very large files.
-    start = next(point.seq for point in context.state.undo_points if point.turn == turn)
-    edits = [each async for each in _edits(context.services.store, context.journal.stored, start, turn)]
-    edits.sort(key=lambda each: each[0])
-    return [
-        *(change.reversed() for change in reversed(changes)),
-        *(edit for _, edit in reversed(edits) if edit.path not in covered),
-    ]
+    for point in points:
+        for turn in point.turns:
+            edits = [each async for each in _edits(context.services.store, context.journal.stored, point.seq, turn)]
+            edits.sort(key=lambda each: each[0])
+            steps += ((point.seq, edit) for _, edit in edits if edit.path not in covered[turn])
+    steps.sort(key=lambda each: each[0])
+    return [step for _, step in reversed(steps)]
 
 
 async def _edits(store: Store, stored: StoredSession, after: int, turn: str) -> AsyncIterator[tuple[int, FileChange]]:

@@ -319,7 +319,10 @@ class Rewriting(FileEvent, frozen=True):
 
 
 class RewriteEnded(FileEvent, frozen=True):
-    """All of the changes were made, or none."""
+    """All of the changes were made, or none. A merge that was made is named here, so that no crash can forget it."""
+
+    subagent: str | None = None
+    merged: Merged | None = None
 
 
 Event = (

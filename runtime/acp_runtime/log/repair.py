@@ -13,6 +13,7 @@ Cause = Literal["cancelled", "interrupted"]
 
 INTERRUPTED = Fault("interrupted", "the agent's process ended during this turn")
 _CAUSES = {"cancelled": "The call was cancelled", "interrupted": "The agent's process ended"}
+_NOT_INTERRUPTED = "Subagent {} was not interrupted. Waiting for it gives its report."
 
 
 def abandon(turn: str | None, call: str, cause: Cause, *, running: bool) -> events.CallClosed:
@@ -28,19 +29,22 @@ def deferred(turn: str | None, call: str) -> events.CallClosed:
 def close_calls(state: State, turn: str | None, cause: Cause, *, pausing: bool = False) -> Iterator[events.Event]:
     """Yield the events that close each unanswered call of a turn, or of no turn. `pausing` spares those not begun.
 
-    A reply that was still streaming is closed first, as far as the calls that had begun.
+    A reply that was still streaming is closed first, as far as the calls that had begun. A refusal that was waiting
+    for them takes effect last.
     """
     if turn and state.turn and (started := state.history.started_reply):
         why: StopReason = "cancelled" if cause == "cancelled" else "error"
         yield events.Replied(turn, state.turn.reply, started, why, already_logged=state.turn.logged)
     for call, opened in state.calls.items():
         if opened.turn == turn:
-            is_deferred = pausing and call in state.approvals and not opened.in_script
+            is_deferred = pausing and state.can_resume_at(call)
             yield deferred(turn, call) if is_deferred else abandon(turn, call, cause, running=opened.running)
     for use in state.history.unanswered if turn and not pausing else ():
         if use.id not in state.calls:
             yield events.CallOpened(turn, use.id, use.name, {}, ToolView(use.name, "other"))
             yield abandon(turn, use.id, cause, running=False)
+    if turn and state.is_refused:
+        yield events.Refused(turn)
 
 
 def interruption_note(subagent: str) -> str:
@@ -54,19 +58,20 @@ def after_crash(state: State) -> Iterator[events.Event]:
     Work on workers stays open: a remote child for its parent to follow, and its turn for the next worker.
     """
     yield from close_calls(state, None, "interrupted")
-    # A script cannot go on from a call that waits for approval. It asks again when it is resumed.
-    pausing = not all(map(state.is_in_script, state.approvals)) and not state.options.lineage
+    pausing = any(map(state.can_resume_at, state.approvals))
     if state.turn:
         yield from close_calls(state, state.turn.id, "interrupted", pausing=pausing)
     for subagent, child in state.children.items():
         is_the_models = child.started.call is not None and not state.is_in_script(child.started.call)
         if child.started.remote:
             if is_the_models and child.started.call in state.calls:
-                yield events.Noted(f"Subagent {subagent} was not interrupted. Waiting for it gives its report.")
+                yield events.Noted(_NOT_INTERRUPTED.format(subagent))
         elif child.stop_reason is None:
-            yield events.SubagentFinished(None, subagent, "error", "")
+            yield events.SubagentFinished(
+                None, subagent, "completed" if child.merged else "error", "", merged=child.merged
+            )
             if is_the_models:
-                yield events.Noted(interruption_note(subagent))
+                yield events.Noted(_NOT_INTERRUPTED.format(subagent) if child.merged else interruption_note(subagent))
     if state.turn and pausing:
         yield events.TurnFinished(state.turn.id, "awaiting_approval", state.turn.usage)
     elif state.turn and not state.is_remote:

@@ -25,12 +25,12 @@ async def replay(
     last = state.seq
     open_calls: dict[str, str | None] = {}
     replayed_children: set[str] = set()
-    skipping = is_undone = False
+    skipping = False
     async for row, event in read_log(stored, after):
         if row.seq > ends.get(stored.id, last):
             break
         if isinstance(event, events.TurnStarted):
-            skipping = is_undone = event.turn in state.undone or (event.resumes and is_undone)
+            skipping = event.turn in state.undone
         inherited_child = isinstance(event, events.SubagentStarted | events.SubagentFinished) and row.seq < state.start
         if not (skipping or inherited_child):
             for each in numbered(_progress_of(event, open_calls), row.seq):

@@ -31,6 +31,8 @@ class UndoPoint(Struct, frozen=True):
     history: Mark
     notes: dict[str, str]
     seen: dict[str, str]
+    goal: Goal | None
+    turns: list[str]  # the turn itself, and those that went on from its deferred approvals
 
 
 class OpenTurn(Struct):
@@ -70,6 +72,7 @@ class RedoPoint(Struct, frozen=True):
     history: Mark
     notes: dict[str, str]
     seen: dict[str, str]
+    goal: Goal | None
     changes: tuple[Change, ...]  # that it made in the files
 
 
@@ -133,6 +136,24 @@ class State:
     def is_in_script(self, call: str | None) -> bool:
         """Return whether a call is open, and was made by a script."""
         return call in self.calls and self.calls[call].in_script
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether our own model has refused the open turn, which is still in the history."""
+        return self.turn is not None and self.turn.stop_reason == "refusal" and self.remote is None
+
+    @property
+    def interrupted_goal(self) -> Goal | None:
+        """The goal of an interrupted turn, which the next turn takes up."""
+        goal = self.options.goal
+        return goal if goal and not goal.lasts and not self.options.lineage else None
+
+    def can_resume_at(self, call: str) -> bool:
+        """Return whether a call waits for an approval from which a later turn can go on.
+
+        Only the model's own calls can be made again. A merge or a script's call belongs to work that is under way.
+        """
+        return call in self.approvals and self.history.awaits(call) and not (self.options.lineage or self.is_refused)
 
     def open_turns(self) -> list[str]:
         """Return the id of the open turn, and those of the children that are at work."""
@@ -242,11 +263,20 @@ class State:
         self.options_at_turn_start, self.redo_points = self.options, []
         if event.resumes and (paused := self.paused):  # for undo, the two are one turn
             self.turn, self.paused = OpenTurn(event.turn, paused.before, event.output_schema, paused.task), None
+            paused.before.turns.append(event.turn)
             self.turn.cost_before = paused.cost_before
             self.turn.goal, self.turn.verdict = paused.goal, paused.verdict
             return
         self._abandon_approvals()
-        before = UndoPoint(event.turn, self.seq - 1, self.history.mark(), self.notes, dict(self.seen))
+        before = UndoPoint(
+            turn=event.turn,
+            seq=self.seq - 1,
+            history=self.history.mark(),
+            notes=self.notes,
+            seen=dict(self.seen),
+            goal=self.interrupted_goal,
+            turns=[event.turn],
+        )
         self.undo_points.append(before)
         self.turn = OpenTurn(event.turn, before, event.output_schema)
 
@@ -260,6 +290,8 @@ class State:
     def _take_up_goal(self) -> None:
         assert self.turn
         goal = self.turn.goal = self.turn.goal or self.turn.overrides.goal or self.options.goal
+        if self.interrupted_goal:
+            self.options = replace(self.options, goal=None)
         if (command := goal.command if goal else None) != self._unmet:
             self._unmet, self.goal_since = command, self.seq
 
@@ -273,7 +305,7 @@ class State:
             self._unmet = None
         if event.error and event.error.reason == "interrupted" and not goal.lasts:
             self.options = replace(self.options, goal=replace(goal, attempts=1))
-        elif self.options.goal == goal and (is_met or not goal.lasts):
+        elif self.options.goal == goal and is_met:
             self.options = replace(self.options, goal=None)
 
     def _configure(self, config: TurnConfig) -> None:
@@ -287,7 +319,7 @@ class State:
         assert self.turn
         before = self.turn.before
         self.history.restore(before.history)
-        self.approvals = {}
+        self.approvals, self.turn.stop_reason = {}, "completed"
         self.notes, self.seen = before.notes, dict(before.seen)
         if self.turn.tools:
             self.history.note("A request was removed here. Tools had run for it, so files may have changed.")
@@ -405,21 +437,24 @@ class State:
         points = [self.undo_points.pop()]
         while points[0].turn != event.turn:
             points.insert(0, self.undo_points.pop())
-        self.redo_points.append(RedoPoint(points, self.history.mark(), self.notes, self.seen, event.changes))
+        now = RedoPoint(points, self.history.mark(), self.notes, self.seen, self.interrupted_goal, event.changes)
+        self.redo_points.append(now)
         if event.calls:  # release 0.1.0 kept nothing with which to redo them
             self.redo_points = []
         self._go_back_to(points[0])
-        self.undone |= {point.turn for point in points}
+        self.undone |= {turn for point in points for turn in point.turns}
 
     def _redo(self) -> None:
         point = self.redo_points.pop()
         self.undo_points += point.undo_points
         self._go_back_to(point)
-        self.undone -= {each.turn for each in point.undo_points}
+        self.undone -= {turn for each in point.undo_points for turn in each.turns}
 
     def _go_back_to(self, point: UndoPoint | RedoPoint) -> None:
         self.history.restore(point.history)
         self.notes, self.seen = point.notes, dict(point.seen)
+        if self.options.goal == self.interrupted_goal:  # a goal that the user has set for later turns stays
+            self.options = replace(self.options, goal=point.goal)
 
     def _track_files(self, event: events.FileEvent) -> None:
         match event:
@@ -437,6 +472,8 @@ class State:
                 self.rewriting = event.changes
             case events.RewriteEnded():
                 self.rewriting = ()
+                if event.subagent in self.children:
+                    self.children[event.subagent] = replace(self.children[event.subagent], merged=event.merged)
 
     def _pay(self, event: events.Replied | events.Charged | events.Compacted | events.SubagentFinished) -> None:
         self.usage += event.usage or Usage()

@@ -40,7 +40,13 @@ async def prepare(tracker: Tracker, steps: Iterable[Step], contents: Contents, w
     return plan
 
 
-async def carry_out(tracker: Tracker, plan: Plan, workspace: Workspace | None, *outcome: events.Event) -> None:
+async def carry_out(
+    tracker: Tracker,
+    plan: Plan,
+    workspace: Workspace | None,
+    *outcome: events.Event,
+    ended: events.RewriteEnded | None = None,
+) -> None:
     """Make all of a plan's changes and log the `outcome`, or else make none. Hold the tracker's `rewrite_lock`."""
     if not (changes := plan.changes):
         return await tracker.journal.record(*outcome) if outcome else None
@@ -57,7 +63,7 @@ async def carry_out(tracker: Tracker, plan: Plan, workspace: Workspace | None, *
             await tracker.checkpoints.write(
                 on_disk, {path: plan.current[path].version for path in on_disk}, tracker.roots()
             )
-            await tracker.journal.record(events.RewriteEnded(), *outcome)
+            await tracker.journal.record(ended or events.RewriteEnded(), *outcome)
     except BaseException:
         with anyio.move_on_after(_ROLL_BACK_S, shield=True), suppress(Failure, OSError):  # or a later try does it
             for path in in_editor:

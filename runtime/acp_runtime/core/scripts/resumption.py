@@ -38,7 +38,7 @@ async def last_unfinished(context: Context) -> Progress | None:
     async for row, event in read_log(context.journal.stored, context.state.start):
         match event:
             case events.TurnStarted():
-                is_undone = event.turn in context.state.undone or (event.resumes and is_undone)
+                is_undone = event.turn in context.state.undone
             case events.Imported():
                 scripts = {}
             case events.ScriptStarted() if not is_undone:

@@ -55,8 +55,9 @@ class Merge:
 
     def outcome(self) -> events.Merged:
         """Return how things stand, which holds also if the merge was cancelled."""
-        if not self._is_applied:
-            return self._left_unmerged()
+        return self._merged() if self._is_applied else self._left_unmerged()
+
+    def _merged(self) -> events.Merged:
         return events.Merged(self._work.through, changed_files(self._plan.changes))
 
     async def apply(self, caller: Caller, undone_with: str | None) -> events.Merged:
@@ -100,7 +101,8 @@ class Merge:
         tracker = self._parent.changes.tracker
         async with tracker.rewrite_lock:
             await self._make_plan()  # again, since an approval can take hours
-            await carry_out(tracker, self._plan, self._pipeline.workspace)
+            ended = events.RewriteEnded(self._subagent, self._merged())
+            await carry_out(tracker, self._plan, self._pipeline.workspace, ended=ended)
             self._is_applied = True
         return ToolResult(f"Merged: {describe(changed_files(self._plan.changes), self._parent.cwd)}.")
 
