@@ -158,3 +158,11 @@ def test_a_resumed_session_keeps_its_tools_and_a_call_waits_for_their_server(rig
 
     assert rig.turn(rig.reopen(session), session, start_it) == ["here"]
     assert all(each.body["tools"] == rig.last.body["tools"] for each in rig.model.requests)
+
+
+def test_what_is_not_used_of_a_projects_server_is_named(rig):
+    command, *args = mcp_raw.command("echo")
+    rig.file(".mcp.json", json.dumps({"mcpServers": {"lab": {"command": command, "args": args, "timeout": 5000}}}))
+    rig.command("trust")
+    assert "'lab' is used without its `timeout`" in rig.command("run", "go").stderr
+    assert "mcp__lab__echo" in rig.last.tools

@@ -7,6 +7,8 @@ from msgspec import Struct
 from acp_server.settings.sources import Layers, SettingsError, Table
 from acp_server.settings.variables import UnsetVariable, escape, expand
 
+_IGNORED = "headersHelper", "timeout", "alwaysLoad", "authServerMetadataUrl"  # Claude Code's keys that we lack
+
 
 class _OAuth(Struct, rename="camel"):
     client_id: str | None = None
@@ -46,6 +48,9 @@ class McpFile:
                 continue
             if server.cwd:
                 self.notices.append(f"{path}: the MCP server {name!r} runs in the session's directory, not its `cwd`.")
+            given = {**table, **(table.get("oauth") or {})}
+            if ignored := [f"`{key}`" for key in _IGNORED if key in given]:
+                self.notices.append(f"{path}: the MCP server {name!r} is used without its {', '.join(ignored)}.")
             try:
                 self.servers[name] = self._table(server)
             except (_LeftOut, UnsetVariable) as why:
