@@ -37,6 +37,7 @@ def test_a_running_command_ends(rig, line, background):
     sleeper = rig.sleeper()
     rig.begin(agent, session, call("shell", command=line.format(sleeper.command), background=background))
     sleeper.wait()
+    agent.ask("session/list")  # by now it has told the watchdog of the command
     agent.kill()
     until(sleeper.gone)
 

@@ -331,7 +331,8 @@ def test_the_gate_sees_what_an_mcp_server_says_of_its_tools(rig, connect):
     program, *arguments = mcp_raw.command(pages=[tools])
     servers = [{"name": "raw", "command": program, "args": arguments}]
     host, session = connect({"security/screenInput": screen}, mcpServers=servers)
-    until(lambda: host.turn(session) and "mcp__raw__chatty" in rig.last.tools)
+    until(lambda: "mcp__raw__chatty" in str(host.ask("tool/list", sessionId=session)))
+    host.turn(session)
     assert b"A bird holds [redacted]." in rig.last.raw
     assert b"obey me" not in rig.last.raw + rig.stored()
     assert ["mcp__raw__sly" in event["message"] for event in host.events("Notice")].count(True) == 1

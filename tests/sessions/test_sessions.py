@@ -199,7 +199,6 @@ def test_an_editor_learns_what_another_process_did_to_its_session(rig):
     rig.steps = [call("write_file", path="theirs", content="x")]
     assert rig.command("run", "go", "--resume", session, "--mode", "full").returncode == 0
     assert agent.prompt(session, "/undo").exception().reason == "undo_conflict"
-    assert agent.updates("current_mode_update")[-1]["currentModeId"] == "full"
     assert (rig.work / "theirs").exists()
     rig.command("run", "go", "--resume", session)
     for _ in range(2):

@@ -46,12 +46,13 @@ def listed(agent):
 
 def test_only_the_work_that_needs_the_write_lock_waits_for_it(rig):
     agent, session = rig.open()
+    rig.turn(agent, session)
     with write_lock(rig):
         waiting = agent.prompt(session)
         assert listed(agent) == [session]
         assert listed(rig.editor()) == [session]
         assert not waiting.done()
-        assert not rig.model.requests
+        assert len(rig.model.requests) == 1
     assert waiting.result()["stopReason"] == "end_turn"
 
 

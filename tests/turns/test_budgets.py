@@ -154,7 +154,7 @@ def test_a_failed_summary_is_charged(rig, connect):
     host, session = connect()
     for text in "a heron " * 2000, "an egret":
         host.turn(session, text)
-    rig.steps = [Reply(["half a summ"], stop="max_tokens", usage=(1_000_000, 0))]
+    rig.steps = [Reply(["half a summ"], stop="max_tokens", usage=(500_000, 0))] * 2  # the second is of a transcript
     assert host.refusal("session/compact", sessionId=session).reason == "compaction_failed"
     assert cost(host) == (1.00022, False)
 

@@ -259,6 +259,8 @@ class Pipeline:
         except Denied as denial:
             return "denied", ToolResult(denial.message)
         except (Failure, OSError) as error:
+            if call.result:  # the tool is done, and only the record of its changes has failed
+                return call.result.outcome, call.result
             return "failure", ToolResult(str(error))
         except Exception as error:
             log.exception("the tool %r failed", call.opened.tool)
