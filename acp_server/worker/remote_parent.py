@@ -21,6 +21,7 @@ from acp_protocol.values.capabilities import (
 )
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
+from acp_runtime.core.deferred_approvals import storable_request
 from acp_runtime.core.deferred_tools import FIND_TOOLS
 from acp_runtime.core.open_session import OpenSession
 from acp_runtime.core.subagents.tools import DELEGATE
@@ -84,9 +85,9 @@ class RemoteParent:
 
     async def request(self, request: RequestApproval) -> Approval:
         context = self._session().context
-        diffs = [await context.screen.diff(diff) for diff in request.diffs]  # the question is stored
+        stored = await storable_request(context, request)
         # A hook may ask even about what is always allowed. The parent stores any new "always allow" rule.
-        question = relay.MayCall(replace(request, diffs=tuple(diffs)), grants_count=context.services.hooks is None)
+        question = relay.MayCall(stored, grants_count=context.services.hooks is None)
         return Approval(await self._ask(question))
 
     async def _ask(self, question: relay.Question) -> bool:

@@ -164,3 +164,16 @@ def test_a_hosts_tool_can_need_approval_in_every_mode(rig, connect):
     rig.steps = [call("refund")]
     host.turn(session)
     assert (len(host.params("host/approval/request")), host.params("host/tool/call")) == (1, [])
+
+
+def test_the_lines_around_an_edit_of_a_secret_file_are_never_stored(rig, connect):
+    before = "DB_PASSWORD=heron-4kT9vB2x\nDEBUG=1\n"
+    path = rig.file(".env", before)
+    session, _ = pause(rig, connect, call("edit_file", path=".env", old_text="DEBUG=1", new_text="DEBUG=0"))
+    host = fresh(rig)
+    [request] = host.ask("approval/list")["approvals"]
+    assert "DEBUG=0" in request["reason"]
+    answer(host, request, approved=True)
+    assert ("DEBUG=0" in path.read_text(), b"heron" in rig.stored()) == (True, False)
+    host.ask("session/undo", sessionId=session)
+    assert path.read_text() == before

@@ -151,7 +151,7 @@ async def _defer(context: Context, request: RequestApproval, accesses: tuple[Acc
     if request.turn_id is None or not (must_wait or accesses):
         raise Failure("denied", "the host deferred its answer, and this call cannot wait")
     async with context.subscribers.deferring:
-        await record_deferral(context, request, accesses if is_the_models else ())
+        request = await record_deferral(context, request, accesses if is_the_models else ())
     if not must_wait:
         raise Deferred
     return await wait_for_answer(context, request)

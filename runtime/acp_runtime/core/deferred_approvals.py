@@ -43,13 +43,22 @@ async def screened_answer(screen: Screen, approval: Approval) -> Approval:
     return replace(approval, reason=approval.reason and await screen.text_or_placeholder(approval.reason, "user"))
 
 
-async def record_deferral(context: Context, request: RequestApproval, accesses: tuple[Access, ...]) -> None:
-    diffs = []
-    for diff in request.diffs:
-        with suppress(Blocked):
-            diffs.append(await context.screen.diff(diff))
-    await context.inbox.post(APPROVALS_MARK)  # first, so that no crash leaves a request that cannot be found
-    await context.journal.record(events.ApprovalDeferred(replace(request, diffs=tuple(diffs)), accesses))
+async def storable_request(context: Context, request: RequestApproval) -> RequestApproval:
+    """Return a request as it may be stored. The model's own arguments stand in for a diff that may hold a secret."""
+    secret = await context.changes.paths_with_secrets(request.diffs)
+    request = replace(request, diffs=await context.screen.diffs(request.diffs, secret))
+    if not secret:
+        return request
+    withheld = f"A diff that may hold a secret is not stored. The call is: {encode(request.arguments).decode()}"
+    return replace(request, reason=f"{request.reason or ''} {withheld}".strip())
+
+
+async def record_deferral(context: Context, request: RequestApproval, accesses: tuple[Access, ...]) -> RequestApproval:
+    """Log a request, and return it as it was stored."""
+    stored = await storable_request(context, request)
+    await context.journal.record(events.ApprovalDeferred(stored, accesses))
+    await context.inbox.post(APPROVALS_MARK)
+    return stored
 
 
 async def wait_for_answer(context: Context, request: RequestApproval) -> Approval:

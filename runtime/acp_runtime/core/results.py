@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from acp_protocol.values.capabilities import Classify, Verdict
 from acp_protocol.values.messages import Content, Image, Text, text_of
-from acp_protocol.values.tools import Access, Diff, ToolView
+from acp_protocol.values.tools import Access, ToolView
 from acp_runtime.base.diff import excerpts
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_call_id
@@ -63,11 +63,9 @@ async def screened(context: Context, closed: CallClosed, result: ToolResult, *, 
         closed = replace(closed, lasting=result.lasting, seen=result.seen)
     except Blocked:
         text = WITHHELD
-    diffs: list[Diff] = []
-    for diff in result.diffs:
-        with suppress(Blocked):
-            diffs += excerpts(await context.screen.diff(diff))
-    changes = tuple([await _storable(context, change) for change in result.changes])
+    secret = await context.changes.paths_with_secrets(result.diffs)
+    diffs = [part for diff in await context.screen.diffs(result.diffs, secret) for part in excerpts(diff)]
+    changes = tuple([await _storable(context, change, secret) for change in result.changes])
     images = [await _fitted_or_note(image) for image in result.images]
     return replace(closed, content=(Text(text), *images), diffs=tuple(diffs), changes=changes)
 
@@ -120,8 +118,9 @@ async def classify(context: Context, tool: str, closed: CallClosed) -> Verdict:
         return "success" if success else "retryable"
 
 
-async def _storable(context: Context, change: FileChange) -> FileChange:
-    return change if await context.screen.passes(change.removed_text, "diff") else change.without_text()
+async def _storable(context: Context, change: FileChange, secret: set[str]) -> FileChange:
+    passes = change.path not in secret and await context.screen.passes(change.removed_text, "diff")
+    return change if passes else change.without_text()
 
 
 async def _shortened(context: Context, closed: CallClosed, result: ToolResult, text: str) -> str:

@@ -1,5 +1,7 @@
 """Passing text through the security gate before it is stored or sent. What it does not clearly pass is blocked."""
 
+from collections.abc import Container, Iterable
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -54,9 +56,14 @@ class Screen:
     async def content(self, content: tuple[Content, ...], origin: Origin) -> tuple[Content, ...]:
         return tuple([Text(await self.text(part.text, origin)) if isinstance(part, Text) else part for part in content])
 
-    async def diff(self, diff: Diff) -> Diff:
-        old = diff.old_text and await self.text(diff.old_text, "diff")
-        return replace(diff, old_text=old, new_text=await self.text(diff.new_text, "diff"))
+    async def diffs(self, diffs: Iterable[Diff], left_out: Container[str]) -> tuple[Diff, ...]:
+        """Return the diffs, perhaps redacted, without those that are blocked or whose paths are `left_out`."""
+        screened = []
+        for diff in (each for each in diffs if each.path not in left_out):
+            with suppress(Blocked):
+                old = diff.old_text and await self.text(diff.old_text, "diff")
+                screened.append(replace(diff, old_text=old, new_text=await self.text(diff.new_text, "diff")))
+        return tuple(screened)
 
     async def options(self, new: SessionOptions, old: SessionOptions | None = None) -> SessionOptions:
         """Return the options with each changed text screened, since options are stored."""

@@ -11,6 +11,7 @@ from functools import cached_property
 import anyio
 
 from acp_protocol.values.progress import ChangedFile
+from acp_protocol.values.tools import Diff
 from acp_runtime.base.errors import Failure, WorkspaceError
 from acp_runtime.base.text import well_formed
 from acp_runtime.core.screening import Screen
@@ -142,9 +143,17 @@ class Recorder:
             span.left_running = self.has_jobs()
             await self.tracker.close(span)
 
+    async def paths_with_secrets(self, diffs: Sequence[Diff]) -> set[str]:
+        """Return the paths whose diffs must not be stored. Even the lines around an edit can hold a secret."""
+        files = [(each.path, well_formed(f"{each.old_text or ''}\n{each.new_text}").encode()) for each in diffs]
+        return {path for (path, _), secret in zip(files, await self._are_secret(files), strict=True) if secret}
+
+    async def _are_secret(self, files: Sequence[tuple[str, bytes]]) -> list[bool]:
+        return await self._checkpoints.are_secret(files, self._roots(), self._where.originals[:1]) if files else []
+
     async def _screen(self, files: Sequence[tuple[str, bytes]]) -> list[bool]:
         screen = Screen(self._services().host.security, self._journal.id, self._journal.state.options.agent)
-        is_secret = await self._checkpoints.are_secret(files, self._roots(), self._where.originals[:1])
+        is_secret = await self._are_secret(files)
         return [
             not secret and await screen.passes(data.decode(errors="replace"), "diff")
             for (_, data), secret in zip(files, is_secret, strict=True)
