@@ -9,8 +9,8 @@ import msgspec
 from acp_protocol.values.base import Restricting, decode, decoder_of
 
 _RESTRICTS = (
-    "allow|approv|block|budget|cost|deny|denied|disable|dry|exclude|filter|forbid|isolat|limit|max|mode|network|only"
-    "|permission|polic|restrict|rule|safe|sandbox|timeout|tool"
+    "allow|approv|block|budget|cost|deny|denied|disable|dry|exclude|filter|forbid|isolat|limit|max|mcp|mode|network"
+    "|only|permission|polic|restrict|rule|safe|sandbox|timeout|tool"
 )
 
 
@@ -24,7 +24,7 @@ def read[T](kind: type[T], data: msgspec.Raw) -> T:
 
 
 def _refuse_unknown_restrictions(value: Restricting, given: Iterable[str]) -> None:
-    """Refuse an unknown param that would restrict the agent, or a known one in snake_case. Others are ignored."""
+    """Refuse an unknown param that would restrict or equip the agent, or a known one in snake_case. Ignore others."""
     known = value.__struct_encode_fields__
     for name in (each for each in given if each not in known):
         if name in value.__struct_fields__ or re.search(_RESTRICTS, name[:100], re.IGNORECASE):

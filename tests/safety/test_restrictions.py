@@ -43,6 +43,7 @@ def test_a_filter_may_name_a_tool_that_comes_or_goes_later(connect):
         ("session/resume", {"toolFilter": {"deny": ["shell"]}}),
         ("session/fork", {"maxSteps": 1}),
         ("session/configure", {"disallowedTools": ["shell"]}),
+        ("session/configure", {"mcpServers": []}),
         ("subagent/start", {"provider": "spawn", "prompt": "go", "readOnly": True}),
     ],
 )
