@@ -167,4 +167,5 @@ class Assembly:
             provisioner.for_client(setup, store).services_for,
             ceiling=self.guest.ceiling if self.guest else Ceiling(),
             supervises=bool(setup.answers.keys() & _SUPERVISING),
+            is_one_shot=setup.is_one_shot,
         )

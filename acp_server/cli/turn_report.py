@@ -19,7 +19,7 @@ from acp_server.cli.permission import choices, read_answer
 lazy from acp_server.trace.figures import money
 
 COMPLETED, FAILED, COMPLETED_AFTER_DENIAL = 0, 1, 3
-_MODES = "Allow more with --mode edit (edits), --mode auto (sandboxed commands too) or --mode full."
+_MODES = "Allow more with --mode: edit allows edits, auto sandboxed commands too, and full everything."
 
 
 class TurnReport:

@@ -262,3 +262,19 @@ def test_a_reader_of_events_that_leaves_ends_the_run(rig):
         streams = {"stdin": subprocess.DEVNULL, "stdout": closed, "stderr": subprocess.PIPE}
         done = subprocess.run([SERVER, "run", "go", "--events"], env=rig.env, cwd=rig.work, check=False, **streams)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_it_waits_for_background_subagents_and_the_model_hears_of_them(rig):
+    gate = rig.gate()
+
+    def reply(request):
+        if "You are a subagent" in request.text:
+            return say("written") if request.results() else gate.then(call("write_file", path="a", content=""))(request)
+        if not request.results():
+            return call("subagent", prompt="write", background=True)
+        gate.open()
+        return say("it is written" if "has finished" in request.text else "it has begun")
+
+    rig.otherwise = reply
+    done = rig.command("run", "go", "--mode", "edit")
+    assert (done.returncode, done.stdout, (rig.work / "a").exists()) == (0, "it is written\n", True)

@@ -98,5 +98,6 @@ class Client(Struct, frozen=True, eq=False, weakref=True):
     services_for: Callable[[str], Callable[[], Services]]
     ceiling: Ceiling = NO_CEILING
     supervises: bool = False  # it hosts a gate, a budget, the model or its keys, so work must not go on without it
+    is_one_shot: bool = False  # it leaves after one turn, so no later one could take up what that leaves running
     stand_in: Client | None = None  # answers in its place, once it has left and until another comes
     disconnect: Callable[[], None] | None = None  # if given, no work waits for it: this is called if it lags too far

@@ -60,6 +60,8 @@ class StopConditions:
 
     async def _objection(self) -> str:
         """Return what the model must hear, or an empty string. The goal is checked last, since hooks may edit files."""
+        if self._turn.join_subagents and await self._turn.join_subagents():
+            return "Your background subagents have ended. Take their reports into account, and answer again."
         objection = await self._check_schema() or await self._ask_hooks()
         return objection or (await self._turn.check_goal() if self._turn.check_goal else "")
 

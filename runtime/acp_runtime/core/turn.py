@@ -34,6 +34,7 @@ class Turn:
         self.structured: Any = None
         self.correcting_answer = False  # the model's last reply was a final answer that did not fit the schema
         self.check_goal: Callable[[], Awaitable[str]] | None = None  # returns what the model must hear, if it fails
+        self.join_subagents: Callable[[], Awaitable[bool]] | None = None  # if it must not end while they work
         self._outcome = anyio.Future[TurnResult | Failure]()
 
     @property

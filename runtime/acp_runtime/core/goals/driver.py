@@ -23,7 +23,10 @@ class GoalDriver:
     async def drive(self, turn: Turn) -> StopReason:
         context = self._context
         assert context.state.turn
-        if (goal := context.state.turn.goal) is None:
+        goal = context.state.turn.goal
+        if not context.options.lineage and (goal or context.subscribers.clients.answering.is_one_shot):
+            turn.join_subagents = self._subagents.join_background  # or their work would go unchecked, or be cut off
+        if goal is None:
             return await self._driver.drive(turn)
         check = await GoalCheck.begin(self._pipeline, turn, goal)
         turn.check_goal = check.objection

@@ -99,6 +99,13 @@ class Subagents:
             await self._parent.inbox.withdraw(note)
         return result
 
+    async def join_background(self) -> bool:
+        """Wait for the children that the model has left working, and return whether there were any."""
+        runs = [run for run in self.runs.values() if run.caller.background]
+        for run in runs:
+            await run.result.wait()
+        return bool(runs)
+
     async def cancel(self, subagent: str) -> None:
         """Cancel a child, and its descendants even if it is idle itself."""
         if run := await self._run_of(subagent):
