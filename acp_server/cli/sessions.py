@@ -35,8 +35,9 @@ async def _run(arguments: Namespace, flags: Flags) -> None:
 async def _list(assembly: Assembly, arguments: Namespace) -> None:
     store, cwd, before = assembly.open_store(), arguments.cwd and os.path.abspath(arguments.cwd), None
     while page := await store.list(cwd, before, PAGE_SESSIONS):
+        heads = await store.heads([each.id for each in page])
         for each in page:
-            cost = await _cost(store, each.id)
+            cost = await _cost(store, each.id, heads[each.id].last_seq if each.id in heads else 0)
             if arguments.json:
                 priced = {} if cost.cost_usd is None else {"costUsd": cost.cost_usd}
                 print_json(msgspec.to_builtins(each.info) | priced)
@@ -49,9 +50,9 @@ async def _list(assembly: Assembly, arguments: Namespace) -> None:
         print("There are no sessions.", file=sys.stderr)
 
 
-async def _cost(store: Store, session_id: str) -> Charge:
+async def _cost(store: Store, session_id: str, last_seq: int) -> Charge:
     try:
-        return await cost_of(await store.open(session_id))
+        return await cost_of(await store.open(session_id), last_seq)
     except UnknownSession:  # it has just been deleted
         return Charge()
 

@@ -127,6 +127,7 @@ class Runner(Struct, frozen=True):
             cost_estimated=spent.estimated,
             denied=tuple(remarks.denied),
             notices=notices,
+            so_far=events.CostSoFar(state.seq, state.cost_usd, state.cost_estimated),
         )
         try:
             await context.journal.record(*turn.cut_short, *unanswered, finished)

@@ -253,6 +253,14 @@ class SubagentFinished(Logged, frozen=True):
     usage: Usage | None = None
 
 
+class CostSoFar(Value, frozen=True):
+    """What a session had cost by one of its events, so that a list of sessions need not read whole logs."""
+
+    seq: int
+    cost_usd: float | None = None
+    cost_estimated: bool = False
+
+
 class TurnFinished(Logged, frozen=True):
     turn: str
     stop_reason: StopReason
@@ -264,6 +272,7 @@ class TurnFinished(Logged, frozen=True):
     cost_estimated: bool = False
     denied: tuple[str, ...] = ()
     notices: tuple[str, ...] = ()
+    so_far: CostSoFar | None = None
 
 
 class Undone(Logged, frozen=True):
