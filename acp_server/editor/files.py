@@ -19,6 +19,7 @@ from msgspec import Struct
 from acp_protocol.acp import v1_workspace as wire
 from acp_protocol.errors import RpcError
 from acp_protocol.peer import Peer
+from acp_runtime.base.advice import LEAVE_TO_USER, READ_AGAIN
 from acp_runtime.base.concurrency import KeyedLock, background
 from acp_runtime.base.errors import WorkspaceError
 from acp_runtime.base.text import BOM, fingerprint, is_binary
@@ -119,12 +120,12 @@ class EditorFiles:
             if file.diverged:
                 raise WorkspaceError(
                     f"{path} changed on disk, and the editor holds other text that may be unsaved. "
-                    "Ask the user to save or reload it."
+                    f"It must be saved or reloaded there.{LEAVE_TO_USER}"
                 )
 
             def revise_current(disk: str | None) -> tuple[str | None, tuple[str | None, T]]:
                 if disk != file.disk:
-                    raise WorkspaceError(f"Another program changed {path} just now. Read it again.")
+                    raise WorkspaceError(f"Another program changed {path} just now.{READ_AGAIN}")
                 new, report = revise(file.text)
                 return new, (new, report)
 

@@ -141,7 +141,7 @@ def test_when_both_sides_may_hold_new_text_neither_is_lost(rig, before):
     path, files = rig.file("a", "one\n"), Files(agent)
     files.buffers[path] = "one\nunsaved\n"
     results = rig.turn(agent, session, *before, call("shell", command="echo two >>a"), edit("one", "1"))
-    assert "save or reload" in results[-1]
+    assert "saved or reloaded" in results[-1]
     assert (path.read_text(), files.buffers[path]) == ("one\ntwo\n", "one\nunsaved\n")
 
 
@@ -238,7 +238,7 @@ def test_no_session_writes_a_stale_buffer_over_any_commands_work(rig, steps):
     files.buffers[path] = "one\n"
     rig.turn(agent, session, *(step or (lambda _: until(lambda: "two" in path.read_text()) and READ) for step in steps))
     assert path.read_text() == "one\ntwo\n"
-    assert any("save or reload" in request.text for request in rig.model.requests)
+    assert any("saved or reloaded" in request.text for request in rig.model.requests)
 
 
 def test_a_file_that_a_command_moved_is_gone_and_one_that_was_never_saved_is_not(rig):

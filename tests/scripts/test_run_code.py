@@ -183,3 +183,22 @@ def test_without_the_extra_there_is_no_tool_and_a_workflow_says_what_to_install(
     rig.turn(agent, session)
     assert "run_code" not in rig.last.tools
     assert "[code]" in agent.prompt(session, "/one").exception().message
+
+
+def test_the_guides_for_what_it_reads_reach_the_model(rig, connect):
+    rig.file("lib/AGENTS.md", "Name things after herons.")
+    rig.file("lib/a.txt", "a")
+    run(rig, *connect(), "await read_file(path='lib/a.txt')")
+    assert "after herons" in rig.last.text
+
+
+def test_a_busy_interpreter_ends_when_the_server_is_killed(rig, connect):
+    host, session = connect()
+    rig.steps = [call("run_code", code="print('x' * 20_000)\nwhile True: pass")]
+    host.start(session)
+    until(lambda: host.events("ToolOutput"))
+    found = ["pgrep", "-P", str(host.process.pid), "monty"]
+    worker = subprocess.run(found, capture_output=True, text=True, check=True).stdout.strip()
+    host.process.kill()
+    state = ["ps", "-o", "stat=", "-p", worker]
+    until(lambda: subprocess.run(state, capture_output=True, check=False).stdout.strip()[:1] in (b"", b"Z"))

@@ -103,3 +103,11 @@ def test_turns_from_before_the_move_are_not_claimed_to_be_undone(rig, connect):
     host.turn(session)
     host.ask("session/resume", sessionId=session, cwd=str(move(rig)))
     assert host.refusal("session/undo", sessionId=session).reason == "nothing_to_undo"
+
+
+def test_only_the_model_is_told_to_leave_it_to_the_user(rig):
+    agent, session = rig.open("ask")
+    move(rig)
+    assert "tell the user" in rig.turn(agent, session, WRITE)[-1]
+    shown = str(agent.params("session/update"))
+    assert (GONE in shown, "tell the user" in shown) == (True, False)

@@ -5,8 +5,10 @@ ASK_INSTEAD = " Ask what they would prefer."
 NO_REPEAT = " Do not repeat it unasked."
 IS_REPORT = " The above is its report."
 LEAVE_SANDBOX = " If that matters, ask with unsandboxed=true."
+LEAVE_TO_USER = " Do not mend this yourself: tell the user."
+READ_AGAIN = " Read it again."
 
-_ALL = NO_OTHER_WAY, ASK_INSTEAD, NO_REPEAT, IS_REPORT, LEAVE_SANDBOX
+_ALL = NO_OTHER_WAY, ASK_INSTEAD, NO_REPEAT, IS_REPORT, LEAVE_SANDBOX, LEAVE_TO_USER, READ_AGAIN
 _END_CHARS = 500  # advice comes last, so the same words in a file that was read are left alone
 
 

@@ -141,7 +141,7 @@ class Loop:
                 await self._reminders.report_syntax_errors(calls)
                 await detector.review(calls)
                 await self._run_lines([line for call in calls if call.result for line in call.result.commands], scope)
-                if paths := _paths_touched(calls):
+                if paths := {path for call in calls for path in call.touched}:
                     await self._prompt.note_guides_for(paths, config)
                 await self._reminders.after_reply(progress.stop_reason)
                 if answers := [call.result.answer for call in calls if call.result and call.result.answer]:
@@ -216,13 +216,6 @@ class Reminders:
 
     async def ask_for_report(self) -> None:
         await self._context.note(_NO_REPORT)
-
-
-def _paths_touched(calls: Sequence[Call]) -> set[str]:
-    """Return the paths that the calls have read or written."""
-    accesses = (call.action.access for call in calls if call.action and call.ran)
-    changed = {change.path for call in calls for change in call.closed.changes}
-    return changed | {access.target for access in accesses if access.kind in ("read", "write")}
 
 
 class LoopDetector:

@@ -22,7 +22,7 @@ from acp_protocol.values.capabilities import Approval
 from acp_protocol.values.messages import Image, Text, ToolUse, text_of
 from acp_protocol.values.progress import CallOutcome, ToolOutput
 from acp_protocol.values.tools import Access, ToolFilter, ToolView
-from acp_runtime.base.advice import NO_REPEAT
+from acp_runtime.base.advice import LEAVE_TO_USER, NO_REPEAT
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
 from acp_runtime.base.output import BODY_BYTES
@@ -82,6 +82,14 @@ class Call:
         self.ran = False
         self.approval: Approval | None = None
         self.remarks: list[str] = []  # what hooks and the user said, for the model
+
+    @property
+    def touched(self) -> set[str]:
+        """The paths that it has read or written."""
+        paths = {change.path for change in self.closed.changes} | set(self.result.touched if self.result else ())
+        if self.action and self.ran and self.action.access.kind in ("read", "write"):
+            paths.add(self.action.access.target)
+        return paths
 
 
 log = logging.getLogger(__name__)
@@ -367,6 +375,6 @@ def require_folders(access: Access, roots: Sequence[str]) -> None:
         if is_needed and not os.path.isdir(root):
             remedy = "at the project's new place" if root == cwd else "with the directories that it should have"
             raise ToolError(
-                f"The directory {well_formed(root)} was moved or deleted, so nothing was done. Do not make it again. "
-                f"Ask the user to restore it, or to reopen this session {remedy}."
+                f"The directory {well_formed(root)} was moved or deleted, so nothing was done. "
+                f"It must be restored, or this session reopened {remedy}.{LEAVE_TO_USER}"
             )

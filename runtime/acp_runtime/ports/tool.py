@@ -44,6 +44,7 @@ class ToolResult(Struct, frozen=True):
     changes: tuple[FileChange, ...] = ()
     edits: tuple[TextEdit, ...] = ()
     seen: dict[str, str] = {}  # by path, the version of each file that the call has read or written
+    touched: frozenset[str] = frozenset()  # the paths that its own calls have read or written, for their guides
     fold_above: int | None = None  # for a program's output: past this many bytes, its routine lines are folded
     lasting: bool = False  # it holds instructions, which compaction must not remove
     structured: object = None  # what a script gets in place of the text, if it is not None

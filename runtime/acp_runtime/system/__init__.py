@@ -40,4 +40,5 @@ open_terminal = _branch.open_terminal
 wait_readable = _branch.wait_readable
 read_available = _branch.read_available
 write_all = _branch.write_all
+ending_with_us = _branch.ending_with_us
 ProcessTree = _branch.ProcessTree

@@ -6,8 +6,8 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 lazy import resource
 lazy import termios
@@ -177,6 +177,17 @@ async def write_all(pipe: int, data: bytes) -> None:
     while rest:
         await anyio.wait_writable(pipe)
         rest = rest[os.write(pipe, rest) :]
+
+
+@contextmanager
+def ending_with_us(child: int) -> Iterator[None]:
+    """Have a child that a library has started ended, if this process dies during the block."""
+    watchdog.start()
+    watchdog.add(child)
+    try:
+        yield
+    finally:
+        watchdog.remove(child)
 
 
 class ProcessTree:

@@ -1,7 +1,8 @@
 """Ends our child processes if this process dies without ending them, as after SIGKILL. For Linux and macOS.
 
-The watchdog reads a pipe that only we hold, on which we list the leaders of our children's sessions. The kernel closes
-the pipe when we die. It is a shell script, since a second Python would take ten times the memory and start slowly.
+The watchdog reads a pipe that only we hold, on which we list the leaders of our children's sessions, and any child that
+leads none. The kernel closes the pipe when we die. It is a shell script, since a second Python would take ten times the
+memory and start slowly.
 """
 
 import atexit
@@ -41,7 +42,7 @@ done
 for signal in TERM 0 0 0 0 0 0 0 0 0 KILL; do
     left=
     for group in $groups; do
-        kill -s $signal -- "-$group" && left="$left $group"
+        { kill -s $signal -- "-$group" || kill -s $signal "$group"; } && left="$left $group"
     done
     groups=$left
     [ -n "$groups" ] || exit

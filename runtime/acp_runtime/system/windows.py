@@ -11,8 +11,8 @@ import subprocess
 import sys
 import tempfile
 import zlib
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import anyio
@@ -184,6 +184,14 @@ async def _finish(operation: _winapi.Overlapped) -> None:
         await wait_in_thread(lambda: operation.GetOverlappedResult(True))
     finally:
         operation.cancel()
+
+
+@contextmanager
+def ending_with_us(child: int) -> Iterator[None]:
+    with closing(_new_job()) as job:
+        with closing(win32api.OpenProcess(_winapi.PROCESS_ALL_ACCESS, False, child)) as process:
+            win32job.AssignProcessToJobObject(job, process)
+        yield
 
 
 class ProcessTree:

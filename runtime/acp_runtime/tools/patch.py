@@ -13,6 +13,7 @@ from anyio import to_thread
 from msgspec import Struct
 
 from acp_protocol.values.tools import Diff, Location, ToolView
+from acp_runtime.base.advice import READ_AGAIN
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.output import one_line
 from acp_runtime.base.redaction import REDACTED
@@ -56,7 +57,7 @@ def _prepare(arguments: PatchArguments, context: ToolContext) -> Action:
         approved = {each.target.absolute: each.old for each in previewed}
         for each in plan.revisions:
             if each.new is None and approved.get(each.target.absolute, each.old) != each.old:
-                raise ToolError(f"{each.target.name} changed while the patch awaited approval. Read it again first.")
+                raise ToolError(f"{each.target.name} changed while the patch awaited approval.{READ_AGAIN}")
         await _write_all(plan.revisions, context)
         return plan.result
 
@@ -233,7 +234,7 @@ async def _swap(revision: Revision, old: str | None, new: str | None, context: T
 
     def revise(text: str | None) -> tuple[str | None, None]:
         if text != old:
-            raise ToolError(f"Another program changed {target.name} just now. Read it again.")
+            raise ToolError(f"Another program changed {target.name} just now.{READ_AGAIN}")
         return new, None
 
     like = revision.form if old is None or revision.is_binary else None

@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from acp_protocol.values.tools import Diff, Location, ToolView
+from acp_runtime.base.advice import READ_AGAIN
 from acp_runtime.base.diff import diff_of
 from acp_runtime.base.paths import shortened
 from acp_runtime.base.redaction import REDACTED
@@ -60,7 +61,7 @@ def _prepare_write(arguments: WriteArguments, context: ToolContext) -> Action:
         if not previewed:
             previewed.append(old)
         elif previewed[0] != old:
-            raise ToolError(f"{target.name} changed while the write awaited approval. Read it again first.")
+            raise ToolError(f"{target.name} changed while the write awaited approval.{READ_AGAIN}")
         if old is None:
             return arguments.content, f"Created {target.name}."
         new = rewrite(old, arguments.content)

@@ -10,6 +10,7 @@ from itertools import chain, islice
 lazy import shutil
 
 from acp_runtime import system
+from acp_runtime.base.advice import READ_AGAIN
 from acp_runtime.base.errors import WorkspaceError
 from acp_runtime.base.files import version_of
 from acp_runtime.base.text import BOM, UTF8, encoding_of, fingerprint_of_bytes, is_binary
@@ -223,4 +224,4 @@ def _require_unchanged(path: str, status: os.stat_result | None) -> None:
 
 
 def _changed_meanwhile(path: str) -> WorkspaceError:
-    return WorkspaceError(f"Another program changed {path} just now, so nothing was written. Read it again.")
+    return WorkspaceError(f"Another program changed {path} just now, so nothing was written.{READ_AGAIN}")

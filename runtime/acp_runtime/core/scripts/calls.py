@@ -57,6 +57,7 @@ class ScriptCalls:
         self._count = self._bytes = 0
         self.remarks: dict[str, None] = {}  # for the model, without repeats
         self.edits: dict[str, TextEdit] = {}  # by file, from its first text to its last
+        self.touched: set[str] = set()
 
     def has(self, name: str) -> bool:
         toolbox = self._pipeline.toolbox
@@ -116,6 +117,7 @@ class ScriptCalls:
 
     def _take_note_of(self, call: Call, key: str) -> None:
         self.remarks |= dict.fromkeys(call.remarks)
+        self.touched |= call.touched
         if key in self._progress.begun and call.ran and call.action:
             access = call.action.access
             if access.kind not in ("none", "read", "network") and not access.read_only:

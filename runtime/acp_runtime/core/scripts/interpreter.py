@@ -26,6 +26,7 @@ from pydantic_monty import (
     ResourceLimits,
 )
 
+from acp_runtime import system
 from acp_runtime.ports.tool import ToolError
 
 MAX_COMPUTE_S = 60  # without the time that it waits for calls
@@ -91,10 +92,12 @@ class Interpreter:
         try:
             pool = AsyncMonty(min_processes=0, max_processes=1)
             async with pool, pool.checkout(limits=limits, os_policy=policy) as session:
-                # The last expression's value would be sent back, however large, and is of no use.
-                stop = await session.feed_start(f"{code}\nNone", print_callback=lambda _, text: on_print(text))
-                while not isinstance(stop, MontyComplete):
-                    stop = await self._go_on(stop)
+                assert session.worker_pid
+                with system.ending_with_us(session.worker_pid):  # a busy one would not notice that we are gone
+                    # The last expression's value would be sent back, however large, and is of no use.
+                    stop = await session.feed_start(f"{code}\nNone", print_callback=lambda _, text: on_print(text))
+                    while not isinstance(stop, MontyComplete):
+                        stop = await self._go_on(stop)
         except (MontyRuntimeError, MontySyntaxError) as error:
             raise ToolError(error.display()) from None
         except MontyError as error:

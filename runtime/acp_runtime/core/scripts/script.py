@@ -59,7 +59,8 @@ class Script:
             remarks[_MAX_REMARKS:] = [f"[There are {len(remarks) - _MAX_REMARKS} more such notes.]"]
         parts = "".join(self._printed).removesuffix("\n"), problem, *remarks
         text = "\n".join(filter(None, parts)) or "[The script printed nothing.]"
-        return ToolResult(text, "failure" if problem else "success", edits=tuple(calls.edits.values()))
+        edits, touched = tuple(calls.edits.values()), frozenset(calls.touched)
+        return ToolResult(text, "failure" if problem else "success", edits=edits, touched=touched)
 
     async def _interpret(self, started: ScriptStarted, calls: ScriptCalls, answers: Answers) -> None:
         async with background() as sleeps:
