@@ -22,12 +22,6 @@ from acp_runtime.permissions.bounds import Bounds
 pytestmark = pytest.mark.anyio
 
 
-@pytest.fixture(autouse=True)
-def unshared_looks(monkeypatch):
-    """These tests change a file and look again within the millisecond for which a look is shared."""
-    monkeypatch.setattr(stamps, "_SHARED_S", -1)
-
-
 class Folders:
     def __init__(self, root):
         self.root, self.cwd, self.user = root, str(root / "work"), str(root / "user")

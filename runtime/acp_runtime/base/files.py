@@ -2,12 +2,12 @@
 
 import os
 import time
-from collections.abc import Callable, Hashable
-from contextlib import suppress
-from typing import BinaryIO
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any, BinaryIO, cast
 
 _COARSEST_CLOCK_NS = 2 * 10**9  # FAT's
-_SHARED_S = 0.001
 
 
 def create_private(path: str, *, overwrite: bool = False) -> BinaryIO:
@@ -49,19 +49,28 @@ def version_of(path: str) -> Hashable:
     return object() if stamp and max(stamp[2:]) >= time.time_ns() - _COARSEST_CLOCK_NS else stamp
 
 
-def shared_briefly[*A, R](look: Callable[[*A], R]) -> Callable[[*A], R]:
-    """Wrap a look at the disk so that calls within a millisecond share it, as the parts of a turn's set-up do."""
-    results: dict[tuple[*A], R] = {}
-    expiry = 0.0
+_lookups: ContextVar[list[dict[Hashable, Any]]] = ContextVar("lookups")
+
+
+@contextmanager
+def sharing_lookups() -> Iterator[None]:
+    """Let the block, such as a turn's set-up, make each `shared_lookup` only once."""
+    token = _lookups.set(holder := [dict[Hashable, Any]()])
+    try:
+        yield
+    finally:
+        holder.clear()  # a task that began in the block has a copy of the context
+        _lookups.reset(token)
+
+
+def shared_lookup[*A, R](look_up: Callable[[*A], R]) -> Callable[[*A], R]:
+    """Wrap a function that reads the disk, so that its result is reused inside `sharing_lookups`."""
 
     def shared(*arguments: *A) -> R:
-        nonlocal results, expiry
-        if (now := time.monotonic()) > expiry:
-            results, expiry = {}, now + _SHARED_S
-        current = results  # another thread may replace it
-        if arguments not in current:
-            current[arguments] = look(*arguments)
-        return current[arguments]
+        results, key = next(iter(_lookups.get([])), {}), (look_up, arguments)
+        if key not in results:
+            results[key] = look_up(*arguments)
+        return cast(R, results[key])
 
     return shared
 

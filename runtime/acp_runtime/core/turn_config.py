@@ -28,6 +28,7 @@ from acp_protocol.values.capabilities import (
 from acp_protocol.values.tools import ToolFilter, ToolSpec
 from acp_runtime.base.concurrency import Later, together
 from acp_runtime.base.errors import Failure
+from acp_runtime.base.files import sharing_lookups
 from acp_runtime.core.context import Context
 from acp_runtime.core.screening import Blocked
 from acp_runtime.core.system_prompt import SystemPrompt
@@ -61,7 +62,8 @@ class ConfigResolver:
             self._toolbox.offer(logged.tool_filter, logged)
             config = replace(logged, tool_filter=logged.tool_filter & context.options.tool_filter)
         else:
-            config = await self._resolve(task)
+            with sharing_lookups():
+                config = await self._resolve(task)
         if config != logged:
             await context.journal.record(events.Planned(config))
         assert context.state.config

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from acp_runtime.base.files import StatCache, shared_briefly
+from acp_runtime.base.files import StatCache, shared_lookup
 from acp_runtime.base.text import well_formed
 from acp_runtime.customize.document import BrokenFile, Document
 from acp_runtime.customize.reading import project_folders, read_document, resolve_within, unreadable
@@ -128,7 +128,7 @@ def catalog_of[T](kind: Kind[T], cwd: str, user_folder: str) -> Catalog[T]:
     return _current_catalog(kind, cwd, user_folder)
 
 
-@shared_briefly
+@shared_lookup
 def _current_catalog(kind: Kind[Any], cwd: str, user_folder: str) -> Catalog[Any]:
     shared = (os.path.expanduser(os.path.join("~", ".agents")),) if kind.is_shared else ()
     place = tuple(project_folders(cwd)), (user_folder, *shared)

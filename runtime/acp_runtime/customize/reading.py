@@ -7,7 +7,7 @@ import stat
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
 
-from acp_runtime.base.files import shared_briefly, version_of
+from acp_runtime.base.files import shared_lookup, version_of
 from acp_runtime.base.paths import is_within
 from acp_runtime.base.text import BOM, encoding_of, is_binary
 from acp_runtime.customize.document import BrokenFile, Document
@@ -17,7 +17,7 @@ from acp_runtime.permissions.secret_files import secret_around
 MAX_DOCUMENT_BYTES = 256 * 1024
 
 
-@shared_briefly
+@shared_lookup
 def project_folders(cwd: str) -> Sequence[str]:
     """Return the resolved folders from the repository's root down to `cwd`, or only `cwd` outside a repository."""
     folders = [os.path.realpath(cwd)]
