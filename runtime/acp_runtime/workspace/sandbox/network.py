@@ -6,10 +6,11 @@ import sys
 from contextlib import ExitStack
 
 from acp_runtime import system
-from acp_runtime.workspace.sandbox.bubblewrap import find_bwrap
 from acp_runtime.workspace.sandbox.policy import SYSTEM_FOLDERS
 
 assert sys.platform == "linux"
+
+from acp_runtime.workspace.sandbox.bubblewrap import find_bwrap  # noqa: E402 (only Linux has it)
 
 _LISTENING = "0A"
 
