@@ -2,7 +2,9 @@
 
 import gc
 import sys
+from _thread import get_ident
 
+_MAIN_THREAD = get_ident()
 _LIBRARIES = "anyio", "msgspec", "sniffio", "typing_extensions"  # all that is loaded at the start
 _LOADS_LAZILY = {"acp_protocol", "acp_runtime", "acp_server", *_LIBRARIES, *sys.stdlib_module_names}
 
@@ -23,8 +25,12 @@ def end() -> None:
 
 
 def _may_be_lazy(importer: str | None, imported: str, names: tuple[str, ...] | None) -> bool:
-    """Return whether an import may wait. Any other library ends that, since it may rely on an import's effects."""
-    if importer and importer.partition(".")[0] in _LOADS_LAZILY:
+    """Return whether an import may wait until it is used.
+
+    Any other library ends that for good, since it may rely on an import's effects. So does another thread, which is
+    loading something slow in order to spare the event loop.
+    """
+    if importer and importer.partition(".")[0] in _LOADS_LAZILY and get_ident() == _MAIN_THREAD:
         return True
     _import_normally()
     return False

@@ -1,6 +1,7 @@
 """Negotiation, signing in, and what a session is set up with."""
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -210,3 +211,18 @@ def test_the_sdk_is_there_behind_an_underscore(rig, connect):
     stranger = connect(greet=False)
     for meta in ({"capabilities": ["telepathy"]}, {"capabilities": "memory"}, {"tenant": 5}):
         assert stranger.refusal("initialize", protocolVersion=client.version, _meta=meta).code == -32602
+
+
+def test_a_module_that_a_thread_loads_during_the_start_is_loaded_whole(tmp_path):
+    program = """
+import importlib, sys, threading
+from acp_server import startup
+startup.begin()
+importlib.import_module("acp_runtime.mcp.servers")
+assert "mcp" not in sys.modules
+thread = threading.Thread(target=importlib.import_module, args=["acp_runtime.mcp.connection"])
+thread.start()
+thread.join()
+assert "mcp" in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
