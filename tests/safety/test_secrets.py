@@ -253,3 +253,21 @@ def test_after_a_reload_searches_and_the_sandbox_obey_the_new_rules(rig):
     editor.ask("auth/status")
     rig.turn(editor, session, call("grep", pattern="dummy"), shell("cat prod.yml"), call("read_file", path="prod.yml"))
     assert not leaked(rig)
+
+
+@pytest.mark.parametrize("mode", ["ask", "auto"])
+def test_an_edit_that_does_not_match_shows_nothing_of_a_secret_file_unasked(rig, mode):
+    rig.file(".env", f"API_TOKEN={SECRET}\nDEBUG=1\n")
+    agent, session = rig.open(mode)
+    agent.handlers["session/request_permission"] = choose("reject_once")
+    [result] = rig.turn(agent, session, call("edit_file", path=".env", old_text="API_TOKEN=\nDEBUG=1", new_text=""))
+    assert ("denied" in result, SECRET.encode() in rig.stored()) == (True, False)
+
+
+@needs_sandbox
+def test_a_sandboxed_command_cannot_overwrite_or_delete_an_env_file(rig):
+    paths = [rig.file(name, "DEBUG=1\n") for name in (".env", "web/.env.local")]
+    rig.file("old/.env", "")
+    [result] = rig.turn(*rig.open("auto"), call("shell", command="rm -r old; echo >.env; rm web/.env.local"))
+    assert ("unsandboxed=true" in result, (rig.work / "old").exists()) == (True, False)
+    assert [path.read_text() for path in paths] == ["DEBUG=1\n"] * 2

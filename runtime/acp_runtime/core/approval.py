@@ -55,7 +55,8 @@ async def obtain_permission(
         if must_ask and approval is None and not action.is_approved:
             title = escape_controls(action.full_title or call.view.title)
             shown = replace(call, view=replace(call.view, title=title))
-            approval = await ask_user(context, shown, answer, await _preview(context, action), tuple(action.accesses))
+            diffs = await _preview(context, action, answer)
+            approval = await ask_user(context, shown, answer, diffs, tuple(action.accesses))
     return approval
 
 
@@ -200,10 +201,11 @@ def _as_in_project(context: Context, access: Access) -> Access:
     return replace(access, target=moved(target, copy, context.project)) if access.kind in ("read", "write") else access
 
 
-async def _preview(context: Context, action: Action) -> tuple[Diff, ...]:
+async def _preview(context: Context, action: Action, answer: Authorization) -> tuple[Diff, ...]:
     try:
         return await action.preview() if action.preview else ()
     except Failure, OSError:
-        if all(any(is_within(each.target, root) for root in context.roots) for each in action.accesses):
+        is_inside = all(any(is_within(each.target, root) for root in context.roots) for each in action.accesses)
+        if is_inside and not answer.needs_user:
             raise  # no point in asking about an edit that cannot be made
-        return ()  # the error would tell the model about a file that it may not read
+        return ()  # the error would tell the model about a file that it may not read unasked, such as a secret one

@@ -165,6 +165,10 @@ class _Index:
         return Scan(found, complete=not pending)
 
 
+def is_in_dependency(folder: str, roots: Sequence[str]) -> bool:
+    return all(_DEPENDENCY_FOLDERS.intersection(folder.removeprefix(root).split(os.sep)) for root in roots)
+
+
 def _is_skipped_when_quick(folder: str) -> bool:
     name = os.path.basename(folder)
     return name in _DEPENDENCY_FOLDERS or name == ".git"
@@ -189,7 +193,7 @@ def _list(
     folders: list[str] = []
     found: list[Found] = []
     # A dependency's code gets to run anyway, and its installer must be free to replace it.
-    in_dependency = all(_DEPENDENCY_FOLDERS.intersection(folder.removeprefix(root).split(os.sep)) for root in roots)
+    in_dependency = is_in_dependency(folder, roots)
     in_read_only = read_only(folder)
     is_own = not in_dependency and not re.search(r"[/\\](?:\.git|target|\.cache)(?:[/\\]|$)", folder)
     is_dot_git = os.path.basename(folder).casefold() == ".git"

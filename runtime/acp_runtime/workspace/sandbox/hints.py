@@ -18,7 +18,7 @@ _KEPT_BYTES = 32 * 1024  # of the output's start, and as many of its end
 _NO_NETWORK = "it has no network"
 _SIGNS = {
     _NO_NETWORK: r"network is unreachable|failure in name resolution|could not resolve host|EAI_AGAIN|ENETUNREACH",
-    "it cannot write to .git, to guarded files or outside the workspace and /tmp": (
+    "it cannot write to .git, to guarded or .env files or outside the workspace and /tmp": (
         r"read-only file system|EROFS|device or resource busy|EBUSY"
         + (r"|operation not permitted" if sys.platform == "darwin" else "")
     ),

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from acp_runtime import system
 from acp_runtime.base.errors import WorkspaceError
 from acp_runtime.base.paths import folders_above, is_within
-from acp_runtime.permissions.bounds import MAX_FOLDERS, Bounds, Scan
+from acp_runtime.permissions.bounds import MAX_FOLDERS, Bounds, Scan, is_in_dependency
 from acp_runtime.permissions.guarded import guarded_paths
 from acp_runtime.permissions.secret_files import credential_stores
 from acp_runtime.ports.workspace import Launch
@@ -163,7 +163,10 @@ class Sandbox:
         }
         guarded = outermost(scan.paths("guarded"))
         unmounted = {path for path in guarded if not doomed.isdisjoint(folders_above(path))}
-        policy = _policy(bounds, roots, writable, scan, [path for path in guarded if path not in unmounted])
+        # A `.env` file is often the only copy of its secrets, and as an ignored file it is in no checkpoint.
+        env_files = (path for path in scan.paths("env") if not is_in_dependency(os.path.dirname(path), roots))
+        mounted = [path for path in (*guarded, *env_files) if doomed.isdisjoint(folders_above(path))]
+        policy = _policy(bounds, roots, writable, scan, mounted)
         # Only what exists can be mounted, and a command must not be the one to create our settings.
         for folder in (tmp, *bounds.writable, *filter(policy.may_write, bounds.protected)):
             with suppress(OSError):
