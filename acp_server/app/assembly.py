@@ -155,7 +155,8 @@ class Assembly:
         client = client_for(setup)
         if self.guest:
             absent = _Absent()
-            stand_in = client_for(ClientSetup(absent, {"approval": self.guest.approver or absent}, tenant))
+            answers = {"approval": self.guest.approver or absent}
+            stand_in = client_for(ClientSetup(absent, answers, tenant, is_one_shot=setup.is_one_shot))
             client = replace(client, stand_in=stand_in, disconnect=self.guest.disconnect)
         if tenant not in shared.runtimes:
             shared.runtimes[tenant] = Runtime(store, client, self.tasks, config.limits.idle_s, shared.telemetry)

@@ -21,6 +21,6 @@ class ClientSetup(Struct, frozen=True):
     tenant: str | None = None
     max_output_tokens: int | None = None  # of each reply, in place of the providers' own
     on_terminal: bool = False  # stderr is a terminal that may be drawn on
-    is_one_shot: bool = False  # it runs a single turn, which therefore waits for slow MCP servers
+    is_one_shot: bool = False  # it wants a single turn, which waits for slow MCP servers and background subagents
     open_model: Callable[[str], Model] | None = None  # serves `host/...`
     wrap_workspace: WrapWorkspace | None = None

@@ -264,3 +264,29 @@ def test_a_child_reads_its_copy_and_history_unasked(rig, connect, family):
     commit_all(rig.work)
     family.run(*connect(mode="edit"), shell("git log --format=%s; git status --short; cat a"))
     assert rig.last.results() == ["first\none\n"]
+
+
+def test_the_merge_of_a_hosts_child_is_undone_by_itself(rig, connect, family):
+    host, session = connect(mode="full")
+    family.parent_steps = [shell("touch earlier")]
+    host.turn(session)
+    family.run(host, session, shell("touch merged"))
+    assert "b/merged" in rig.command("run", "--resume", session, "/diff last").stdout
+    host.ask("session/undo", sessionId=session)
+    assert list(tree(rig.work)) == ["earlier"]
+    host.ask("session/redo", sessionId=session)
+    assert sorted(tree(rig.work)) == ["earlier", "merged"]
+
+
+def test_programs_in_a_copy_can_read_an_ignored_env_file_unless_it_is_denied(rig, connect, family):
+    rig.configure('[permissions]\ndeny = ["read: prod.env"]\n')
+    sh(rig.work, "echo '*.env' >.gitignore; echo DB_PASSWORD=heron-4kT9vB2x >.env; touch prod.env")
+    commit_all(rig.work)
+    result = family.run(*connect(mode="full"), shell("ls -A; . ./.env; echo $DB_PASSWORD; git status --short"))
+    assert (rig.last.results()[0].split(), result["changes"]) == ([".env", ".git", ".gitignore", "[redacted]"], [])
+
+
+def test_a_changed_test_is_named_at_its_place_in_the_project(rig, connect, family):
+    path = rig.file("test_a.py", "assert False")
+    result = family.run(*connect(mode="full"), shell("rm test_a.py"), until="true")
+    assert result["goal"]["changedChecks"] == [{"path": str(path), "kind": "deleted"}]

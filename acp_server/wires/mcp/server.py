@@ -99,7 +99,7 @@ class TaskServer:
         ceiling = Ceiling(self._assembly.settings.mode, state.roots)
         assembly = self._assembly.for_guest(Guest(self._assembly.tenant(None), ceiling, approver=self._approvals))
         activity = _Activity()
-        runtime = assembly.runtime(ClientSetup(activity, {"approval": self._approvals}))
+        runtime = assembly.runtime(ClientSetup(activity, {"approval": self._approvals}, is_one_shot=True))
         try:
             task = await (_open(runtime, state.task) if state.task else _carry_out(runtime, call, state.roots[0]))
             state.task = task.id
@@ -174,7 +174,9 @@ async def _start(runtime: Runtime, call: tools.StartTask, cwd: str) -> Session:
     try:
         if call.isolated:
             spec = SubagentSpec(prompt, output_schema=schema, isolated=True, goal=goal)
-            return await runtime.get(await session.start_subagent(spec))
+            task = await runtime.get(await session.start_subagent(spec))
+            await session.configure(title=task.title)
+            return task
         await session.configure(goal=goal)
         await session.prompt(prompt, output_schema=schema, durable=True)
     except Failure:

@@ -86,6 +86,8 @@ async def diff_of_turns(context: Context, turn: str | None) -> SessionDiff:
         if isinstance(event, events.TurnStarted):
             if is_wanted := event.turn == turn or (event.resumes and is_wanted):
                 turns.add(event.turn)
+        elif isinstance(event, events.SubagentStarted) and turn and event.undone_with == turn:
+            turns.add(turn)
         elif isinstance(event, events.Changed) and (
             event.turn in turns if turn else event.turn not in context.state.undone
         ):

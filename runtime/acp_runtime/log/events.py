@@ -232,6 +232,11 @@ class SubagentStarted(Logged, frozen=True):
     isolated: bool = False  # the child works in a copy of the files
     is_attempt: bool = False  # it races with others, and only the first to finish is merged
 
+    @property
+    def undone_with(self) -> str | None:
+        """The turn whose undo takes its merge back. For a host's isolated child, that is the child's own."""
+        return self.child_turn if self.isolated and self.turn is None else self.turn
+
 
 class Merged(Value, frozen=True):
     """What became of an isolated subagent's work when its run ended."""

@@ -229,8 +229,7 @@ class State:
             case events.CallOpened() | events.CallRunning() | events.CallClosed():
                 self._call(event)
             case events.SubagentStarted():
-                earlier = self.children.get(event.subagent)
-                self.children[event.subagent] = Child(event, merged_through=earlier.merged_through if earlier else 0)
+                self._start_child(event)
             case events.SubagentFinished():
                 child = self.children[event.subagent]
                 through = max(child.merged_through, event.merged.through if event.merged else 0)
@@ -268,17 +267,30 @@ class State:
             self.turn.goal, self.turn.verdict = paused.goal, paused.verdict
             return
         self._abandon_approvals()
-        before = UndoPoint(
-            turn=event.turn,
+        self.turn = OpenTurn(event.turn, self._add_undo_point(event.turn), event.output_schema)
+
+    def _start_child(self, event: events.SubagentStarted) -> None:
+        earlier = self.children.get(event.subagent)
+        self.children[event.subagent] = Child(event, merged_through=earlier.merged_through if earlier else 0)
+        if event.undone_with == event.child_turn:  # a host's isolated child, whose merge is undone as a turn's is
+            if turn := self.turn or self.paused:
+                turn.before.turns.append(event.child_turn)
+            else:
+                self._add_undo_point(event.child_turn)
+
+    def _add_undo_point(self, turn: str) -> UndoPoint:
+        point = UndoPoint(
+            turn=turn,
             seq=self.seq - 1,
             history=self.history.mark(),
             notes=self.notes,
             seen=dict(self.seen),
             goal=self.interrupted_goal,
-            turns=[event.turn],
+            turns=[turn],
         )
-        self.undo_points.append(before)
-        self.turn = OpenTurn(event.turn, before, event.output_schema)
+        self.undo_points.append(point)
+        self.redo_points = []
+        return point
 
     def _override(self, overrides: TurnOverrides) -> None:
         assert self.turn

@@ -15,6 +15,7 @@ from acp_runtime.base.advice import without_advice
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_call_id
 from acp_runtime.base.output import one_line
+from acp_runtime.base.paths import moved
 from acp_runtime.core.changes.span import changed_files, net
 from acp_runtime.core.goals.command import changed_checks, first_program
 from acp_runtime.core.pipeline import Call, CallScope, Pipeline
@@ -86,11 +87,13 @@ class GoalCheck:
         if call.closed.exit_code is None and call.closed.outcome != "timeout":
             raise GoalUnmet(f"the goal could not be checked: {_why(call)}")
         files = await to_thread.run_sync(changed_files, self._work)
+        checks = await to_thread.run_sync(changed_checks, self._command, files, context.cwd)
         verdict = GoalResult(
             command=self._goal.command,
             passed=call.closed.outcome == "success",
             rounds=logged_turn.verdict.rounds + 1 if logged_turn.verdict else 1,
-            changed_checks=await to_thread.run_sync(changed_checks, self._command, files, context.cwd),
+            # An isolated copy is gone by the time that these are read.
+            changed_checks=tuple(replace(each, path=moved(each.path, context.cwd, context.project)) for each in checks),
         )
         await context.journal.record(events.GoalChecked(self._turn.id, call.opened.call, verdict, checkpoint))
         if verdict.passed:

@@ -279,7 +279,7 @@ class Subagents:
             claim = run.caller.claim_merge
             if result.stop_reason == "completed" and (claim(run.child.id) if claim else not started.is_attempt):
                 with run.merging:
-                    merged = await merge.apply(run.caller, started.turn)
+                    merged = await merge.apply(run.caller, started.undone_with)
         except Failure as failure:
             return replace(_failed(failure.reason, failure.message), text=result.text, usage=result.usage), None
         merged = merged or merge.outcome()

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from acp_runtime import system
 from acp_runtime.base.paths import is_within, moved, slashed
+from acp_runtime.permissions.secret_files import is_env_file
 from acp_runtime.ports.checkpoints import EMPTY_FOLDER, File, NoCheckpoint, Version, content_id, gap_of
 from acp_runtime.workspace.checkpoints.baseline import COPY_PREFIX, rule_for
 from acp_runtime.workspace.checkpoints.disk import Disk
@@ -62,12 +63,14 @@ class CopyFolder:
         shutil.copytree(snapshot.git.directory, git.directory, ignore=shutil.ignore_patterns("*.lock"))
         git.run_borrowing("-c", "checkout.workers=0", "checkout-index", "--all", "--force", "--index")
         files = {self._here(path): File(None) for path in snapshot.in_baseline}
-        links = {}
+        links, env_files = {}, {}
         for path, version in snapshot.versions.items():
             if content_id(version) or version == EMPTY_FOLDER:
                 files[self._here(path)] = read(version)
             elif gap_of(version) == "ignored" and os.path.basename(path) in DEPENDENCY_FOLDERS:
                 links[self._here(path)] = path
+            elif gap_of(version) == "ignored" and is_env_file(path) and os.path.isfile(path):  # tests may need it
+                env_files[self._here(path)] = path
         hidden = [self._here(path) for path in left_out]
         kept = {path: file for path, file in files.items() if not any(is_within(path, each) for each in hidden)}
         disk.write(kept | dict.fromkeys(files.keys() - kept.keys(), File(None)), {}, [self.folder])
@@ -75,14 +78,17 @@ class CopyFolder:
             if gap_of(version) == "large":
                 os.makedirs(os.path.dirname(self._here(path)), exist_ok=True)
                 files[shutil.copy2(path, self._here(path))] = File(None)
-        for link, target in links.items():
-            os.makedirs(os.path.dirname(link), exist_ok=True)
-            os.symlink(target, link, target_is_directory=True)
+        for here, path in (links | env_files).items():
+            os.makedirs(os.path.dirname(here), exist_ok=True)
+            if here in links:
+                os.symlink(path, here, target_is_directory=True)
+            elif os.access(path, os.R_OK):
+                shutil.copy2(path, here)
         for path in hidden:
             remove_tree(Path(path))
-        _ignore(os.path.join(git.directory, "info", "exclude"), links, self.folder)
+        _ignore(os.path.join(git.directory, "info", "exclude"), links | env_files, self.folder)
         if self._repository:
-            self._copy_repository(self._repository, links)
+            self._copy_repository(self._repository, links | env_files)
         in_baseline = {self._here(path): version for path, version in snapshot.in_baseline.items()}
         return Snapshot(git, dict.fromkeys(files), in_baseline)
 
