@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NPM := PATH="$(CURDIR)/$(BIN):$$PATH" npm --prefix clients/typescript
 
-.PHONY: test demo lint soak fuzz bench node-clients typescript typescript-types zed
+.PHONY: test demo lint soak store-fixture fuzz bench node-clients typescript typescript-types zed
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n auto
@@ -19,12 +19,18 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 soak: .venv/.dev
-	CRASH_RUNS=500 SOAK_TURNS=10000 MACHINE_RUNS=200 $(BIN)/pytest -q -n auto tests/soundness
+	CRASH_RUNS=500 CRASH_POINTS=all SOAK_TURNS=10000 MACHINE_RUNS=200 SEQUENCE_RUNS=100 \
+		$(BIN)/pytest -q -n auto tests/soundness
 
-# atheris has wheels for few platforms, so it is not in the dev extra.
-fuzz: .venv/.dev
-	$(BIN)/pip install -q atheris
-	$(BIN)/python -m fuzz
+# For a store format that is about to be released.
+store-fixture: .venv/.dev
+	cd tests && ../$(BIN)/python -m soundness.make_store
+
+# atheris has wheels for few platforms and none for Python 3.15, so it gets an environment of its own.
+fuzz:
+	python$$(cat fuzz/.python-version) -m venv .venv/fuzz
+	.venv/fuzz/bin/pip install -q --ignore-requires-python atheris -e .
+	.venv/fuzz/bin/python -m fuzz
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks

@@ -4,20 +4,30 @@ The options are libFuzzer's, such as `-max_total_time=600`. An input that breaks
 `HARNESS-crash-*` in the temporary folder; name that file to run it again.
 """
 
+import re
 import subprocess
 import sys
 import tempfile
 from functools import partial
 from importlib import import_module
+from importlib.machinery import SourceFileLoader
+from importlib.util import find_spec, module_from_spec
 
 import atheris
 
 from fuzz.inputs import mutate
 
-HARNESSES = "framing", "peer", "sse", "replies", "text_calls"
+HARNESSES = "framing", "peer", "sse", "replies", "text_calls", "answers", "patches", "merges", "output", "guides"
+
+
+def compile_with_eager_imports(_, source, path, **__):
+    """Compile a module without the word `lazy`. atheris has no build for Python 3.15, and 3.14 does not know it."""
+    return compile(re.sub(rb"(?m)^lazy ", b"", source), path, "exec", dont_inherit=True)
 
 
 def fuzz(name, options):
+    SourceFileLoader.source_to_code = compile_with_eager_imports
+    sys.modules["acp_runtime"] = module_from_spec(find_spec("acp_runtime"))  # not run, or it would load the whole core
     with atheris.instrument_imports(include=["acp_protocol", "acp_runtime"]):
         harness = import_module(f"fuzz.{name}")
 

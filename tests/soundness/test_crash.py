@@ -4,10 +4,10 @@ import contextlib
 import os
 import random
 import time
-from collections import Counter
 
 import pytest
 
+from soundness.work import check_closed
 from support.agent import until
 from support.host import set_window
 from support.model import Reply, call
@@ -19,7 +19,7 @@ RUNS_PER_SESSION = 4
 
 def busy_model(request):
     """Streams, runs tools in parallel and in turn, delegates, and fills its small window so that it is compacted."""
-    if not request.tools:
+    if request.wants_summary:
         return Reply(["a summary "] * 5, pause=0.001)
     step = len(request.results("work"))
     if "You are a subagent" in request.text and "delegated" in request.items[-1].text:
@@ -27,11 +27,12 @@ def busy_model(request):
     if "You are a subagent" in request.text or "rest" in request.items[-1].text or step > 4:
         reply = Reply(["word " * 300] * 6, pause=0.001, thought="hm")
     elif step == 0:
-        reply = Reply(["looking"], [("glob", {"pattern": "*"}), ("write_file", {"path": "a", "content": "a" * 3000})])
+        calls = [("glob", {"pattern": "*"}), ("write_file", {"path": "a", "content": "a" * 3000})]
+        reply = Reply(["looking"], calls, pause=0.001)
     elif step == 2:
         reply = call("shell", command="echo ran >> ran; sleep 0.01")
     else:
-        orders = {"provider": "fork"}, {"background": True}
+        orders = {"provider": "fork"}, {"background": True, "isolated": True}
         reply = Reply(calls=[("subagent", {"prompt": "delegated", **order}) for order in orders])
     reply.usage = len(request.raw) // 4, 10
     return reply
@@ -40,11 +41,7 @@ def busy_model(request):
 def check_log(host, session, before):
     """Everything that the dead process had told its client is in the log, and all that it opened is closed once."""
     log = host.log(session)
-    for opening, closing, key in ("TurnStarted", "TurnFinished", "turn"), ("CallOpened", "CallClosed", "call"):
-        own = log[max((at for at, event in enumerate(log) if event["type"] == "Forked"), default=0) :]
-        opened, closed = (Counter(event[key] for event in own if event["type"] == kind) for kind in (opening, closing))
-        assert opened == closed
-        assert set(closed.values()) <= {1}
+    check_closed(log)
     outcomes = {event["call"]: event["outcome"] for event in log if event["type"] == "CallClosed"}
     assert all(
         outcomes[event["call"]] == event["outcome"] for event in before.events("ToolCallFinished", session=session)

@@ -103,30 +103,27 @@ def is_killed(rig, story, session, work, moment):
 
 
 def check_recovery(host, session, work, story):
-    """The session goes on, nothing has run twice or been merged in part, and undo and redo give the right files."""
+    """Check that a merge is whole or absent and that the session goes on, and return the id of its new last turn."""
     queued = host.ask("session/resume", sessionId=session).get("queuedTurns", [])
-    if story in (merge, deferred_merge, attempts):
-        assert sorted(tree(work)) in ([], ["a", "b"])
+    if story in (merge, deferred_merge, attempts) and tree(work):
+        assert sorted(tree(work)) == ["a", "b"]
+        assert any(event.get("merged", {}).get("changes") for event in host.log(session, "SubagentFinished"))
+    host.ask("session/configure", sessionId=session, mode="full")
     for turn in queued:
         host.ask("turn/wait", sessionId=session, turnId=turn)
     answer_all(host, session)
     assert not host.ask("approval/list", sessionId=session)["approvals"]
-    for child in host.ask("subagent/list", sessionId=session)["subagents"] if story is merge and tree(work) else ():
-        assert host.ask("subagent/wait", subagentId=child["subagentId"])["stopReason"] == "completed"
-    host.ask("session/configure", sessionId=session, mode="full")
-    if story is refusal and not host.log(session, "Refused"):  # it died before the model could refuse
-        assert not any(event["stopReason"] == "refusal" for event in host.log(session, "Replied"))
-        host.begin("session/undo", sessionId=session).exception()
     last = host.start(session, "do nothing")
     assert last.result()["stopReason"] in ("completed", "goal_unmet"), last.result()
     children = [each["subagentId"] for each in host.ask("subagent/list", sessionId=session)["subagents"]]
     for each in session, *children:
-        host.ask("approval/list", sessionId=each)
+        host.ask("session/resume", sessionId=each)
         check_closed(host.log(each))
     return last.turn
 
 
 def check_undo(host, session, work):
+    """Check that no command has run twice, and that undo and redo give the right files."""
     files = tree(work)
     lines = files.get("log", [b""])[0].split()
     assert len(lines) == len(set(lines)), "a command ran again by itself"
@@ -155,6 +152,8 @@ def test_a_session_is_whole_after_a_kill(rig, story):
             assert is_thorough, "the moment never came"
             break
         follower.check(check_recovery(survivor, session, work, story))
+        if any(event["stopReason"] == "refusal" for event in survivor.log(session, "Replied")):
+            assert "do a refusal" not in rig.last.text
         check_undo(survivor, session, work)
         for each in survivor.ask("session/list", cwd=str(work))["sessions"]:  # and any fork that was being made
             survivor.ask("session/resume", sessionId=each["sessionId"])

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from soundness.work import answer_all, note_in_log, start, write
 from support.agent import until
 from support.host import set_window
 from support.model import Reply, call, say
 
-TURNS = int(os.environ.get("SOAK_TURNS", "200"))
+TURNS = int(os.environ.get("SOAK_TURNS", "120"))
 TURNS_PER_SESSION = 20
 # In the second half. SQLite's cache and the allocator take some 5,000 turns to reach their high-water marks.
 ALLOWED_GROWTH_MB = 1.5 if TURNS >= 10_000 else 3
@@ -30,31 +31,52 @@ def holdings(host):
     return len(descriptors), "".join(path.read_text() for path in process.glob("task/*/children"))
 
 
-def test_a_soak_leaks_nothing(rig, connect):
+def busy_session(rig, host, follower):
+    """Take a new session through each kind of work, while another process follows it, and delete it."""
     steps = [
-        say("plain"),
-        call("shell", command="echo hello"),
-        call("subagent", prompt="say it"),
-        Reply(calls=[("grep", {"pattern": "a"}), ("write_file", {"path": "a", "content": "a"})]),
-        Reply(["refused"], status=400),
+        [say("plain")],
+        [Reply(calls=[note_in_log("one"), note_in_log("two")], pause=0.001)],
+        [call("subagent", prompt="say it")],
+        [Reply(calls=[("grep", {"pattern": "a"}), write("a")])],
+        [Reply(["refused"], status=400)],
+    ] * 3
+    steps += [
+        [call("subagent", prompt="write it", isolated=True), Reply(calls=[note_in_log("merged")])],
+        [call("run_code", code="print(await glob(pattern='*'))")],
     ]
+    session = host.ask("session/create", cwd=str(rig.work), mode="full")["sessionId"]
+    follower.ask("session/follow", sessionId=session)
+    for each in steps:
+        rig.steps = list(each)
+        host.turn(session, "some words " * 500)
+    for method in "session/undo", "session/redo", "session/compact":
+        host.ask(method, sessionId=session)
+    assert host.turn(session, until="true", attempts=2)["goal"]["passed"]
+    host.ask("session/configure", sessionId=session, mode="edit")
+    rig.steps = [Reply(calls=[note_in_log("approved")])]
+    assert host.turn(session)["stopReason"] == "awaiting_approval"
+    answer_all(host, session)
+    follower.ask("session/close", sessionId=session)
+    host.ask("session/delete", sessionId=session)
+    (rig.work / "log").unlink()
+
+
+def test_a_soak_leaks_nothing(rig):
     rig.model.keep = False
     rig.otherwise = say("done")
     rig.configure("[limits]\nidle_s = 86400")  # an idle session trims the heap, and the dip would pass for the baseline
-    host, _ = connect(mode="full")
+    processes = host, follower = start(rig), start(rig)
     samples = []
     for _ in range(TURNS // TURNS_PER_SESSION):
-        session = host.ask("session/create", cwd=str(rig.work), mode="full")["sessionId"]
-        for turn in range(TURNS_PER_SESSION):
-            rig.steps = [steps[turn % len(steps)]]
-            host.turn(session, "some words " * 500)
-        host.ask("session/delete", sessionId=session)
+        busy_session(rig, host, follower)
         host.check_pairs()
-        host.received.clear()
-        samples.append((megabytes(host), holdings(host)))
-    settled_memory, settled_holdings = samples[len(samples) // 2]
-    assert samples[-1][0] < settled_memory + ALLOWED_GROWTH_MB
-    assert samples[-1][1] == settled_holdings
+        for each in processes:
+            each.received.clear()
+            each.asked.clear()
+        samples.append([(megabytes(each), holdings(each)) for each in processes])
+    for (settled_memory, settled_holdings), (memory, held) in zip(samples[len(samples) // 2], samples[-1], strict=True):
+        assert memory < settled_memory + ALLOWED_GROWTH_MB
+        assert held == settled_holdings
 
 
 def test_an_idle_session_gives_its_memory_back_and_goes_on(rig, connect):

@@ -54,7 +54,7 @@ def worker(request):
         return Reply(["a summary"])
     step = sum(item.kind == "assistant" for item in request.since(prompts[-1]))
     steps = WORK.get(prompts[-1].removeprefix("do "), [])
-    stop = "refusal" if "do a refusal" in request.text else "completed"
+    stop = "refusal" if prompts[-1] == "do a refusal" else "completed"
     return Reply(["step ", str(step)], steps[step] if step < len(steps) else [], pause=0.002, stop=stop)
 
 

@@ -19,6 +19,7 @@ _MIN_FOLDED = 4  # fewer lines in a row are not worth a note
 _MAX_LINE_CHARS = 500
 _MAX_STATUSES = 6
 _DETAIL_LINES = 30  # after a line that reports trouble
+_GAP = "\n…\n"
 
 _TROUBLE = re.compile(
     r"(?<![\w/.-])(?:errors?|err|fail(?:ed|ures?|s)?|fatal|panic(?:ked)?|critical|traceback|not ok)(?![\w/-])"
@@ -77,10 +78,10 @@ def trouble_in(text: str, max_bytes: int) -> str:
         passage = "\n".join(line[:_MAX_LINE_CHARS] for line in lines[start : max(end, start + 2)])
         if (kind := _NUMBER.sub("", lines[start][:_MAX_LINE_CHARS])) not in seen:
             seen.add(kind)
-            if (max_bytes := max_bytes - len(passage.encode()) - 3) < 0:
+            if (max_bytes := max_bytes - len((passage + _GAP).encode())) < 0:
                 break
             passages.append(passage)
-    return "\n…\n".join(passages)
+    return _GAP.join(passages)
 
 
 def _trouble_spans(lines: Sequence[str]) -> Iterator[tuple[int, int]]:
