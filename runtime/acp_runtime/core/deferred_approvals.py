@@ -56,8 +56,8 @@ async def storable_request(context: Context, request: RequestApproval) -> Reques
 async def record_deferral(context: Context, request: RequestApproval, accesses: tuple[Access, ...]) -> RequestApproval:
     """Log a request, and return it as it was stored."""
     stored = await storable_request(context, request)
+    await context.inbox.post(APPROVALS_MARK)  # first, so that no crash leaves a request that cannot be found
     await context.journal.record(events.ApprovalDeferred(stored, accesses))
-    await context.inbox.post(APPROVALS_MARK)
     return stored
 
 
