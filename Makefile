@@ -24,7 +24,7 @@ soak: .venv/.dev
 
 # For a store format that is about to be released.
 store-fixture: .venv/.dev
-	cd tests && ../$(BIN)/python -m soundness.make_store
+	PYTHONPATH=tests $(BIN)/python -m soundness.make_store
 
 # atheris has wheels for few platforms and none for Python 3.15, so it gets an environment of its own.
 fuzz:

@@ -15,7 +15,7 @@ from acp_runtime.customize.template import Template
 MAX_BYTES = 500
 SEEDS = [
     b"See @docs/a.md, (@link.md) and @../outside.md.\n```\n@.env\n```\n`@x.md` <!-- @y.md --> @a\\ b.md @~/c",
-    b"---\ndescription: Use when: asked #1\npaths:\n  - **/*.ts\narguments: [a, b]\n---\n!`echo $0 \"$a\"` \\$1 $ARGUMENTS",
+    b'---\ndescription: Use if: so #1\npaths:\n  - **/*.ts\narguments: [a, b]\n---\n!`echo $0 "$a"` \\$1 $ARGUMENTS',
     b"---\nname: a\ntools: [Read]\nargument-hint: [x] [y]\n---\n```!\nls '$ARGUMENTS[1]'\n```\n${CLAUDE_SKILL_DIR}",
 ]
 WORDS = [*b'@ ../ ./ ~/ .md .env link.md docs/ ` ``` <!-- --- : - [ { & * ! | > " $1 \\ \0'.split(b" "), b"\n", b" "]

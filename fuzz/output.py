@@ -8,12 +8,25 @@ from fuzz.inputs import pieces
 
 MAX_BYTES = 1500
 SEEDS = [
-    b"\x1b[1;31mred\x1b[m\x1b[K a\r\n10%\r\x1b[K100%\n\x1b]8;;url\x1b\\link\x1b]0;title\x07\x1b[2A\x1b7x\x1b8\x08\x1b[2J",
+    b"\x1b[1;31ma\x1b[m\x1b[K a\r\n10%\r\x1b[K100%\n\x1b]8;;url\x1b\\link\x1b]0;t\x07\x1b[2A\x1b7x\x1b8\x08\x1b[2J",
     b"".join(b"test_%d ... ok\n" % n for n in range(20)) + b"error: no\n  detail\n0 failed\n",
     b"".join(b"# Subtest: t\nok %d - t\n  ---\n  ms: 1\n  ...\n" % n for n in range(9)) + b"not ok 9\n",
     b"".join(b'{"level":"info","n":%d}\n' % n for n in range(12)) + "@@ -1 +1 @@\n-é\n+b\n".encode(),
 ]
-WORDS = [b"\x1b", b"\x1b[", b"\x1b[m", b"\x1b[K", b"\x1b]", b"\x07", b"\r", b"\n", b"99", b";", b"error ", b"Get 1\n" * 9]
+WORDS = [
+    b"\x1b",
+    b"\x1b[",
+    b"\x1b[m",
+    b"\x1b[K",
+    b"\x1b]",
+    b"\x07",
+    b"\r",
+    b"\n",
+    b"99",
+    b";",
+    b"error ",
+    b"Get 1\n" * 9,
+]
 _NOTE = re.compile(r"\[(\d+) similar lines at offset (\d+)\]")
 
 

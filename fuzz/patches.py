@@ -16,7 +16,10 @@ from acp_runtime.tools.replace import replace
 
 MAX_BYTES = 600
 _UPDATE = "*** Begin Patch\n*** Update File: a\n{}\n*** End Patch"
-_CELLS = [{"cell_type": "code", "source": ["a\n", "b"], "outputs": [{"text": "1"}]}, {"cell_type": "raw", "source": "c"}]
+_CELLS = [
+    {"cell_type": "code", "source": ["a\n", "b"], "outputs": [{"text": "1"}]},
+    {"cell_type": "raw", "source": "c"},
+]
 SEEDS = [
     f"{text}\0{_UPDATE.format(hunks)}".encode()
     for text, hunks in (

@@ -22,7 +22,7 @@ STORES = Path(__file__).with_name("stores")
 
 def play(rig):
     """Take a session through each kind of work, leave it waiting for an approval, and return its id."""
-    rig.configure('price = { input = 3.0, output = 15.0 }\nretry_delay_s = 0', api="anthropic", model="lab/priced")
+    rig.configure("price = { input = 3.0, output = 15.0 }\nretry_delay_s = 0", api="anthropic", model="lab/priced")
     rig.otherwise = worker
     host = start(rig)
     session = host.ask("session/create", cwd=str(rig.work), mode="full")["sessionId"]
@@ -68,7 +68,10 @@ def main():
         database = stack.enter_context(contextlib.closing(sqlite3.connect(store)))
         database.execute("VACUUM INTO ?", [str(target)])
         stored = {json.loads(body)["type"] for (body,) in database.execute("SELECT body FROM events")}
-    print(f"Wrote {target}. It has no event of these types:", *sorted({each.__name__ for each in get_args(Event)} - stored))
+    print(
+        f"Wrote {target}. It has no event of these types:",
+        *sorted({each.__name__ for each in get_args(Event)} - stored),
+    )
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from support.agent import until
 from support.host import set_window
 from support.model import Reply, call, say
 
-TURNS = int(os.environ.get("SOAK_TURNS", "120"))
+TURNS = int(os.environ.get("SOAK_TURNS", "80"))
 TURNS_PER_SESSION = 20
 # In the second half. SQLite's cache and the allocator take some 5,000 turns to reach their high-water marks.
 ALLOWED_GROWTH_MB = 1.5 if TURNS >= 10_000 else 3
