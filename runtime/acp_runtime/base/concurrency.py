@@ -1,7 +1,8 @@
 """Running jobs together, one at a time, or as a group that can be cancelled."""
 
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from weakref import WeakValueDictionary
 
 import anyio
@@ -10,6 +11,8 @@ from anyio.abc import TaskGroup
 from acp_runtime.base.errors import Failure
 
 _ITEMS_BETWEEN_CHECKS = 256
+_CROWD = 16
+_GLANCE_S, _MAX_GLANCES = 0.001, 100
 
 
 class KeyedLock:
@@ -23,6 +26,43 @@ class KeyedLock:
 
     def is_held(self, key: str) -> bool:
         return (lock := self._locks.get(key)) is not None and lock.locked()
+
+
+class Pacer:
+    """Lets a burst of jobs begin a few at a time, so that requests and streams are served in between.
+
+    It never limits how many run. While only a few do, it costs nothing.
+    """
+
+    def __init__(self) -> None:
+        self._running = self._let_in = 0
+        self._queue = anyio.Lock(fast_acquire=True)
+
+    async def wait(self) -> None:
+        """Wait for a new job's turn to begin."""
+        if self._running < _CROWD and not self._queue.locked():
+            return
+        async with self._queue:
+            if self._let_in % _CROWD == 0:
+                await _until_idle()
+            self._let_in += 1
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self._running += 1
+        try:
+            yield
+        finally:
+            self._running -= 1
+
+
+async def _until_idle() -> None:
+    """Wait until the event loop has little to do, but not for long."""
+    for _ in range(_MAX_GLANCES):
+        before = time.thread_time()
+        await anyio.sleep(_GLANCE_S)
+        if time.thread_time() - before < _GLANCE_S / 2:
+            return
 
 
 class Later[T]:

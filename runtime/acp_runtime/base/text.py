@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain
 lazy import hashlib
 
@@ -10,6 +10,7 @@ from msgspec import Struct
 
 BOM = "\ufeff"
 SNIFFED_BYTES = 8192  # a file is binary if its start holds a NUL
+_SLICE_LENGTH = 1 << 16  # a multiple of four, so that base64 can be decoded slice by slice
 
 
 class Encoding(Struct, frozen=True):
@@ -89,3 +90,8 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 def escape_controls(text: str) -> str:
     """Spell out the characters that could drive a terminal or reorder a line."""
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def slices(text: str) -> Iterator[str]:
+    """Yield a text in slices. Work on one stays in the processor's cache, and lets other threads run after it."""
+    return (text[start : start + _SLICE_LENGTH] for start in range(0, len(text), _SLICE_LENGTH))

@@ -71,14 +71,17 @@ async def wait_for_answer(context: Context, request: RequestApproval) -> Approva
                 return item.answer.approval
 
 
-async def waiting_approvals(store: Store, session_id: str | None) -> list[RequestApproval]:
-    """Return the unanswered requests of every session, or of one and its subagents."""
+async def waiting_approvals(store: Store, session_id: str | None, loaded: Journal | None) -> list[RequestApproval]:
+    """Return the unanswered requests of every session, or of one and its subagents.
+
+    `loaded` is that session's journal, if it is open, so that a long log is not read a second time.
+    """
     if session_id is not None:
         await store.open(session_id)
     found = []
     for each in dict.fromkeys([*filter(None, [session_id]), *await store.with_item(APPROVALS_MARK.id)]):
         with suppress(UnknownSession):
-            journal = Journal(await store.open(each))
+            journal = loaded if loaded and each == loaded.id else Journal(await store.open(each))
             answered = await journal.stored.inbox_ids()
             await journal.refresh()
             requests = (deferred.request for deferred in journal.state.approvals.values())

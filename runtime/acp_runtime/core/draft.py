@@ -4,16 +4,20 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+import anyio
 from msgspec.structs import replace
 
 from acp_protocol.values import progress
 from acp_protocol.values.messages import AssistantMessage, Part, Reasoning, Text, ToolUse
+from acp_runtime import system
 from acp_runtime.base.ids import new_call_id, new_id
 from acp_runtime.core.context import Context
 from acp_runtime.core.schedule import CallSchedule
 from acp_runtime.core.subscribers import Feed
 from acp_runtime.log import events
 from acp_runtime.ports.model import ModelError
+
+_VERY_LONG = 4 << 20  # characters
 
 
 class Draft:
@@ -109,6 +113,14 @@ class EagerDraft(Draft):
             return None
         replaces, self.replaces = self.replaces, None
         return events.Replying(self._turn, self.id, thought[logged_thought:], text[logged_text:], replaces=replaces)
+
+    async def free_pieces(self, whole: AssistantMessage) -> None:
+        """Keep a very long text only as the whole reply has it, since storing it is about to take another copy."""
+        texts = [part.text for part in whole.content if isinstance(part, Text)]
+        if _VERY_LONG < sum(map(len, texts)) == sum(map(len, self._text)):
+            self._text = texts
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(system.return_free_memory)
 
     def finish(self, whole: AssistantMessage | None) -> AssistantMessage:
         """Return the reply to log, given the whole of it, or None if the stream failed.

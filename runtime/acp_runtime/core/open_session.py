@@ -12,6 +12,7 @@ from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import Text, ToolUse
 from acp_protocol.values.progress import CommandsChanged
 from acp_protocol.values.tools import ToolSpec
+from acp_runtime.base.concurrency import Pacer
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_call_id, new_id
 from acp_runtime.core.budget import Ledger
@@ -57,6 +58,7 @@ class OpenSession:
         store_watch: StoreWatch | None,
         parent: OpenSession | None = None,
         mcp_servers: Sequence[McpConfig] = (),
+        pacer: Pacer | None = None,  # shared by the root sessions
     ) -> None:
         self.id, self.journal, self.state, self.parent = journal.id, journal, journal.state, parent
         self.mcp_servers = tuple(mcp_servers)  # those that the client named
@@ -88,7 +90,8 @@ class OpenSession:
             self._driver = IsolatedDriver(
                 context, parent.context if parent else None, self._driver, self._stop_leftovers
             )
-        self.turns: TurnQueue = TurnQueue(Runner(context, self._driver, self.slot, self._before_turn), self.watch)
+        runner = Runner(context, self._driver, self.slot, self._before_turn)
+        self.turns: TurnQueue = TurnQueue(runner, pacer or Pacer(), self.watch)
         self.inserter = Inserter(context, self.turns)
 
     @property

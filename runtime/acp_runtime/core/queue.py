@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import Content
 from acp_protocol.values.progress import TurnResult
-from acp_runtime.base.concurrency import CancelGroup
+from acp_runtime.base.concurrency import CancelGroup, Pacer
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
 from acp_runtime.core.budget import Ledger
@@ -25,8 +25,8 @@ from acp_runtime.ports.options import NO_OVERRIDES, TurnOverrides
 class TurnQueue:
     """Admits prompts and steers, stores those that must survive a restart, and runs the turns in order."""
 
-    def __init__(self, runner: Runner, on_launch: Callable[[], None]) -> None:
-        self._on_launch = on_launch
+    def __init__(self, runner: Runner, pacer: Pacer, on_launch: Callable[[], None]) -> None:
+        self._pacer, self._on_launch = pacer, on_launch
         self._runner, self._context = runner, runner.context
         self._journal, self._inbox = runner.context.journal, runner.context.inbox
         self.pending: dict[str, Turn] = {}  # being admitted, waiting or running
@@ -66,6 +66,7 @@ class TurnQueue:
         self.pending[turn.id] = turn
         try:
             async with self.arrivals.run(), self._inbox.arrival_lock, AsyncExitStack() as lease:
+                await self._pacer.wait()
                 try:
                     await lease.enter_async_context(self._journal.held())
                 except Failure as failure:
@@ -291,7 +292,7 @@ class TurnQueue:
             async with self._turn_lock:
                 try:
                     if not (is_stored and self._leaving):
-                        with self._journal.for_turn(turn.scope):
+                        with self._pacer.running(), self._journal.for_turn(turn.scope):
                             outcome = await self._runner.run(turn)
                 except Failure as failure:
                     outcome = failure

@@ -10,7 +10,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from acp_protocol.values.capabilities import ProgressSink
-from acp_runtime.base.concurrency import KeyedLock, together
+from acp_runtime.base.concurrency import KeyedLock, Pacer, together
 from acp_runtime.base.errors import Failure
 from acp_runtime.core.abandoned import AbandonedSessions
 from acp_runtime.core.idle_eviction import IdleEviction
@@ -37,6 +37,7 @@ class Registry:
         self._eviction = IdleEviction(tasks, idle_s)
         self._abandoned = AbandonedSessions(tasks, idle_s, self._close_if)
         self._watch = StoreWatch(store, tasks)
+        self._pacer = Pacer()
 
     async def store_new(
         self, session_id: str, options: SessionOptions, source: tuple[str, State] | None, subscribers: Subscribers
@@ -127,7 +128,9 @@ class Registry:
     def activate(
         self, client: Client, journal: Journal, subscribers: Subscribers, mcp_servers: Sequence[McpConfig]
     ) -> OpenSession:
-        session = OpenSession(journal, subscribers, self._tasks, self._watch, mcp_servers=mcp_servers)
+        session = OpenSession(
+            journal, subscribers, self._tasks, self._watch, pacer=self._pacer, mcp_servers=mcp_servers
+        )
         self.sessions[journal.id] = session
         self._eviction.touch(journal)
         session.context.services.warm_up(session.options.model)

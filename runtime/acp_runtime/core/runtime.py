@@ -221,7 +221,7 @@ class Runtime:
         if session := self._sessions.get(session_id or ""):
             async with session.context.subscribers.deferring:
                 pass  # one that was deferred just before this client came is listed too
-        waiting = await waiting_approvals(self._store, session_id)
+        waiting = await waiting_approvals(self._store, session_id, session.journal if session else None)
         return [each for each in waiting if await self._may_use(each.root_session_id or each.session_id)]
 
     async def answer_approval(self, approval_id: str, answer: Approval) -> str:

@@ -74,7 +74,8 @@ class Stepper:
             self._advised = permit.compact and not self._advised  # heeded once for each step
             if self._advised:
                 return False
-            completion = await self._ask(permit, draft)
+            if completion := await self._ask(permit, draft):
+                await draft.free_pieces(completion.message)
             await context.journal.record(
                 events.Replied(
                     turn=turn.id,

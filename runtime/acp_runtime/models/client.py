@@ -9,6 +9,7 @@ from functools import partial
 lazy from email.utils import parsedate_to_datetime
 
 import anyio
+import anyio.lowlevel
 
 from acp_protocol.values.capabilities import Completion
 from acp_protocol.values.messages import AssistantMessage, Message, ToolMessage
@@ -43,6 +44,7 @@ from acp_runtime.ports.model import (
 _MAX_BACKOFF_S = 30
 _MAX_RETRY_AFTER_S = 120
 _MAX_DETAIL_CHARACTERS = 600
+_ENTRIES_BETWEEN_PAUSES = 1000
 
 _MAX_ERROR_BYTES = 64 << 10
 _ERROR_WAIT_S = 5  # for the rest of an error's body
@@ -97,7 +99,8 @@ class RemoteModel:
             headers: dict[str, str] = {}
             reply = self._api.reply(listener)
             try:
-                with self._http.post(self._url, self._headers(key), self._body(request, options, encoder)) as response:
+                body = await self._body(request, options, encoder)
+                with self._http.post(self._url, self._headers(key), body) as response:
                     headers = response.headers
                     await read_reply(response, reply, listener, self._provider)
                     return reply.completion(self._name)
@@ -137,9 +140,11 @@ class RemoteModel:
         theirs = self._provider.headers  # whose names are in lower case
         return {name: value for name, value in ours.items() if name.lower() not in theirs} | theirs
 
-    def _body(self, request: ModelRequest, options: Options, encoder: _Encoder) -> bytes:
+    async def _body(self, request: ModelRequest, options: Options, encoder: _Encoder) -> bytes:
         history, previous = [], None
-        for entry in request.history:
+        for count, entry in enumerate(tuple(request.history), 1):
+            if count % _ENTRIES_BETWEEN_PAUSES == 0:  # the first request after a resume encodes them all
+                await anyio.lowlevel.checkpoint()
             if wire := entry.encoded(encoder, previous):
                 history.append(wire)
             previous = entry.message

@@ -83,6 +83,7 @@ class Reply(ABC):
         self._notice = listener.notice
         self._send = self._send_text
         self._unsent: list[str] = []
+        self._kept_in: list[str] | None = None
 
     @abstractmethod
     def _read_event(self, event: str) -> None:
@@ -154,11 +155,12 @@ class Reply(ABC):
     def _done(self) -> None:
         self.ended = True
 
-    def _emit(self, piece: str, *, thought: bool = False) -> None:
+    def _emit(self, piece: str, keep_in: list[str] | None = None, *, thought: bool = False) -> None:
+        """Queue a piece. At the next flush, the listener and `keep_in` get the same string, and so share its memory."""
         send = self._send_thought if thought else self._send_text
-        if send is not self._send:
+        if send is not self._send or keep_in is not self._kept_in:
             self._flush()
-            self._send = send
+            self._send, self._kept_in = send, keep_in
         self._unsent.append(piece)
         self.size += len(piece)
         self._written += len(piece)
@@ -166,6 +168,8 @@ class Reply(ABC):
     def _flush(self) -> None:
         if text := "".join(self._unsent):
             self._send(text)
+            if self._kept_in is not None:
+                self._kept_in.append(text)
         self._unsent.clear()
 
 

@@ -14,6 +14,7 @@ from acp_runtime.store.files import ErasureMarks, Leases, Reserve, is_disk_full
 
 _OPENING_LEASE = 0  # sessions are numbered from 1
 _MAX_COVERED_LOG_BYTES = 16 * 1024 * 1024  # an outside reader can make the log grow without bound
+_LONG_LOG_BYTES = 4 * 1024 * 1024  # as for SQLite's own checkpoints
 _FULL_CODES = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE
 _DAMAGE_WITHOUT_A_CODE = "unsupported file format", "Could not decode to UTF-8"
 _DIALECT = schema.Dialect(
@@ -62,16 +63,18 @@ class Database:
             raise
         self._file, self._log = _stat(path), _stat(f"{path}-wal")
         self._size = self._file.st_size if self._file else 0
-        self.has_shrunk = False
+        self.has_shrunk = self.has_long_log = False
         self.reserve.refill()
 
-    def connect(self) -> sqlite3.Connection:
-        """Open another connection, as a thread needs."""
+    def connect(self, *, checkpoints: bool = True) -> sqlite3.Connection:
+        """Open another connection, as a thread needs. With `checkpoints`, a commit may wait for the disk."""
         connection = sqlite3.connect(self._path, timeout=0, isolation_level=None)
         try:
             # NORMAL keeps every commit through a crash of the process, and the file sound through a loss of power.
             connection.execute("PRAGMA synchronous = NORMAL")
             connection.execute("PRAGMA secure_delete = ON")
+            if not checkpoints:
+                connection.execute("PRAGMA wal_autocheckpoint = 0")
         except BaseException:
             connection.close()
             raise
@@ -79,9 +82,10 @@ class Database:
 
     def is_in_place(self) -> bool:
         """Return whether the path still leads to the open files. SQLite would go on writing to removed ones."""
-        file = _stat(self._path)
-        if file is None or not _is_same(file, self._file) or not _is_same(_stat(f"{self._path}-wal"), self._log):
+        file, log = _stat(self._path), _stat(f"{self._path}-wal")
+        if file is None or not _is_same(file, self._file) or not _is_same(log, self._log):
             return False
+        self.has_long_log = log is not None and log.st_size > _LONG_LOG_BYTES
         self.has_shrunk |= file.st_size < self._size
         self._size = file.st_size
         return True
@@ -93,11 +97,11 @@ class Database:
                 raise _damaged(self._path, "it was truncated")
         self.has_shrunk = False
 
-    def reserve_room(self, write_bytes: int) -> None:
+    def reserve_room(self, connection: sqlite3.Connection, write_bytes: int) -> None:
         """Raise `OSError` unless the disk would still have room to delete what is about to be written."""
         if self.reserve.is_due(write_bytes):
-            [(pages,)] = self.connection.execute("PRAGMA page_count")
-            [(page_bytes,)] = self.connection.execute("PRAGMA page_size")
+            [(pages,)] = connection.execute("PRAGMA page_count")
+            [(page_bytes,)] = connection.execute("PRAGMA page_size")
             only_in_log = max(0, pages * page_bytes - self._size)
             self.reserve.cover(write_bytes, min(only_in_log, _MAX_COVERED_LOG_BYTES))
 
@@ -109,6 +113,7 @@ class Database:
                 [(busy, frames, moved)] = connection.execute(f"PRAGMA wal_checkpoint({mode})")
                 if busy or moved < frames:
                     raise Locked("another process is reading it")
+        self.has_long_log = False
 
     def close(self) -> None:
         log = _stat(f"{self._path}-wal")
@@ -151,7 +156,7 @@ class Database:
         return self._open()
 
     def _open(self) -> sqlite3.Connection:
-        connection = self.connect()
+        connection = self.connect(checkpoints=False)
         try:
             is_outdated = schema.is_outdated(self._path, _format(connection))
             connection.execute("PRAGMA journal_mode = WAL")  # each time, since a backup comes back without it

@@ -44,7 +44,7 @@ class Append(Struct, frozen=True):
         return self.session, self.after, self.after + len(self.bodies), self.at
 
     @property
-    def events(self) -> list[tuple[object, ...]]:
+    def events(self) -> list[tuple[str, int, int, int, bytes]]:
         """The arguments of `INSERT_EVENT`."""
         return [(self.tenant, self.session, seq, self.at, body) for seq, body in enumerate(self.bodies, self.after + 1)]
 

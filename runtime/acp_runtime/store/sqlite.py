@@ -2,7 +2,7 @@
 
 A turn's statements run on the event loop, since a commit to the write-ahead log takes less time than a hand-over to a
 thread. A transaction never suspends, so no task can step into another's: when the file is locked, the task sleeps and
-then tries the whole of it again. Bulk work and checkpoints run in a thread, on a connection of their own.
+then tries the whole of it again. Bulk work, large writes and checkpoints run in a thread, on a connection of their own.
 """
 
 import os
@@ -10,7 +10,7 @@ import sqlite3
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import anyio
@@ -24,7 +24,9 @@ _LOCK_WAIT_S = 10
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.001, 0.02
 _DEFER_AFTER_S = 0.02  # other servers' ordinary commits are waited for
 _READER_WAIT_S = 0.5
+_LARGE_BYTES = 1024 * 1024
 _RETRY_S, _IDLE_POLL_S = 0.05, 2.0
+_INSERT_BLANK_EVENT = "INSERT INTO events (tenant, session, seq, at, body) VALUES (?, ?, ?, ?, zeroblob(?))"
 
 
 @cache
@@ -61,6 +63,7 @@ class SqliteEngine:
         self._deferred_releases: set[int] = set()  # a lease is kept until its session's appends are written
         self._upkeep = anyio.CancelScope()
         self._upkeep_needed = anyio.Event()
+        self._is_checkpointing = False
 
     def current(self) -> SqliteEngine:
         self._check_file()
@@ -71,9 +74,11 @@ class SqliteEngine:
 
     async def insert(self, statement: str, *arguments: object) -> bool:
         async def attempt(database: Database) -> bool:
-            await self._prepare_to_write(database, sum(len(each) for each in arguments if isinstance(each, bytes)))
+            return await self._write(database, sum(len(each) for each in arguments if isinstance(each, bytes)), add)
+
+        def add(connection: sqlite3.Connection) -> bool:
             # With RETURNING, a large body would first be copied to a temporary table.
-            return database.connection.execute(_translate(statement), arguments).rowcount > 0
+            return connection.execute(_translate(statement), arguments).rowcount > 0
 
         return await self._run(attempt)
 
@@ -118,10 +123,7 @@ class SqliteEngine:
             if append.session not in database.leases.held:
                 return False
             try:
-                await self._prepare_to_write(database, sum(map(len, append.bodies)))
-                with database.connection as connection:
-                    connection.execute("BEGIN IMMEDIATE")
-                    return _append(connection, append)
+                return await self._write(database, sum(map(len, append.bodies)), partial(_append, append=append))
             except sqlite3.Error as error:
                 has_waited = bool(self._deferred) or time.monotonic() - began > _DEFER_AFTER_S
                 if not (is_locked(error) and has_waited and may_defer and may_defer()):
@@ -216,13 +218,30 @@ class SqliteEngine:
             self._upkeep.cancel()
             self._successor = SqliteEngine(os.path.dirname(self.name), self._tasks)
 
-    async def _prepare_to_write(self, database: Database, write_bytes: int = 0) -> None:
+    async def _write(self, database: Database, size: int, write: Callable[[sqlite3.Connection], bool]) -> bool:
+        """Write about `size` bytes in one transaction."""
+
+        def commit(connection: sqlite3.Connection) -> bool:
+            database.reserve_room(connection, size)
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
+                return write(connection)
+
+        def in_thread() -> bool:
+            with closing(database.connect(checkpoints=False)) as connection:
+                return commit(connection)
+
+        await self._prepare_to_write(database)
+        return commit(database.connection) if size < _LARGE_BYTES else await anyio.to_thread.run_sync(in_thread)
+
+    async def _prepare_to_write(self, database: Database) -> None:
         """Check that a write would last, and write the deferred appends, since it may build on them."""
         self._check_file()
         if self._opened().has_shrunk:
             await anyio.to_thread.run_sync(database.verify)
-        if write_bytes:
-            database.reserve_room(write_bytes)
+        if database.has_long_log and not self._is_checkpointing:
+            self._is_checkpointing = True
+            self._upkeep_needed.set()
         if self._deferred:
             self._write_deferred(database)
 
@@ -239,12 +258,15 @@ class SqliteEngine:
             database.leases.release(self._deferred_releases.pop())
 
     async def _run_upkeep(self) -> None:
-        """Until `aclose`, write deferred appends and finish any process's erasures."""
+        """Until `aclose`, write deferred appends, finish any process's erasures and keep the write-ahead log short."""
         with self._upkeep:
             while self._database:
                 self._upkeep_needed, pause = anyio.Event(), _IDLE_POLL_S
                 try:
                     await self._run(self._catch_up, wait_s=0)
+                    if self._is_checkpointing:
+                        await self._run(_empty_log, _RETRY_S)
+                        self._is_checkpointing = False
                 except Failure:
                     pause = _RETRY_S if self._deferred else _READER_WAIT_S
                 with anyio.move_on_after(pause):
@@ -260,7 +282,15 @@ class SqliteEngine:
 def _append(connection: sqlite3.Connection, append: Append) -> bool:
     if not connection.execute(_translate(ADVANCE_LOG), append.advance).rowcount:
         return False
-    connection.executemany(_translate(INSERT_EVENT), append.events)
+    for event in append.events:
+        key, body = event[:-1], event[-1]
+        if len(body) < _LARGE_BYTES:
+            connection.execute(_translate(INSERT_EVENT), event)
+        else:  # as an argument it would be copied twice
+            row = connection.execute(_INSERT_BLANK_EVENT, (*key, len(body))).lastrowid
+            assert row is not None
+            with connection.blobopen("events", "body", row) as blob:
+                blob.write(body)
     for item in append.consumed:
         connection.execute("DELETE FROM inbox WHERE session = ? AND item = ?", (append.session, item))
     return True

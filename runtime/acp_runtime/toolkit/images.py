@@ -7,6 +7,7 @@ import warnings
 from PIL import GifImagePlugin, Image, ImageOps, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
 from acp_runtime.base.errors import Failure
+from acp_runtime.base.text import slices
 
 # Anthropic's limits, which are the strictest. The first applies once a request has more than 20 images.
 MAX_SIDE = 2000
@@ -20,7 +21,7 @@ _READERS = (
 
 def fits(data_base64: str) -> bool:
     """Return whether an image is within the limits, by its header. One that is unreadable is left to the provider."""
-    data = binascii.a2b_base64(data_base64)
+    data = b"".join(map(binascii.a2b_base64, slices(data_base64)))
     for reader in _READERS:  # `Image.open` would print a warning for a very large image
         try:
             return max(reader(io.BytesIO(data)).size) <= MAX_SIDE and len(data_base64) <= MAX_BASE64_BYTES

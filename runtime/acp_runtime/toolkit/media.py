@@ -8,6 +8,7 @@ import anyio.to_thread
 from acp_protocol.values.messages import Image
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.output import BODY_BYTES
+from acp_runtime.base.text import slices
 lazy from acp_runtime.system.isolated import run_isolated
 lazy from acp_runtime.toolkit import images
 
@@ -42,7 +43,7 @@ def image_of(data: bytes, name: str) -> Image:
 def checked_image(data_base64: str, mime_type: str, name: str) -> Image:
     """Return the image with its true type, whatever `mime_type` claims. Only its start is decoded, for speed."""
     name = f"{name} ({mime_type[:100]})" if mime_type else name
-    others = data_base64.encode(errors="replace").translate(None, _BASE64_DIGITS)
+    others = b"".join(each.encode(errors="replace").translate(None, _BASE64_DIGITS) for each in slices(data_base64))
     padding = b"".join(others.split())
     data = data_base64 if padding == others else "".join(data_base64.split())
     if padding not in (b"", b"=", b"==") or not data.endswith(padding.decode()) or len(data) % 4:

@@ -260,11 +260,9 @@ class MessagesReply(Reply):
         if block is None:
             raise Fault(f"block {index} has a delta and no start", retries=1)
         if content.text:
-            block.text.append(content.text)
-            self._emit(content.text)
+            self._emit(content.text, block.text)
         elif content.thinking:
-            block.thinking.append(content.thinking)
-            self._emit(content.thinking, thought=True)
+            self._emit(content.thinking, block.thinking, thought=True)
         elif content.partial_json:
             block.arguments.append(content.partial_json)
             self.size += len(content.partial_json)

@@ -268,8 +268,7 @@ class ChatReply(Reply):
 
     def _read_text(self, text: str) -> None:
         if self._tags.is_past_thoughts:
-            self._text.append(text)
-            self._emit(text)
+            self._emit(text, self._text)
         else:
             self._add_runs(self._tags.feed(text))
 
@@ -278,14 +277,12 @@ class ChatReply(Reply):
             if is_thought:  # Gemini's tags hold only a summary, which it does not want back
                 self._add_thought(text, "<think>" if self._tags.tag == "<think>" else None)
             else:
-                self._text.append(text)
-                self._emit(text)
+                self._emit(text, self._text)
 
     def _add_thought(self, thought: str, form: str | None) -> None:
         if thought:
             self._thought_form = form
-            self._thoughts.append(thought)
-            self._emit(thought, thought=True)
+            self._emit(thought, self._thoughts, thought=True)
 
     def _finish(self, reason: str) -> None:
         kind = reason.partition(":")[0].lower()  # Gemini adds its own word, as in `content_filter: RECITATION`

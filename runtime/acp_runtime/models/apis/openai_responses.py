@@ -7,7 +7,7 @@ send no `output_index` or item ids.
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -177,8 +177,9 @@ _ITEM = msgspec.json.Decoder(_Item)
 
 def _decode_item(raw: msgspec.Raw) -> _Item:
     """Decode an item. One of an unknown type, whose fields may clash with ours, is read as empty."""
-    typed = decode(_TYPED, bytes(raw))
-    return decode(_ITEM, bytes(raw)) if typed and typed.type in _KNOWN_ITEMS else _Item()
+    data = cast(bytes, raw)
+    typed = decode(_TYPED, data)
+    return decode(_ITEM, data) if typed and typed.type in _KNOWN_ITEMS else _Item()
 
 
 class ResponsesReply(Reply):
@@ -212,8 +213,7 @@ class ResponsesReply(Reply):
 
     def _read_delta(self, kind: str, delta: str) -> None:
         if kind in ("response.output_text.delta", "response.refusal.delta"):
-            self._text.append(delta)
-            self._emit(delta)
+            self._emit(delta, self._text)
         elif kind in ("response.reasoning_summary_text.delta", "response.reasoning_text.delta"):
             self._thinking = True
             self._emit(delta, thought=True)
@@ -237,6 +237,7 @@ class ResponsesReply(Reply):
         self._explain_refusal(filtered and "its content filter stopped the reply.")
         self.stop = "refusal" if filtered or refused else "max_tokens" if cut_off else "completed"
         self.ended = True
+        self._flush()
         if not self._text:
             self._emit(text_of(self._parts()))
 
