@@ -5,7 +5,7 @@ from collections import defaultdict
 from statistics import median
 
 from benchmarks.interfaces import WAYS, RawSdk, Run
-from benchmarks.rig import attempt, completed, medians, megabytes, milliseconds
+from benchmarks.rig import attempt, completed, medians, megabytes_with_children, milliseconds
 from benchmarks.trial import used_bench
 
 RUNS = 3
@@ -15,8 +15,7 @@ STEPS = 30
 def measure():
     runs = defaultdict(list)
     with used_bench() as rig:
-        for step in range(STEPS):
-            (rig.work / f"{step}.txt").write_text(f"needle{step}x\n" + "some line of source text\n" * 80)
+        write_files(rig)
         for _ in range(RUNS):
             for column, (kind, api) in WAYS.items():
                 rig.configure(api=api)
@@ -30,16 +29,21 @@ def measure():
     return rows
 
 
+def write_files(rig):
+    for step in range(STEPS):
+        (rig.work / f"{step}.txt").write_text(f"needle{step}x\n" + "some line of source text\n" * 80)
+
+
 def start(client):
     [session] = client.open()
     if isinstance(client, Run):  # its memory can be read only while the turn lasts
         ending = client.start(session, "@@slow 10")
         client.first_text.result()
-        memory = megabytes(client)
+        memory = megabytes_with_children(client)
         completed({"stopReason": ending()})
     else:
         client.turn(session, "@@say 1")
-        memory = megabytes(client)
+        memory = megabytes_with_children(client)
     assert client.text.startswith("word"), client.text
     return {"spawn to first token, ms": client.first_text.result(), "memory after one turn, MB": memory}
 
@@ -56,7 +60,7 @@ def stream(client):
 def tool_step(client):
     session = _warm(client)
     without = _say(client, session, 1)
-    elapsed = client.turn(session, f"@@steps {STEPS}")
+    elapsed = client.turn(session, f"@@steps {STEPS} {client.rig.work}")
     assert f"word {STEPS}" in client.text, client.text
     return {"tool step (read a file), ms": (elapsed - without) / STEPS}
 
@@ -85,14 +89,15 @@ def many_sessions(client):
     _warm(client)
     client.heard.clear()
     elapsed = milliseconds(fifty)
-    assert client.text == "word " * 5000
-    return {"50 sessions at once, ms": elapsed, "memory with 50 sessions, MB": megabytes(client)}
+    assert client.text.count("word") == 5000
+    return {"50 sessions at once, ms": elapsed, "memory with 50 sessions, MB": megabytes_with_children(client)}
 
 
 def cancel(client):
     session = _warm(client)
+    client.heard.clear()
     ending = client.start(session, "@@slow 3000")
-    time.sleep(1 if isinstance(client, Run) else 0.2)
+    time.sleep(1 if isinstance(client, Run) else 0.2 + 2 * client.SETTLE_S)
     begun = time.perf_counter()
     client.cancel(session)
     assert ending() == "cancelled"
@@ -104,6 +109,7 @@ def cancel(client):
 def _warm(client):
     [session] = client.open()
     _say(client, session, 1)
+    time.sleep(client.SETTLE_S)
     return session
 
 
@@ -115,3 +121,6 @@ def _say(client, session, words, prefix=""):
 
 def _repeats(client):
     return 3 if isinstance(client, Run) else 20
+
+
+WORKLOADS = start, warm_turn, stream, tool_step, long_history, many_sessions, cancel

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from itertools import pairwise
 from pathlib import Path
 
+from benchmarks.foreign import in_its_terms
 from benchmarks.rig import attempt, milliseconds
 from support.model import Reply, call
 from support.model_streams import STREAMS
@@ -79,7 +80,7 @@ NEAR_MISSES = [
 
 def measure():
     rows = {}
-    for workload in ordinary_work, progress_bar, long_test_log, near_misses, syntax_error, streamed_calls:
+    for workload in WORKLOADS:
         with tempfile.TemporaryDirectory() as root, ExitStack() as stack:
             rig = Rig(Path(root).resolve(), stack)
             rows |= attempt(workload.__name__, workload, rig, rig.open("full"))
@@ -136,22 +137,24 @@ def near_misses(rig, opened):
 def syntax_error(rig, opened):
     path = rig.file("tax.py", "def tax(amount):\n    return round(amount * 0.2, 2)\n")
     _, result = rig.turn(*opened, *read_and_edit(path, "0.2, 2)", "0.2, 2"))
-    return {"an edit's syntax error is reported (1 is yes)": int("never closed" in result)}
+    return {
+        "an edit's syntax error is reported (1 is yes)": int("never closed" in result or "syntax" in result.lower())
+    }
 
 
 def streamed_calls(rig, opened):
     """Time a reply that takes 2 s to write four commands of 0.5 s each. The least is 2.5 s; in turn, they take 4 s."""
 
     def frames(request):
-        calls = [("shell", {"command": f"sleep 0.5; echo done{number}"}) for number in range(4)]
-        for frame in STREAMS[request.api](Reply(calls=calls)):
-            if b"done" in frame:  # the second half of a call's arguments
+        calls = [("shell", {"command": f"sleep 0.5; echo done{number}@"}) for number in range(4)]
+        for frame in STREAMS[request.api](in_its_terms(Reply(calls=calls), request)):
+            if b"@" in frame and b"delta" in frame:  # the piece of a call's arguments that ends its command
                 time.sleep(0.5)
             yield frame
 
     rig.turn(*opened)
     elapsed = milliseconds(lambda: rig.turn(*opened, lambda request: Reply(raw=frames(request))))
-    assert rig.last.results() == [f"done{number}\n" for number in range(4)]
+    assert [f"done{number}" in result for number, result in enumerate(rig.last.results())] == [True] * 4
     return {"four commands while the reply streams, s": elapsed / 1000}
 
 
@@ -174,3 +177,6 @@ def module(number):
         f"    base = order.total * {tier + 1}\n    return base + region.levy\n\n\n"
         for tier in range(40)
     )
+
+
+WORKLOADS = ordinary_work, progress_bar, long_test_log, near_misses, syntax_error, streamed_calls

@@ -21,6 +21,8 @@ from support.agent import SERVER, Agent, Pending
 
 
 class Interface(ExitStack):
+    SETTLE_S = 0  # after the first turn, before anything is timed
+
     def __init__(self, rig):
         super().__init__()
         self.rig, self.heard = rig, []
@@ -48,13 +50,17 @@ class Interface(ExitStack):
 
 
 class _Wire(Interface):
-    def __init__(self, rig):
+    def __init__(self, rig, kind=Agent):
         super().__init__(rig)
-        self.agent = self.enter_context(rig.spawn(Agent))
+        self.agent = self.enter_context(rig.spawn(kind))
         self.agent.received = self  # so that messages are seen as they come, and none is kept
         self.process = self.agent.process
         self._endings = {}
-        self._greet()
+        try:
+            self._greet()
+        except BaseException:
+            self.close()
+            raise
 
     def open(self, count=1):
         opened = [self.agent.begin(self.NEW, cwd=str(self.rig.work), mcpServers=[]) for _ in range(count)]
@@ -81,7 +87,7 @@ class AcpV1(_Wire):
     NEW = "session/new"
 
     def _greet(self):
-        self.agent.ask("initialize", protocolVersion=1)
+        self.agent.ask("initialize", protocolVersion=1, clientCapabilities={})
 
     def start(self, session, prompt):
         pending = self._prompt(session, prompt)

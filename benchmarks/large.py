@@ -20,8 +20,12 @@ from support.agent import SERVER
 
 
 def measure():
+    return at_two_sizes(*WORKLOADS, bare_pipe, trace, search, furnished_project, idle_sessions, deaf_client)
+
+
+def at_two_sizes(*workloads):
     rows = defaultdict(dict)
-    for work in *WORKLOADS, bare_pipe, trace, search, furnished_project, idle_sessions, deaf_client:
+    for work in workloads:
         for divisor in 10, 1:
             with used_bench() as rig:
                 figures = attempt(work.__name__, dict, work(Trial(rig, divisor, measuring=watching)))

@@ -1,6 +1,7 @@
 """The model's script. The last `@@verb count rest` in the prompt says what it does."""
 
 import json
+import os
 import re
 import time
 
@@ -9,6 +10,11 @@ from support.model_streams import STREAMS
 
 PIECE = "a line.\n"  # of a call's arguments
 PAGE = "word " * 200
+SECTION = (
+    "## A heading\n\nSome **bold** words, a `name` and a [link](https://example.com), in a sentence that goes on.\n\n"
+    "- one item\n- another\n\n```python\ndef rate(order):\n    return order.total * 2\n```\n\n"
+    "| name | size |\n|---|---|\n| heron | 90 |\n\n"
+)
 _PAUSES = {"say": 0, "slow": 0.01, "idle": 1}  # seconds between pieces
 
 
@@ -20,9 +26,11 @@ def obey(request):
         return Reply(["word "] * count, pause=_PAUSES[verb])
     if verb == "pages":
         return Reply([PAGE] * count)
+    if verb == "markdown":
+        return Reply([SECTION] * count + ["Finis"])
     if verb == "steps":
         if done < count:
-            return call("read_file", path=f"{done}.txt")
+            return call("read_file", path=os.path.join(rest, f"{done}.txt"))
         return say(f"word {sum(f'needle{step}x' in text for step, text in enumerate(results))}")
     if verb == "repeat" and done < count:  # no two calls are alike, or the turn would be stopped for going in circles
         return call(rest, steps=[{"content": f"step {done}", "status": "pending"}])

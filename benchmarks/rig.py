@@ -6,14 +6,14 @@ import tempfile
 import time
 import traceback
 from collections import defaultdict
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import median
 
 from benchmarks.model import obey
 from support.agent import Editor
 from support.host import Host
-from support.model import Model
+from support.model import Model, read_strictly
 
 failures = []
 
@@ -24,11 +24,13 @@ class Bench:
         self.home.mkdir()
         self.work.mkdir()
         self.env = {"PATH": os.environ["PATH"], "HOME": str(root), "ACP_SERVER_HOME": str(self.home)}
+        self.env["MODEL_URL"] = url  # for other agents
         self.configure()
 
-    def configure(self, extra="", api="openai-chat"):
+    def configure(self, extra="", api="openai-chat", mode="full"):
         provider = f'api = "{api}"\nbase_url = "{self.url}"\ncontext_window = 100_000_000\n'
-        (self.home / "config.toml").write_text(f'model = "lab/test"\nmode = "full"\n[providers.lab]\n{provider}{extra}')
+        chosen = f'mode = "{mode}"\n' if mode else ""
+        (self.home / "config.toml").write_text(f'model = "lab/test"\n{chosen}[providers.lab]\n{provider}{extra}')
 
     @contextmanager
     def spawn(self, kind=Editor):
@@ -52,12 +54,13 @@ class Bench:
 
 
 @contextmanager
-def bench(script=obey, tls=None):
+def bench(script=obey, tls=None, read=read_strictly):
     model = Model(script, keep=False, tls=tls)
+    model.read = read
     process = multiprocessing.get_context("fork").Process(target=model.serve_forever, daemon=True)
     process.start()
     try:
-        with tempfile.TemporaryDirectory() as root:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as root:
             yield Bench(Path(root).resolve(), model.url)
     finally:
         process.kill()
@@ -87,7 +90,29 @@ def milliseconds(work):
 
 def megabytes(agent, field="VmRSS"):
     """`VmHWM` is the peak."""
-    return int(Path(f"/proc/{agent.process.pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
+    return _megabytes(agent.process.pid, field)
+
+
+def megabytes_with_children(agent):
+    total = 0
+    for pid in process_tree(agent.process.pid):
+        with suppress(OSError, IndexError):  # it has ended
+            total += _megabytes(pid, "VmRSS")
+    return total
+
+
+def _megabytes(pid, field):
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
+
+
+def process_tree(root):
+    """Return the ids of a process and of its descendants."""
+    found = [root]
+    for pid in found:
+        with suppress(OSError):
+            for children in Path(f"/proc/{pid}/task").glob("*/children"):
+                found += map(int, children.read_text().split())
+    return found
 
 
 def cpu_milliseconds(agent):

@@ -61,6 +61,12 @@ class Request:
 Script = Callable[[Request], Reply]
 
 
+def read_strictly(api: str, body: Json) -> list[Item]:
+    items = read_history(api, body)
+    check_vendor_rules(api, body)
+    return items
+
+
 def say(text: str) -> Reply:
     return Reply([text])
 
@@ -111,8 +117,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(Reply([f"no such path: {self.path}"], status=404), api)
         body = json.loads(raw) | ({"model": vertex[1]} if vertex else {})
         try:
-            items = read_history(api, body)
-            check_vendor_rules(api, body)
+            items = self.server.read(api, body)
         except Refused as refusal:
             self.server.refusals.append(str(refusal))
             return self._send(Reply([str(refusal)], status=400), api)
@@ -162,6 +167,7 @@ class Model(ThreadingHTTPServer):
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.script, self.keep = script, keep
+        self.read = read_strictly
         self.requests: list[Request] = []
         self.refusals: list[str] = []
         self.pages: dict[str, Json] = {}  # what GET finds, by path
