@@ -228,6 +228,14 @@ def test_a_resumed_session_shows_its_past(rig, start):
     assert "> count herons" in chat.text
 
 
+def test_a_long_session_is_resumed_with_only_its_end(rig, start):
+    rig.steps = [say("".join(f"heron {number}.\n\n" for number in range(600)))]
+    rig.command("run", "count herons")
+    chat = start("chat", "--continue", ready="heron 599.")
+    shown = [text in chat.received for text in (b"/help lists", b"sessions show ses_", b"heron 50.", b"heron 150.")]
+    assert shown == [True, True, False, True]
+
+
 def test_the_plan_and_a_subagents_progress_are_shown(rig, start):
     gate = rig.gate()
     rig.steps = [

@@ -28,6 +28,7 @@ from acp_server.settings.sources import Flags
 from acp_server.trace.figures import money, tokens
 from acp_server.wires.inputs import to_content
 
+_RESUMED_BLOCKS = 500  # lines, paragraphs and the like
 _OWN_COMMANDS = (
     CommandInfo("help", "List the commands and keys", None),
     CommandInfo("mode", "Choose how much may be done without asking", "MODE"),
@@ -93,7 +94,7 @@ class Conversation:
         self._screen.refresh()
 
     async def drain(self) -> None:
-        """Do nothing: the screen takes all that there is whenever it draws."""
+        """Do nothing: the transcript keeps what the screen has yet to draw."""
 
     async def request(self, request: RequestApproval) -> Approval:
         async with self._asking:
@@ -236,9 +237,11 @@ class Conversation:
         self._is_resumed = is_resuming(arguments)
         self._read_context()
         if self._is_resumed:
+            rest = f"The start of this session is left out. `acp-server sessions show {session.id}` prints all of it."
             async with self._runtime.following(session.id) as past:
-                async for session_id, event in past:
-                    self._transcript.show(event, session_id)
+                with self._transcript.only_the_last(_RESUMED_BLOCKS, rest):
+                    async for session_id, event in past:
+                        self._transcript.show(event, session_id)
         self._transcript.gap()
         session.notice_once(*session.commands.available()[1])
 

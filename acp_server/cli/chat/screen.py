@@ -1,5 +1,6 @@
 """The last lines of the terminal: the work in progress, the input and a status line. All else scrolls above them."""
 
+import math
 import textwrap
 from collections.abc import Callable
 from contextlib import suppress
@@ -38,6 +39,7 @@ KEYS = {
     "Ctrl-D": "leave",
 }
 _RESERVED_ROWS = 8  # for the question, the input and the status line
+_MARKDOWN_PER_DRAW = 3000  # characters
 _STYLE = Style.from_dict({"marker": "bold ansigreen", "question": "ansiyellow", "status": "ansibrightblack"})
 
 
@@ -105,9 +107,12 @@ class Screen:
 
     def _print_finished(self) -> None:
         """Print above the input, just before it is drawn again. The terminal stays raw, so no key is echoed."""
-        if text := self._transcript.take_finished():
+        # Keys are read between two draws. A question is not shown ahead of what it is about.
+        if text := self._transcript.take_finished(math.inf if self._question else _MARKDOWN_PER_DRAW):
             self._app.renderer.erase()
             self._app.output.write_raw(text)
+        if self._transcript.has_finished_lines:
+            self.refresh()
         room = max(self._app.output.get_size().rows - _RESERVED_ROWS, 1)
         self._under_way = self._transcript.under_way()[-room:]
 

@@ -1,6 +1,9 @@
 """What the chat shows: finished lines, which scroll away, and below them the work that is under way."""
 
+import math
+from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import override
 
 from msgspec import Struct
@@ -19,6 +22,12 @@ _OUTPUT_LINES = 6
 _KEPT_CHARACTERS = 2000  # of a running command's output, or of a thought
 
 
+class _Block(Struct, frozen=True):
+    """Markdown that has yet to be formatted, which takes about a millisecond for each line."""
+
+    text: str
+
+
 class _Call(Struct):
     event: progress.ToolCall
     child: str | None
@@ -31,7 +40,7 @@ class Transcript(Display):
     def __init__(self, console: Console) -> None:
         super().__init__(lambda text, style: self._finished.append(styled(console, text, style)))
         self._console = console
-        self._finished: list[str] = []
+        self._finished: deque[str | _Block] = deque()
         self._markdown = MarkdownStream()
         self._thinking = ""
         self._calls: dict[str, _Call] = {}
@@ -83,12 +92,34 @@ class Transcript(Display):
             for block in self._markdown.take_all():
                 self._block(block)
 
-    def take_finished(self) -> str:
-        """Remove and return the lines that will not change any more."""
+    @contextmanager
+    def only_the_last(self, count: int, instead: str) -> Iterator[None]:
+        """Keep only the last lines and blocks that are added meanwhile, with a line in the place of the others."""
+        earlier, self._finished = self._finished, deque()
+        try:
+            yield
+        finally:
+            self.end_line()
+            added, self._finished = list(self._finished), earlier
+            if len(added) > count:
+                earlier.append(styled(self._console, instead, "dim") + "\n\n")
+            earlier += added[-count:]
+
+    @property
+    def has_finished_lines(self) -> bool:
+        return bool(self._finished)
+
+    def take_finished(self, max_markdown: float = math.inf) -> str:
+        """Remove and return the lines that will not change any more, up to about that many characters of Markdown."""
         for block in self._markdown.take_complete():
             self._block(block)
-        text, self._finished = "".join(self._finished), []
-        return text
+        taken = []
+        while self._finished and max_markdown > 0:
+            if isinstance(each := self._finished.popleft(), _Block):
+                max_markdown -= len(each.text)
+                each = render(self._console, each.text) + "\n\n"
+            taken.append(each)
+        return "".join(taken)
 
     def under_way(self) -> list[str]:
         """Return the lines that show the work in progress."""
@@ -144,7 +175,7 @@ class Transcript(Display):
 
     def _block(self, text: str) -> None:
         self._gap()
-        self._finished.append(render(self._console, text) + "\n\n")
+        self._finished.append(_Block(text))
 
     def _gap(self) -> None:
         if not self._is_after_gap:
