@@ -107,3 +107,13 @@ def test_changes_to_different_lines_merge_and_those_to_one_line_conflict(ours, t
     merged = merge(text(), text(("ours", ours)), text(("theirs", theirs)))
     assert merged.is_clean == ours.isdisjoint(theirs)
     assert "<<<<<<<" in merged.text if ours & theirs else merged.text == text(("ours", ours), ("theirs", theirs))
+
+
+def test_thousands_of_changes_in_a_long_text_merge_with_a_move_between_them():
+    lines = [f"line {number}\n" for number in range(30_000)]
+
+    def renamed(text):
+        return text.replace("5\n", "five\n")
+
+    base, moved = "".join(lines), "".join([*lines[:1], *lines[2:20_001], lines[1], *lines[20_001:]])
+    assert merge(base, moved, renamed(base)) == (renamed(moved), True)

@@ -1,8 +1,11 @@
 """A change as the hunks of a unified diff. difflib's own comparison takes seconds for some ordinary edits."""
 
 import re
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator
 from difflib import Match, SequenceMatcher
+from itertools import pairwise
 
 from msgspec import Struct
 from rapidfuzz.distance import Indel, Levenshtein, Postfix, Prefix
@@ -11,6 +14,7 @@ from acp_protocol.values.tools import Diff
 
 _MAX_PAIRS_OF_LINES = 4 * 10**8  # the shortest diff takes a bit of memory for each
 _MAX_EDITED_LINES = 2000  # of longer texts, whose comparison takes time in proportion to this
+_PART_LINES = 200
 
 
 class Hunk(Struct, frozen=True):
@@ -29,6 +33,48 @@ class _Matcher(SequenceMatcher[str]):
 
 
 def matching_blocks(old: list[str], new: list[str]) -> list[Match]:
+    """Find the runs of lines that both have, in about linear time. The last is an empty one at their ends."""
+    blocks: list[Match] = []
+    for (a, b), (a_end, b_end) in pairwise(_cuts(old, new)):
+        for each in _compare(old[a:a_end], new[b:b_end]):
+            block = Match(a + each.a, b + each.b, each.size)
+            if blocks and (last := blocks[-1]).a + last.size == block.a and last.b + last.size == block.b:
+                blocks[-1] = Match(last.a, last.b, last.size + block.size)
+            elif block.size:
+                blocks.append(block)
+    return [*blocks, Match(len(old), len(new), 0)]
+
+
+def _cuts(old: list[str], new: list[str]) -> list[tuple[int, int]]:
+    """Return the places at which to cut two texts into parts that are compared one by one.
+
+    Only long texts are cut, at lines that each has once and in the same order, as in a patience diff.
+    """
+    cuts = [(0, 0)]
+    if len(old) * len(new) > _MAX_PAIRS_OF_LINES:
+        in_old, in_new = Counter(old), Counter(new)
+        places = {line: b for b, line in enumerate(new) if in_new[line] == 1 == in_old[line]}
+        for a, b in _longest_rising([(a, places[line]) for a, line in enumerate(old) if line in places]):
+            if a - cuts[-1][0] >= _PART_LINES:
+                cuts.append((a, b))
+    return [*cuts, (len(old), len(new))]
+
+
+def _longest_rising(pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Return a longest subsequence of the pairs in which their second numbers rise."""
+    ends: list[int] = []  # for each length, the least number with which a subsequence of that length can end
+    lengths = []
+    for _, number in pairs:
+        lengths.append(length := bisect_left(ends, number))
+        ends[length : length + 1] = [number]
+    found: list[tuple[int, int]] = []
+    for pair, length in zip(reversed(pairs), reversed(lengths), strict=True):
+        if length == len(ends) - len(found) - 1:
+            found.append(pair)
+    return found[::-1]
+
+
+def _compare(old: list[str], new: list[str]) -> list[Match]:
     """Find the runs of lines that both have, in bounded time. Long texts that differ widely share only their ends."""
     if len(old) * len(new) <= _MAX_PAIRS_OF_LINES:
         edits = Indel.editops(old, new)
@@ -37,7 +83,7 @@ def matching_blocks(old: list[str], new: list[str]) -> list[Match]:
     else:
         start = Prefix.similarity(old, new)
         end = Postfix.similarity(old[start:], new[start:])
-        return [Match(0, 0, start), Match(len(old) - end, len(new) - end, end), Match(len(old), len(new), 0)]
+        return [Match(0, 0, start), Match(len(old) - end, len(new) - end, end)]
     return [Match(each.a, each.b, each.size) for each in edits.as_matching_blocks()]
 
 
