@@ -22,6 +22,7 @@ def end() -> None:
     gc.freeze()  # later collections, even the one at exit, skip what was imported
     gc.set_threshold(20_000)  # a turn makes thousands of short-lived objects, and hardly a cycle
     gc.enable()
+    sys.setswitchinterval(0.0005)  # while a thread computes, each system call of the event loop may wait this long
 
 
 def _may_be_lazy(importer: str | None, imported: str, names: tuple[str, ...] | None) -> bool:

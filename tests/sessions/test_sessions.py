@@ -89,6 +89,25 @@ def test_sessions_run_at_once_each_in_its_own_directory(rig):
     assert "outer" in rig.last.results()[0]
 
 
+def test_a_burst_of_turns_all_run_at_once_and_a_cancel_reaches_the_last(rig):
+    agent, gate = rig.editor(), rig.gate()
+    sessions = [agent.ask("session/new", cwd=str(rig.work), mcpServers=[])["sessionId"] for _ in range(40)]
+    rig.otherwise = gate.then(say("done"))
+    *turns, last = [agent.prompt(session) for session in sessions]
+    agent.notify("session/cancel", sessionId=sessions[-1])
+    assert last.result()["stopReason"] == "cancelled"
+    until(lambda: len(rig.model.requests) >= len(turns))
+    gate.open()
+    assert {turn.result()["stopReason"] for turn in turns} == {"end_turn"}
+
+
+def test_the_write_ahead_log_is_emptied_once_it_is_long(rig):
+    agent, session = rig.open()
+    rig.turn(agent, session, Reply(["word " * 10_000] * 100))
+    until(lambda: (rig.home / "store/sessions.db-wal").stat().st_size < 1_000_000)
+    assert rig.reopen(session).text() == agent.text() == "word " * 1_000_000
+
+
 def test_listing_pages_filters_and_puts_the_latest_first(rig):
     agent, oldest = rig.open()
     elsewhere = str(rig.root)

@@ -98,6 +98,13 @@ async def test_a_page_is_bounded_in_bytes(store):
     assert [row.body for row in await stored.read(3)] == large[2:]
 
 
+async def test_a_large_event_is_stored_whole_among_small_ones(store):
+    session = await store.create(NewSession("a", "/"), [b"1"])
+    await session.acquire()
+    await session.append(1, bodies := [b"before", bytes(range(256)) * 8000, b"after"], ())
+    assert [row.body for row in await session.read(1)] == bodies
+
+
 async def test_a_log_of_many_batches_is_erased_down_to_what_a_fork_shares(store):
     source = await store.create(NewSession("a", "/"), [b"event"] * 2500)
     await store.create(NewSession("fork", "/", base=("a", 300)), [b"own"])

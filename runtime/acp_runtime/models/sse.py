@@ -17,8 +17,10 @@ class EventParser:
         end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
         events = []
         if end:
-            events = self._read_lines((self._unended + chunk[:end]).decode(errors="replace"))
+            self._unended += chunk[:end]
+            text = self._unended.decode(errors="replace")
             self._unended.clear()
+            events = self._read_lines(text)
         self._unended += chunk[end:]
         if len(self._unended) + self._data_size > MAX_EVENT_BYTES:
             raise Fault(f"an event is longer than {MAX_EVENT_BYTES >> 20} MiB", retries=0)
@@ -33,7 +35,7 @@ class EventParser:
         data, size = self._data, self._data_size
         for line in text.split("\n")[:-1]:
             if line.startswith("data:") or line == "data":
-                data.append(line[5:].removeprefix(" "))
+                data.append(line[6:] if line.startswith("data: ") else line[5:])  # one copy, since it may be long
                 size += len(line)
             elif data and not line:
                 events.append("\n".join(data))

@@ -108,8 +108,8 @@ class Database:
     def empty_log(self) -> None:
         """Move the write-ahead log into the database and truncate it, or raise `Locked`. It waits for the disk."""
         with closing(self.connect()) as connection:
-            # A passive checkpoint does the bulk of the work without keeping writers out.
-            for mode in ("PASSIVE", "TRUNCATE"):
+            # Passive checkpoints do the bulk without keeping writers out. The second takes what came during the first.
+            for mode in ("PASSIVE", "PASSIVE", "TRUNCATE"):
                 [(busy, frames, moved)] = connection.execute(f"PRAGMA wal_checkpoint({mode})")
                 if busy or moved < frames:
                     raise Locked("another process is reading it")
