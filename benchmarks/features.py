@@ -51,8 +51,10 @@ def many_files(trial):
 
 
 def long_file(trial):
-    (path := trial.rig.work / "long.py").write_text(_source(0, 100_000 // trial.divisor))
-    yield from _change_and_undo(trial, "a command changes a tenth of 100,000 lines", [path])
+    (path := trial.rig.work / "long.py").write_text(
+        "".join(f"({line}, old)\n" for line in range(50_000 // trial.divisor))
+    )
+    yield from _change_and_undo(trial, "a command changes a tenth of 50,000 lines", [path])
 
 
 def _change_and_undo(trial, title, paths):
@@ -74,12 +76,12 @@ def _change_and_undo(trial, title, paths):
 
 def many_edits(trial):
     edits = 500 // trial.divisor
-    (path := trial.rig.work / "a.py").write_text(text := _source(0, 2000))
+    (path := trial.rig.work / "a.txt").write_text(text := _source(0, 2000))
     with trial.warm() as (client, session):
         with trial.measuring(client) as cost:
             for number in range(edits):
                 edit = {"old_text": f"({number}, old", "new_text": f"({number}, new"}
-                client.turn(session, calling("edit_file", path="a.py", **edit))
+                client.turn(session, calling("edit_file", path="a.txt", **edit))
         yield "500 turns that each edit one file", cost
         diff, cost = _ask(trial, client, "_session/diff", sessionId=session)
         assert diff["patch"].count(", new") == edits
@@ -113,22 +115,26 @@ def folding(trial):
 
 
 def followers(trial):
-    pages, count = 100, 500 // trial.divisor
+    pages, count = 100, 100 // trial.divisor
     with trial.warm() as (client, session), RawSdk(trial.rig) as elsewhere:
         for number in range(count):
             elsewhere.agent.ask("session/follow", sessionId=session, followId=str(number))
+        until(lambda: len(elsewhere.heard) == count)
         elsewhere.heard.clear()
         with trial.measuring(elsewhere) as cost:
             client.turn(session, f"@@pages {pages}")
             until(lambda: sum(map(len, elsewhere.heard)) >= len(PAGE) * pages * count)
-        yield "500 followers in another process get a reply of 100 KB", cost
+        yield "100 followers in another process get a reply of 100 KB", cost
 
 
 def long_follow(trial):
     turns = 10_000 // trial.divisor
     stored = inputs.long_session(trial.rig, turns)
     with RawSdk(trial.rig) as client:
-        yield "follow 10,000 turns from their start", _ask(trial, client, "session/follow", sessionId=stored)[1]
+        with trial.measuring(client) as cost:
+            client.agent.ask("session/follow", sessionId=stored)
+            until(lambda: len(client.heard) >= 2 * turns)  # each has a step, and then its answer
+        yield "follow 10,000 turns from their start", cost
         assert client.text.count(ANSWER) == turns
 
 

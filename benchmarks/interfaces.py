@@ -153,7 +153,7 @@ class RawSdk(_Wire):
             event = message["params"]["event"]
             if event["type"] == "Token":
                 self._hear(event["text"])
-            elif event["type"] == "Finished":
+            elif event["type"] == "Finished" and message["params"]["sessionId"] in self._endings:
                 self._endings.pop(message["params"]["sessionId"]).set_result(event["stopReason"])
 
 
