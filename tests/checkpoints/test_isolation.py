@@ -290,3 +290,43 @@ def test_a_changed_test_is_named_at_its_place_in_the_project(rig, connect, famil
     path = rig.file("test_a.py", "assert False")
     result = family.run(*connect(mode="full"), shell("rm test_a.py"), until="true")
     assert result["goal"]["changedChecks"] == [{"path": str(path), "kind": "deleted"}]
+
+
+@pytest.mark.parametrize("size", [17_000_000, 70_000_000])
+def test_large_files_merge_and_the_merge_is_undone(rig, connect, family, size):
+    sh(rig.work, f"truncate -s {size} grown gone kept")
+    before = tree(rig.work)
+    host, session = connect(mode="full")
+    steps = shell("cp kept passing"), shell("cp kept new; chmod +x new; echo more >>grown; rm gone passing; touch a")
+    changes = family.run(host, session, *steps)["changes"]
+    assert [Path(each["path"]).name for each in changes] == ["a", "gone", "grown", "new"]
+    zeros = bytes(size)
+    after = {"a": (b"", False), "grown": (zeros + b"more\n", False), "kept": (zeros, False), "new": (zeros, True)}
+    assert (tree(rig.work) == after, family.copies()) == (True, [])
+    assert "Not undone" not in host.ask("session/undo", sessionId=session)["message"]
+    assert (tree(rig.work) == before) is True
+
+
+@pytest.mark.parametrize("ending", ["conflict", "kill"])
+def test_a_large_file_that_was_not_merged_is_there_when_the_child_goes_on(rig, connect, family, ending):
+    sh(rig.work, "truncate -s 70000000 large")
+    gate = rig.gate()
+    host, session = connect(mode="full")
+    child = family.start(host, session, shell("echo theirs >>large"), gate.then(say("done")))
+    gate.wait()
+    if ending == "kill":
+        host.kill()
+        host, _ = connect(resume=session)
+    else:
+        sh(rig.work, "echo mine >>large")
+    gate.open()
+    assert (len(host.ask("subagent/wait", subagentId=child)["unmerged"]), family.copies()) == (1, [])
+    assert "theirs" not in sh(rig.work, "tail -c 9 large")
+    family.send(host, child)
+    assert sh(rig.work, "tail -c 8 large") == "\0theirs\n"
+
+
+def test_a_copy_stays_if_it_holds_a_file_that_is_too_large_to_keep(rig, connect, family):
+    result = family.run(*connect(mode="full"), shell("truncate -s 2G huge"))
+    assert "huge is over 1 GB" in result["error"]["message"]
+    assert Path(result["error"]["message"].partition("They are in ")[2], "huge").stat().st_size == 2**31

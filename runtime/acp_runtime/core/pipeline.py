@@ -283,7 +283,9 @@ class Pipeline:
         require_folders(access, self.context.roots)  # again, since an approval can take hours
         paths = {each.target for each in action.accesses} if access.kind == "write" else ()
         is_unconfined = access.kind == "execute" and not access.sandboxed
-        watching = self.context.changes.watching(call.undone_with, paths, is_unconfined=is_unconfined)
+        watching = self.context.changes.watching(
+            call.undone_with, paths, is_unconfined=is_unconfined, takes_large=action.writes_large_files
+        )
         async with watching if _may_write(access) else nullcontext() as span:
             await self.context.journal.record(events.CallRunning(turn, call_id))
             call.closed, call.ran = repair.abandon(turn, call_id, "cancelled", running=True), True

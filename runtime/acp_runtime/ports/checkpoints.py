@@ -3,6 +3,9 @@
 A *version* names what is at a path. For a file or a link it is git's mode and the id of the content, as in
 `100644 e69de29...`, and for an empty folder it is `EMPTY_FOLDER`. For what checkpoints do not cover, it is the reason
 and a stamp that changes with it, as in `ignored 5f2c...`. None stands for nothing.
+
+A file that is too large for memory can be read *in parts*. Its mode then starts with `IN_PARTS`, and its content is the
+list of its parts' ids.
 """
 
 import re
@@ -16,9 +19,12 @@ from acp_protocol.values.base import Value
 from acp_runtime.base.errors import Failure
 
 MAX_FILE_BYTES = 16 * 2**20
-MAX_REWRITTEN_BYTES = 64 * 2**20  # as much as the edit tools take, since their own records can be undone
+MAX_WHOLE_BYTES = 64 * 2**20  # of a file in memory: as much as the edit tools take, since their records can be undone
+MAX_REWRITTEN_BYTES = 2**30  # of a file that a merge or an undo writes
 
 REGULAR, EXECUTABLE, LINK = "100644", "100755", "120000"
+IN_PARTS = "110"
+_MODES = REGULAR, EXECUTABLE, LINK, f"{IN_PARTS}644", f"{IN_PARTS}755"
 EMPTY_FOLDER = "folder"
 
 type Version = str | None
@@ -30,7 +36,7 @@ _GAPS: dict[str, Gap] = {gap: gap for gap in get_args(Gap)}
 
 def content_id(version: Version) -> str | None:
     """Return the id of a version's content, or None unless it is that of a file or a link."""
-    return version[7:] if version and version[:6] in (REGULAR, EXECUTABLE, LINK) else None
+    return version[7:] if version and version[:6] in _MODES else None
 
 
 def gap_of(version: Version) -> Gap | None:
@@ -54,13 +60,27 @@ class File(Struct, frozen=True):
     def of(cls, mode: str, data: bytes) -> File:
         return cls(f"{mode} {id_of(data)}", data)
 
+    @classmethod
+    def in_parts(cls, mode: str, parts: Iterable[str]) -> File:
+        return cls.of(IN_PARTS + mode[3:], "".join(f"\0{part}" for part in parts).encode())  # NULs make it binary
+
+    @property
+    def parts(self) -> list[str]:
+        """The ids of its parts, if it was read in parts."""
+        return self.data.decode().split("\0")[1:] if (self.version or "").startswith(IN_PARTS) else []
+
+    @property
+    def git_mode(self) -> str | None:
+        """The mode, however the file was read."""
+        return self.mode and self.mode.replace(IN_PARTS, "100")
+
     @property
     def content_id(self) -> str | None:
         return content_id(self.version)
 
     @property
     def mode(self) -> str | None:
-        """Git's mode, or None unless this is a file or a link."""
+        """The version's mode, or None unless this is a file or a link."""
         return self.version[:6] if self.version and content_id(self.version) else None
 
 
@@ -170,7 +190,10 @@ class Checkpoints(Protocol):
         """
 
     async def read(self, paths: Iterable[str], max_bytes: int = MAX_FILE_BYTES) -> dict[str, File]:
-        """Return what is at each path now, ignored or not. No link is followed."""
+        """Return what is at each path now, ignored or not. No link is followed.
+
+        The parts of a file over `MAX_WHOLE_BYTES` are kept on this machine, which may raise `NoCheckpoint`.
+        """
 
     async def obstacles(self, files: Mapping[str, File]) -> list[str]:
         """Return the paths that cannot be written, because a folder is in the way or a parent is not one."""

@@ -140,6 +140,7 @@ class Action(Struct, frozen=True):
     preview: Callable[[], Awaitable[tuple[Diff, ...]]] | None = None
     full_title: str | None = None  # for the user who is asked, where the view's title leaves something out
     waits_for_host: bool = False
+    writes_large_files: bool = False  # they are recorded whatever their size, so that undo covers them
     needs_approval: bool = False  # the user is asked, whatever the mode and the rules allow
     is_approved: bool = False  # the user has asked for it already. The gate and hooks can still refuse it
     proposal: Proposal | None = None  # the user is asked about it, but it also runs if there is nobody to ask

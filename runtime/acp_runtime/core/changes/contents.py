@@ -13,7 +13,16 @@ from itertools import batched
 import anyio
 from anyio import to_thread
 
-from acp_runtime.ports.checkpoints import MAX_REWRITTEN_BYTES, Change, Checkpoints, NoCheckpoint, id_of
+from acp_runtime.ports.checkpoints import (
+    MAX_WHOLE_BYTES,
+    REGULAR,
+    Change,
+    Checkpoints,
+    File,
+    NoCheckpoint,
+    contents_of,
+    id_of,
+)
 from acp_runtime.ports.store import StoredSession
 
 MAX_SHARED_FILE_BYTES = 2**20
@@ -71,6 +80,20 @@ class Contents:
         with suppress(NoCheckpoint, OSError):
             return await self.put(changes, contents)
         return set()
+
+    async def put_file(self, change: Change, file: File) -> None:
+        """Store the file that a change has left, with its parts."""
+        await self.put([change], contents_of([file]))
+        for part in file.parts if self._share_large else ():
+            await self.put([Change(change.name, None, f"{REGULAR} {part}")], await self.get([part]))
+
+    async def fetch_parts(self, file: File) -> bool:
+        """Bring a file's parts to this machine, and return whether all were found."""
+        for part in file.parts:
+            if not (found := await self.get([part])):
+                return False
+            await self._checkpoints.keep(found.values())
+        return True
 
     def has_stored(self, ids: Iterable[str]) -> bool:
         """Return whether this process has put all the contents in the store."""
@@ -146,7 +169,7 @@ class Contents:
             data = known.get(base, b"")
             try:
                 for packed in reversed(differences.values()):
-                    data = zstd.ZstdDecompressor(_as_prefix(data)).decompress(packed, MAX_REWRITTEN_BYTES)
+                    data = zstd.ZstdDecompressor(_as_prefix(data)).decompress(packed, MAX_WHOLE_BYTES)
             except zstd.ZstdError:
                 return None
             return data if id_of(data) == content_id else None

@@ -59,9 +59,9 @@ def _file_patch(name: str, old: File, new: File, is_shown: bool) -> Iterator[str
     a, b = _quoted(f"a/{name}"), _quoted(f"b/{name}")
     yield f"diff --git {a} {b}\n"
     if not (old.mode and new.mode):
-        yield f"new file mode {new.mode}\n" if new.mode else f"deleted file mode {old.mode}\n"
-    elif old.mode != new.mode:
-        yield f"old mode {old.mode}\nnew mode {new.mode}\n"
+        yield f"new file mode {new.git_mode}\n" if new.mode else f"deleted file mode {old.git_mode}\n"
+    elif old.git_mode != new.git_mode:
+        yield f"old mode {old.git_mode}\nnew mode {new.git_mode}\n"
     a, b = a if old.mode else "/dev/null", b if new.mode else "/dev/null"
     if content_id(old.version) == content_id(new.version):
         return

@@ -17,6 +17,7 @@ from acp_runtime.ports.workspace import FileChange
 type Step = Change | FileChange
 
 _CHANGED = "it was changed since, in the same place"
+NOT_KEPT = "its other version is no longer kept, or is only on another machine"
 _MIN_LIKENESS = 0.5  # of a file that counts as another one moved
 
 
@@ -84,14 +85,19 @@ def _applied(current: File, change: Change, contents: Mapping[str, bytes]) -> Fi
         if (wanted := content_id(version)) is None:
             return File(version)
         if (data := current.data if wanted == content_id(current.version) else contents.get(wanted)) is None:
-            raise _Conflict("its other version is no longer kept, or is only on another machine", current)
+            raise _Conflict(NOT_KEPT, current)
         return File(version, data)
 
     if current.version == change.after or change.before == change.after:
         return current
     if current.version == change.before:
         return file(change.after)
-    return _merged(file(change.before), current, file(change.after))
+    theirs = file(change.after)
+    try:
+        base = file(change.before)
+    except _Conflict:
+        raise _Conflict("it was changed since, and the version to merge from is not kept", theirs) from None
+    return _merged(base, current, theirs)
 
 
 def _merged(base: File, ours: File, theirs: File) -> File:
@@ -105,6 +111,8 @@ def _merged(base: File, ours: File, theirs: File) -> File:
         raise _Conflict("it was deleted since", theirs)
     if not theirs.mode:
         raise _Conflict("it was changed since, and would be deleted", ours, deleted=base)
+    if base.parts or ours.parts or theirs.parts:
+        raise _Conflict("it was changed since, and is too large to merge", theirs)
     mode = theirs.mode if ours.mode == base.mode else ours.mode
     if base.mode and (base.data == theirs.data or ours.data == theirs.data):
         return File.of(mode, ours.data)

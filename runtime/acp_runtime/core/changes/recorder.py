@@ -72,10 +72,11 @@ class Recorder:
 
     @asynccontextmanager
     async def watching(
-        self, turn: str | None, paths: Iterable[str] = (), *, is_unconfined: bool = False
+        self, turn: str | None, paths: Iterable[str] = (), *, is_unconfined: bool = False, takes_large: bool = False
     ) -> AsyncIterator[Span]:
         """Record what the block changes for a turn: in the `paths`, or without any in the whole workspace."""
         span = self._span(turn, set(paths), is_unconfined)
+        span.takes_large = takes_large
         async with self.tracker.watching(span):
             try:
                 yield span

@@ -13,7 +13,7 @@ from anyio import to_thread
 from acp_runtime.base.errors import Failure, WorkspaceError
 from acp_runtime.base.text import decode_file, encode_file, well_formed
 from acp_runtime.core.changes.contents import Contents
-from acp_runtime.core.changes.plan import Plan, Step, by_path, plan_for
+from acp_runtime.core.changes.plan import NOT_KEPT, Plan, Step, by_path, plan_for
 from acp_runtime.core.changes.tracker import Tracker
 from acp_runtime.log import events
 from acp_runtime.ports.checkpoints import LINK, MAX_REWRITTEN_BYTES, REGULAR, Change, File, contents_of
@@ -36,6 +36,9 @@ async def prepare(tracker: Tracker, steps: Iterable[Step], contents: Contents, w
     plan.unsaved = unsaved.keys() & plan.files.keys()
     for path in await tracker.checkpoints.obstacles(plan.files):
         plan.conflicts[path] = "something else is in its place, or in that of its folder"
+        del plan.files[path]
+    for path in [path for path, file in plan.files.items() if not await contents.fetch_parts(file)]:
+        plan.conflicts[path] = NOT_KEPT
         del plan.files[path]
     return plan
 
@@ -92,7 +95,7 @@ async def _revert(tracker: Tracker, changes: Iterable[Change]) -> None:
 async def _unsaved(workspace: Workspace, on_disk: Mapping[str, File]) -> dict[str, File]:
     unsaved = {}
     for path, file in on_disk.items():
-        if file.version is None or file.mode not in (None, LINK):
+        if file.version is None or (file.mode not in (None, LINK) and not file.parts):
             with approving([path]):  # the user asked for this, and the model sees nothing of the file
                 text = await workspace.unsaved_text(path)
             if text is not None:

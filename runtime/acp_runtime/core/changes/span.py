@@ -21,6 +21,7 @@ class Span(Struct):
     paths: set[str] = set()  # watched one by one, wherever they are
     is_whole: bool = False  # it watches the whole workspace
     is_unconfined: bool = False  # it may change things outside the workspace too
+    takes_large: bool = False  # its `paths` are recorded whatever their size
     on_changes: Callable[[Sequence[Change]], None] | None = None
     id: str = field(default_factory=new_call_id)
     result: ToolResult | None = None  # of the call that it is the span of

@@ -8,7 +8,7 @@ sessions that work in one place share a tracker, which logs each change once and
 import math
 import os
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 
 import anyio
@@ -20,7 +20,16 @@ from acp_runtime.core.changes.contents import Contents
 from acp_runtime.core.changes.span import Span
 from acp_runtime.log import events
 from acp_runtime.log.journal import Journal
-from acp_runtime.ports.checkpoints import EMPTY_FOLDER, Change, Checkpoint, Checkpoints, File, NoCheckpoint, contents_of
+from acp_runtime.ports.checkpoints import (
+    EMPTY_FOLDER,
+    MAX_REWRITTEN_BYTES,
+    Change,
+    Checkpoint,
+    Checkpoints,
+    File,
+    NoCheckpoint,
+    contents_of,
+)
 
 _HEARTBEAT_S = 1
 
@@ -150,7 +159,7 @@ class Tracker:
         spans = [closing, *(each for each in self._open.values() if each is not closing)] if closing else []
         spans = spans or list(self._open.values())
         found: dict[str, list[Change]] = {span.id: [] for span in spans}
-        for path, file in (await self.checkpoints.read(self._named)).items() if self._named else ():
+        for path, file in (await self._read(self._named, spans)).items() if self._named else ():
             span = next(each for each in spans if path in each.paths)
             before, after = span.as_edited(path, self._named[path], file)
             if before.version != after.version:
@@ -198,9 +207,14 @@ class Tracker:
         if not span.paths:
             return {}
         folders = {_nearest_existing(path) for path in span.paths} - {*self.roots()}
-        files = await self.checkpoints.read({*span.paths, *folders})
+        files = await self._read({*span.paths, *folders}, [span])
         span.paths |= {folder for folder in folders if files[folder].version == EMPTY_FOLDER}
         return {path: files[path] for path in sorted(span.paths)}
+
+    async def _read(self, paths: Iterable[str], spans: Iterable[Span]) -> dict[str, File]:
+        large = {path for span in spans if span.takes_large for path in span.paths}
+        files = await self.checkpoints.read({*paths} - large)
+        return files | await self.checkpoints.read(large, MAX_REWRITTEN_BYTES) if large else files
 
     async def _changes_after_crash(self, started: events.Watching, span: Span) -> list[Change]:
         found: dict[str, Change] = {}

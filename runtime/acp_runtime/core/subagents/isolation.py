@@ -5,16 +5,18 @@ copy, with any conflict marked in the text. So a copy can be removed at any time
 """
 
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 import anyio
+from msgspec.json import encode
 
 from acp_protocol.values.messages import StopReason
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_call_id
 from acp_runtime.base.paths import is_within, moved, shortened
+from acp_runtime.base.text import well_formed
 from acp_runtime.core.changes.patch import listed
 from acp_runtime.core.changes.rewrite import prepare
 from acp_runtime.core.changes.span import net
@@ -24,7 +26,16 @@ from acp_runtime.core.subagents import transfer
 from acp_runtime.core.turn import Turn
 from acp_runtime.log import events
 from acp_runtime.log.journal import read_log
-from acp_runtime.ports.checkpoints import Change, Checkpoint, NoCheckpoint
+from acp_runtime.ports.checkpoints import (
+    MAX_REWRITTEN_BYTES,
+    REGULAR,
+    Change,
+    Checkpoint,
+    Checkpoints,
+    File,
+    NoCheckpoint,
+    gap_of,
+)
 from acp_runtime.ports.store import StoredSession
 
 _NOTE = (
@@ -52,14 +63,26 @@ async def work_of(stored: StoredSession, merged_through: int, folder: str) -> Wo
         elif isinstance(event, events.Changed) and copied and row.seq > merged_through:
             inside = (each for each in event.changes if is_within(each.path, copied.folder))
             changes += (Change.of(moved(each.path, copied.folder, folder), each.before, each.after) for each in inside)
-    covered = net(each for each in changes if not each.gap)
-    gaps = [
-        each for each in changes if each.gap in ("large", "unreadable", "unwatched")
-    ]  # ignored files are build output
-    lost = {each.name for each in gaps}
-    return Work(
-        [*(each for each in covered if each.name not in lost), *gaps], through, copied.source if copied else None
-    )
+    # Ignored files are build output.
+    work = net(each for each in changes if each.gap not in ("ignored", "repository", "late"))
+    return Work(work, through, copied.source if copied else None)
+
+
+async def with_large_bases(changes: Sequence[Change], checkpoints: Checkpoints) -> list[Change]:
+    """Return the changes with the contents that large files had before them, which no checkpoint holds.
+
+    A file that is still as it was has that content. For any other, the change is given one that nothing matches.
+    """
+    based = []
+    for change in changes:
+        if gap_of(change.before) == "large":
+            is_same = (await checkpoints.read([path := change.path]))[path].version == change.before
+            file = (await checkpoints.read([path], MAX_REWRITTEN_BYTES))[path] if is_same else None
+            base = file or File.of(REGULAR, encode(change))
+            based.append(Change(change.name, base.version, change.after))
+        else:
+            based.append(change)
+    return based
 
 
 class IsolatedDriver:
@@ -72,6 +95,7 @@ class IsolatedDriver:
         assert context.changes.copy
         self._tracker, self._copy = context.changes.tracker, context.changes.copy
         self._must_keep = False  # the copy holds changes that the log lacks
+        self._has_left = False  # a turn has ended in this process
 
     @property
     def stays_open(self) -> bool:
@@ -97,6 +121,9 @@ class IsolatedDriver:
         if not self._must_keep:
             with suppress(Failure, OSError):
                 await self._context.changes.recover()  # what a crash left in the copy
+                if not self._has_left and os.path.isdir(self._context.cwd):
+                    async with self._context.journal.held():
+                        await self._log_large_files(None)
                 await self._copy.remove()
 
     async def _enter(self, turn: str) -> Checkpoint:
@@ -111,7 +138,8 @@ class IsolatedDriver:
             source, merged_through = await transfer.receive(context, turn, earlier.source)
             first = await tracker.checkpoints.take([context.cwd], None)
         work = await work_of(context.journal.stored, merged_through, context.cwd)
-        plan = await prepare(tracker, [each for each in work.changes if not each.gap], tracker.contents, None)
+        changes = await with_large_bases(work.changes, tracker.checkpoints)
+        plan = await prepare(tracker, [each for each in changes if not each.gap], tracker.contents, None)
         await tracker.contents.put(plan.changes, plan.contents)
         await tracker.checkpoints.write(plan.files, {}, [context.cwd])
         tracker.start_in_copy(first, has_changed=bool(plan.files))
@@ -133,13 +161,26 @@ class IsolatedDriver:
         await self._context.changes.stop_following_jobs()
         try:
             await self._tracker.log_all_since(first, turn)
+            await self._log_large_files(turn)
         except (NoCheckpoint, OSError) as error:
             where = f"They are in {self._context.cwd}" if os.path.isdir(self._context.cwd) else "Its copy is gone"
             raise Failure("no_checkpoint", f"its changes could not be recorded ({error}). {where}") from None
         except Failure as failure:
             self._must_keep = failure.reason != "session_busy"  # or else another worker has taken the turn over
             raise
-        self._must_keep = False
+        self._must_keep, self._has_left = False, True
         if self.stays_open:
             with suppress(OSError):
                 await self._copy.make_empty()
+
+    async def _log_large_files(self, turn: str | None) -> None:
+        """Log the contents of the changed files that are too large for a checkpoint. Raises `NoCheckpoint`."""
+        context, tracker = self._context, self._tracker
+        for change in (await work_of(context.journal.stored, 0, context.cwd)).changes:
+            if gap_of(change.after) in ("large", "unreadable"):
+                file = (await tracker.checkpoints.read([change.path], MAX_REWRITTEN_BYTES))[change.path]
+                if gap_of(file.version):
+                    name = well_formed(shortened(change.path, context.cwd))
+                    raise NoCheckpoint(f"{name} is over {MAX_REWRITTEN_BYTES >> 30} GB, or cannot be read")
+                await tracker.contents.put_file(logged := Change(change.name, change.after, file.version), file)
+                await context.journal.record(events.Changed(new_call_id(), turn, (logged,)))

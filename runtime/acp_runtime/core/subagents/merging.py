@@ -16,10 +16,10 @@ from acp_runtime.core.changes.rewrite import carry_out, prepare
 from acp_runtime.core.changes.span import changed_files, diffs_of
 from acp_runtime.core.context import Context
 from acp_runtime.core.pipeline import CallScope, Pipeline
-from acp_runtime.core.subagents.isolation import Work, work_of
+from acp_runtime.core.subagents.isolation import Work, with_large_bases, work_of
 from acp_runtime.core.subagents.run import Caller
 from acp_runtime.log import events
-from acp_runtime.ports.checkpoints import Change
+from acp_runtime.ports.checkpoints import MAX_FILE_BYTES, Change
 from acp_runtime.ports.store import StoredSession
 from acp_runtime.ports.tool import Action, Part, ToolContext, ToolError, ToolResult
 
@@ -44,7 +44,8 @@ class Merge:
         """Return the merge of all that a subagent has done and that has not been merged yet."""
         stored = await parent.services.store.open(subagent)
         work = await work_of(stored, parent.state.children[subagent].merged_through, parent.cwd)
-        return cls(parent, pipeline, stored, work)
+        changes = await with_large_bases(work.changes, parent.changes.tracker.checkpoints)
+        return cls(parent, pipeline, stored, work._replace(changes=changes))
 
     async def patch(self) -> SessionDiff:
         changes = self._work.changes
@@ -69,7 +70,8 @@ class Merge:
         if not self._plan.files:
             self._is_applied = True
             return self.outcome()
-        self._shown = await self._contents.passing(self._plan.changes, self._plan.contents)
+        small = {each: data for each, data in self._plan.contents.items() if len(data) <= MAX_FILE_BYTES}
+        self._shown = await self._contents.passing(self._plan.changes, small)
         # A call in the background may outlast any turn, and so is in none.
         scope = CallScope(
             None if caller.background else caller.turn, ToolFilter(), caller.ledger, undone_with=undone_with
@@ -86,7 +88,7 @@ class Merge:
         parts = tuple(self._part(change) for change in self._work.changes)
         title = f"Merge the work of subagent: {self._parent.state.children[self._subagent].started.title}"
         view = ToolView(title, "edit", tuple(Location(part.access.target) for part in parts))
-        return Action(view, parts[0].access, self._run, self._preview, parts=parts)
+        return Action(view, parts[0].access, self._run, self._preview, parts=parts, writes_large_files=True)
 
     def _part(self, change: Change) -> Part:
         path, file = well_formed(change.path), self._plan.files.get(change.path)

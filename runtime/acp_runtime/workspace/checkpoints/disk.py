@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 from acp_runtime import system
 from acp_runtime.base.errors import WorkspaceError
@@ -15,21 +16,27 @@ from acp_runtime.ports.checkpoints import (
     LINK,
     MAX_FILE_BYTES,
     MAX_REWRITTEN_BYTES,
+    MAX_WHOLE_BYTES,
     REGULAR,
     File,
     Version,
     id_of,
 )
+from acp_runtime.workspace.checkpoints.storage import Contents
 from acp_runtime.workspace.files import is_linked_into
 
 _NOTHING = File(None)
+_PART_BYTES = 8 * 2**20
 
 
 class Disk:
-    """The local disk, but for the `private` folders. The `store` is among them, and its files are never opened."""
+    """The local disk, but for the `private` folders. The `store` is among them, and its files are never opened.
 
-    def __init__(self, private: Sequence[str], store: str) -> None:
-        self.private, self._store = private, store
+    The parts of very large files are kept in `contents`.
+    """
+
+    def __init__(self, private: Sequence[str], store: str, contents: Contents) -> None:
+        self.private, self._store, self._contents = private, store, contents
 
     def is_private(self, path: str) -> bool:
         return any(is_within(path, folder) for folder in self.private)
@@ -45,12 +52,14 @@ class Disk:
             if stat.S_ISDIR(status.st_mode):
                 with os.scandir(path) as listing:
                     return _NOTHING if next(listing, None) else File(EMPTY_FOLDER)
-            if status.st_size > max_bytes:
-                return File(f"large {stamp([path])}")
+            if status.st_size > max_bytes:  # a copy of the file has the same version
+                return File(f"large {status.st_size}-{status.st_mtime_ns}-{status.st_mode:o}")
             if stat.S_ISREG(status.st_mode) and not (self.is_private(path) or is_linked_into(self._store, status)):
                 with open(system.open_without_waiting(path), "rb") as file:
-                    is_executable = system.IS_POSIX and status.st_mode & stat.S_IXUSR
-                    return File.of(EXECUTABLE if is_executable else REGULAR, file.read())
+                    mode = EXECUTABLE if system.IS_POSIX and status.st_mode & stat.S_IXUSR else REGULAR
+                    if status.st_size <= MAX_WHOLE_BYTES:
+                        return File.of(mode, file.read())
+                    return File.in_parts(mode, map(self._keep_part, iter(partial(file.read, _PART_BYTES), b"")))
         except FileNotFoundError, NotADirectoryError:
             return _NOTHING
         except OSError:
@@ -60,7 +69,7 @@ class Disk:
     def write(self, files: Mapping[str, File], expected: Mapping[str, Version], roots: Sequence[str]) -> None:
         """Write all the new files aside, and then remove and rename, which takes next to no room."""
         try:
-            drafts = {path: _write_draft(path, file) for path, file in files.items() if file.mode}
+            drafts = {path: _write_draft(path, file, self._bytes_of(file)) for path, file in files.items() if file.mode}
             for path, version in expected.items():
                 # A draft may have filled an empty folder.
                 if (now := self.read(path, MAX_REWRITTEN_BYTES).version) != version and {now, version} != {
@@ -84,6 +93,18 @@ class Disk:
                 os.makedirs(path, exist_ok=True)
         for path in removed:
             _prune(path, {*roots, *folders})
+
+    def _keep_part(self, data: bytes) -> str:
+        self._contents.put(part := id_of(data), data)
+        return part
+
+    def _bytes_of(self, file: File) -> Iterator[bytes]:
+        if not file.parts:
+            yield file.data
+        for part in file.parts:
+            if (data := self._contents.get(part)) is None:
+                raise WorkspaceError("A large file is no longer kept, so nothing was written.")
+            yield data
 
 
 def obstacles(files: Mapping[str, File]) -> Iterator[str]:
@@ -121,7 +142,7 @@ def stamp(paths: Iterable[str]) -> str:
     return id_of(repr(stamps).encode())[:12]
 
 
-def _write_draft(path: str, file: File) -> str:
+def _write_draft(path: str, file: File, pieces: Iterable[bytes]) -> str:
     """Write a file's next version near its place, under a name that a later process can work out."""
     folder = _nearest_folder(path)
     draft = os.path.join(folder, _draft_name(path))
@@ -133,13 +154,13 @@ def _write_draft(path: str, file: File) -> str:
     is_replaced = folder == os.path.dirname(path) and os.path.isfile(path) and not os.path.islink(path)
     # Checkpoints do not record who could read a file, so a secret comes back as its owner's alone.
     is_secret = secret_files.secret_around(path, "") or b"PRIVATE KEY" in file.data
-    permissions = (0o777 if file.mode == EXECUTABLE else 0o666) & (0o700 if is_replaced or is_secret else 0o777)
+    permissions = (0o777 if file.git_mode == EXECUTABLE else 0o666) & (0o700 if is_replaced or is_secret else 0o777)
     with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, permissions)) as written:
-        written.write(file.data)
+        written.writelines(pieces)
     if is_replaced:
         status = os.stat(path)
         system.copy_owner(status, draft)
-        os.chmod(draft, _with_run_bit(stat.S_IMODE(status.st_mode), file.mode == EXECUTABLE))
+        os.chmod(draft, _with_run_bit(stat.S_IMODE(status.st_mode), file.git_mode == EXECUTABLE))
     return draft
 
 

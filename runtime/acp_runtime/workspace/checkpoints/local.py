@@ -22,7 +22,6 @@ from acp_runtime.permissions.secret_files import PRIVATE_KEY
 from acp_runtime.permissions.secret_values import find_secrets
 from acp_runtime.ports.checkpoints import (
     MAX_FILE_BYTES,
-    REGULAR,
     Change,
     Checkpoint,
     File,
@@ -32,7 +31,7 @@ from acp_runtime.ports.checkpoints import (
     gap_of,
     id_of,
 )
-from acp_runtime.workspace.checkpoints.baseline import MAX_COPIED_BYTES, Baselines
+from acp_runtime.workspace.checkpoints.baseline import Baselines
 from acp_runtime.workspace.checkpoints.copies import CopyFolder, remove_abandoned
 from acp_runtime.workspace.checkpoints.disk import Disk, obstacles, remove_drafts
 from acp_runtime.workspace.checkpoints.git import Git, names_in
@@ -71,7 +70,8 @@ class LocalCheckpoints:
     def __init__(self, storage: Storage, session_id: str, bounds: Callable[[], Bounds], store: str) -> None:
         self._storage, self._session_id, self._bounds = storage, session_id, bounds
         self._folder = storage.session(session_id)
-        self._contents, self._disk = Contents(storage, self._folder), Disk(bounds().protected, store)
+        self._contents = Contents(storage, self._folder)
+        self._disk = Disk(bounds().protected, store, self._contents)
         self._secrets = Secrets({})  # as they were before the latest command, which may have removed their files
         self._scanners: dict[str, Scanner] = {}
         self._repositories: dict[str, Git] = {}  # by their objects: those that may hold a checkpoint's contents
@@ -128,7 +128,7 @@ class LocalCheckpoints:
     async def keep(self, contents: Iterable[bytes]) -> None:
         def keep() -> None:
             for data in contents:
-                self._keep_within_limit(File.of(REGULAR, data))
+                self._contents.put(id_of(data), data)
 
         await in_thread(keep)
 
@@ -213,13 +213,8 @@ class LocalCheckpoints:
 
     def _scanner(self, root: str) -> Scanner:
         if root not in self._scanners:
-            self._scanners[root] = Scanner(root, self._disk, self._keep_within_limit)
+            self._scanners[root] = Scanner(root, self._disk, self._contents)
         return self._scanners[root]
-
-    def _keep_within_limit(self, file: File) -> None:
-        if self._contents.written_bytes > MAX_COPIED_BYTES:
-            raise NoCheckpoint(f"this session's checkpoints have reached {MAX_COPIED_BYTES >> 30} GB")
-        self._contents.put(file.content_id or "", file.data)
 
 
 class LocalCopy:

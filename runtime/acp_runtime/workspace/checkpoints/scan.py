@@ -4,7 +4,7 @@ These calls block.
 """
 
 import os
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -12,10 +12,11 @@ from msgspec import Struct
 
 from acp_runtime.base.concurrency import until_cancelled
 from acp_runtime.base.files import stat_of, version_of
-from acp_runtime.ports.checkpoints import EMPTY_FOLDER, Change, File, Version, content_id, gap_of, id_of
+from acp_runtime.ports.checkpoints import EMPTY_FOLDER, Change, Version, content_id, gap_of, id_of
 from acp_runtime.workspace.checkpoints.baseline import COPY_PREFIX, PLACEHOLDER, require_few_files
 from acp_runtime.workspace.checkpoints.disk import Disk, stamp
 from acp_runtime.workspace.checkpoints.git import Git, Repository, names_in, small_file
+from acp_runtime.workspace.checkpoints.storage import Contents
 
 _STATUS = "status", "--porcelain=v2", "-z", "--no-renames", "--untracked-files=all", "--ignored=matching"
 _REPOSITORY_FILES = "logs/HEAD", "packed-refs", "refs/heads", "refs/tags", "refs/stash", "config"
@@ -54,11 +55,11 @@ class Snapshot(Struct, frozen=True):
 class Scanner:
     """Takes snapshots of one directory, and remembers enough not to read a file or list a folder twice.
 
-    `keep` is given each file that differs from the baseline.
+    Each file that differs from the baseline is kept in `contents`.
     """
 
-    def __init__(self, root: str, disk: Disk, keep: Callable[[File], None]) -> None:
-        self._root, self._disk, self._keep = root, disk, keep
+    def __init__(self, root: str, disk: Disk, contents: Contents) -> None:
+        self._root, self._disk, self._contents = root, disk, contents
         self._repository = Repository.around(root)
         self._files: dict[str, tuple[Hashable, Version]] = {}
         self._folders: dict[str, tuple[Hashable, list[str] | None]] = {}  # with its subfolders, or None if it is empty
@@ -109,8 +110,8 @@ class Scanner:
         now, (then, version) = not os.path.islink(path) and version_of(path), self._files.get(path, (None, None))
         if not now or now != then:
             file = self._disk.read(path)
-            if file.mode:
-                self._keep(file)
+            if file.content_id:
+                self._contents.put(file.content_id, file.data)
             self._files[path] = now, (version := file.version)
         return version
 

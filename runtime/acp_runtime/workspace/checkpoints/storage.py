@@ -14,9 +14,10 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
-from acp_runtime.ports.checkpoints import id_of
+from acp_runtime.ports.checkpoints import NoCheckpoint, id_of
 
 KEPT_DAYS = 30
+MAX_SESSION_BYTES = 2**30
 MAX_TOTAL_BYTES = 5 * 2**30
 DAY_S = 86400
 
@@ -75,15 +76,18 @@ class Contents:
 
     def __init__(self, storage: Storage, folder: Path) -> None:
         self._storage, self._folder = storage, folder
-        self.written_bytes = 0  # by this process
+        self._written_bytes = 0  # by this process
 
     def put(self, content_id: str, data: bytes) -> None:
+        """Keep a content. Raises `NoCheckpoint` past the limit."""
         if (path := self._folder / content_id).exists():
             return
+        if self._written_bytes > MAX_SESSION_BYTES:
+            raise NoCheckpoint(f"this session's checkpoints have reached {MAX_SESSION_BYTES >> 30} GB")
         self._storage.make(self._folder)
         draft = path.with_suffix(f".{os.urandom(4).hex()}")
         try:
-            self.written_bytes += draft.write_bytes(zlib.compress(data, 1))
+            self._written_bytes += draft.write_bytes(zlib.compress(data, 1))
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
