@@ -48,10 +48,10 @@ def matching_blocks(old: list[str], new: list[str]) -> list[Match]:
 def _cuts(old: list[str], new: list[str]) -> list[tuple[int, int]]:
     """Return the places at which to cut two texts into parts that are compared one by one.
 
-    Only long texts are cut, at lines that each has once and in the same order, as in a patience diff.
+    Only long texts with many edits are cut, at lines that each has once and in the same order, as in a patience diff.
     """
     cuts = [(0, 0)]
-    if len(old) * len(new) > _MAX_PAIRS_OF_LINES:
+    if len(old) * len(new) > _MAX_PAIRS_OF_LINES and _distance(old, new) > _MAX_EDITED_LINES:
         in_old, in_new = Counter(old), Counter(new)
         places = {line: b for b, line in enumerate(new) if in_new[line] == 1 == in_old[line]}
         for a, b in _longest_rising([(a, places[line]) for a, line in enumerate(old) if line in places]):
@@ -78,13 +78,18 @@ def _compare(old: list[str], new: list[str]) -> list[Match]:
     """Find the runs of lines that both have, in bounded time. Long texts that differ widely share only their ends."""
     if len(old) * len(new) <= _MAX_PAIRS_OF_LINES:
         edits = Indel.editops(old, new)
-    elif (distance := Levenshtein.distance(old, new, score_cutoff=_MAX_EDITED_LINES)) <= _MAX_EDITED_LINES:
+    elif (distance := _distance(old, new)) <= _MAX_EDITED_LINES:
         edits = Levenshtein.editops(old, new, score_hint=distance)
     else:
         start = Prefix.similarity(old, new)
         end = Postfix.similarity(old[start:], new[start:])
         return [Match(0, 0, start), Match(len(old) - end, len(new) - end, end)]
     return [Match(each.a, each.b, each.size) for each in edits.as_matching_blocks()]
+
+
+def _distance(old: list[str], new: list[str]) -> int:
+    """Return how many lines were edited, counting no further than just past the limit."""
+    return Levenshtein.distance(old, new, score_cutoff=_MAX_EDITED_LINES)
 
 
 def hunks(diff: Diff) -> Iterator[Hunk]:
