@@ -23,7 +23,7 @@ def store_sessions(rig, names, turns, steps):
         async with _store(rig) as store:
             for name in names:
                 first = encode(events.Configured(SessionOptions(str(rig.work))))
-                stored, seq = await store.create(NewSession(name, str(rig.work)), [first]), 1
+                stored, seq = await store.create(NewSession(name, str(rig.work), "Look into turn0"), [first]), 1
                 await stored.acquire()
                 for turn in range(turns):
                     bodies = [encode(event) for event in _turn(f"turn{turn}", steps)]

@@ -36,7 +36,7 @@ class Template(Struct, frozen=True):
     @classmethod
     def of(cls, document: Document, text: str, *, is_skill: bool) -> Template:
         """Return a file's template. A skill that declares no arguments has numbered ones only if it uses `$0`."""
-        commands = [found[0] for found in _SHELL_COMMAND.finditer(text)]
+        commands = [found[0] for found in _SHELL_COMMAND.finditer(text)] if "!`" in text or "`!" in text else []
         if len(commands) > MAX_SHELL_COMMANDS or sum(map(len, commands)) > MAX_SHELL_CHARS:
             limit = f"{MAX_SHELL_COMMANDS} shell commands, or {MAX_SHELL_CHARS} characters of them"
             raise BrokenFile(f"has more than {limit}: put them in a script")
