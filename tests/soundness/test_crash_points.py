@@ -113,6 +113,8 @@ def check_recovery(host, session, work, story):
         host.ask("turn/wait", sessionId=session, turnId=turn)
     answer_all(host, session)
     assert not host.ask("approval/list", sessionId=session)["approvals"]
+    if story is script:
+        resume_script(host, session, work)
     last = host.start(session, "do nothing")
     assert last.result()["stopReason"] in ("completed", "goal_unmet"), last.result()
     children = [each["subagentId"] for each in host.ask("subagent/list", sessionId=session)["subagents"]]
@@ -120,6 +122,17 @@ def check_recovery(host, session, work, story):
         host.ask("session/resume", sessionId=each)
         check_closed(host.log(each))
     return last.turn
+
+
+def resume_script(host, session, work):
+    """Finish a script that was cut off, unless its command was running: that is meant to start again."""
+    log = host.log(session)
+    tools = {event["call"]: event["tool"] for event in log if event["type"] == "CallOpened"}
+    cut_off = {tools[event["call"]] for event in log if event.get("outcome") == "interrupted"}
+    if "run_code" in cut_off and "shell" not in cut_off and any(event["type"] == "ScriptStarted" for event in log):
+        host.turn(session, "do the rest")
+        assert host.log(session, "CallClosed")[-1]["outcome"] == "success", host.log(session, "CallClosed")[-1]
+        assert sorted(tree(work)) == ["a", "log"]
 
 
 def check_undo(host, session, work):

@@ -42,6 +42,7 @@ WORK = {
     "a refusal": [[note_in_log("one"), write("a")]],
     "rounds": [[note_in_log("one")], [], [write("a"), write("b")]],
     "a script": [[("run_code", {"code": _SCRIPT})]],
+    "the rest": [[("run_code", {"resume": True})]],
 }
 
 
