@@ -300,7 +300,7 @@ class OpenSession:
     async def _deliver_hook_output(self, text: str, wake: bool) -> None:
         """Leave a background hook's text for the model's next step and, to `wake` it, make sure that one comes."""
         await self.context.inbox.post_note(new_id("note"), f"A background hook says: {text}")
-        if wake:
+        if wake and not self.state.approvals:  # their answers bring a step, and a new turn would withdraw them
             await self.turns.steer((Text(WAKE_PROMPT),))
 
     def _forbids_tool(self, name: str) -> bool:

@@ -101,7 +101,7 @@ class Runtime:
         source = self._sessions.get(source_id)
         if after_turn is None and source and source.journal.stored.number == stored.number:
             await source.journal.refresh()
-            state, latest = source.state, source.options
+            state, latest = source.state, source.state.lasting_options
         else:
             state, latest = await _fold(stored, after_turn)
         session_id, options = new_id("ses"), replace(latest, lineage=None, goal=None, **chosen)
@@ -358,13 +358,13 @@ class Runtime:
 async def _fold(stored: StoredSession, through_turn: str | None) -> tuple[State, SessionOptions]:
     """Return the state at the end of a turn, and the options at the end of the log."""
     state, reached = State(), False
-    options = state.options
+    at_end = State() if through_turn else state
     async for _, event in read_log(stored):
-        if isinstance(event, events.Configured):
-            options = event.options
+        if at_end is not state:
+            at_end.apply(event)
         if not reached:
             state.apply(event)
             reached = isinstance(event, events.TurnFinished) and event.turn == through_turn
     if through_turn is not None and not reached:
         raise Failure("unknown_turn", f"this session has no finished turn {through_turn[:100]!r}")
-    return state, options
+    return state, at_end.lasting_options

@@ -138,6 +138,11 @@ class State:
         return call in self.calls and self.calls[call].in_script
 
     @property
+    def lasting_options(self) -> SessionOptions:
+        """The options, without a mode that holds only for the open turn."""
+        return replace(self.options, mode=self.turn.mode_after) if self.turn and self.turn.mode_after else self.options
+
+    @property
     def is_refused(self) -> bool:
         """Whether our own model has refused the open turn, which is still in the history."""
         return self.turn is not None and self.turn.stop_reason == "refusal" and self.remote is None
@@ -421,8 +426,7 @@ class State:
         if self.turn.goal:
             self._put_down_goal(self.turn.goal, event)
         self.turn.cost_before += event.cost_usd or 0
-        if self.turn.mode_after:
-            self.options = replace(self.options, mode=self.turn.mode_after)
+        self.options = self.lasting_options
         self.paused = self.turn if event.stop_reason == "awaiting_approval" else None
         self.results[event.turn], self.turn = result, None
         self.history.end_turn()
