@@ -49,7 +49,7 @@ class _FunctionDriver:
         while True:
             await context.inbox.deliver(turn.id)
             messages = tuple(entry.message for entry in context.state.history.entries)
-            async with context.changes.watching(turn.id, is_unconfined=True):
+            async with context.changes.watching(turn.id):
                 report = await self._work(Task(context.id, context.cwd, messages, turn.item.output_schema))
             report = await context.screen.text_or_placeholder(report, "tool")
             reply = events.Replied(turn.id, new_id("msg"), AssistantMessage((Text(report),)), "completed")

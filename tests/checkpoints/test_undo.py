@@ -146,6 +146,11 @@ def test_hooks_jobs_and_subagents_are_covered(rig, connect):
     ("command", "named"),
     [
         ("echo new >a; git status", []),
+        ("cat ../elsewhere/a >b; ls /tmp .. ~ >/dev/null", []),
+        ("echo new >../elsewhere/a", ["what changed outside the workspace"]),
+        ("cd ../elsewhere && sed -i s/old/new/ *", ["what changed outside the workspace"]),
+        ("cp a $HOME/elsewhere", ["what changed outside the workspace"]),
+        ("""sh -c 'mkdir "../with space"'""", ["what changed outside the workspace"]),
         ("echo new >build/out", ["ignored files (build)"]),
         ("head -c 17000000 /dev/zero >a", ["files over 16 MB (a)"]),
         (f"{GIT} commit -qm second --allow-empty", ["the repository's own state"]),
@@ -154,12 +159,12 @@ def test_hooks_jobs_and_subagents_are_covered(rig, connect):
 )
 def test_what_is_not_covered_is_named_only_when_it_applies(rig, connect, command, named):
     sh(rig.work, "echo a >a; echo build >.gitignore; mkdir build; echo old >build/out")
+    sh(rig.root, "mkdir elsewhere; echo old >elsewhere/a")
     commit_all(rig.work)
     host, session = connect(mode="full")
     play(rig, host, session, shell(command))
-    *phrases, outside = undo(host, session)["message"].partition("Not undone: ")[2].split("; ")
+    phrases = filter(None, undo(host, session)["message"].partition("Not undone: ")[2].split("; "))
     assert [phrase[: len(start)] for phrase, start in zip(phrases, named, strict=True)] == named
-    assert "outside the workspace" in outside
 
 
 def test_an_edit_of_an_ignored_file_is_undone_with_no_caveat(rig, connect):

@@ -116,7 +116,7 @@ class Story:
         check_closed(self.host.log(self.session))
         self.session = self.host.ask("session/fork", sessionId=self.session)["sessionId"]
         self.follower = Follower(self.other, self.session)
-        self.undos, self.redos, self.goal, self.is_paused = [], [], None, False
+        self.redos, self.goal, self.is_paused = [], None, False
 
     def restart(self):
         self.host.kill()

@@ -31,7 +31,7 @@ class AcpDriver:
     async def drive(self, turn: Turn) -> StopReason:
         keep = False
         try:
-            async with self._context.changes.watching(turn.id, is_unconfined=True):
+            async with self._context.changes.watching(turn.id):
                 stop_reason = await self._run_turn(turn)
             keep = self._agent is not None and self._agent.resume_method is None
         finally:

@@ -1,7 +1,7 @@
 """Running a session's hooks, and keeping what they said about the session as a whole."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import Any
 
 import anyio
@@ -23,7 +23,6 @@ CLOSING_GRACE_S = 1.5  # so that a short hook at the end of the last turn can fi
 WAKE_PROMPT = "A background hook has reported a problem."
 
 _NO_HOOKS = HookOutcome()
-_WATCHED = "PreToolUse", "PostToolUse", "Stop", "SubagentStart", "SubagentStop", "PreCompact"
 
 # Takes a background hook's text for the model, and whether to start or extend a turn for it.
 type Deliver = Callable[[str, bool], Awaitable[None]]
@@ -56,18 +55,18 @@ class HookRunner:
         self._unfinished: set[anyio.Event] = set()
         self._wakes_left = MAX_WAKES
 
-    async def start_session(self) -> HookOutcome:
+    async def start_session(self, message: str | None = None) -> HookOutcome:
         """Fire SessionStart, unless this process already has."""
         if self._started:
             return _NO_HOOKS
-        outcome = await self.fire("SessionStart", cause="resume" if self._state.config else "startup")
+        outcome = await self.fire("SessionStart", message, cause="resume" if self._state.config else "startup")
         self._started, self.start_context = True, outcome.context
         return outcome
 
-    async def fire(self, point: HookPoint, *, may_write: bool = True, **details: Any) -> HookOutcome:
+    async def fire(self, point: HookPoint, message: str | None = None, **details: Any) -> HookOutcome:
         """Run the hooks of one point, show their notices, and return what they said, screened.
 
-        What they change during a turn is undone with it, unless `may_write` spares them the two checkpoints.
+        What they change is undone with the turn of the `message` that is being admitted, or else with the running one.
         """
         services, where, options = self._services(), self._where, self._state.options
         if services.hooks is None:
@@ -75,8 +74,7 @@ class HookRunner:
         call = HookCall(point, where.session_id, where.root_id, options.agent, where.cwd, options.mode, **details)
         if point == "UserPromptSubmit" and call.text != WAKE_PROMPT:
             self._wakes_left = MAX_WAKES
-        is_watched = may_write and point in _WATCHED and self._state.run and services.hooks.may_run(call)
-        async with self._changes.watching(self._state.run) if is_watched else nullcontext():
+        async with self._watching(message) if services.hooks.may_run(call) else nullcontext():
             outcome = await services.hooks.fire(call)
             for run in outcome.background:
                 self._root._start_in_background(run)
@@ -98,6 +96,11 @@ class HookRunner:
                 await finished.wait()
         self._background.closed = True
         await self._background.stop()
+
+    def _watching(self, message: str | None) -> AbstractAsyncContextManager[object]:
+        if message:
+            return self._changes.watching_admission(message)
+        return self._changes.watching(self._state.run) if self._state.run else nullcontext()
 
     async def _accept(self, outcome: HookOutcome) -> HookOutcome:
         """Show an outcome's notices, keep what it sets for the session, and return it screened."""
@@ -132,6 +135,7 @@ class HookRunner:
         finally:
             self._unfinished.discard(finished)
             finished.set()
+        await self._changes.look_at_jobs()
 
     def _may_wake(self) -> bool:
         """Use up one wake, if any is left. Without a limit, a Stop hook that always fails would never let go."""

@@ -108,8 +108,9 @@ class Pipeline:
         self._local: Workspace | None = None
         self._workspace: Workspace | None = None
         self._wrapped_for: Client | None = None
-        self.jobs = Jobs(context.tasks, context.feed.emit, context.feed.drain, self._leave_note)
+        self.jobs = Jobs(context.tasks, context.feed.emit, context.feed.drain, self._note_end_of_job)
         context.changes.has_jobs = lambda: bool(self.jobs.running) or context.hooks.has_background_work
+        context.changes.job_lines = lambda: [self.jobs.get(job).launch.line for job in self.jobs.running]
         self._running: dict[str, anyio.CancelScope] = {}
         self._scopes: dict[str, CallScope] = {}  # of the running calls
 
@@ -163,8 +164,13 @@ class Pipeline:
 
     async def aclose(self) -> None:
         await self.jobs.aclose()
+        await self.context.changes.look_at_jobs()
         if self._workspace:
             await self._workspace.aclose()
+
+    async def _note_end_of_job(self, note: str) -> None:
+        await self._leave_note(note)
+        await self.context.changes.look_at_jobs()
 
     async def _leave_note(self, note: str) -> None:
         with suppress(Failure):  # the session was deleted, or its store has failed: there is nobody to tell
@@ -209,8 +215,8 @@ class Pipeline:
 
     async def _fire(self, point: HookPoint, call: Call, action: Action, **details: Any) -> HookOutcome:
         """Run the hooks for a call and for each of its parts, and return what they said together."""
-        may_write, opened = _may_write(action.access), call.opened
-        fire = partial(self.context.hooks.fire, point, may_write=may_write, call=opened.call, **details)
+        opened = call.opened
+        fire = partial(self.context.hooks.fire, point, call=opened.call, **details)
         whole = await fire(tool=opened.tool, arguments=opened.arguments)
         if not action.parts or (point == "PreToolUse" and whole.decision == "deny"):
             return whole
@@ -282,9 +288,9 @@ class Pipeline:
         turn, call_id, access = call.opened.turn, call.opened.call, action.access
         require_folders(access, self.context.roots)  # again, since an approval can take hours
         paths = {each.target for each in action.accesses} if access.kind == "write" else ()
-        is_unconfined = access.kind == "execute" and not access.sandboxed
+        line = access.target if access.kind == "execute" else ""
         watching = self.context.changes.watching(
-            call.undone_with, paths, is_unconfined=is_unconfined, takes_large=action.writes_large_files
+            call.undone_with, paths, line=line, takes_large=action.writes_large_files
         )
         async with watching if _may_write(access) else nullcontext() as span:
             await self.context.journal.record(events.CallRunning(turn, call_id))
@@ -362,7 +368,7 @@ def _parse(arguments: str) -> JsonObject:
 
 
 def _may_write(access: Access) -> bool:
-    return access.kind in ("write", "execute", "external") and not access.read_only
+    return access.kind in ("write", "execute", "external", "host") and not access.read_only
 
 
 def require_folders(access: Access, roots: Sequence[str]) -> None:

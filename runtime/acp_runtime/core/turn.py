@@ -91,9 +91,11 @@ async def admit(context: Context, item: Item) -> Item:
     await require_valid_goal(context, item.overrides.goal)
     if context.options.lineage:
         return replace(item, content=content)
-    if (hooks := await context.hooks.start_session()).halt is None:
-        hooks = await context.hooks.fire("UserPromptSubmit", text=text_of(content))
+    message = None if item.joins and context.state.run else item.id
+    if (hooks := await context.hooks.start_session(message)).halt is None:
+        hooks = await context.hooks.fire("UserPromptSubmit", message, text=text_of(content))
+    admitted_as = item.id if context.changes.end_admission(item.id) else None
     if hooks.decision == "deny" or hooks.halt is not None:
         why, context.hooks.halt = hooks.reason or context.hooks.halt, None
         raise Blocked(why, by="a hook")
-    return replace(item, content=content, context=hooks.context)
+    return replace(item, content=content, context=hooks.context, admitted_as=admitted_as)

@@ -1,6 +1,6 @@
 """Undo, redo and diff: taking turns back with all that they changed in the files, and showing what that is."""
 
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import anyio
@@ -16,8 +16,8 @@ from acp_runtime.core.subagents.run import report_id
 from acp_runtime.log import events
 from acp_runtime.log.journal import read_log
 from acp_runtime.log.state import MAX_UNDO, UndoPoint
-from acp_runtime.ports.checkpoints import Change, NoCheckpoint
-from acp_runtime.ports.store import Store, StoredSession
+from acp_runtime.ports.checkpoints import NoCheckpoint
+from acp_runtime.ports.store import Store, StoredSession, UnknownSession
 from acp_runtime.ports.workspace import FileChange, Workspace
 
 
@@ -31,7 +31,7 @@ async def undo_turns(context: Context, workspace: Workspace, turn: str | None) -
     """Take back a turn and all after it, by default the last. On a conflict, nothing changes."""
     points = list(context.state.undo_points)
     if not points:
-        raise Failure("nothing_to_undo", f"there is no turn to undo; only a session's own last {MAX_UNDO} can be")
+        raise Failure("nothing_to_undo", f"there is no turn to undo; only a session's last {MAX_UNDO} can be")
     starts = [at for at, point in enumerate(points) if turn is None or turn in point.turns]
     if not starts:
         raise Failure(
@@ -40,9 +40,15 @@ async def undo_turns(context: Context, workspace: Workspace, turn: str | None) -
     points = points[starts[-1] :]
     first, turns = points[0], {each for point in points for each in point.turns}
     await _require_idle(context)
-    since = [event async for _, event in read_log(context.journal.stored, first.seq)]
-    plan = await _plan(context, workspace, await _steps_back(context, points, since), "restored")
-    not_covered = _not_covered(since, turns, context.cwd)
+    since: list[events.Event] = []
+    changed: dict[int, events.Changed] = {}
+    async for row, event in read_log(context.journal.stored):  # a prompt's hooks run before its turn starts
+        if row.seq > first.seq:
+            since.append(event)
+        if isinstance(event, events.Changed) and event.turn in turns:
+            changed[row.seq] = event
+    plan = await _plan(context, workspace, await _steps_back(context, points, changed), "restored")
+    not_covered = _not_covered(changed.values(), since, context.cwd)
     what = "the last turn" if len(points) == 1 else f"the last {len(points)} turns"
     note = f"The user undid {what}, which you no longer see."
     if names := _names(plan):
@@ -79,7 +85,8 @@ async def diff_of_turns(context: Context, turn: str | None) -> SessionDiff:
 
     A turn includes those that went on from its deferred approvals.
     """
-    changes: list[Change] = []
+    await context.changes.look_at_jobs()
+    changed: list[events.Changed] = []
     turns: set[str] = set()
     is_wanted = False
     async for _, event in read_log(context.journal.stored):
@@ -88,10 +95,12 @@ async def diff_of_turns(context: Context, turn: str | None) -> SessionDiff:
                 turns.add(event.turn)
         elif isinstance(event, events.SubagentStarted) and turn and event.undone_with == turn:
             turns.add(turn)
-        elif isinstance(event, events.Changed) and (
-            event.turn in turns if turn else event.turn not in context.state.undone
-        ):
-            changes += event.changes
+        elif isinstance(event, events.Said) and event.admitted_as and is_wanted:
+            turns.add(event.admitted_as)
+        elif isinstance(event, events.Changed) and event.changes:
+            changed.append(event)
+    wanted = (each for each in changed if (each.turn in turns if turn else each.turn not in context.state.undone))
+    changes = [change for each in wanted for change in each.changes]
     if turn is not None and not turns:
         raise Failure("unknown_turn", f"this session has no turn {turn[:100]!r}")
     if not changes:
@@ -105,22 +114,24 @@ async def _require_idle(context: Context) -> None:
     if context.journal.continued_elsewhere():
         raise Failure("undo_conflict", "another process has changed which turn is last. Ask again to take that one")
     await context.changes.recover()
+    await context.changes.look_at_jobs()
     if context.state.rewriting:
         raise Failure("undo_conflict", "an interrupted undo or merge must be reverted first, and cannot be yet")
 
 
-async def _steps_back(context: Context, points: Sequence[UndoPoint], since: Sequence[events.Event]) -> list[Step]:
+async def _steps_back(
+    context: Context, points: Sequence[UndoPoint], changed: Mapping[int, events.Changed]
+) -> list[Step]:
     """Return the steps that take back some turns' changes, the latest first.
 
     They follow the log and not the turns, since a turn's subagent may still be at work during later ones.
     """
-    covered: dict[str, set[str]] = {turn: set() for point in points for turn in point.turns}
+    covered: dict[str | None, set[str]] = {turn: set() for point in points for turn in point.turns}
     steps: list[tuple[int, Step]] = []
-    for seq, event in enumerate(since, points[0].seq + 1):
-        if isinstance(event, events.Changed) and event.turn in covered:
-            changes = [change for change in event.changes if not change.gap]
-            covered[event.turn].update(change.path for change in changes)
-            steps += ((seq, change.reversed()) for change in changes)
+    for seq, event in changed.items():
+        changes = [change for change in event.changes if not change.gap]
+        covered[event.turn].update(change.path for change in changes)
+        steps += ((seq, change.reversed()) for change in changes)
     # Edits that no checkpoint has: those that release 0.1.0 stored, and those of very large files.
     for point in points:
         for turn in point.turns:
@@ -134,7 +145,7 @@ async def _steps_back(context: Context, points: Sequence[UndoPoint], since: Sequ
 async def _edits(store: Store, stored: StoredSession, after: int, turn: str) -> AsyncIterator[tuple[int, FileChange]]:
     """Yield the edits of a turn and of the subagents that it set to work in its own files, each with its time."""
     children = []
-    async for row, event in read_log(stored, max(after, stored.inherited)):
+    async for row, event in read_log(stored, after):
         if isinstance(event, events.CallClosed) and event.turn == turn:
             for edit in event.changes:
                 yield row.at, edit
@@ -143,7 +154,11 @@ async def _edits(store: Store, stored: StoredSession, after: int, turn: str) -> 
         elif isinstance(event, events.TurnFinished) and event.turn == turn:
             break
     for child in children:
-        async for each in _edits(store, await store.open(child.subagent), 0, child.child_turn):
+        try:
+            its_log = await store.open(child.subagent)
+        except UnknownSession:  # it was deleted with the session that this is a fork of
+            continue
+        async for each in _edits(store, its_log, its_log.inherited, child.child_turn):
             yield each
 
 
@@ -163,6 +178,8 @@ async def _carry_out(context: Context, workspace: Workspace, plan: Plan, *outcom
     tracker = context.changes.tracker
     try:
         async with tracker.rewrite_lock:
+            if plan.files:
+                tracker.left_running = None  # or the next look would take these changes for the jobs'
             await carry_out(tracker, plan, workspace, *outcome)
     except (WorkspaceError, NoCheckpoint, OSError) as error:
         left = (
@@ -186,16 +203,12 @@ async def _take_back_reports(context: Context, since: Sequence[events.Event], tu
             await context.inbox.post_note(event.item, event.text)
 
 
-def _not_covered(since: Sequence[events.Event], turns: Collection[str], cwd: str) -> str:
-    """Return what the turns did, or may have done, that an undo leaves as it is."""
-    spans = [event for event in since if isinstance(event, events.Watching | events.Changed) and event.turn in turns]
-    ends = [event for event in spans if isinstance(event, events.Changed)]
+def _not_covered(changed: Collection[events.Changed], since: Sequence[events.Event], cwd: str) -> str:
+    """Return what the turns did that an undo leaves as it is."""
     edited = {edit.path for event in since if isinstance(event, events.CallClosed) for edit in event.changes}
-    phrases = gaps_in((change for event in ends for change in event.changes if change.path not in edited), cwd)
-    if any(event.left_running for event in ends):
-        phrases.append("what background jobs did after the turn")
-    if any(isinstance(event, events.Watching) and event.is_unconfined for event in spans):
-        phrases.append("anything that commands did outside the workspace")
+    phrases = gaps_in((change for event in changed for change in event.changes if change.path not in edited), cwd)
+    if any({event.span: event.left_running for event in changed}.values()):
+        phrases.append("whatever background jobs go on to do")
     return "; ".join(phrases)
 
 

@@ -65,6 +65,7 @@ class Said(Logged, frozen=True):
     content: tuple[Content, ...]
     via: Literal["prompt", "steer", "inject"] = "prompt"
     key: str | None = None  # for idempotency
+    admitted_as: str | None = None  # the `turn` of the changes that its hooks made before it had one
 
 
 class Noted(Logged, frozen=True):
@@ -306,7 +307,6 @@ class Watching(FileEvent, frozen=True):
     started_ns: int
     checkpoint: str | None = None
     files: tuple[Change, ...] = ()
-    is_unconfined: bool = False  # it may change things outside the workspace too
 
 
 class Changed(FileEvent, frozen=True):
@@ -316,7 +316,7 @@ class Changed(FileEvent, frozen=True):
     turn: str | None
     changes: tuple[Change, ...] = ()
     is_last: bool = True  # the span has ended
-    left_running: bool = False  # jobs go on, and are no longer watched
+    left_running: bool = False  # jobs go on, and a later event of this span has what they change
 
 
 class Copied(FileEvent, frozen=True):

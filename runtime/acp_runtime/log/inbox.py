@@ -33,6 +33,7 @@ class Item(Value, frozen=True):
     traceparent: str | None = None
     overrides: TurnOverrides = NO_OVERRIDES
     context: str = ""  # what hooks have added
+    admitted_as: str | None = None  # as in `Said`
     relayed: JsonObject | None = None
     answer: events.ApprovalAnswered | None = None  # with a `prompt`, it resumes a turn, and its content is not logged
     options: SessionOptions | None = None
@@ -52,7 +53,7 @@ class Item(Value, frozen=True):
         if self.kind == "note":
             return [events.Noted(text_of(self.content), item=self.id)]
         assert self.kind in ("prompt", "steer", "inject")
-        said = events.Said(turn, self.id, self.content, self.kind, self.key)
+        said = events.Said(turn, self.id, self.content, self.kind, self.key, self.admitted_as)
         return [said, events.Noted(self.context)] if self.context else [said]
 
 

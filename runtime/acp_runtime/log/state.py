@@ -32,7 +32,7 @@ class UndoPoint(Struct, frozen=True):
     notes: dict[str, str]
     seen: dict[str, str]
     goal: Goal | None
-    turns: list[str]  # the turn itself, and those that went on from its deferred approvals
+    turns: list[str]  # it, those that went on from its deferred approvals, and other ids of changes that go with it
 
 
 class OpenTurn(Struct):
@@ -87,6 +87,7 @@ class State:
         self.notes: dict[str, str] = {}  # the last thing said on each topic; replaced, never changed in place
         self.seen: dict[str, str] = {}  # by path, the fingerprint of the last version that the model read or wrote
         self.undone: frozenset[str] = frozenset()
+        self.sources: tuple[str, ...] = ()  # the sessions that it is a fork of, directly or not
         self._first_words: str | None = None
         self._reset_own()
 
@@ -188,12 +189,11 @@ class State:
                     self.turn.mode_after, self.turn.overrides = None, replace(self.turn.overrides, mode=None)
                 self.options = event.options
             case events.Forked():
-                self.history, self.seen = self.history.fork(), dict(self.seen)
-                self._reset_own()
+                self._fork(event)
             case events.Imported():
                 self._abandon_approvals()
                 self._forget_files()  # an undo would write to whatever files the export names
-                self.remote = None
+                self.remote, self.sources = None, ()
             case events.Attached():
                 self.remote = event.remote
             case events.TurnStarted():
@@ -211,6 +211,8 @@ class State:
                 self.history.say(event.content)
                 if self.turn and event.via == "prompt":
                     self.turn.task = event.content
+                if self.turn and event.admitted_as and event.admitted_as not in self.turn.before.turns:
+                    self.turn.before.turns.append(event.admitted_as)
                 self._first_words = self._first_words or _title(event)
                 if event.key is not None:
                     self.keys[event.key] = event.id
@@ -262,6 +264,13 @@ class State:
                 pass  # it is read from the log if the script is resumed
             case _:
                 assert_never(event)
+
+    def _fork(self, event: events.Forked) -> None:
+        self.history, self.seen = self.history.fork(), dict(self.seen)
+        inherited = [replace(point, turns=point.turns[:]) for point in self.undo_points]
+        self._reset_own()
+        self.undo_points += inherited
+        self.sources += (event.source,)
 
     def _start_turn(self, event: events.TurnStarted) -> None:
         self.options_at_turn_start, self.redo_points = self.options, []

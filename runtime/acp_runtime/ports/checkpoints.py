@@ -30,7 +30,8 @@ EMPTY_FOLDER = "folder"
 type Version = str | None
 
 # `late` changed after a crash, so nobody knows who did it. `unwatched` is a whole directory that had no checkpoint.
-Gap = Literal["ignored", "large", "unreadable", "repository", "late", "unwatched"]
+# `shared` changed while a job ran between turns, so it may be the job's doing or the user's.
+Gap = Literal["ignored", "large", "unreadable", "repository", "late", "unwatched", "shared", "outside"]
 _GAPS: dict[str, Gap] = {gap: gap for gap in get_args(Gap)}
 
 

@@ -39,13 +39,22 @@ type Screen = Callable[[Sequence[tuple[str, bytes]]], Awaitable[list[bool]]]
 
 
 class Contents:
-    """One session's contents, by their ids. With `share_large`, size keeps nothing out of the store."""
+    """One session's contents, by their ids. With `share_large`, size keeps nothing out of the store.
+
+    A fork finds what was kept only on this machine in the checkpoints of its `sources`.
+    """
 
     def __init__(
-        self, stored: StoredSession, checkpoints: Checkpoints, screen: Screen, *, share_large: bool = False
+        self,
+        stored: StoredSession,
+        checkpoints: Checkpoints,
+        screen: Screen,
+        *,
+        share_large: bool = False,
+        sources: Sequence[Checkpoints] = (),
     ) -> None:
         self._stored, self._checkpoints, self._screen = stored, checkpoints, screen
-        self._share_large = share_large
+        self._share_large, self._sources = share_large, sources
         self._depths: dict[str, int] = {}  # of those that this process has stored
 
     async def get(self, ids: Collection[str]) -> dict[str, bytes]:
@@ -54,6 +63,9 @@ class Contents:
         for each in ids:
             if each not in found and (data := await self._load(each, found)) is not None:
                 found[each] = data
+        for source in self._sources:
+            if missing := {*ids} - found.keys():
+                found |= await source.contents(missing)
         return found
 
     async def gather(self, changes: Sequence[Change]) -> dict[str, bytes]:

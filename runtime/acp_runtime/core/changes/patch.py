@@ -24,6 +24,8 @@ _GAPS: dict[Gap, str] = {
     "unreadable": "files that could not be read",
     "repository": "the repository's own state, such as its commits, branches and index",
     "late": "files that were changed again after a crash",
+    "outside": "what changed outside the workspace",
+    "shared": "files that changed after the turn, perhaps by hand, while a background job ran",
     "unwatched": "what commands did while there were no checkpoints",
 }
 

@@ -9,6 +9,7 @@ from acp_protocol.values.tools import Diff
 from acp_runtime.base.diff import apply, diff_of
 from acp_runtime.base.ids import new_call_id
 from acp_runtime.base.text import decode_file, encode_file, fingerprint, well_formed
+from acp_runtime.core.changes.named_paths import NamedPaths
 from acp_runtime.ports.checkpoints import LINK, REGULAR, Change, File, content_id
 from acp_runtime.ports.tool import ToolResult
 
@@ -20,7 +21,8 @@ class Span(Struct):
     turn: str | None  # whose undo takes the changes back
     paths: set[str] = set()  # watched one by one, wherever they are
     is_whole: bool = False  # it watches the whole workspace
-    is_unconfined: bool = False  # it may change things outside the workspace too
+    named: NamedPaths = NamedPaths()  # by its command lines
+    outside: dict[str, str] = {}  # the versions of those that are outside the workspace, as last seen
     takes_large: bool = False  # its `paths` are recorded whatever their size
     on_changes: Callable[[Sequence[Change]], None] | None = None
     id: str = field(default_factory=new_call_id)

@@ -3,6 +3,9 @@
 The time for which such a thing runs is a *span*. An edit's span watches the files that the edit names, and a command's
 watches the whole workspace. Whatever changes outside every span is the user's doing. Spans may overlap, so the
 sessions that work in one place share a tracker, which logs each change once and in order.
+
+Jobs that outlive their turn share the files with the user, and no system says who wrote a file. So only the outputs
+that a job's command line names count as its changes then. The rest is logged as a gap, which undo names and leaves.
 """
 
 import math
@@ -16,7 +19,9 @@ from anyio import to_thread
 from anyio.abc import TaskGroup
 
 from acp_runtime.base.ids import new_call_id
+from acp_runtime.base.paths import folders_above
 from acp_runtime.core.changes.contents import Contents
+from acp_runtime.core.changes.named_paths import versions_outside
 from acp_runtime.core.changes.span import Span
 from acp_runtime.log import events
 from acp_runtime.log.journal import Journal
@@ -56,6 +61,7 @@ class Tracker:
         self._latest: Checkpoint | None = None
         self._fresh_until = 0.0  # till when `_latest` serves in place of a new checkpoint
         self._is_off = False
+        self.left_running: Span | None = None  # the closed span of the jobs that a turn has left
         self._heartbeat = anyio.CancelScope()
 
     @asynccontextmanager
@@ -70,11 +76,14 @@ class Tracker:
         """Log how things stand, so that the span's changes can be found even after a crash."""
         await self.recover()
         async with self._lock:
+            span.is_whole |= self.left_running is not None
+            await self._log_left_running()
             if span.is_whole and not self._whole_spans():
                 await self._start_checkpoints()
             else:
                 with anyio.CancelScope(shield=True):  # these changes are other spans'
                     await self._log_changes()
+            await _changes_outside(span)
             named = await self._read_named(span)
             files = tuple(Change.of(path, file.version, None) for path, file in named.items())
             span.contents |= contents_of(named.values())
@@ -83,7 +92,7 @@ class Tracker:
             reference = None
             with suppress(OSError):  # then only a crash costs the span's changes
                 reference = await self.checkpoints.save(self._latest) if span.is_whole and self._latest else None
-            started = events.Watching(span.id, span.turn, time.time_ns(), reference, files, span.is_unconfined)
+            started = events.Watching(span.id, span.turn, time.time_ns(), reference, files)
             await self.journal.record(started)
             if not self._open:
                 self._heartbeat = anyio.CancelScope()
@@ -104,6 +113,20 @@ class Tracker:
                     if not self._open:
                         self._heartbeat.cancel()
         span.shown = await self.contents.put_if_possible(span.changes, span.contents)
+
+    async def look_at_jobs(self) -> None:
+        """Log what has changed since the last span, if jobs were left running."""
+        async with self._lock:
+            await self._log_left_running()
+
+    async def leave_running(self, span: Span | None) -> None:
+        """Go on watching the jobs of a closed span, if any, in place of those that were left before."""
+        earlier, self.left_running = self.left_running, span
+        if earlier:
+            await self.journal.record(events.Changed(earlier.id, earlier.turn))
+
+    def is_watching_all_for(self, turn: str | None) -> bool:
+        return any(span.turn == turn for span in self._whole_spans())
 
     def expect_changes(self) -> None:
         """Make the next span start with a new checkpoint, since others may change the files before it."""
@@ -171,6 +194,8 @@ class Tracker:
             changes = [each for each in await self._scan() if each.path not in self._named]
             whole.contents |= await self.contents.gather(changes)
             found[whole.id] += changes
+        if closing:
+            found[closing.id] += await _changes_outside(closing)
         logged = [
             events.Changed(span.id, span.turn, tuple(found[span.id]), span is closing, span.left_running)
             for span in spans
@@ -180,6 +205,20 @@ class Tracker:
             await self.journal.record(*logged)
         for span in spans:
             span.add(found[span.id])
+
+    async def _log_left_running(self) -> None:
+        if not (span := self.left_running) or self._whole_spans():
+            return
+        with anyio.CancelScope(shield=True):
+            changes = [
+                each
+                if each.gap or not span.named.outputs.isdisjoint((each.path, *folders_above(each.path)))
+                else Change(each.name, None, "shared")
+                for each in await self._scan()
+            ]
+            if changes := changes + await _changes_outside(span):
+                await self.contents.put_if_possible(changes, await self.contents.gather(changes))
+                await self.journal.record(events.Changed(span.id, span.turn, tuple(changes), left_running=True))
 
     async def _scan(self) -> list[Change]:
         """Take the next checkpoint, and return what has changed since the latest."""
@@ -242,6 +281,16 @@ class Tracker:
             while True:
                 await anyio.sleep(_HEARTBEAT_S)
                 self.checkpoints.mark_alive()
+
+
+async def _changes_outside(span: Span) -> list[Change]:
+    """Return the changes since the last look at what a span names outside the workspace."""
+    if not span.named.outside:
+        return []
+    before, span.outside = span.outside, await to_thread.run_sync(versions_outside, span.named.outside)
+    changed = {path for path, version in before.items() if version != span.outside[path]}
+    changed -= {os.path.dirname(path) for path in changed}  # a folder changes with what is made in it
+    return [Change.of(path, before[path], span.outside[path]) for path in sorted(changed)]
 
 
 def _nearest_existing(path: str) -> str:

@@ -266,7 +266,7 @@ class Subagents:
         started = self.children.record(run.child.id).started
         if not run.remote or started.isolated:
             return await run.work()
-        async with self._parent.changes.watching(started.turn, is_unconfined=True):  # the worker changes our files
+        async with self._parent.changes.watching(started.turn):  # the worker changes our files
             return await run.work()
 
     async def _merge(self, run: Run, result: TurnResult) -> tuple[TurnResult, events.Merged | None]:
