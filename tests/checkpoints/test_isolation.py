@@ -292,16 +292,20 @@ def test_a_changed_test_is_named_at_its_place_in_the_project(rig, connect, famil
     assert result["goal"]["changedChecks"] == [{"path": str(path), "kind": "deleted"}]
 
 
-@pytest.mark.parametrize("size", [17_000_000, 70_000_000])
-def test_large_files_merge_and_the_merge_is_undone(rig, connect, family, size):
-    sh(rig.work, f"truncate -s {size} grown gone kept")
+def test_large_files_merge_and_the_merge_is_undone(rig, connect, family):
+    sh(rig.work, "truncate -s 17M gone kept; truncate -s 65M grown")
     before = tree(rig.work)
     host, session = connect(mode="full")
     steps = shell("cp kept passing"), shell("cp kept new; chmod +x new; echo more >>grown; rm gone passing; touch a")
     changes = family.run(host, session, *steps)["changes"]
     assert [Path(each["path"]).name for each in changes] == ["a", "gone", "grown", "new"]
-    zeros = bytes(size)
-    after = {"a": (b"", False), "grown": (zeros + b"more\n", False), "kept": (zeros, False), "new": (zeros, True)}
+    zeros = bytes(17 * 2**20)
+    after = {
+        "a": (b"", False),
+        "grown": (bytes(65 * 2**20) + b"more\n", False),
+        "kept": (zeros, False),
+        "new": (zeros, True),
+    }
     assert (tree(rig.work) == after, family.copies()) == (True, [])
     assert "Not undone" not in host.ask("session/undo", sessionId=session)["message"]
     assert (tree(rig.work) == before) is True
@@ -330,3 +334,40 @@ def test_a_copy_stays_if_it_holds_a_file_that_is_too_large_to_keep(rig, connect,
     result = family.run(*connect(mode="full"), shell("truncate -s 2G huge"))
     assert "huge is over 1 GB" in result["error"]["message"]
     assert Path(result["error"]["message"].partition("They are in ")[2], "huge").stat().st_size == 2**31
+
+
+@needs_sandbox
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has mount namespaces")
+@pytest.mark.parametrize("mode", ["auto", "full"])
+def test_the_copy_is_at_the_parents_path_and_the_parents_dependencies_cannot_be_changed(rig, connect, family, mode):
+    sh(rig.work, "mkdir -p node_modules app/node_modules lib; echo old >lib/a; ln -s ../../lib app/node_modules/lib")
+    rig.file("node_modules/tool", f"cat {rig.work}/lib/a")  # as an editable install names the project
+    rig.file(".gitignore", "node_modules")
+    commit_all(rig.work)
+    host, session = connect(mode=mode)
+    damage = shell("echo broken >node_modules/tool; rm app/node_modules/lib")
+    look = shell("echo new >lib/a; sh node_modules/tool; cat app/node_modules/lib/a; git log --format=%s")
+    own = shell("rm node_modules; mkdir node_modules; touch node_modules/own")
+    family.run(host, session, damage, look, own, shell("ls node_modules"))
+    assert [rig.last.results()[at].split() for at in (1, 3)] == [["new", "new", "first"], ["own"]]
+    assert sh(rig.work, "sh node_modules/tool; ls node_modules app/node_modules/lib/a").split() == [
+        "new",
+        "app/node_modules/lib/a",
+        "node_modules:",
+        "tool",
+    ]
+
+
+def test_an_isolated_fork_has_the_conversation_and_its_own_files(rig, connect, family):
+    path, gate = rig.file("a", "one\n"), rig.gate()
+    host, session = connect(mode="full")
+    task = family.task(call("write_file", path=str(path), content="two\n"), gate.then(say("done")))
+    family.parent_steps = [call("read_file", path="a"), call("subagent", prompt=task, provider="fork", isolated=True)]
+    waiting = host.start(session, "think of a heron")
+    gate.wait()
+    assert ("heron" in rig.last.text, path.read_text()) == (True, "one\n")
+    gate.open()
+    waiting.result()
+    assert path.read_text() == "two\n"
+    host.ask("session/undo", sessionId=session)
+    assert (path.read_text(), family.copies()) == ("one\n", [])

@@ -324,6 +324,7 @@ class Copied(FileEvent, frozen=True):
 
     folder: str
     source: str | None = None  # on a worker, the turn for which the files were sent
+    original: str | None = None  # the parent's folder
 
 
 class Rewriting(FileEvent, frozen=True):

@@ -12,6 +12,7 @@ from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import Content, StopReason, Text, ToolAnswer, Usage, text_of
 from acp_protocol.values.progress import GoalResult, TurnResult
 from acp_protocol.values.tools import Mode
+from acp_runtime.base.paths import moved
 from acp_runtime.log import events
 from acp_runtime.log.events import Child
 from acp_runtime.log.history import History, Kept, Mark, image_remover, is_empty, without_origin
@@ -493,6 +494,8 @@ class State:
                     self.logged = {}
             case events.Copied():
                 self.watching, self.logged, self.rewriting = {}, {}, ()
+                if event.original:  # a fork has seen its parent's files, and so their copies
+                    self.seen = {moved(path, event.original, event.folder): each for path, each in self.seen.items()}
             case events.Rewriting():
                 self.rewriting = event.changes
             case events.RewriteEnded():

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import anyio
+from anyio import to_thread
 from anyio.abc import TaskGroup
 
 from acp_runtime import system
@@ -154,7 +155,9 @@ class Commands:
                 self._tasks.start_soon(confinement.watch.keep_checking)
         else:
             shell = system.find_shell(self._env)
-            argv = [shell, *_SUPERVISE, shell, *system.shell_arguments(launch.line)]
+            words = (await to_thread.run_sync(self.sandbox.wrapper_outside, self._cwd)).argv if self._originals else ()
+            words = _past_ctrl_c(words) if words and launch.terminal else words
+            argv = [shell, *_SUPERVISE, *words, shell, *system.shell_arguments(launch.line)]
             command = LocalCommand(Child(argv, self._cwd, env, terminal=launch.terminal), redactor, self._live, None)
         self._tasks.start_soon(command.pump)
         return command

@@ -41,7 +41,8 @@ from acp_runtime.ports.store import StoredSession
 _NOTE = (
     "You work in a private copy of {original}, at {copy}. Commands start there: use relative paths. "
     "Your changes are merged back when you finish, but not commits or what commands write to ignored files. "
-    "Dependency folders are links to the original's: do not change them, and a linked local package is the original's."
+    "Dependency folders are links to the original's: to install something, replace the link with a folder of your own. "
+    "If a local package is still imported from {original}, your changes to it may not be in effect."
 )
 
 
@@ -144,7 +145,8 @@ class IsolatedDriver:
         await tracker.checkpoints.write(plan.files, {}, [context.cwd])
         tracker.start_in_copy(first, has_changed=bool(plan.files))
         await context.journal.record(
-            events.Copied(context.cwd, source), events.Changed(new_call_id(), turn, plan.changes)
+            events.Copied(context.cwd, source, self._parent.cwd if self._parent else None),
+            events.Changed(new_call_id(), turn, plan.changes),
         )
         await context.note(_NOTE.format(original=context.originals[0], copy=context.cwd), "copy")
         if plan.conflicts:

@@ -19,6 +19,7 @@ from acp_runtime.workspace.checkpoints.disk import Disk
 from acp_runtime.workspace.checkpoints.git import Git, Repository, small_file
 from acp_runtime.workspace.checkpoints.scan import Snapshot
 from acp_runtime.workspace.checkpoints.storage import DAY_S, Storage, age_of, remove_tree
+from acp_runtime.workspace.view import record_dependencies
 
 # If these are ignored, a copy has links to the original's.
 DEPENDENCY_FOLDERS = "node_modules", ".venv", "venv", "vendor", "bower_components", ".yarn", "Pods", "deps"
@@ -68,7 +69,7 @@ class CopyFolder:
             if content_id(version) or version == EMPTY_FOLDER:
                 files[self._here(path)] = read(version)
             elif gap_of(version) == "ignored" and os.path.basename(path) in DEPENDENCY_FOLDERS:
-                links[self._here(path)] = path
+                links[self._here(path)] = os.path.realpath(path)
             elif gap_of(version) == "ignored" and is_env_file(path) and os.path.isfile(path):  # tests may need it
                 env_files[self._here(path)] = path
         hidden = [self._here(path) for path in left_out]
@@ -84,6 +85,7 @@ class CopyFolder:
                 os.symlink(path, here, target_is_directory=True)
             elif os.access(path, os.R_OK):
                 shutil.copy2(path, here)
+        record_dependencies(self.folder, links)
         for path in hidden:
             remove_tree(Path(path))
         _ignore(os.path.join(git.directory, "info", "exclude"), links | env_files, self.folder)

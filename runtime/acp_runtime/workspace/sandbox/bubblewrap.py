@@ -15,6 +15,7 @@ from acp_runtime import system
 from acp_runtime.base.paths import folders_above, is_within
 from acp_runtime.workspace.sandbox import seccomp
 from acp_runtime.workspace.sandbox.policy import SYSTEM_FOLDERS, TMP, Policy, Wrapper, outermost
+from acp_runtime.workspace.view import View
 
 assert sys.platform == "linux"
 
@@ -52,6 +53,27 @@ def confine(policy: Policy) -> Iterator[Wrapper]:
         yield Wrapper([*policy.launcher, *argv], descriptors)
 
 
+def with_view(view: View) -> Wrapper:
+    """Return the wrapper for a command outside the sandbox, which changes nothing for it but its view."""
+    elsewhere = (
+        word for path in view.dependencies if view.original not in folders_above(path) for word in _keep(path, view)
+    )
+    return Wrapper([find_bwrap(), "--unshare-user", "--dev-bind", "/", "/", *elsewhere, *_view(view), "--"])
+
+
+def _view(view: View) -> Iterator[str]:
+    yield from ("--tmpfs", view.original)
+    for path in view.kept:
+        yield from _keep(path, view)
+    for link, target in view.links.items():
+        yield from ("--symlink", target, link)
+    yield from ("--remount-ro", view.original)
+
+
+def _keep(path: str, view: View) -> tuple[str, ...]:
+    return ("--overlay-src", path, "--tmp-overlay", path) if path in view.overlaid else ("--ro-bind-try", path, path)
+
+
 def _descriptor_of(data: bytes, files: ExitStack) -> int:
     file = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     file.write(data)
@@ -74,6 +96,8 @@ def _base(policy: Policy) -> Iterator[str]:
         yield from ("--bind", policy.tmp, TMP)
     for path in policy.kept_in_tmp:
         yield from ("--ro-bind-try", path, path)
+    if policy.view:
+        yield from _view(policy.view)
     for folder in policy.overlaid:
         yield from ("--overlay-src", folder, "--tmp-overlay", folder)
     for folder in sorted(filter(os.path.isdir, set(policy.writable) - {"/"})):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from acp_runtime.base.paths import folders_above, is_within
+from acp_runtime.workspace.view import View
 
 TMP = "/tmp"
 # Where programs are looked for in place of the PATH, which may name a folder that commands can write to.
@@ -28,6 +29,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     tmp: str | None = None  # the folder that takes the place of /tmp
     kept_in_tmp: Sequence[str] = ()  # the entries of the real /tmp that stay in sight
     overlaid: Sequence[str] = ()  # folders that take writes, which are dropped when the command ends
+    view: View | None = None  # of a command in an isolated copy
     launcher: Sequence[str] = ()  # a program that enters a shared network first; without it the command has its own
 
     def may_write(self, path: str) -> bool:
@@ -35,6 +37,8 @@ class Policy(Struct, frozen=True, kw_only=True):
 
     def is_mounted(self, path: str) -> bool:
         """Return whether a path of this machine is at the same place in the sandbox, hidden or not."""
+        if self.view and self.view.hides(path):
+            return False
         if self.visible is not None:
             return any(is_within(path, each) for each in self.visible)
         return not (self.tmp and is_within(path, TMP)) or any(is_within(path, each) for each in self.kept_in_tmp)

@@ -25,10 +25,12 @@ from acp_runtime.workspace.sandbox.baseline import Baseline
 from acp_runtime.workspace.sandbox.hints import Hints
 from acp_runtime.workspace.sandbox.policy import SYSTEM_FOLDERS, TMP, Policy, Wrapper, outermost
 from acp_runtime.workspace.sandbox.watch import Watch
+from acp_runtime.workspace.view import View, dependencies_of, view_of
 lazy from acp_runtime.permissions.files_read import removed_folders
 lazy from acp_runtime.workspace.sandbox import reading
 
 if sys.platform == "linux":
+    from acp_runtime.workspace.sandbox.bubblewrap import with_view
     from acp_runtime.workspace.sandbox.network import Network
 
 MAX_COVERED_PATHS = 10_000  # each is a mount
@@ -63,6 +65,7 @@ class Sandbox:
     """`env` is the environment of commands. Nothing is made until a command or a file tool needs it.
 
     The `originals` of an isolated copy can be read, since the copy has links into them, but not what is denied in them.
+    On Linux, commands find the copy in their place.
     """
 
     def __init__(self, env: Mapping[str, str], originals: Sequence[str] = ()) -> None:
@@ -99,6 +102,15 @@ class Sandbox:
                 if watch:
                     await watch.end()
                 raise
+
+    def wrapper_outside(self, copy: str) -> Wrapper:
+        """Return the wrapper that keeps an unsandboxed command in a copy from the original's dependency folders.
+
+        It is empty if the copy has no links to any, or if this machine has no namespaces. This blocks.
+        """
+        if sys.platform == "linux" and dependencies_of(copy) and probe.obstacle() is None:
+            return with_view(view) if (view := self._view(copy, ())) else Wrapper()
+        return Wrapper()
 
     def private_path(self, path: str, roots: Sequence[str]) -> str | None:
         """Return the file in the private temporary folder that commands know by a resolved path, if there is one.
@@ -176,6 +188,8 @@ class Sandbox:
             overlaid = [each for each in caches if os.path.isdir(each) and not policy.may_write(each)]
             launcher = self._network.launcher if self._network else ()
             policy = replace(policy, overlaid=[*filter(_can_overlay, overlaid)], launcher=launcher)
+            if self._originals:
+                policy = replace(policy, view=self._view(roots[0], bounds.skills, writable))
         if self._replaces_tmp(writable):
             kept = self._kept_in_tmp([*writable, *bounds.skills])
             for link in filter(os.path.islink, (tmp + path.removeprefix(TMP) for path in kept)):
@@ -183,15 +197,21 @@ class Sandbox:
             policy = replace(policy, tmp=tmp, kept_in_tmp=kept)
         return policy, Baseline.of(scan, roots, writable, unmounted)
 
+    def _view(self, copy: str, needed: Sequence[str], writable: Sequence[str] = ()) -> View | None:
+        view = view_of(copy, self._originals[0], _resolved([*needed, *self._programs()]), writable)
+        # Many tools keep a cache in their dependency folder, and fail if they cannot write to it.
+        return view and view._replace(overlaid=[*filter(_can_overlay, view.dependencies)])
+
+    def _programs(self) -> list[str]:
+        return [*filter(os.path.isabs, os.get_exec_path(self._env)), sys.prefix, _PYTHON_STARTUP]
+
     def _replaces_tmp(self, writable: Sequence[str]) -> bool:
         return sys.platform == "linux" and not any(is_within(TMP, folder) for folder in writable)
 
     def _kept_in_tmp(self, folders: Sequence[str]) -> list[str]:
         """Return the entries of the real /tmp that hold one of the folders, the home folder or programs."""
-        home, programs = self._env.get(system.HOME_VARIABLE, ""), os.get_exec_path(self._env)
-        needed = _resolved(
-            filter(os.path.isabs, (*folders, *self._originals, self._tmp, home, *programs, sys.prefix, _PYTHON_STARTUP))
-        )
+        home = self._env.get(system.HOME_VARIABLE, "")
+        needed = _resolved(filter(os.path.isabs, (*folders, *self._originals, self._tmp, home, *self._programs())))
         return sorted({_top_in_tmp(path) for path in needed if is_within(path, TMP) and path != TMP})
 
 
