@@ -56,10 +56,10 @@ async def _answer(arguments: Namespace, flags: Flags, report: TurnReport) -> tup
             answer = replace(answer, remember=True)
         report.stop = runtime.halt
         turn_id = await runtime.answer_approval(request.approval_id, answer)
-        if request.session_id != request.root_session_id:
+        if request.resumed_session_id != request.root_session_id:
             report.display.line("The subagent goes on, in the process that runs it.")
             return request.root_session_id, TurnResult("completed", "", Usage())
-        session = await runtime.get(request.session_id)
+        session = await runtime.get(request.root_session_id)
         assembly.tasks.start_soon(system.on_signal, runtime.halt, session.cancel)
         return session.id, await session.wait(turn_id)
 

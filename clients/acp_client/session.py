@@ -78,10 +78,11 @@ class AsyncSession:
         if request is None:
             problem = f"no approval {approval_id[:100]!r} is waiting in this session: it may have been answered"
             raise RequestFailed(RpcError(NOT_FOUND, problem, {"reason": "unknown_approval"}))
-        with self._connection.host.events.starting(request.session_id) as record:
+        session_id = request.resumed_session_id
+        with self._connection.host.events.starting(session_id) as record:
             params = methods.AnswerApproval(approval_id, approved, **options)
             turn_id = (await self._request(methods.APPROVAL_ANSWER, params)).turn_id
-            return AsyncTurn(self._connection, methods.AboutTurn(request.session_id, turn_id), answer, record(turn_id))
+            return AsyncTurn(self._connection, methods.AboutTurn(session_id, turn_id), answer, record(turn_id))
 
     async def steer(self, prompt: Prompt) -> str | None:
         """Add input that the model must answer, and return the id of the turn that it joins or starts."""

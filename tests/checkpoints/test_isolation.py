@@ -245,18 +245,6 @@ def test_what_an_acp_child_changes_is_listed_and_undone(rig, connect, family, is
     assert tree(rig.work) == {}
 
 
-def test_a_merge_waits_for_an_approval_that_the_host_defers(rig, connect, family):
-    def approve(request):
-        return {"defer": True} if request["tool"] == "merge_subagent" else {"approved": True}
-
-    host, session = connect({"approval/request": approve}, mode="ask")
-    family.parent_steps = [call("subagent", prompt=family.task(shell("touch a")), isolated=True)]
-    waiting = host.start(session)
-    (request,) = until(lambda: host.ask("approval/list")["approvals"])
-    assert host.ask("approval/answer", approvalId=request["approvalId"], approved=True)["turnId"] == waiting.turn
-    assert (waiting.result()["stopReason"], list(tree(rig.work))) == ("completed", ["a"])
-
-
 @needs_sandbox
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the sandbox for readers")
 def test_a_child_reads_its_copy_and_history_unasked(rig, connect, family):

@@ -2,9 +2,7 @@
 
 import json
 import os
-import subprocess
 
-from support.agent import PATIENCE, SERVER, until
 from support.model import call
 
 
@@ -59,14 +57,7 @@ def test_a_cost_limit_covers_the_work_before_and_after(rig):
     assert len(rig.model.requests) == 2
 
 
-def test_a_subagent_waits_in_its_own_process_for_the_answer(rig):
-    rig.steps = [call("subagent", prompt="make it"), call("shell", command="touch made")]
-    quiet = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
-    with subprocess.Popen([SERVER, "run", "go", "--defer"], env=rig.env, cwd=rig.work, **quiet) as run:
-        try:
-            until(lambda: waiting(rig))
-            assert rig.command("approvals", "approve", waiting(rig)[0]["approvalId"]).returncode == 0
-            assert run.wait(PATIENCE) == 0
-        finally:
-            run.kill()
-    assert os.listdir(rig.work) == ["made"]
+def test_a_subagents_request_is_put_off_too(rig):
+    approval = deferred(rig, call("subagent", prompt="make it"), call("shell", command="touch made"))
+    done = rig.command("approvals", "approve", approval)
+    assert (done.returncode, done.stdout, os.listdir(rig.work)) == (0, "all done\n", ["made"])

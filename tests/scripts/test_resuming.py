@@ -128,18 +128,6 @@ def test_an_undone_script_cannot_be_resumed(rig, connect):
     assert "no interrupted script" in resume(rig, host, session)
 
 
-def test_a_deferred_approval_is_asked_for_again_after_a_crash(rig, connect):
-    host, session = connect({"approval/request": lambda _: {"defer": True}})
-    rig.steps = [call("run_code", code="await write_file(path='a.txt', content='a')")]
-    host.start(session)
-    until(lambda: host.ask("approval/list")["approvals"])
-    host.kill()
-    host, _ = connect({"approval/request": lambda _: {"approved": True}}, resume=session)
-    assert not host.ask("approval/list")["approvals"]
-    resume(rig, host, session)
-    assert (rig.work / "a.txt").exists()
-
-
 def test_corrected_code_reuses_the_calls_of_a_script_that_failed(rig, connect):
     code = "await shell(command='echo ran >> count')\nprint({})"
     host, session = connect(mode="full")

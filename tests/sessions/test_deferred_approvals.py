@@ -31,7 +31,7 @@ def pause(rig, connect, *steps, **options):
 
 def answer(host, request, **params):
     turn = host.ask("approval/answer", approvalId=request["approvalId"], **params)["turnId"]
-    return host.ask("turn/wait", sessionId=request["sessionId"], turnId=turn)
+    return host.ask("turn/wait", sessionId=request["rootSessionId"], turnId=turn)
 
 
 @pytest.mark.parametrize("api", APIS)
@@ -144,15 +144,58 @@ def test_a_typed_turn_stays_typed(rig, connect):
     assert answer(host, host.params("host/approval/request")[0], approved=True)["structured"] == {"n": 1}
 
 
-def test_a_subagent_waits_for_an_answer_from_any_process(rig, connect):
-    host, session = connect(DEFER)
-    rig.steps = [call("subagent", prompt="work"), TOUCH]
-    running, other = host.start(session), fresh(rig)
-    until(lambda: other.ask("approval/list", sessionId=session)["approvals"])
-    [request] = other.ask("approval/list")["approvals"]
+def answer_all(rig, session):
+    """Approve each request from a new process, and return their tools and the last result."""
+    tools = []
+    while waiting := (host := fresh(rig)).ask("approval/list", sessionId=session)["approvals"]:
+        tools.append(waiting[-1]["tool"])
+        result = answer(host, waiting[-1], approved=True)
+        host.kill()
+    return tools, result
+
+
+@pytest.mark.parametrize("isolated", [False, True])
+def test_a_subagent_stops_with_its_parent_and_goes_on_in_another_process(rig, connect, isolated):
+    write = call("write_file", path="a", content="a")
+    session, request = pause(rig, connect, call("subagent", prompt="work", isolated=isolated), write, TOUCH)
     assert request["rootSessionId"] == session != request["sessionId"]
+    tools, result = answer_all(rig, session)
+    assert tools == ["write_file", "shell", *["merge_subagent"] * isolated]
+    assert (result["stopReason"], len(result["changes"]), len(rig.model.requests)) == ("completed", 2, 5)
+    assert "It changed: a (added), log (added)" in rig.last.results()[0]
+    assert (rig.work / "log").read_text() == "ran\n"
+    connect(resume=session)[0].ask("session/undo", sessionId=session)
+    assert list(rig.work.iterdir()) == []
+
+
+def test_a_script_stops_at_the_call_and_repeats_none_when_it_goes_on(rig, connect):
+    code = """
+import asyncio
+await shell(command="echo ran >> log")
+print(await asyncio.gather(subagent(prompt="one"), subagent(prompt="two")))
+"""
+    rig.otherwise = lambda request: say("finished") if request.results() else TOUCH
+    session, _ = pause(rig, connect, call("run_code", code=code))
+    tools, result = answer_all(rig, session)
+    assert (tools, result["stopReason"], (rig.work / "log").read_text()) == (["shell"] * 3, "completed", "ran\n" * 3)
+    assert (rig.last.results()[0].count("has finished"), len(rig.model.requests)) == (2, 6)
+
+
+def test_the_model_is_told_that_an_abandoned_script_ran_in_part(rig, connect):
+    session, _ = pause(rig, connect, call("run_code", code="await shell(command='touch a')"))
+    host, _ = connect(resume=session)
+    host.turn(session)
+    assert ("ran only in part" in rig.last.results()[0], host.ask("approval/list")["approvals"]) == (True, [])
+
+
+def test_a_hosts_subagent_says_that_it_waits_for_an_answer_from_any_process(rig, connect):
+    host, session = connect(DEFER)
+    rig.steps = [TOUCH]
+    child, other = host.delegate(session, "work"), fresh(rig)
+    assert "waits here" in until(lambda: host.events("Notice"))[0]["message"]
+    [request] = other.ask("approval/list")["approvals"]
     other.ask("approval/answer", approvalId=request["approvalId"], approved=True)
-    assert running.result()["stopReason"] == "completed"
+    assert host.ask("subagent/wait", subagentId=child)["stopReason"] == "completed"
     assert (rig.work / "log").read_text() == "ran\n"
 
 

@@ -50,10 +50,8 @@ def deferred_merge(host, session):
     host.handlers["host/approval/request"] = lambda asked: (
         {"defer": True} if asked["tool"] == "merge_subagent" else {"approved": True}
     )
-    running = host.start(session, "do a merge")
-    while not running.done():
-        answer_all(host, session)
-    running.result()
+    host.turn(session, "do a merge")
+    answer_all(host, session)
 
 
 def goal(host, session):

@@ -87,8 +87,8 @@ export class Session {
     { output, ...options }: ApprovalOptions<T> = {},
   ): Promise<Turn<T>> {
     const answer = new Output(output);
-    const sessionId = (await this.approvals()).find((request) => request.approvalId === approvalId)?.sessionId;
-    if (!sessionId) {
+    const sessionId = approvalId.slice(approvalId.indexOf("@") + 1); // whose turn goes on
+    if (!(await this.approvals()).some((request) => request.approvalId === approvalId)) {
       const problem = `no approval '${approvalId}' is waiting in this session: it may have been answered`;
       throw new RequestFailed(problem, NOT_FOUND, "unknown_approval");
     }

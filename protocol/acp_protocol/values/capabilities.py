@@ -328,6 +328,11 @@ class RequestApproval(AboutCall, frozen=True):
     turn_id: str | None = None
     modes: tuple[Mode, ...] = ()  # only for a plan, which is in `reason`: those in which the turn may go on
 
+    @property
+    def resumed_session_id(self) -> str:
+        """The session whose turn goes on after a deferred answer: the root, unless a subagent has to wait for it."""
+        return self.approval_id.partition("@")[2]
+
 
 class Approval(Value, frozen=True):
     approved: bool = False

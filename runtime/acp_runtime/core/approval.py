@@ -10,10 +10,17 @@ from acp_protocol.values.capabilities import Approval, Authorization, AuthorizeT
 from acp_protocol.values.tools import Access, Diff, Mode
 from acp_runtime.base.advice import ASK_INSTEAD, NO_OTHER_WAY
 from acp_runtime.base.errors import Failure
+from acp_runtime.base.output import one_line
 from acp_runtime.base.paths import is_within, moved
 from acp_runtime.base.text import escape_controls
 from acp_runtime.core.context import Context
-from acp_runtime.core.deferred_approvals import approval_id, record_deferral, screened_answer, wait_for_answer
+from acp_runtime.core.deferred_approvals import (
+    approval_id,
+    record_deferral,
+    screened_answer,
+    storable_request,
+    wait_for_answer,
+)
 from acp_runtime.log import events
 from acp_runtime.ports.hooks import HookOutcome
 from acp_runtime.ports.tool import Action, Part
@@ -92,6 +99,7 @@ async def ask_user(
     """
     if context.host.approval is None:
         raise NobodyToAsk(f"the call needs approval, and there is nobody to ask. {why.reason or ''}".strip())
+    within = context.calls_around(call.call) if accesses else None
     request = RequestApproval(
         *context.about,
         call=call.call,
@@ -101,7 +109,7 @@ async def ask_user(
         diffs=diffs,
         reason=why.reason,
         rules=why.rules,
-        approval_id=approval_id(context.id, call.call),
+        approval_id=approval_id(context.id if within is None else context.root_id, call.call),
         root_session_id=context.root_id,
         turn_id=call.turn,
         modes=modes,
@@ -109,7 +117,7 @@ async def ask_user(
     try:
         approval = await _ask_whoever_answers(context, request)
         if approval.defer:
-            approval = await _defer(context, request, accesses)
+            approval = await _defer(context, request, accesses, within)
         else:
             approval = await screened_answer(context.screen, approval)
             await context.journal.record(events.ApprovalAnswered(call.call, approval))
@@ -145,16 +153,21 @@ async def _ask_whoever_answers(context: Context, request: RequestApproval) -> Ap
                 raise
 
 
-async def _defer(context: Context, request: RequestApproval, accesses: tuple[Access, ...]) -> Approval:
-    """Log a request for a later answer. A subagent's call and a merge wait for it, since another call is under way."""
-    is_the_models = any(use.id == request.call for use in context.state.history.unanswered)
-    must_wait = context.options.lineage is not None or not is_the_models
-    if request.turn_id is None or not (must_wait or accesses):
+async def _defer(
+    context: Context, request: RequestApproval, accesses: tuple[Access, ...], within: tuple[str, ...] | None
+) -> Approval:
+    """Log a request for a later answer, and put its call off. One that no later turn could make again waits for it."""
+    if request.turn_id is None or (within is None and context.calls_around(request.call) == ()):
         raise Failure("denied", "the host deferred its answer, and this call cannot wait")
     async with context.subscribers.deferring:
-        request = await record_deferral(context, request, accesses if is_the_models else ())
-    if not must_wait:
-        raise Deferred
+        request = await storable_request(context, request)
+        if within is not None:
+            await record_deferral(context.root, events.ApprovalDeferred(request, accesses, within))
+            raise Deferred
+        await record_deferral(context, events.ApprovalDeferred(request, ()))
+    context.feed.notice(
+        f"This cannot be put off, so the work waits here for the answer: {one_line(request.view.title)}"
+    )
     return await wait_for_answer(context, request)
 
 

@@ -82,6 +82,33 @@ class Context:
         return self.subscribers.services()
 
     @property
+    def root(self) -> Context:
+        return self._parent.root if self._parent else self
+
+    def calls_around(self, call: str | None) -> tuple[str, ...] | None:
+        """Return the calls of scripts and subagents within which an open call runs, outermost first.
+
+        Returns None if a later turn could not make them all again, as it can the calls of a root session's model.
+        """
+        state = self.state
+        outer: str | None
+        if call is None or call not in state.calls:
+            return None
+        merges = (child.started for child in state.children.values() if child.started.merge_call == call)
+        if script := state.calls[call].script:
+            owner, outer = self, script
+        elif merged := next(merges, None):
+            owner, outer = self, merged.awaiting_call
+        elif not any(use.id == call for use in state.history.unanswered):
+            return None
+        elif self._parent:
+            owner, outer = self._parent, self._parent.state.children[self.id].started.awaiting_call
+        else:
+            return None if self.options.lineage else ()
+        around = owner.calls_around(outer)
+        return None if outer is None or around is None else (*around, outer)
+
+    @property
     def ceiling(self) -> Ceiling:
         """The ceiling of the client that answers requests."""
         return self.subscribers.clients.answering.ceiling

@@ -1,7 +1,8 @@
 """Approvals that are answered later, from any process.
 
 The request is in the session's log. An answer is an inbox item whose id follows from the request, so only the first
-counts. For a root session that item is a turn, which goes on from the call; a subagent is still waiting for it.
+counts. That item is a turn of the root session, which goes on from the call through any scripts and subagents around
+it. A call that could not be put off, such as a background subagent's, is still waiting for the item.
 """
 
 from contextlib import suppress
@@ -12,7 +13,6 @@ from msgspec.json import encode
 from msgspec.structs import replace
 
 from acp_protocol.values.capabilities import Approval, RequestApproval
-from acp_protocol.values.tools import Access
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
 from acp_runtime.core.context import Context
@@ -53,12 +53,9 @@ async def storable_request(context: Context, request: RequestApproval) -> Reques
     return replace(request, reason=f"{request.reason or ''} {withheld}".strip())
 
 
-async def record_deferral(context: Context, request: RequestApproval, accesses: tuple[Access, ...]) -> RequestApproval:
-    """Log a request, and return it as it was stored."""
-    stored = await storable_request(context, request)
+async def record_deferral(context: Context, deferred: events.ApprovalDeferred) -> None:
     await context.inbox.post(APPROVALS_MARK)  # first, so that no crash leaves a request that cannot be found
-    await context.journal.record(events.ApprovalDeferred(stored, accesses))
-    return stored
+    await context.journal.record(deferred)
 
 
 async def wait_for_answer(context: Context, request: RequestApproval) -> Approval:
@@ -101,7 +98,7 @@ async def post_answer(context: Context, approval: str, answer: Approval) -> str:
     is_awaited = bool(state.options.lineage) or not deferred.accesses  # by a call that is still under way
     key = new_id("answer")
     answered = events.ApprovalAnswered(
-        request.call, await screened_answer(context.screen, answer), deferred.accesses, key
+        request.call, await screened_answer(context.screen, answer), deferred.accesses, key, deferred.within
     )
     item = Item(
         id=_answer_id(request),

@@ -64,6 +64,10 @@ class CallScope(Struct, frozen=True):
     undone_with: str | None = None  # for a call outside any turn: the turn whose undo takes its changes back
     script: InScript | None = None
 
+    def goes_on_within(self, call: str) -> bool:
+        """Return whether a call had begun, and is made again because one within it has now been answered."""
+        return self.answer is not None and call in self.answer.within
+
 
 class Call:
     """One call on its way through the pipeline. If it could not be prepared, it has an `error` and no `action`."""
@@ -138,7 +142,7 @@ class Pipeline:
             outcome, call.result = await self._attempt(call, scope)
             call.closed = results.unscreened(replace(call.closed, outcome=outcome), call.result)
             call.closed = await results.screened(context, call.closed, call.result, for_script=bool(scope.script))
-            if call.ran:
+            if call.ran and outcome != "deferred":
                 call.closed = await self._after_hooks(call, call.result)
                 call.closed = replace(
                     call.closed, verdict=await results.classify(context, call.opened.tool, call.closed)
@@ -309,7 +313,9 @@ class Pipeline:
         if answer and answer.call == call.opened.call:
             require_yes(answer.approval)
             call.approval = answer.approval if answer.accesses == tuple(call.action.accesses) else None
-        elif call.opened.call in context.state.approvals:
+        elif scope.goes_on_within(call.opened.call):
+            call.approval = Approval(approved=True)  # when it began
+        elif context.root.state.can_resume_at(call.opened.call):
             raise Deferred
         call.approval = await obtain_permission(context, call.opened, call.action, call.hooks, call.approval)
         if call.approval and call.approval.arguments is not None:

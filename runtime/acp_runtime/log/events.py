@@ -173,10 +173,18 @@ class ScriptStarted(Logged, frozen=True):
 
 
 class ApprovalDeferred(Logged, frozen=True):
-    """A host will answer this request later. A root session's turn stops meanwhile, and a subagent waits."""
+    """A host will answer this request later.
+
+    With `accesses` the root session's turn stops, and this is in that session's log. Without, the call waits.
+    """
 
     request: RequestApproval
     accesses: tuple[Access, ...]
+    within: tuple[str, ...] = ()  # the calls of scripts and subagents that stop with it, outermost first
+
+    @property
+    def calls(self) -> tuple[str, ...]:
+        return *self.within, self.request.call
 
 
 class ApprovalAnswered(Logged, frozen=True):
@@ -184,6 +192,7 @@ class ApprovalAnswered(Logged, frozen=True):
     approval: Approval
     accesses: tuple[Access, ...] = ()  # what a deferred request was about; it does not cover a call that now needs more
     key: str | None = None  # tells its sender that this answer, and no rival, was taken
+    within: tuple[str, ...] = ()  # as in the request
 
 
 class Granted(Logged, frozen=True):
@@ -232,6 +241,16 @@ class SubagentStarted(Logged, frozen=True):
     remote: bool = False  # a worker does the child's turn
     isolated: bool = False  # the child works in a copy of the files
     is_attempt: bool = False  # it races with others, and only the first to finish is merged
+
+    @property
+    def awaiting_call(self) -> str | None:
+        """The call that waits for this run in the same process, if one does."""
+        return None if self.background or self.remote else self.call
+
+    @property
+    def merge_call(self) -> str:
+        """The id of the call that merges this run's work. It stays the same if the merge is put off."""
+        return f"call_{self.child_turn.removeprefix('turn_')}"
 
     @property
     def undone_with(self) -> str | None:

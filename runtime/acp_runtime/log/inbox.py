@@ -21,7 +21,7 @@ class Item(Value, frozen=True):
 
     A `prompt` becomes a turn with the item's id. A `steer`, `inject` or `note` joins a turn at its next step.
     A `cancel`, `configure` or `follow` is a request to whichever process holds the lease. `approvals` marks a session
-    that has deferred some, and an `answer` is for a subagent that waits for one. A `relay` passes between a worker and
+    that has deferred some, and an `answer` is for a call that waits for one. A `relay` passes between a worker and
     its child's parent.
     """
 

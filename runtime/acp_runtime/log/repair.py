@@ -42,7 +42,7 @@ def close_calls(state: State, turn: str | None, cause: Cause, *, pausing: bool =
     for use in state.history.unanswered if turn and not pausing else ():
         if use.id not in state.calls:
             yield events.CallOpened(turn, use.id, use.name, {}, ToolView(use.name, "other"))
-            yield abandon(turn, use.id, cause, running=False)
+            yield abandon(turn, use.id, cause, running=use.id in state.half_done)
     if turn and state.is_refused:
         yield events.Refused(turn)
 

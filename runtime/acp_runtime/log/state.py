@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import Content, StopReason, Text, ToolAnswer, Usage, text_of
-from acp_protocol.values.progress import GoalResult, TurnResult
+from acp_protocol.values.progress import ChangedFile, GoalResult, TurnResult
 from acp_protocol.values.tools import Mode
 from acp_runtime.base.paths import moved
 from acp_runtime.log import events
@@ -21,7 +21,7 @@ from acp_runtime.ports.options import NO_OVERRIDES, Goal, SessionOptions, TurnCo
 
 MAX_UNDO = 50
 _TITLE_LENGTH = 80
-_NOT_APPROVED = Text("The call did not run: the user went on without answering a request for approval.")
+_NOT_APPROVED = "The call {}: the user went on without answering a request for approval."
 
 
 class UndoPoint(Struct, frozen=True):
@@ -44,6 +44,7 @@ class OpenTurn(Struct):
     overrides: TurnOverrides = NO_OVERRIDES
     mode_after: Mode | None = None  # the session's own, while the turn has another
     cost_before: float = 0  # of the turns that it goes on from, and at last of itself too
+    changes: tuple[ChangedFile, ...] = ()  # likewise
     goal: Goal | None = None
     verdict: GoalResult | None = None  # of the latest check
     steps: int = 0
@@ -63,7 +64,7 @@ class OpenTurn(Struct):
 class OpenCall(Struct, frozen=True):
     turn: str | None
     running: bool = False
-    in_script: bool = False
+    script: str | None = None  # the call of the script that made it
 
 
 class RedoPoint(Struct, frozen=True):
@@ -99,6 +100,7 @@ class State:
         self.turn: OpenTurn | None = None
         self.paused: OpenTurn | None = None  # the last turn, if it stopped for approvals
         self.approvals: dict[str, events.ApprovalDeferred] = {}  # those that wait for an answer, by call
+        self.half_done: set[str] = set()  # the calls that had begun when one within them was put off
         self.calls: dict[str, OpenCall] = {}
         self._read_in_step: dict[str, str] = {}  # what joins `seen` once the model has the results of this step
         self.children: dict[str, Child] = {}
@@ -137,7 +139,7 @@ class State:
 
     def is_in_script(self, call: str | None) -> bool:
         """Return whether a call is open, and was made by a script."""
-        return call in self.calls and self.calls[call].in_script
+        return call in self.calls and self.calls[call].script is not None
 
     @property
     def lasting_options(self) -> SessionOptions:
@@ -156,11 +158,10 @@ class State:
         return goal if goal and not goal.lasts and not self.options.lineage else None
 
     def can_resume_at(self, call: str) -> bool:
-        """Return whether a call waits for an approval from which a later turn can go on.
-
-        Only the model's own calls can be made again. A merge or a script's call belongs to work that is under way.
-        """
-        return call in self.approvals and self.history.awaits(call) and not (self.options.lineage or self.is_refused)
+        """Return whether a call, or one within it, waits for an approval from which a later turn can go on."""
+        chains = (each.calls for each in self.approvals.values() if each.accesses)
+        is_put_off = any(call in chain and self.history.awaits(chain[0]) for chain in chains)
+        return is_put_off and not (self.options.lineage or self.is_refused)
 
     def open_turns(self) -> list[str]:
         """Return the id of the open turn, and those of the children that are at work."""
@@ -278,7 +279,7 @@ class State:
         if event.resumes and (paused := self.paused):  # for undo, the two are one turn
             self.turn, self.paused = OpenTurn(event.turn, paused.before, event.output_schema, paused.task), None
             paused.before.turns.append(event.turn)
-            self.turn.cost_before = paused.cost_before
+            self.turn.cost_before, self.turn.changes = paused.cost_before, paused.changes
             self.turn.goal, self.turn.verdict = paused.goal, paused.verdict
             return
         self._abandon_approvals()
@@ -355,8 +356,9 @@ class State:
         """Answer the calls of a paused turn that will not go on."""
         if self.paused:
             for use in self.history.unanswered:
-                self.history.answer(ToolAnswer(use.id, False, (_NOT_APPROVED,)))
-        self.paused, self.approvals = None, {}
+                text = Text(_NOT_APPROVED.format("ran only in part" if use.id in self.half_done else "did not run"))
+                self.history.answer(ToolAnswer(use.id, False, (text,)))
+        self.paused, self.approvals, self.half_done = None, {}, set()
 
     def _extend_reply(self, event: events.Replying) -> None:
         assert self.turn
@@ -382,17 +384,19 @@ class State:
         if isinstance(event, events.CallClosed):
             opened = self.calls.pop(event.call)
             if event.outcome == "deferred":
+                if opened.running:
+                    self.half_done.add(event.call)
                 return  # it is opened again when the work goes on
             self.approvals.pop(event.call, None)
             self.history.answer(ToolAnswer(event.call, event.outcome == "success", event.content))
-            if event.turn and not opened.in_script:  # a host's own call and a script's show the model nothing
+            if event.turn and not opened.script:  # a host's own call and a script's show the model nothing
                 self._see(event)
                 self._keep(event)
             return
         if isinstance(event, events.CallRunning):
-            self.calls[event.call] = OpenCall(event.turn, running=True, in_script=self.is_in_script(event.call))
+            self.calls[event.call] = replace(self.calls[event.call], running=True)
             return
-        self.calls[event.call] = OpenCall(event.turn, in_script=event.parent is not None)
+        self.calls[event.call] = OpenCall(event.turn, script=event.parent)
         if event.turn and self.turn:
             self.turn.tools.append(event.tool)
 
@@ -420,13 +424,14 @@ class State:
 
     def _finish(self, event: events.TurnFinished) -> None:
         assert self.turn
+        self.turn.changes = _combined(self.turn.changes, event.changes)
         result = TurnResult(
             stop_reason=event.stop_reason,
             text=self.turn.text,
             usage=event.usage,
             structured=event.structured,
             error=event.error,
-            changes=event.changes,
+            changes=self.turn.changes,
             cost_usd=event.cost_usd,
             cost_estimated=event.cost_estimated,
             denied=event.denied,
@@ -438,6 +443,8 @@ class State:
         self.turn.cost_before += event.cost_usd or 0
         self.options = self.lasting_options
         self.paused = self.turn if event.stop_reason == "awaiting_approval" else None
+        if not self.paused:
+            self.approvals = {}
         self.results[event.turn], self.turn = result, None
         self.history.end_turn()
         if event.stop_reason == "cancelled" and self.history.entries:
@@ -508,6 +515,19 @@ class State:
         if event.cost_usd is not None:
             self.cost_usd = (self.cost_usd or 0) + event.cost_usd
             self.cost_estimated |= event.cost_estimated
+
+
+def _combined(earlier: tuple[ChangedFile, ...], later: tuple[ChangedFile, ...]) -> tuple[ChangedFile, ...]:
+    """Return what two lists of changed files come to, one after the other."""
+    if not earlier:
+        return later
+    existed = {each.path: each.kind != "added" for each in (*later, *earlier)}
+    exists = {each.path: each.kind != "deleted" for each in (*earlier, *later)}
+    return tuple(
+        ChangedFile(path, "added" if not was_there else "modified" if exists[path] else "deleted")
+        for path, was_there in sorted(existed.items())
+        if was_there or exists[path]
+    )
 
 
 def _title(event: events.Said) -> str | None:

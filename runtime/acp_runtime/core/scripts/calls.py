@@ -52,6 +52,7 @@ class ScriptCalls:
         self._names = {re.sub(r"\W", "_", name): name for name in tools}
         self._seen = dict(self._context.state.seen)  # what the script reads, the model has not seen
         self._order = CallOrder(pipeline.toolbox)
+        self._put_off: set[anyio.Event] = set()  # the calls that wait for approval, or behind one that does
         self._open = anyio.Semaphore(MAX_OPEN_CALLS, fast_acquire=True)
         self._times: Counter[str] = Counter()  # that each distinct call was made
         self._count = self._bytes = 0
@@ -81,7 +82,8 @@ class ScriptCalls:
         if finished := self._progress.finished.get(key):
             self._answers.add_logged(finished.position, number, await self._answer_from(finished.closed))
             return
-        use = ToolUse(new_call_id(), name, encoded.decode())
+        use = ToolUse(self._progress.put_off.get(key) or new_call_id(), name, encoded.decode())
+        self._answers.expect()
         self._tasks.start_soon(self._run, number, use, key, *self._order.place(name))
 
     def _key(self, name: str, arguments: bytes) -> str:
@@ -95,11 +97,17 @@ class ScriptCalls:
             if not earlier.is_set():
                 await earlier.wait()
         scope = replace(self._scope, script=InScript(self._progress.started.call, key, self._seen))
-        async with self._open:
-            await self._context.feed.drain()
-            call = await self._call(use, key, scope)
-        self._take_note_of(call, key)
-        self._answers.add(number, await self._answer_from(call.closed))
+        call = None
+        if self._put_off.isdisjoint(after):
+            async with self._open:
+                await self._context.feed.drain()
+                call = await self._call(use, key, scope)
+        if call is None or call.closed.outcome == "deferred":
+            self._put_off.add(ended)
+            self._answers.put_off()
+        else:
+            self._take_note_of(call, key)
+            self._answers.add(number, await self._answer_from(call.closed))
         ended.set()
 
     async def _call(self, use: ToolUse, key: str, scope: CallScope) -> Call:

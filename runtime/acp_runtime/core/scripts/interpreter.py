@@ -27,6 +27,7 @@ from pydantic_monty import (
 )
 
 from acp_runtime import system
+from acp_runtime.core.approval import Deferred
 from acp_runtime.ports.tool import ToolError
 
 MAX_COMPUTE_S = 60  # without the time that it waits for calls
@@ -44,9 +45,21 @@ class Answers:
         self.fresh: dict[int, Answer] = {}  # in the order that the calls ended
         self._logged: dict[int, tuple[int, Answer]] = {}
         self._arrived = anyio.Event()
+        self._expected = 0
+        self.is_put_off = False  # a call waits for approval, so the script cannot finish in this turn
+
+    def expect(self) -> None:
+        """Count a call that has begun, and that will be given to `add` or `put_off`."""
+        self._expected += 1
 
     def add(self, number: int, answer: Answer) -> None:
         self.fresh[number] = answer
+        self._expected -= 1
+        self._arrived.set()
+
+    def put_off(self) -> None:
+        self.is_put_off = True
+        self._expected -= 1
         self._arrived.set()
 
     def add_logged(self, position: int, number: int, answer: Answer) -> None:
@@ -54,10 +67,15 @@ class Answers:
         self._logged[position] = number, answer
 
     async def take(self) -> dict[int, Answer]:
-        """Wait for some answers. Logged ones come first and one by one, so that the script takes its earlier path."""
+        """Wait for some answers. Logged ones come first and one by one, so that the script takes its earlier path.
+
+        Raises `Deferred` if only calls that were put off are left.
+        """
         if self._logged:
             return dict([self._logged.pop(min(self._logged))])
-        if not self.fresh:
+        while not self.fresh:
+            if self.is_put_off and not self._expected:
+                raise Deferred
             self._arrived = anyio.Event()
             await self._arrived.wait()
         taken, self.fresh = self.fresh, {}
@@ -81,7 +99,7 @@ class Interpreter:
         self._slept = 0.0
 
     async def run(self, code: str, *, seed: str, now: datetime, on_print: Callable[[str], None]) -> None:
-        """Run the code to its end, or raise `ToolError` with its traceback. A cancellation kills the process.
+        """Run the code until it ends or is put off, or raise `ToolError` with its traceback. A cancel kills it.
 
         `random` starts from `seed` and the clock stands at `now`, so that a second run makes the same calls.
         """
@@ -98,6 +116,8 @@ class Interpreter:
                     stop = await session.feed_start(f"{code}\nNone", print_callback=lambda _, text: on_print(text))
                     while not isinstance(stop, MontyComplete):
                         stop = await self._go_on(stop)
+        except Deferred:
+            return
         except (MontyRuntimeError, MontySyntaxError) as error:
             raise ToolError(error.display()) from None
         except MontyError as error:
@@ -139,6 +159,7 @@ class Interpreter:
             await anyio.sleep(seconds)
             self._answers.add(number, {"return_value": None})
 
+        self._answers.expect()
         self._tasks.start_soon(wake)
         return {"future": ...}
 

@@ -3,14 +3,16 @@
 from datetime import datetime
 
 import anyio
+from msgspec.structs import replace
 
 from acp_protocol.values.progress import ToolOutput
 from acp_runtime.base.concurrency import background, task_group
 from acp_runtime.base.output import MAX_PIECE_BYTES, head
+from acp_runtime.core.approval import Deferred
 from acp_runtime.core.pipeline import Pipeline
 from acp_runtime.core.scripts.calls import ScriptCalls
 from acp_runtime.core.scripts.interpreter import Answers, Interpreter
-from acp_runtime.core.scripts.resumption import Progress, last_unfinished
+from acp_runtime.core.scripts.resumption import Progress, last_unfinished, put_off_in
 from acp_runtime.core.subagents.service import Subagents
 from acp_runtime.log.events import ScriptStarted
 from acp_runtime.ports.tool import ToolContext, ToolError, ToolResult
@@ -28,16 +30,21 @@ class Script:
         self._length = 0
         self._printing = anyio.CancelScope()  # cancelled if it prints too much
 
-    async def start(self, code: str) -> ToolResult:
-        call = self._call.call
-        return await self._run(Progress(ScriptStarted(call, call, code, datetime.now().astimezone().isoformat())))
+    async def run(self, code: str, *, resume: bool) -> ToolResult:
+        """Run a script. Raises `Deferred` if one of its calls waits for approval.
 
-    async def resume(self, code: str) -> ToolResult:
-        """Run the last unfinished script again, or `code` in its place, without repeating its finished calls."""
-        if not self._call.turn or (progress := await last_unfinished(self._context)) is None:
+        With `resume`, it is the last unfinished script, or `code` in its place, and no finished call is repeated.
+        """
+        call = self._call.call
+        if self._pipeline.scope_of(call).goes_on_within(call):
+            progress = await put_off_in(self._context, call)
+        elif resume:
+            progress = await last_unfinished(self._context) if self._call.turn else None
+        else:
+            progress = Progress(ScriptStarted(call, call, code, datetime.now().astimezone().isoformat()))
+        if progress is None:
             raise ToolError("There is no interrupted script to resume.")
-        earlier = progress.started
-        progress.started = ScriptStarted(self._call.call, earlier.script, code or earlier.code, earlier.clock)
+        progress.started = replace(progress.started, call=call, code=code or progress.started.code)
         return await self._run(progress)
 
     async def output_so_far(self) -> ToolResult:
@@ -53,6 +60,8 @@ class Script:
                 await self._interpret(started, calls, answers)
         except ToolError as error:
             problem = error.message
+        if answers.is_put_off and not problem:
+            raise Deferred
         unnoticed = () if problem else (each.get("exception") for each in answers.fresh.values())
         remarks = [*calls.remarks, *(f"[A call that was not awaited failed: {each}]" for each in unnoticed if each)]
         if len(remarks) > _MAX_REMARKS:

@@ -45,7 +45,7 @@ def script_tools(pipeline: Pipeline, subagents: Subagents) -> tuple[Tool, ...]:
         script = Script(pipeline, subagents, context)
 
         async def run() -> ToolResult:
-            return await (script.resume(asked.code) if asked.resume else script.start(asked.code))
+            return await script.run(asked.code, resume=asked.resume)
 
         title = "Resume the interrupted script" if asked.resume else f"Script: {one_line(asked.code.lstrip('# '))}"
         # The script itself can touch nothing. The gate judges each of its calls.

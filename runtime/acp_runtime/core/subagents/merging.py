@@ -7,7 +7,6 @@ from acp_protocol.values.messages import ToolUse, text_of
 from acp_protocol.values.progress import Fault
 from acp_protocol.values.tools import Access, Diff, Location, ToolFilter, ToolSpec, ToolView
 from acp_runtime.base.errors import Failure
-from acp_runtime.base.ids import new_call_id
 from acp_runtime.base.paths import shortened
 from acp_runtime.base.text import decode_file, well_formed
 from acp_runtime.core.changes.patch import SessionDiff, describe, gaps_in, listed, patch_of
@@ -17,7 +16,7 @@ from acp_runtime.core.changes.span import changed_files, diffs_of
 from acp_runtime.core.context import Context
 from acp_runtime.core.pipeline import CallScope, Pipeline
 from acp_runtime.core.subagents.isolation import Work, with_large_bases, work_of
-from acp_runtime.core.subagents.run import Caller
+from acp_runtime.core.subagents.run import PUT_OFF, Caller
 from acp_runtime.log import events
 from acp_runtime.ports.checkpoints import MAX_FILE_BYTES, Change
 from acp_runtime.ports.store import StoredSession
@@ -61,7 +60,7 @@ class Merge:
     def _merged(self) -> events.Merged:
         return events.Merged(self._work.through, changed_files(self._plan.changes))
 
-    async def apply(self, caller: Caller, undone_with: str | None) -> events.Merged:
+    async def apply(self, caller: Caller, started: events.SubagentStarted) -> events.Merged:
         """Apply all of the work, if it has no conflict and the gate allows it, or else none."""
         try:
             await self._make_plan()
@@ -73,13 +72,14 @@ class Merge:
         small = {each: data for each, data in self._plan.contents.items() if len(data) <= MAX_FILE_BYTES}
         self._shown = await self._contents.passing(self._plan.changes, small)
         # A call in the background may outlast any turn, and so is in none.
-        scope = CallScope(
-            None if caller.background else caller.turn, ToolFilter(), caller.ledger, undone_with=undone_with
-        )
-        use = ToolUse(new_call_id(), MERGE, f'{{"id": "{self._subagent}"}}')
+        turn = None if caller.background else caller.turn
+        scope = CallScope(turn, ToolFilter(), caller.ledger, caller.answer, started.undone_with)
+        use = ToolUse(started.merge_call, MERGE, f'{{"id": "{self._subagent}"}}')
         closed = (await self._pipeline.run(use, scope, self)).closed
         if self._is_applied:
             return self.outcome()
+        if closed.outcome == "deferred":
+            return self._left_unmerged(PUT_OFF)
         reason = "denied" if closed.outcome == "denied" else "merge_conflict"
         return self._left_unmerged(Fault(reason, text_of(closed.content).removesuffix(".")))
 

@@ -8,13 +8,15 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from acp_protocol.values.messages import Content
-from acp_protocol.values.progress import TurnResult
+from acp_protocol.values.progress import Fault, TurnResult
 from acp_runtime.base.advice import IS_REPORT
 from acp_runtime.core.budget import Ledger
 from acp_runtime.core.subagents.provider import ChildSession, RemoteRun
-from acp_runtime.log.events import Merged
+from acp_runtime.log.events import ApprovalAnswered, Merged
 from acp_runtime.log.progress import verdict_in_words
 lazy from acp_runtime.core.changes.patch import describe
+
+PUT_OFF = Fault("denied", "the merge waits for approval")
 
 
 class Caller(Struct, frozen=True):
@@ -25,6 +27,7 @@ class Caller(Struct, frozen=True):
     call: str | None = None
     background: bool = False
     claim_merge: Callable[[str], bool] | None = None  # for an attempt: whether this subagent is the one to be merged
+    answer: ApprovalAnswered | None = None  # to the deferred request from which the child goes on
 
 
 class Run(Struct):
@@ -60,6 +63,8 @@ def after_merge(result: TurnResult, merged: Merged) -> TurnResult:
     result = replace(result, changes=merged.changes, unmerged=merged.unmerged)
     if result.stop_reason != "completed" or not (merged.unmerged or merged.fault):
         return result
+    if merged.fault == PUT_OFF:
+        return replace(result, stop_reason="awaiting_approval")
     return replace(result, stop_reason="error" if merged.fault else "cancelled", error=merged.fault)
 
 

@@ -79,6 +79,34 @@ class Subagents:
                 run = await self._set_to_work(child, content, output_schema, caller)
         return run
 
+    async def go_on(self, caller: Caller) -> Run | None:
+        """Go on with the child that a call had set to work, if the call is made again after an approval within it."""
+        if not (caller.call and (scope := self._pipeline.scope_of(caller.call)).goes_on_within(caller.call)):
+            return None
+        caller = replace(caller, answer=scope.answer)
+        runs = [child.started for child in self._parent.state.children.values() if child.started.call == caller.call]
+        if not runs:
+            raise Failure("unknown_approval", "the subagent has been given other work since it asked")
+        async with self._parent.requests.run(), self._in_order[f"send {runs[0].subagent}"]:
+            child = await self.children.open(runs[0].subagent)
+            with anyio.CancelScope(shield=True):
+                async with child.journal.held():  # which repairs what a crash has left
+                    if paused := child.state.paused:
+                        run = await self._set_to_work(child, paused.task, paused.output_schema, caller)
+                if not paused:
+                    run = await self._end_again(child, replace(runs[0], turn=caller.turn), caller)
+        return run
+
+    async def _end_again(self, child: ChildSession, started: events.SubagentStarted, caller: Caller) -> Run:
+        """Take up a run whose turn is over, so that its work is merged and reported."""
+
+        async def result() -> TurnResult:
+            return replace(child.state.results[started.child_turn], usage=Usage())  # which has been counted
+
+        self._parent.subscribers.mark_published(child.id, child.state.seq)
+        await self._announce(started)
+        return self._launch(Run(child, caller, started.child_turn, caller.ledger.child(), result, anyio.Future()))
+
     async def wait(self, subagent: str, *, by_model: bool = False) -> TurnResult:
         """Return a child's latest result, once it is idle. The model gets no note of one that it has fetched."""
         run, note = await self._run_of(subagent), self._note_id(subagent)
@@ -221,7 +249,7 @@ class Subagents:
                 await self._announce(started)
                 return self._launch(Run(child, caller, turn_id, ledger, remote.result, anyio.Future(), remote))
         child.context.changes.caller_turn = caller.turn
-        turn = Turn(Item(turn_id, "prompt", content, output_schema), ledger)
+        turn = Turn(Item(turn_id, "prompt", content, output_schema, answer=caller.answer), ledger)
         async with child.journal.held():
             await self._announce(started)
             await child.turns.adopt(turn)
@@ -279,7 +307,7 @@ class Subagents:
             claim = run.caller.claim_merge
             if result.stop_reason == "completed" and (claim(run.child.id) if claim else not started.is_attempt):
                 with run.merging:
-                    merged = await merge.apply(run.caller, started.undone_with)
+                    merged = await merge.apply(run.caller, started)
         except Failure as failure:
             return replace(_failed(failure.reason, failure.message), text=result.text, usage=result.usage), None
         merged = merged or merge.outcome()

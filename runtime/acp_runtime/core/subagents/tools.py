@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from acp_protocol.values.messages import Text
 from acp_protocol.values.tools import Access, ToolFilter, ToolView
 from acp_runtime.base.output import one_line
+from acp_runtime.core.approval import Deferred
 from acp_runtime.core.budget import Ledger
 from acp_runtime.core.slots import Slot
 from acp_runtime.core.subagents.run import Caller, Run, report
@@ -68,7 +69,8 @@ class SubagentTools:
                 goal=Goal(asked.until, is_gated=True) if asked.until else None,
             )
             caller = self._caller(context, asked.background)
-            return await self._follow(await self._subagents.start(spec, caller), caller)
+            run = await self._subagents.go_on(caller) or await self._subagents.start(spec, caller)
+            return await self._follow(run, caller)
 
         return Action(
             ToolView(f"Subagent: {one_line(asked.description or asked.prompt)}", "think"), Access("none"), run
@@ -80,10 +82,9 @@ class SubagentTools:
 
         async def run() -> ToolResult:
             if asked.action == "send":
-                caller = self._caller(context, asked.background)
-                return await self._follow(
-                    await self._subagents.send(asked.id, (Text(asked.message or ""),), caller), caller
-                )
+                caller, message = self._caller(context, asked.background), (Text(asked.message or ""),)
+                run = await self._subagents.go_on(caller) or await self._subagents.send(asked.id, message, caller)
+                return await self._follow(run, caller)
             if asked.action == "patch":
                 return ToolResult((await self._subagents.unmerged_work(asked.id)).patch or "It has no unmerged work.")
             if asked.action == "cancel":
@@ -97,10 +98,13 @@ class SubagentTools:
         return Caller(self._ledger_of(context.turn), context.turn, context.call, background)
 
     async def _follow(self, run: Run, caller: Caller) -> ToolResult:
-        if caller.background or run.caller is not caller:
+        if caller.background or run.caller.call != caller.call:
             return ToolResult(f"Subagent {run.child.id} is working in the background.")
         try:
-            return await self._wait(run.child.id)
+            reported = await self._wait(run.child.id)
+            if run.result.return_value.stop_reason == "awaiting_approval":
+                raise Deferred
+            return reported
         finally:
             if run.result.status is anyio.Future.Status.PENDING:
                 run.cancel()
