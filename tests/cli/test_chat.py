@@ -309,3 +309,11 @@ def test_a_goal_waits_for_a_plan_that_is_approved_with_a_mode(rig, start):
     assert "Add a heron." in chat.text
     chat.enter("edit", then="The check passed: ls heron")
     chat.see("edit mode")
+
+
+def test_a_scripts_calls_are_shown_under_it(rig, start):
+    rig.file("a", "")
+    rig.steps = [call("run_code", code="await read_file(path='a')")]
+    chat = start()
+    chat.enter("go", "all done")
+    assert "* Script: await read_file(path='a')\n  * Read a\n\nall done" in chat.text

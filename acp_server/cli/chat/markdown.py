@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from markdown_it import MarkdownIt
 from rich import markdown
@@ -17,9 +17,11 @@ from acp_runtime.base.text import escape_controls
 MAX_PREVIEW_CHARACTERS = 4000
 MAX_BLOCK_CHARACTERS = 20_000
 _CELLS_PER_LEVEL = 5
+_OPENING_CHARACTERS = 200
 
 # rich would drop HTML tags and link definitions, and with them text such as `List<String>`.
 _parser = MarkdownIt("js-default").disable(["reference", "entity", "image"])
+_block_parser = MarkdownIt("js-default").disable(["reference", "inline"])
 
 
 class _Heading(markdown.Heading):
@@ -83,12 +85,29 @@ def _styled(console: Console, segments: list[Segment]) -> Iterator[str]:
         yield style.render(escape_controls(text)) if style and text.strip() else escape_controls(text)
 
 
+class Block(NamedTuple):
+    """A block of Markdown, or a part of a long one."""
+
+    text: str
+    is_first: bool = True
+    is_last: bool = True
+
+    def render(self, console: Console) -> str:
+        if self.is_first and self.is_last:
+            return render(console, self.text)
+        return escape_controls(self.text.rstrip("\n") if self.is_last else self.text)
+
+
 class MarkdownStream:
-    """Splits a reply into the blocks that are complete, and the last one, which may still change."""
+    """Splits a reply into the blocks that are complete, and the last one, which may still change.
+
+    A long block is given out in parts, so that the time for each piece does not grow with it.
+    """
 
     def __init__(self) -> None:
         self._pieces: list[str] = []
         self._parsed_length = 0
+        self._opening: list[str] = []  # the first line of a block that was given out in part, which tells how it ends
 
     def add(self, text: str) -> None:
         self._pieces.append(text)
@@ -99,32 +118,50 @@ class MarkdownStream:
         self._pieces = ["".join(self._pieces)]
         return self._pieces[0]
 
-    def take_complete(self) -> Iterator[str]:
-        """Remove and yield the blocks that a later block has ended."""
+    def take_complete(self) -> list[Block]:
+        """Remove and return what later text cannot change."""
         text = self.rest
         if MAX_PREVIEW_CHARACTERS < len(text) < self._parsed_length * 1.25:
-            return  # parsing a long block again for each piece would take quadratic time
-        lines = text.replace("\r\n", "\n").split("\n")
+            return []  # parsing a long block again for each piece would take quadratic time
         # The last line is left out: until it ends, `2` may yet become `2.`, and belong to the list above it.
-        tokens = _parser.parse("\n".join(lines[:-1]).replace("\r", " "))
-        starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
-        if len(starts) > 1:
-            self._pieces = ["\n".join(lines[starts[-1] :])]
+        *lines, unfinished = text.replace("\r\n", "\n").split("\n")
+        blocks, held, unparsed = list[Block](), list[str](), 0
+        for line in lines:
+            held.append(line)
+            if (unparsed := unparsed + len(line) + 1) > MAX_BLOCK_CHARACTERS:
+                blocks += self._take_from(held)
+                unparsed = 0
+        blocks += self._take_from(held)
+        self._pieces = ["\n".join([*held, unfinished])]
         self._parsed_length = len(self.rest)
-        for start, end in pairwise(starts):
-            yield "\n".join(lines[start:end])
+        return blocks
 
-    def take_all(self) -> list[str]:
+    def take_all(self) -> list[Block]:
         """Remove and return every block, since the reply has ended."""
         self.add("\n")
         self._parsed_length = 0
-        blocks = [*self.take_complete(), self.rest]
-        self._pieces = []
-        return [block for block in blocks if block.strip()]
+        blocks = [*self.take_complete(), Block(self.rest, is_first=not self._opening)]
+        self._pieces, self._opening = [], []
+        return [block for block in blocks if block.text.strip()]
 
     def preview(self, console: Console) -> str:
         """Return the unfinished block as it looks so far. Of a long one, return the end as plain text."""
         text = self.rest
-        if len(text) > MAX_PREVIEW_CHARACTERS:
+        if self._opening or len(text) > MAX_PREVIEW_CHARACTERS:
             return escape_controls(text[-MAX_PREVIEW_CHARACTERS:])
         return render(console, text)
+
+    def _take_from(self, lines: list[str]) -> Iterator[Block]:
+        """Remove from some whole lines the blocks that a later block has ended, and most of a long last one."""
+        tokens = _block_parser.parse("\n".join([*self._opening, *lines]).replace("\r", " "))
+        starts = [max(token.map[0] - len(self._opening), 0) for token in tokens if token.level == 0 and token.map]
+        for start, end in pairwise(starts):
+            yield Block("\n".join(lines[start:end]), is_first=not self._opening)
+            self._opening = []
+        del lines[: starts[-1] if starts else 0]
+        # The last line with text stays, since it may be the one that closes the block.
+        last = max((at for at, line in enumerate(lines) if line.strip()), default=0)
+        if last and sum(map(len, lines)) > MAX_BLOCK_CHARACTERS:
+            yield Block("\n".join(lines[:last]), is_first=not self._opening, is_last=False)
+            self._opening = self._opening or [lines[0][:_OPENING_CHARACTERS]]
+            del lines[:last]

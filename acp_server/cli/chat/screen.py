@@ -10,7 +10,7 @@ from prompt_toolkit.application import Application, get_app
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import Completer, ThreadedCompleter
 from prompt_toolkit.filters import Always, Condition, has_completions
-from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples
+from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples, fragment_list_width, to_formatted_text
 from prompt_toolkit.history import History
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.layout import (
@@ -61,6 +61,7 @@ class Screen:
         self._has_older_draft = False  # the input was begun before the question came, so it is no answer to it
         self._hint = ""
         self._under_way: list[str] = []
+        self._columns = 0
         self._buffer = Buffer(
             completer=ThreadedCompleter(completer),
             history=history,
@@ -107,6 +108,7 @@ class Screen:
 
     def _print_finished(self) -> None:
         """Print above the input, just before it is drawn again. The terminal stays raw, so no key is echoed."""
+        self._erase_rewrapped()
         # Keys are read between two draws. A question is not shown ahead of what it is about.
         if text := self._transcript.take_finished(math.inf if self._question else _MARKDOWN_PER_DRAW):
             self._app.renderer.erase()
@@ -115,6 +117,16 @@ class Screen:
             self.refresh()
         room = max(self._app.output.get_size().rows - _RESERVED_ROWS, 1)
         self._under_way = self._transcript.under_way()[-room:]
+
+    def _erase_rewrapped(self) -> None:
+        """Erase the rows that the work in progress has gained, if the terminal has narrowed and wrapped it again."""
+        output, before = self._app.output, self._columns
+        self._columns = max(output.get_size().columns, 1)
+        if self._columns < before:
+            widths = (min(fragment_list_width(to_formatted_text(ANSI(line))), before) for line in self._under_way)
+            self._app.renderer.erase()  # which goes up only as many rows as it drew
+            output.cursor_up(sum(max(width - 1, 0) // self._columns for width in widths))
+            output.erase_down()
 
     @property
     def _is_answering(self) -> bool:

@@ -14,7 +14,7 @@ from acp_protocol.values.messages import Text
 from acp_runtime.base.advice import without_advice
 from acp_runtime.base.output import one_line
 from acp_runtime.base.terminal import render as as_on_screen
-from acp_server.cli.chat.markdown import MarkdownStream, render, styled
+from acp_server.cli.chat.markdown import Block, MarkdownStream, styled
 from acp_server.cli.display import STOP_MESSAGES, Display
 from acp_server.wires.inputs import as_typed
 
@@ -22,16 +22,15 @@ _OUTPUT_LINES = 6
 _KEPT_CHARACTERS = 2000  # of a running command's output, or of a thought
 
 
-class _Block(Struct, frozen=True):
-    """Markdown that has yet to be formatted, which takes about a millisecond for each line."""
-
-    text: str
-
-
 class _Call(Struct):
     event: progress.ToolCall
     child: str | None
     output: str = ""
+    is_shown: bool = False  # as a script is, above its calls
+
+    @property
+    def label(self) -> str:
+        return f"{'  ' if self.event.parent else ''}{self.child or '*'}"
 
 
 class Transcript(Display):
@@ -40,7 +39,7 @@ class Transcript(Display):
     def __init__(self, console: Console) -> None:
         super().__init__(lambda text, style: self._finished.append(styled(console, text, style)))
         self._console = console
-        self._finished: deque[str | _Block] = deque()
+        self._finished: deque[str | Block] = deque()  # formatting a block takes about a millisecond a line
         self._markdown = MarkdownStream()
         self._thinking = ""
         self._calls: dict[str, _Call] = {}
@@ -115,9 +114,9 @@ class Transcript(Display):
             self._block(block)
         taken = []
         while self._finished and max_markdown > 0:
-            if isinstance(each := self._finished.popleft(), _Block):
+            if isinstance(each := self._finished.popleft(), Block):
                 max_markdown -= len(each.text)
-                each = render(self._console, each.text) + "\n\n"
+                each = each.render(self._console) + ("\n\n" if each.is_last else "\n")
             taken.append(each)
         return "".join(taken)
 
@@ -140,6 +139,9 @@ class Transcript(Display):
     def _start_call(self, event: progress.ToolCall, child: str | None) -> None:
         if not child:
             self.end_line()
+        if (script := self._calls.get(event.parent or "")) and not script.is_shown:
+            script.is_shown = True
+            self.line(f"{script.label} {script.event.view.title}", "cyan")
         self._calls[event.call] = _Call(event, child)
 
     @override
@@ -152,7 +154,8 @@ class Transcript(Display):
         """Show a call and its outcome together, so that calls that overlap do not mix."""
         if call := self._calls.pop(event.call, None):
             view = call.event.view
-            self.line(f"{call.child or '*'} {view.title}", "cyan" if event.success else "red")
+            if not (call.is_shown and event.success):
+                self.line(f"{call.label} {view.title}", "cyan" if event.success else "red")
             if event.success and view.kind == "execute" and not call.child:
                 lines = without_advice(event.output).splitlines()
                 if (hidden := len(lines) - _OUTPUT_LINES) > 0:
@@ -166,16 +169,16 @@ class Transcript(Display):
             yield thought[-(self._console.width - 1) :], "dim italic"
         for call in self._calls.values():
             if call.event.call not in self._previews or call.output:  # or else it is being asked about, just above
-                yield f"{call.child or '*'} {one_line(call.event.view.title)} ...", "cyan"
+                yield f"{call.label} {one_line(call.event.view.title)} ...", "cyan"
             for line in as_on_screen(call.output).splitlines()[-_OUTPUT_LINES:]:
                 yield f"  {line}", "dim"
         busy = {call.child for call in self._calls.values()}
         yield from ((f"{label} working ...", "magenta") for label in self._children.values() if label not in busy)
         yield from ((f"> {one_line(text)} (for the next step)", "dim") for text in self.unsent)
 
-    def _block(self, text: str) -> None:
+    def _block(self, block: Block) -> None:
         self._gap()
-        self._finished.append(_Block(text))
+        self._finished.append(block)
 
     def _gap(self) -> None:
         if not self._is_after_gap:

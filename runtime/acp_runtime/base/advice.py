@@ -7,8 +7,12 @@ IS_REPORT = " The above is its report."
 LEAVE_SANDBOX = " If that matters, ask with unsandboxed=true."
 LEAVE_TO_USER = " Do not mend this yourself: tell the user."
 READ_AGAIN = " Read it again."
+GET_UNMERGED = (
+    " With subagent_control, get the `patch`, or `send` it a message to go on from your current files and resolve any "
+    "conflict."
+)
 
-_ALL = NO_OTHER_WAY, ASK_INSTEAD, NO_REPEAT, IS_REPORT, LEAVE_SANDBOX, LEAVE_TO_USER, READ_AGAIN
+_ALL = NO_OTHER_WAY, ASK_INSTEAD, NO_REPEAT, IS_REPORT, LEAVE_SANDBOX, LEAVE_TO_USER, READ_AGAIN, GET_UNMERGED
 _END_CHARS = 500  # advice comes last, so the same words in a file that was read are left alone
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from acp_protocol.values.messages import Content
 from acp_protocol.values.progress import Fault, TurnResult
-from acp_runtime.base.advice import IS_REPORT
+from acp_runtime.base.advice import GET_UNMERGED, IS_REPORT
 from acp_runtime.core.budget import Ledger
 from acp_runtime.core.subagents.provider import ChildSession, RemoteRun
 from acp_runtime.log.events import ApprovalAnswered, Merged
@@ -76,15 +76,13 @@ def report(subagent: str, result: TurnResult, cwd: str) -> str:
         return f"{answer}\n\n[Subagent {subagent} has finished.{changed}{IS_REPORT}]"
     why = result.error.message if result.error else result.stop_reason
     partial = f" Its last words were:\n{result.text}" if result.text else ""
-    return f"Subagent {subagent} did not finish ({result.stop_reason}): {why}.{changed}{partial}"
+    rest = f"{partial}\n\n[{changed.lstrip()}]" if partial and changed else partial or changed
+    return f"Subagent {subagent} did not finish ({result.stop_reason}): {why}.{rest}"
 
 
 def changes_in_words(result: TurnResult, cwd: str) -> str:
     """Return the sentences of a report that name a run's files, each after a space."""
     changed = f" It changed: {describe(result.changes, cwd)}." if result.changes else ""
     if result.unmerged:
-        changed += (
-            f" Its changes were not merged, and are kept: {describe(result.unmerged, cwd)}. With subagent_control, get "
-            "the `patch`, or `send` it a message to go on from your current files and resolve any conflict."
-        )
+        changed += f" Its changes were not merged, and are kept: {describe(result.unmerged, cwd)}.{GET_UNMERGED}"
     return changed
