@@ -54,6 +54,12 @@ def deferred_merge(host, session):
     answer_all(host, session)
 
 
+def deferred_script(host, session):
+    host.ask("session/configure", sessionId=session, mode="ask")
+    host.turn(session, "do a script")
+    answer_all(host, session)
+
+
 def goal(host, session):
     host.turn(session, "do rounds", until=GOAL)
 
@@ -80,6 +86,7 @@ DELICATE_MOMENTS = {
     compaction: "Compacted",
     deferred_approvals: "ApprovalDeferred:2",
     deferred_merge: "ApprovalDeferred",
+    deferred_script: "ApprovalDeferred:2",
     goal: "GoalChecked",
     attempts: "RewriteEnded",
     script: "SubagentStarted",
