@@ -140,7 +140,8 @@ def test_a_subagents_approval_waits_for_the_next_editor(rig, listen):
     host = listener.host()
     until(lambda: host.ask("approval/list")["approvals"])
     load(rig, listener.editor(), session)
-    assert (endings(listener, session), (rig.work / "log").read_text()) == (["completed"], "ran\n")
+    assert endings(listener, session, 2) == ["awaiting_approval", "completed"]
+    assert (rig.work / "log").read_text() == "ran\n"
 
 
 def test_a_dismissed_approval_goes_on_waiting(rig, listen):

@@ -271,3 +271,14 @@ def test_a_sandboxed_command_cannot_overwrite_or_delete_an_env_file(rig):
     [result] = rig.turn(*rig.open("auto"), call("shell", command="rm -r old; echo >.env; rm web/.env.local"))
     assert ("unsandboxed=true" in result, (rig.work / "old").exists()) == (True, False)
     assert [path.read_text() for path in paths] == ["DEBUG=1\n"] * 2
+
+
+@pytest.mark.parametrize("by_patch", [False, True])
+def test_the_values_of_an_env_file_stay_secret_after_it_is_renamed(rig, by_patch):
+    rig.file(".env", f"API_TOKEN={SECRET}\nDEBUG=1\n")
+    patch = "*** Begin Patch\n*** Update File: .env\n*** Move to: old\n@@\n-DEBUG=1\n+DEBUG=0\n*** End Patch"
+    rename = call("apply_patch", patch=patch) if by_patch else shell("mv .env old")
+    agent, session = rig.open("full")
+    assert "[redacted]" in rig.turn(agent, session, rename, shell("echo >>old; cat old"))[-1]
+    agent.prompt(session, "/diff").result()
+    assert ("may hold secrets" in agent.text(), SECRET.encode() in rig.stored()) == (True, False)

@@ -58,6 +58,7 @@ class Bounds:
         self.protected, self.rules, self.skills, self.writable = protected, rules, skills, writable
         self.environment = environment or {}
         self.home = self.environment.get(system.HOME_VARIABLE, "")
+        self.secrets_seen: dict[str, dict[str, str]] = {}  # by file: all that it has held, and their replacements
         self._index = lru_cache(maxsize=8)(lambda roots: _Index(rules.restricting(), roots, self.home))
 
     def is_protected(self, path: str) -> bool:

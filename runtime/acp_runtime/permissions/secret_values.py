@@ -10,7 +10,7 @@ from anyio import to_thread
 lazy from dotenv.parser import parse_stream
 
 from acp_runtime.base.files import version_of
-from acp_runtime.base.paths import folders_above
+from acp_runtime.base.paths import folders_above, is_within
 from acp_runtime.base.redaction import REDACTED, Secrets
 from acp_runtime.permissions import secret_files
 from acp_runtime.permissions.bounds import Bounds
@@ -50,21 +50,32 @@ type Replacements = dict[str, str]
 
 
 async def find_secrets(bounds: Bounds, roots: Sequence[str], variables: Mapping[str, str]) -> Secrets:
-    """Return the secrets that a command in this workspace, with these extra variables, is likely to come across."""
+    """Return the secrets that a command in this workspace, with these extra variables, is likely to come across.
+
+    Those that were found earlier count too, since their file may only have been renamed.
+    """
     replacements = dict(_in_environment(frozenset((*bounds.environment.items(), *variables.items()))))
     # Programs look for a `.env` file in the folders above their own too.
     outer = {folder for root in roots for folder in folders_above(root)} | {bounds.home or roots[0]}
     paths = (await bounds.scan(roots, roots, quick=True)).paths("env", "key")
     paths += filter(os.path.isfile, (os.path.join(folder, name) for folder in outer for name in _USUAL_ENV_FILES))
 
-    def read_files() -> None:
-        for path in map(os.path.realpath, paths):
-            if not bounds.is_protected(path):
-                replacements.update(_in_file(path, version_of(path)))
-
-    if paths:
-        await to_thread.run_sync(read_files)
+    await remember_secrets(bounds, paths)
+    for path, found in bounds.secrets_seen.items():
+        if os.path.dirname(path) in outer or any(is_within(path, root) for root in roots):
+            replacements |= found
     return Secrets(replacements)
+
+
+async def remember_secrets(bounds: Bounds, paths: Sequence[str]) -> None:
+    """Read the secrets in some `.env` and key files, for `find_secrets`."""
+
+    def read() -> dict[str, Replacements]:
+        files = {path: os.path.realpath(path) for path in paths}
+        return {path: _in_file(real, version_of(real)) for path, real in files.items() if not bounds.is_protected(real)}
+
+    for path, found in (await to_thread.run_sync(read) if paths else {}).items():
+        bounds.secrets_seen.setdefault(path, {}).update(found)
 
 
 def in_line(line: str) -> Replacements:

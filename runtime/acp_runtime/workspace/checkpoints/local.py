@@ -15,11 +15,10 @@ from msgspec import Struct
 
 from acp_runtime.base.concurrency import KeyedLock
 from acp_runtime.base.files import stat_of
-from acp_runtime.base.redaction import Secrets
 from acp_runtime.base.text import decode_file
 from acp_runtime.permissions.bounds import Bounds
-from acp_runtime.permissions.secret_files import PRIVATE_KEY
-from acp_runtime.permissions.secret_values import find_secrets
+from acp_runtime.permissions.secret_files import PRIVATE_KEY, is_env_file
+from acp_runtime.permissions.secret_values import find_secrets, remember_secrets
 from acp_runtime.ports.checkpoints import (
     MAX_FILE_BYTES,
     Change,
@@ -72,14 +71,13 @@ class LocalCheckpoints:
         self._folder = storage.session(session_id)
         self._contents = Contents(storage, self._folder)
         self._disk = Disk(bounds().protected, store, self._contents)
-        self._secrets = Secrets({})  # as they were before the latest command, which may have removed their files
         self._scanners: dict[str, Scanner] = {}
         self._repositories: dict[str, Git] = {}  # by their objects: those that may hold a checkpoint's contents
 
     async def take(self, roots: Sequence[str], follows: Checkpoint | None) -> Snapshots:
         if isinstance(follows, Snapshots):
             return await in_thread(lambda: Snapshots(tuple(map(self._next_snapshot, follows.snapshots))))
-        self._secrets = await find_secrets(self._bounds(), roots, {})
+        await find_secrets(self._bounds(), roots, {})  # now, since a command may remove their files
         snapshots = []
         for root in sorted(set(roots), key=len):  # so that a nested directory has the last word on its files
             async with _building[root]:
@@ -136,18 +134,22 @@ class LocalCheckpoints:
         self, files: Sequence[tuple[str, bytes]], roots: Sequence[str], originals: Sequence[str]
     ) -> list[bool]:
         bounds = self._bounds()
-        known = self._secrets, await find_secrets(bounds, originals or roots, {})
+        secrets = await find_secrets(bounds, originals or roots, {})
 
         def is_secret(path: str, data: bytes) -> bool:
             if bounds.restricts(path, (*roots, *originals)) or (b"PRIVATE KEY" in data and PRIVATE_KEY.search(data)):
                 return True
             text = decode_file(data) or os.fsdecode(data)
-            return any(secrets.redact(text) != text for secrets in known)
+            return secrets.redact(text) != text
 
         return await in_thread(lambda: [is_secret(*file) for file in files])
 
     async def read(self, paths: Iterable[str], max_bytes: int = MAX_FILE_BYTES) -> dict[str, File]:
-        return await in_thread(lambda: {path: self._disk.read(path, max_bytes) for path in paths})
+        files = await in_thread(lambda: {path: self._disk.read(path, max_bytes) for path in paths})
+        await remember_secrets(
+            self._bounds(), [path for path, file in files.items() if file.data and is_env_file(path)]
+        )
+        return files
 
     async def obstacles(self, files: Mapping[str, File]) -> list[str]:
         return await in_thread(lambda: list(obstacles(files)))
