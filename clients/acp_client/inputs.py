@@ -58,6 +58,7 @@ class SubagentOptions(TypedDict, total=False):
     max_depth: int | None
     tool_filter: ToolFilter | None
     isolated: bool
+    mode: Mode | None
     until: str | None
 
 

@@ -386,3 +386,22 @@ def test_a_report_that_waits_is_shown_and_goes_with_a_fork(rig, connect):
     for each in host.ask("session/fork", sessionId=session)["sessionId"], session:
         host.turn(each)
         assert rig.last.text.count("a heron") == 1
+
+
+def test_a_child_keeps_a_lower_mode_when_its_parents_changes(rig, connect):
+    host, session = connect(mode="edit")
+    gate = rig.gate()
+    rig.steps = [gate.then(call("write_file", path="a", content="x"))]
+    child = host.delegate(session, mode="plan")
+    gate.wait()
+    host.ask("session/configure", sessionId=session, mode="full")
+    gate.open()
+    host.ask("subagent/wait", subagentId=child)
+    assert "Plan mode" in rig.last.results()[0]
+    assert not (rig.work / "a").exists()
+
+
+def test_a_child_cannot_have_a_higher_mode_than_its_parent(connect):
+    host, session = connect(mode="edit")
+    refusal = host.refusal("subagent/start", sessionId=session, provider="spawn", prompt="go", mode="full")
+    assert refusal.reason == "denied"

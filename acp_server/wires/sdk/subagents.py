@@ -40,6 +40,7 @@ class SubagentMethods:
             description=params.description,
             agent=params.agent,
             model=params.model,
+            mode=params.mode,
             max_depth=params.max_depth,
             tool_filter=params.tool_filter,
             output_schema=params.output_schema,

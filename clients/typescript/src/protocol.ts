@@ -1085,6 +1085,10 @@ export interface StartSubagent {
    */
   isolated?: boolean;
   until?: string | null;
+  /**
+   * The highest mode that it may have; never above its parent's
+   */
+  mode?: Mode | null;
 }
 /**
  * The result of `subagent/start`, the params of `subagent/wait`, the params of `subagent/resume`, the params of `subagent/cancel`.

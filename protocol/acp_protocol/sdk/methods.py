@@ -221,6 +221,7 @@ class StartSubagent(AboutSession, Restricting, frozen=True):
     output_schema: JsonObject | None = None
     isolated: Annotated[bool, Meta(description="Work in a copy of the files, and merge back at the end")] = False
     until: Until | None = None
+    mode: Annotated[Mode | None, Meta(description="The highest mode that it may have; never above its parent's")] = None
 
 
 class AboutSubagent(Value, frozen=True):

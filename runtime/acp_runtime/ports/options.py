@@ -50,6 +50,7 @@ class Lineage(Value, frozen=True):
     keeps_plan: bool = False  # a fork repeats its parent's prefix
     remote: bool = False  # a worker does its turns, and outlives the parent's process
     isolated: bool = False  # it works in a copy of its parent's files
+    highest_mode: Mode = "full"  # its mode is the lower of this and its parent's
 
 
 class SessionOptions(Value, frozen=True):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from acp_runtime.base.concurrency import KeyedLock
 from acp_runtime.base.errors import Failure
 from acp_runtime.base.ids import new_id
+from acp_runtime.core.ceiling import Ceiling
 from acp_runtime.core.context import Context
 from acp_runtime.core.subagents.provider import ChildSession
 from acp_runtime.core.subagents.spec import inherited_filter
@@ -63,7 +64,7 @@ class Children[S: ChildSession]:
         parent, options = self._parent, child.options
         tool_filter = options.tool_filter & await inherited_filter(parent, child.options.lineage.provider)
         wanted = {
-            "mode": parent.options.mode,
+            "mode": Ceiling(child.options.lineage.highest_mode).lower(parent.options.mode),
             "directories": parent.options.directories,
             "tool_filter": tool_filter,
             "max_depth": min(child.context.max_depth, parent.max_depth),

@@ -7,8 +7,9 @@ from acp_protocol.values.base import JsonObject
 from acp_protocol.values.capabilities import AboutDefinition, Definition
 from acp_protocol.values.messages import Content
 from acp_protocol.values.subagents import DEFAULT_AGENT
-from acp_protocol.values.tools import ToolFilter
+from acp_protocol.values.tools import Mode, ToolFilter
 from acp_runtime.base.errors import Failure
+from acp_runtime.core.ceiling import Ceiling
 from acp_runtime.core.context import Context
 from acp_runtime.core.subagents.provider import SubagentProvider
 from acp_runtime.core.toolbox import Toolbox, with_our_names
@@ -24,6 +25,7 @@ class SubagentSpec(Struct, frozen=True):
     description: str | None = None
     agent: str | None = None
     model: str | None = None
+    mode: Mode | None = None
     max_depth: int | None = None
     tool_filter: ToolFilter | None = None
     output_schema: JsonObject | None = None
@@ -62,6 +64,9 @@ async def options_for(spec: SubagentSpec, parent: Context, toolbox: Toolbox) -> 
     provider = provider_called(parent, spec.provider)
     _check_capabilities(spec, provider)
     await require_valid_goal(parent, spec.goal)
+    mode = spec.mode or parent.options.mode
+    if Ceiling(parent.options.mode).lower(mode) != mode:
+        raise Failure("denied", f"a subagent's mode cannot be above its parent's, which is {parent.options.mode}")
     max_depth = parent.max_depth if spec.max_depth is None else min(spec.max_depth, parent.max_depth)
     if (depth := parent.depth + 1) > max_depth:
         raise Failure("depth_limit", f"a subagent here would be at depth {depth}, and the depth limit is {max_depth}")
@@ -86,13 +91,21 @@ async def options_for(spec: SubagentSpec, parent: Context, toolbox: Toolbox) -> 
     return replace(
         parent.options,
         agent=agent,
+        mode=mode,
         model=spec.model or (None if definition.model and not same_agent else parent.options.model),
         system_prompt=parent.options.system_prompt if provider.forks else None,
         tool_filter=tool_filter,
         max_depth=max_depth,
         depth=depth,
         goal=spec.goal,
-        lineage=Lineage(parent.id, spec.provider, keeps_plan, remote=bool(provider.workers), isolated=isolated),
+        lineage=Lineage(
+            parent.id,
+            spec.provider,
+            keeps_plan,
+            remote=bool(provider.workers),
+            isolated=isolated,
+            highest_mode=spec.mode or "full",
+        ),
     )
 
 
@@ -108,6 +121,7 @@ def _check_capabilities(spec: SubagentSpec, provider: SubagentProvider) -> None:
         "outputSchema": (spec.output_schema, can.output_schema),
         "toolFilter": (spec.tool_filter, can.tool_filter),
         "a choice of agent": (spec.agent, provider.confined),
+        "a choice of mode": (spec.mode, provider.confined and not provider.workers),
         "a choice of model": (spec.model, provider.confined),
     }
     for what, (asked, offered) in needs.items():
