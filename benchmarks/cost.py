@@ -96,7 +96,8 @@ def ordinary_work(rig, opened):
         read = call("read_file", path=str(path))
         steps += [read, shell(f"grep -n 'def rate_{number}_3' {path}"), read, shell(f"wc -l {path}")]
         steps += [shell(f"{tests} # {number}")] if number else []
-    assert len(rig.turn(*opened, *steps)) == 30
+    results = rig.turn(*opened, *steps)
+    assert (len(results), "2400 passed" in results[-1] or "PASSED" in results[-1]) == (30, True)
     sent = [
         json.dumps([request.body["tools"], [(item.kind, item.text) for item in request.items]])
         for request in rig.model.requests
@@ -117,6 +118,7 @@ def progress_bar(rig, opened):
 
 def long_test_log(rig, opened):
     [result] = rig.turn(*opened, shell(script(rig, "run_tests.py", TESTS)))
+    assert "PASSED" in result or "2400 passed" in result, result
     return {
         "a test log of 130 KB, KB": len(json.dumps(result)) / 1000,
         "its one failure is shown (1 is yes)": int("expected 10.05" in result),
@@ -168,7 +170,8 @@ def read_and_edit(path, old, new):
 
 def script(rig, name, source):
     """Write a Python program, and return the command that runs it."""
-    return shlex.join([sys.executable, str(rig.file(name, source))])
+    python = os.path.realpath(sys.executable)  # an agent's sandbox may hide a virtual environment
+    return shlex.join([python, str(rig.file(name, source))])
 
 
 def module(number):
