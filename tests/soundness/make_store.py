@@ -29,8 +29,8 @@ def play(rig):
     host.ask("session/configure", sessionId=session, title=f"format {FORMAT_VERSION}")
     for prompt in "do a refusal", "do a merge", "do a script":
         host.turn(session, prompt)
+    rig.steps = [Reply(["a useless summary"], stop="max_tokens")]
     host.ask("session/compact", sessionId=session)
-    rig.steps = [Reply(["broken off"], drop=True)]
     host.turn(session, "do nothing", until=GOAL, attempts=2)
     host.turn(session, "do a fork")
     for method in "session/undo", "session/redo", "session/undo":
@@ -46,7 +46,7 @@ def play(rig):
     host = start(rig)
     host.ask("session/resume", sessionId=session)
     host.ask("session/configure", sessionId=session, mode="edit")
-    host.turn(session, "do commands")
+    host.turn(session, "do a delegation")
     answer_all(host, session)
     rig.steps = [call("shell", command="echo approved > answer")]
     assert host.turn(session, "a waiting request", until="test -e answer")["stopReason"] == "awaiting_approval"

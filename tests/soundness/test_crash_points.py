@@ -45,6 +45,12 @@ def deferred_approvals(host, session):
     answer_all(host, session)
 
 
+def deferred_in_a_subagent(host, session):
+    host.ask("session/configure", sessionId=session, mode="edit")
+    host.turn(session, "do a delegation")
+    answer_all(host, session)
+
+
 def deferred_merge(host, session):
     host.ask("session/configure", sessionId=session, mode="ask")
     host.handlers["host/approval/request"] = lambda asked: (
@@ -85,6 +91,7 @@ DELICATE_MOMENTS = {
     merge: "replacing:2",
     compaction: "Compacted",
     deferred_approvals: "ApprovalDeferred:2",
+    deferred_in_a_subagent: "ApprovalDeferred",
     deferred_merge: "ApprovalDeferred",
     deferred_script: "ApprovalDeferred:2",
     goal: "GoalChecked",

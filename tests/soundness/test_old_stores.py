@@ -55,6 +55,23 @@ def test_it_opens_and_goes_on(rig, version, store_url):
     assert "an interrupted request" not in rig.last.text
 
 
+def test_format_3_keeps_its_changes_its_merge_and_its_waiting_approval(rig, store_url):
+    host, sessions = open_store(rig, 3, store_url)
+    session = host.ask("session/resume", sessionId=sessions["format 3"], cwd=str(rig.work))["sessionId"]
+    changes = host.ask("session/diff", sessionId=session)["changes"]
+    assert [Path(each["path"]).name for each in changes] == ["a", "b", "log"]
+    merged, *_ = host.ask("subagent/list", sessionId=session)["subagents"]
+    assert len(host.ask("subagent/wait", subagentId=merged["subagentId"])["changes"]) == 2
+
+    [request] = host.ask("approval/list")["approvals"]
+    turn = host.ask("approval/answer", approvalId=request["approvalId"], approved=True)["turnId"]
+    assert host.ask("turn/wait", sessionId=session, turnId=turn)["goal"]["passed"]
+    assert (rig.work / "answer").read_text() == "approved\n"
+    for words in "a summary", "an interrupted script", "after the tool had started", "a waiting request":
+        assert words in rig.last.text
+    assert not re.search("do a refusal|do a fork", rig.last.text)
+
+
 @pytest.mark.parametrize("export", sorted(STORES.glob("*.jsonl")), ids=lambda path: path.stem)
 def test_an_export_imports_whole(rig, any_store, export):
     imported = rig.command("sessions", "import", export)

@@ -38,6 +38,7 @@ WORK = {
     "edits": [[write("a"), write("b")]],
     "commands": [[note_in_log("one"), write("a"), note_in_log("two")]],
     "a fork": [[write("c"), delegate("edits", provider="fork")]],
+    "a delegation": [[delegate("commands")]],
     "a merge": [[delegate("edits", isolated=True)]],
     "a refusal": [[note_in_log("one"), write("a")]],
     "rounds": [[note_in_log("one")], [], [write("a"), write("b")]],
