@@ -161,7 +161,7 @@ class PythonClient(Interface):
     def __init__(self, rig):
         super().__init__(rig)
         self._client = self.enter_context(Client(home=rig.home))
-        self.process = self._client.aio._connection._process._process
+        self.process = self._client.aio._connection._server._process
 
     def open(self, count=1):
         return [self._client.create_session(self.rig.work) for _ in range(count)]
