@@ -1,7 +1,7 @@
 """The real server, which kills itself at the moment that DIE_AT names. `NAME:2` is the second moment with a name.
 
 A moment follows each write to the store, and is named after the types of the events written, or else `posted`. Another,
-`replacing`, comes before a file in WORKSPACE is replaced. All are also named `any`.
+`replacing`, comes before a file in WORKSPACE is made or replaced. All are also named `any`.
 """
 
 import json
@@ -39,7 +39,7 @@ def types_of(bodies):
 
 
 def audit(event, arguments):
-    if event == "os.rename" and os.fsdecode(arguments[1]).startswith(os.environ["WORKSPACE"]):
+    if event in ("os.rename", "os.link") and os.fsdecode(arguments[1]).startswith(os.environ["WORKSPACE"]):
         reach("replacing")
 
 

@@ -94,7 +94,7 @@ DELICATE_MOMENTS = {
     deferred_in_a_subagent: "ApprovalDeferred",
     deferred_merge: "ApprovalDeferred",
     deferred_script: "ApprovalDeferred:2",
-    goal: "GoalChecked",
+    goal: "replacing",
     attempts: "RewriteEnded",
     script: "SubagentStarted",
     undo_and_redo: "Rewriting",

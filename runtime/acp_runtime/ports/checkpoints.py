@@ -207,7 +207,7 @@ class Checkpoints(Protocol):
         """
 
     async def clean_up(self, paths: Iterable[str]) -> None:
-        """Remove what an interrupted `write` of these paths left beside them."""
+        """Remove what an interrupted `write` or edit of these paths left beside them."""
 
     def mark_alive(self) -> None:
         """Note that this process is still at work, so that a later one can tell about when it ended."""

@@ -14,6 +14,7 @@ from acp_runtime.base.advice import READ_AGAIN
 from acp_runtime.base.errors import WorkspaceError
 from acp_runtime.base.files import version_of
 from acp_runtime.base.text import BOM, UTF8, encoding_of, fingerprint_of_bytes, is_binary
+from acp_runtime.ports.checkpoints import id_of
 from acp_runtime.ports.workspace import Excerpt, FileForm, Revise
 
 CHUNK_BYTES = 256 * 1024
@@ -165,13 +166,18 @@ def _read_writable(path: str, status: os.stat_result, *, may_be_binary: bool = F
     return read_start(path, MAX_EDIT_BYTES) if may_be_binary else b"".join(read_chunks(path))
 
 
+def draft_stem(path: str) -> str:
+    """Return how the names of a file's drafts begin, by which a later process finds those that a crash left."""
+    return f".acp-server-{id_of(os.fsencode(path))[:16]}"
+
+
 def _replace(
     path: str, data: bytes, status: os.stat_result | None, *, keep_time: bool = False, mode: int | None = None
 ) -> None:
     """Put a new file at `path` in one step. Other hard links to the old file keep the old content."""
     folder = os.path.dirname(path)
     os.makedirs(folder, exist_ok=True)
-    draft = os.path.join(folder, f".acp-server-{os.urandom(6).hex()}.tmp")
+    draft = os.path.join(folder, f"{draft_stem(path)}-{os.urandom(6).hex()}.tmp")
     # A new file gets the umask's mode. A copy stays private until it has the original's.
     descriptor = os.open(
         draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if status is None and mode is None else 0o600

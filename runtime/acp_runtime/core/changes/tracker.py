@@ -150,6 +150,7 @@ class Tracker:
             state = self.journal.state
             for started in [each for each in state.watching.values() if each.span not in self._open]:
                 span = Span(started.turn, id=started.span)
+                await self.checkpoints.clean_up([each.path for each in started.files])
                 found = await self._changes_after_crash(started, span)
                 # An overlapping span may have logged a part of a change already.
                 found = [Change(each.name, state.logged.get(each.name, each.before), each.after) for each in found]

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -23,7 +24,7 @@ from acp_runtime.ports.checkpoints import (
     id_of,
 )
 from acp_runtime.workspace.checkpoints.storage import Contents
-from acp_runtime.workspace.files import is_linked_into
+from acp_runtime.workspace.files import draft_stem, is_linked_into
 
 _NOTHING = File(None)
 _PART_BYTES = 8 * 2**20
@@ -125,11 +126,16 @@ def obstacles(files: Mapping[str, File]) -> Iterator[str]:
 
 
 def remove_drafts(paths: Iterable[str]) -> None:
+    """Remove what a rewrite or an edit of these paths left in their folders, or in any above."""
+    stems: defaultdict[str, set[str]] = defaultdict(set)
     for path in paths:
-        name = _draft_name(path)
         for folder in _parents(path):
-            with suppress(OSError):
-                os.unlink(os.path.join(folder, name))
+            stems[folder].add(draft_stem(path))
+    for folder, wanted in stems.items():
+        with suppress(OSError):
+            for name in os.listdir(folder):
+                if name.endswith(".tmp") and name.rpartition("-")[0] in wanted:
+                    os.unlink(os.path.join(folder, name))
 
 
 def stamp(paths: Iterable[str]) -> str:
@@ -145,7 +151,7 @@ def stamp(paths: Iterable[str]) -> str:
 def _write_draft(path: str, file: File, pieces: Iterable[bytes]) -> str:
     """Write a file's next version near its place, under a name that a later process can work out."""
     folder = _nearest_folder(path)
-    draft = os.path.join(folder, _draft_name(path))
+    draft = os.path.join(folder, f"{draft_stem(path)}-rewrite.tmp")
     with suppress(FileNotFoundError):
         os.unlink(draft)
     if file.mode == LINK:
@@ -168,10 +174,6 @@ def _with_run_bit(permissions: int, is_executable: bool) -> int:
     if is_executable == bool(permissions & stat.S_IXUSR):
         return permissions
     return permissions | stat.S_IXUSR | (permissions & 0o044) >> 2 if is_executable else permissions & ~0o111
-
-
-def _draft_name(path: str) -> str:
-    return f".acp-server-{id_of(os.fsencode(path))[:16]}.tmp"
 
 
 def _remove(path: str, *, keep_folder: bool) -> None:
