@@ -145,6 +145,10 @@ class Copy(Protocol):
     @property
     def folder(self) -> str: ...
 
+    @property
+    def checkpoints(self) -> Checkpoints:
+        """The checkpoints that it is made with, which know its folders already."""
+
     async def make(self, checkpoint: Checkpoint) -> Checkpoint:
         """Fill it afresh from a checkpoint of the directory, and return its own first. Raises `NoCheckpoint`.
 
@@ -161,8 +165,12 @@ class Copy(Protocol):
 class Checkpoints(Protocol):
     """The checkpoints of one root session and its subagents, on this machine. Any method may raise `OSError`."""
 
-    async def take(self, roots: Sequence[str], follows: Checkpoint | None) -> Checkpoint:
-        """Take a checkpoint of the directories, or of those of the one that it `follows`. Raises `NoCheckpoint`."""
+    async def take(self, roots: Sequence[str], follows: Checkpoint | None, *, is_quick: bool = True) -> Checkpoint:
+        """Take a checkpoint of the directories, or of those of the one that it `follows`. Raises `NoCheckpoint`.
+
+        A quick one skips the scan if the system has reported no change since the last. That misses only a write through
+        a hard link elsewhere, or through a memory map that is still open.
+        """
 
     async def files_in(self, checkpoint: Checkpoint, root: str) -> list[Change]:
         """Return the changes that would make one of a checkpoint's directories out of nothing."""

@@ -68,7 +68,7 @@ class Recorder:
 
     @cached_property
     def _checkpoints(self) -> Checkpoints:
-        return self._services().open_checkpoints(self._where.root_id)
+        return self.copy.checkpoints if self.copy else self._services().open_checkpoints(self._where.root_id)
 
     def contents_in(self, stored: StoredSession) -> Contents:
         """Return the contents that this session or a subagent has stored, screened as this session's."""

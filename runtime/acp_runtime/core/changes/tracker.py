@@ -161,7 +161,7 @@ class Tracker:
     async def log_all_since(self, earlier: Checkpoint, turn: str | None) -> None:
         """Log all that differs from a checkpoint, whoever changed it and whenever. Raises `NoCheckpoint`."""
         async with self._lock:
-            changes = tuple((await self._take_after(earlier))[1])
+            changes = tuple((await self._take_after(earlier, is_quick=True))[1])
             await self.contents.put(changes, await self.contents.gather(changes))
             await self.journal.record(events.Changed(new_call_id(), turn, changes))
 
@@ -238,8 +238,8 @@ class Tracker:
             self._fresh_until = 2 * time.monotonic() - started
         return changes
 
-    async def _take_after(self, earlier: Checkpoint) -> tuple[Checkpoint, list[Change]]:
-        checkpoint = await self.checkpoints.take((), earlier)
+    async def _take_after(self, earlier: Checkpoint, *, is_quick: bool = False) -> tuple[Checkpoint, list[Change]]:
+        checkpoint = await self.checkpoints.take((), earlier, is_quick=is_quick)
         return checkpoint, await to_thread.run_sync(checkpoint.changes_since, earlier)
 
     async def _read_named(self, span: Span) -> dict[str, File]:

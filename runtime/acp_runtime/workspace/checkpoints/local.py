@@ -74,14 +74,15 @@ class LocalCheckpoints:
         self._scanners: dict[str, Scanner] = {}
         self._repositories: dict[str, Git] = {}  # by their objects: those that may hold a checkpoint's contents
 
-    async def take(self, roots: Sequence[str], follows: Checkpoint | None) -> Snapshots:
+    async def take(self, roots: Sequence[str], follows: Checkpoint | None, *, is_quick: bool = True) -> Snapshots:
         if isinstance(follows, Snapshots):
-            return await in_thread(lambda: Snapshots(tuple(map(self._next_snapshot, follows.snapshots))))
+            take_next = partial(self._next_snapshot, is_quick=is_quick)
+            return await in_thread(lambda: Snapshots(tuple(map(take_next, follows.snapshots))))
         await find_secrets(self._bounds(), roots, {})  # now, since a command may remove their files
         snapshots = []
         for root in sorted(set(roots), key=len):  # so that a nested directory has the last word on its files
             async with _building[root]:
-                snapshots.append(await in_thread(partial(self._first_snapshot, root)))
+                snapshots.append(await in_thread(partial(self._first_snapshot, root, is_quick)))
         return Snapshots(tuple(snapshots))
 
     async def files_in(self, checkpoint: Checkpoint, root: str) -> list[Change]:
@@ -95,7 +96,8 @@ class LocalCheckpoints:
         return await in_thread(files)
 
     def copy(self, subagent: str, source: str) -> LocalCopy:
-        return LocalCopy(CopyFolder(self._storage, self._storage.key(subagent), source), partial(self._fill, source))
+        copy = CopyFolder(self._storage, self._storage.key(subagent), source)
+        return LocalCopy(copy, self, partial(self._fill, source))
 
     async def save(self, checkpoint: Checkpoint) -> str:
         def save() -> str:
@@ -161,6 +163,9 @@ class LocalCheckpoints:
     async def clean_up(self, paths: Iterable[str]) -> None:
         await in_thread(partial(remove_drafts, paths))
 
+    def stop_watching(self) -> None:
+        self._scanners.clear()
+
     def mark_alive(self) -> None:
         with suppress(OSError):
             self._storage.make(self._folder)
@@ -194,7 +199,7 @@ class LocalCheckpoints:
 
         return Snapshots((await in_thread(fill),))
 
-    def _first_snapshot(self, root: str) -> Snapshot:
+    def _first_snapshot(self, root: str, is_quick: bool) -> Snapshot:
         """Take a snapshot that follows no other, and so is free to start a new baseline."""
         self._storage.collect()
         remove_abandoned(self._storage)
@@ -202,16 +207,16 @@ class LocalCheckpoints:
         scanner, listed = self._scanner(root), None
         if current := baselines.current():
             with suppress(NoCheckpoint, OSError):  # a damaged baseline is replaced
-                listed = scanner.list(current)
+                listed = scanner.list(current, is_quick=is_quick)
         if listed is None or listed.wants_new_baseline:
             listed = scanner.list(baselines.build(listed.git if listed else None))
         self._repositories[listed.git.objects] = listed.git
         return scanner.complete(listed, None)
 
-    def _next_snapshot(self, follows: Snapshot) -> Snapshot:
+    def _next_snapshot(self, follows: Snapshot, is_quick: bool) -> Snapshot:
         scanner = self._scanner(follows.git.root)
         self._repositories[follows.git.objects] = follows.git
-        return scanner.complete(scanner.list(follows.git), follows)
+        return scanner.complete(scanner.list(follows.git, is_quick=is_quick), follows)
 
     def _scanner(self, root: str) -> Scanner:
         if root not in self._scanners:
@@ -220,8 +225,13 @@ class LocalCheckpoints:
 
 
 class LocalCopy:
-    def __init__(self, copy: CopyFolder, fill: Callable[[CopyFolder, Checkpoint], Awaitable[Checkpoint]]) -> None:
-        self._copy, self._fill, self.folder = copy, fill, copy.folder
+    def __init__(
+        self,
+        copy: CopyFolder,
+        checkpoints: LocalCheckpoints,
+        fill: Callable[[CopyFolder, Checkpoint], Awaitable[Checkpoint]],
+    ) -> None:
+        self._copy, self._fill, self.folder, self.checkpoints = copy, fill, copy.folder, checkpoints
 
     async def make(self, checkpoint: Checkpoint) -> Checkpoint:
         return await self._fill(self._copy, checkpoint)
@@ -230,6 +240,7 @@ class LocalCopy:
         await in_thread(self._copy.make_empty)
 
     async def remove(self) -> None:
+        self.checkpoints.stop_watching()
         await in_thread(self._copy.remove)
 
 

@@ -4,7 +4,7 @@ These calls block.
 """
 
 import os
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
@@ -13,6 +13,7 @@ from msgspec import Struct
 from acp_runtime.base.concurrency import until_cancelled
 from acp_runtime.base.files import stat_of, version_of
 from acp_runtime.ports.checkpoints import EMPTY_FOLDER, Change, Version, content_id, gap_of, id_of
+from acp_runtime.system.folder_watch import FolderWatch
 from acp_runtime.workspace.checkpoints.baseline import COPY_PREFIX, PLACEHOLDER, require_few_files
 from acp_runtime.workspace.checkpoints.disk import Disk, stamp
 from acp_runtime.workspace.checkpoints.git import Git, Repository, names_in, small_file
@@ -64,16 +65,16 @@ class Scanner:
         self._files: dict[str, tuple[Hashable, Version]] = {}
         self._folders: dict[str, tuple[Hashable, list[str] | None]] = {}  # with its subfolders, or None if it is empty
         self._index: tuple[Hashable, str] = None, ""
+        self._watch = FolderWatch()
+        self._status: tuple[Hashable, Sequence[str]] = None, ()  # what git said last, and of which baseline and folder
+        self._is_watched = False  # all the folders that were there then are
 
-    def list(self, git: Git) -> Snapshot:
+    def list(self, git: Git, *, is_quick: bool = False) -> Snapshot:
         """Return a snapshot in which each file that differs from the baseline has None for its version."""
         versions: dict[str, Version] = {}
         in_baseline: dict[str, str] = {}
-        is_there = os.path.isdir(self._root)
         os.utime(git.directory)  # which keeps it from being collected
-        # Git refuses a work tree that is gone. Against any empty folder, it lists every file as deleted.
-        work_tree = {} if is_there else {"GIT_WORK_TREE": os.path.join(git.directory, "refs")}
-        entries = names_in(git.run(*_STATUS, timeout_s=_STATUS_TIMEOUT_S, variables=work_tree))
+        entries = self._status_entries(git, is_quick)
         require_few_files(len(entries), self._root)
         for entry in until_cancelled(entries):
             fields = entry.split(" ", 8 if entry.startswith("1") else 1)
@@ -102,9 +103,20 @@ class Scanner:
             if versions[path] is None and path not in listed.in_baseline:
                 del versions[path]
         versions |= dict.fromkeys(self._empty_folders(versions), EMPTY_FOLDER)
+        self._is_watched = True
         if COPY_PREFIX not in self._root and (state := self._repository_state(listed.git)):  # a copy's is not merged
             versions[os.path.join(self._root, ".git")] = f"repository {state}"
         return Snapshot(listed.git, versions, listed.in_baseline)
+
+    def _status_entries(self, git: Git, is_quick: bool) -> Sequence[str]:
+        """Return what `git status` says, or, for a quick look after no change, what it said before."""
+        is_watched, self._is_watched = self._is_watched, False
+        subject = git, stat_of(self._root)
+        if self._watch.take_change() or not (is_quick and is_watched and subject == self._status[0]):
+            # Git refuses a work tree that is gone. Against any empty folder, it lists every file as deleted.
+            work_tree = {} if os.path.isdir(self._root) else {"GIT_WORK_TREE": os.path.join(git.directory, "refs")}
+            self._status = subject, names_in(git.run(*_STATUS, timeout_s=_STATUS_TIMEOUT_S, variables=work_tree))
+        return self._status[1]
 
     def _version_of(self, path: str) -> Version:
         now, (then, version) = not os.path.islink(path) and version_of(path), self._files.get(path, (None, None))
@@ -121,17 +133,16 @@ class Scanner:
 
     def _empty_folders(self, versions: dict[str, Version]) -> Iterator[str]:
         """Yield the empty folders, which git does not know. One that has not changed costs one `stat`."""
-        pending = [self._root]
+        pending, private = [] if self._disk.is_private(self._root) else [self._root], {*self._disk.private}
         while pending:
             folder = pending.pop()
             now, (then, inside) = version_of(folder), self._folders.get(folder, (None, None))
             if not now or now != then:
+                self._watch.add(folder)
                 self._folders[folder] = now, (inside := _subfolders(folder))
             if inside is None and folder != self._root:
                 yield folder
-            pending += (
-                each for each in inside or () if not (gap_of(versions.get(each)) or self._disk.is_private(each))
-            )
+            pending += (each for each in inside or () if not gap_of(versions.get(each)) and each not in private)
 
     def _repository_state(self, git: Git) -> str | None:
         """Return a stamp of the project's repository. It ignores the index's times, which `git status` rewrites."""
