@@ -329,3 +329,22 @@ def test_a_folder_in_a_repository_keeps_its_ignore_rules_and_its_tracked_files(r
     undone = undo(host, session)
     assert undone["files"] == [str(rig.work / "tracked.log")]
     assert "ignored files (other.log, out)" in undone["message"]
+
+
+@pytest.mark.parametrize(
+    "meddling", ["echo mine >>deep/er/a", "rm deep/er/a", "chmod +x deep/er/a", "touch made/here/b", "mv deep moved"]
+)
+def test_what_the_user_changes_between_two_commands_is_kept_though_a_scan_was_skipped_before(rig, connect, meddling):
+    rig.file("deep/er/a", "a")
+    host, session = connect(mode="full")
+    play(rig, host, session, shell("mkdir -p made/here"))
+    meddled = {}
+
+    def meddle(_):
+        sh(rig.work, meddling)
+        meddled.update(tree(rig.work))
+        return shell("touch new")
+
+    play(rig, host, session, shell("true"), shell("true; true"), meddle)
+    undo(host, session)
+    assert tree(rig.work) == meddled

@@ -132,8 +132,8 @@ class Checkpoint(Protocol):
     """The state of some directories at one moment."""
 
     @property
-    def is_large(self) -> bool:
-        """Whether it has so many files that taking the next one is slow."""
+    def gains_from_early_scan(self) -> bool:
+        """Whether the next one is slow to take, and would be quick if another came between with no change after it."""
 
     def changes_since(self, earlier: Checkpoint) -> list[Change]:
         """Return what differs from a checkpoint that this one follows, directly or not."""

@@ -13,6 +13,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+CAN_WATCH = sys.platform == "linux"
+
 # From inotify(7): MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE, DELETE, DELETE_SELF and MOVE_SELF.
 _CHANGES = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200 | 0x400 | 0x800
 _OVERFLOW, _REMOVED = 0x4000, 0x8000
@@ -31,7 +33,7 @@ class _Folders:
     def __init__(self) -> None:
         self.numbers: set[int] = set()
         self.has_changed = True
-        self.is_complete = sys.platform == "linux"
+        self.is_complete = CAN_WATCH
 
 
 class FolderWatch:

@@ -126,7 +126,7 @@ class Recorder:
         if not self.has_jobs():
             await self.look_at_jobs()
         if "tracker" in vars(self):
-            self.tracker.expect_changes()
+            await self.tracker.end_turn()
         ids = turn.before.turns if (turn := self._journal.state.turn) else ()
         changes = [change for each in ids for change in self._admitted.pop(each, ())] + self._in_turn
         self._in_turn = []

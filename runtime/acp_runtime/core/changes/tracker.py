@@ -8,7 +8,6 @@ Jobs that outlive their turn share the files with the user, and no system says w
 that a job's command line names count as its changes then. The rest is logged as a gap, which undo names and leaves.
 """
 
-import math
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -37,6 +36,7 @@ from acp_runtime.ports.checkpoints import (
 )
 
 _HEARTBEAT_S = 1
+_EARLY_SCAN_AFTER_S = 0.1  # by when the next call of the same reply has begun
 
 
 class Tracker:
@@ -59,7 +59,8 @@ class Tracker:
         self._open: dict[str, Span] = {}
         self._named: dict[str, File] = {}  # the paths that open spans name, as last seen
         self._latest: Checkpoint | None = None
-        self._fresh_until = 0.0  # till when `_latest` serves in place of a new checkpoint
+        self._is_fresh = False  # `_latest` serves in place of a new checkpoint
+        self._early_scan = anyio.CancelScope()
         self._is_off = False
         self.left_running: Span | None = None  # the closed span of the jobs that a turn has left
         self._heartbeat = anyio.CancelScope()
@@ -113,6 +114,18 @@ class Tracker:
                     if not self._open:
                         self._heartbeat.cancel()
         span.shown = await self.contents.put_if_possible(span.changes, span.contents)
+        is_edit_in_turn = span.turn and span.turn == self.journal.state.run and span.changes and not span.is_whole
+        if is_edit_in_turn and self._latest and self._latest.gains_from_early_scan:
+            self._early_scan.cancel()
+            self._early_scan = anyio.CancelScope()
+            self._tasks.start_soon(self._scan_early, self._early_scan)
+
+    async def end_turn(self) -> None:
+        """Stop an early scan. Others may change the files before the next span."""
+        self.expect_changes()
+        self._early_scan.cancel()
+        async with self._lock:
+            pass
 
     async def look_at_jobs(self) -> None:
         """Log what has changed since the last span, if jobs were left running."""
@@ -130,7 +143,7 @@ class Tracker:
 
     def expect_changes(self) -> None:
         """Make the next span start with a new checkpoint, since others may change the files before it."""
-        self._fresh_until = 0
+        self._is_fresh = False
 
     async def checkpoint(self) -> Checkpoint:
         """Return a checkpoint of the files as they are now. Raises `NoCheckpoint`."""
@@ -140,7 +153,7 @@ class Tracker:
     def start_in_copy(self, first: Checkpoint, *, has_changed: bool) -> None:
         """Watch a new isolated copy. No user works there, so a span need not start with a checkpoint of its own."""
         self._first = self._latest = first
-        self._fresh_until = 0 if has_changed else math.inf
+        self._is_fresh = not has_changed
 
     async def recover(self) -> None:
         """Log the changes of the spans that a crash left open. It does nothing if there are none."""
@@ -170,7 +183,7 @@ class Tracker:
 
     async def _start_checkpoints(self) -> None:
         """Take the checkpoint that the only span over the whole workspace starts from."""
-        if self._is_off or time.monotonic() < self._fresh_until:
+        if self._is_off or self._is_fresh:
             return
         try:
             self._latest = await self.checkpoints.take(self.roots(), self._first)
@@ -189,7 +202,7 @@ class Tracker:
             if before.version != after.version:
                 found[span.id].append(Change.of(path, before.version, after.version))
                 span.contents |= contents_of([before, after])
-                self._fresh_until = 0
+                self._is_fresh = False
             self._named[path] = file
         if whole := next((span for span in spans if span.is_whole), None):
             changes = [each for each in await self._scan() if each.path not in self._named]
@@ -223,19 +236,14 @@ class Tracker:
 
     async def _scan(self) -> list[Change]:
         """Take the next checkpoint, and return what has changed since the latest."""
-        earlier, started = self._latest, time.monotonic()
-        self._latest, self._fresh_until = None, 0
+        earlier, self._latest, self._is_fresh = self._latest, None, False
         if earlier is None:
             return [self._unwatched()]
         try:
             self._latest, changes = await self._take_after(earlier)
         except NoCheckpoint, OSError:  # the next span starts afresh, or says why it cannot
             return [self._unwatched()]
-        if self._first:
-            self._fresh_until = math.inf
-        elif self._latest.is_large:
-            # A scan is only as exact as it is quick, so one that follows sooner than this took would add little.
-            self._fresh_until = 2 * time.monotonic() - started
+        self._is_fresh = self._first is not None
         return changes
 
     async def _take_after(self, earlier: Checkpoint, *, is_quick: bool = False) -> tuple[Checkpoint, list[Change]]:
@@ -276,6 +284,14 @@ class Tracker:
 
     def _unwatched(self) -> Change:
         return Change.of(self.roots()[0], None, "unwatched")
+
+    async def _scan_early(self, scope: anyio.CancelScope) -> None:
+        """Scan while the model replies to an edit, so that the checkpoint before its next command is quick."""
+        with scope, suppress(NoCheckpoint, OSError):
+            await anyio.sleep(_EARLY_SCAN_AFTER_S)
+            async with self._lock:
+                if not self._open:
+                    await self.checkpoints.take(self.roots(), self._first)
 
     async def _keep_marking(self, scope: anyio.CancelScope) -> None:
         with scope:

@@ -57,12 +57,20 @@ class CopyFolder:
         os.makedirs(self.folder, exist_ok=True)
 
     def fill(
-        self, snapshot: Snapshot, read: Callable[[Version], File], left_out: Collection[str], disk: Disk
+        self,
+        snapshot: Snapshot,
+        read: Callable[[Version], File],
+        left_out: Collection[str],
+        disk: Disk,
+        *,
+        in_parallel: bool,
     ) -> Snapshot:
         """Write a snapshot's files, and return what `Scanner.list` would say of them if none were left out."""
         git = Git(str(self._record / "baseline"), self.folder, snapshot.git.objects, snapshot.git.borrowed)
         shutil.copytree(snapshot.git.directory, git.directory, ignore=shutil.ignore_patterns("*.lock"))
-        git.run_borrowing("-c", "checkout.workers=0", "checkout-index", "--all", "--force", "--index")
+        git.run_borrowing(
+            "-c", f"checkout.workers={0 if in_parallel else 1}", "checkout-index", "--all", "--force", "--index"
+        )
         files = {self._here(path): File(None) for path in snapshot.in_baseline}
         links, env_files = {}, {}
         for path, version in snapshot.versions.items():

@@ -30,6 +30,7 @@ from acp_runtime.ports.checkpoints import (
     gap_of,
     id_of,
 )
+from acp_runtime.system.folder_watch import CAN_WATCH
 from acp_runtime.workspace.checkpoints.baseline import Baselines
 from acp_runtime.workspace.checkpoints.copies import CopyFolder, remove_abandoned
 from acp_runtime.workspace.checkpoints.disk import Disk, obstacles, remove_drafts
@@ -43,6 +44,7 @@ _LARGE_INDEX_BYTES = 2**20  # about 10,000 files
 _CRASH_MARGIN_NS = 3 * 10**9
 
 _threads = RunVar[anyio.CapacityLimiter]("checkpoint threads")
+_copying = RunVar[anyio.CapacityLimiter]("threads that make and remove copies")
 _building = KeyedLock()  # by directory, so that sessions that start together share one baseline
 
 
@@ -52,9 +54,9 @@ class Snapshots(Struct, frozen=True):
     snapshots: tuple[Snapshot, ...]
 
     @property
-    def is_large(self) -> bool:
+    def gains_from_early_scan(self) -> bool:
         indexes = (stat_of(os.path.join(each.git.directory, "index")) for each in self.snapshots)
-        return sum(index[1] for index in indexes if index) > _LARGE_INDEX_BYTES
+        return CAN_WATCH and sum(index[1] for index in indexes if index) > _LARGE_INDEX_BYTES
 
     def changes_since(self, earlier: Checkpoint) -> list[Change]:
         assert isinstance(earlier, Snapshots)
@@ -186,18 +188,21 @@ class LocalCheckpoints:
         bounds = self._bounds()
         denied = (await bounds.scan([source], [source])).paths("unreadable") if bounds.rules.restricting().deny else []
 
+        limiter = _copying_limiter()
+
         def read(version: Version) -> File:
             if (data := self._contents.get(wanted) if (wanted := content_id(version)) else b"") is None:
                 raise NoCheckpoint("its checkpoint has just been removed")
             return File(version, data)
 
         def fill() -> Snapshot:
+            is_alone = limiter.borrowed_tokens == 1
             copy.make_empty()
-            listed = copy.fill(_snapshot_of(checkpoint, source), read, denied, self._disk)
+            listed = copy.fill(_snapshot_of(checkpoint, source), read, denied, self._disk, in_parallel=is_alone)
             scanner = self._scanner(copy.folder)
             return scanner.complete(scanner.list(listed.git) if denied else listed, None)
 
-        return Snapshots((await in_thread(fill),))
+        return Snapshots((await to_thread.run_sync(fill, limiter=limiter),))
 
     def _first_snapshot(self, root: str, is_quick: bool) -> Snapshot:
         """Take a snapshot that follows no other, and so is free to start a new baseline."""
@@ -241,7 +246,7 @@ class LocalCopy:
 
     async def remove(self) -> None:
         self.checkpoints.stop_watching()
-        await in_thread(self._copy.remove)
+        await to_thread.run_sync(self._copy.remove, limiter=_copying_limiter())
 
 
 def _snapshot_of(checkpoint: Checkpoint, root: str) -> Snapshot:
@@ -253,3 +258,10 @@ async def in_thread[T](work: Callable[[], T]) -> T:
     if (limiter := _threads.get(None)) is None:
         _threads.set(limiter := anyio.CapacityLimiter(_MAX_THREADS))
     return await to_thread.run_sync(work, limiter=limiter)
+
+
+def _copying_limiter() -> anyio.CapacityLimiter:
+    """Return the limiter for making and removing copies. With more at once than processors, each costs more."""
+    if (limiter := _copying.get(None)) is None:
+        _copying.set(limiter := anyio.CapacityLimiter(os.process_cpu_count() or 1))
+    return limiter

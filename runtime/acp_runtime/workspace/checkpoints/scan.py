@@ -67,7 +67,8 @@ class Scanner:
         self._index: tuple[Hashable, str] = None, ""
         self._watch = FolderWatch()
         self._status: tuple[Hashable, Sequence[str]] = None, ()  # what git said last, and of which baseline and folder
-        self._is_watched = False  # all the folders that were there then are
+        self._is_watched = False  # all the folders that were there then are watched
+        self._is_unchanged = False  # since the last snapshot, so all that is remembered holds
 
     def list(self, git: Git, *, is_quick: bool = False) -> Snapshot:
         """Return a snapshot in which each file that differs from the baseline has None for its version."""
@@ -112,13 +113,16 @@ class Scanner:
         """Return what `git status` says, or, for a quick look after no change, what it said before."""
         is_watched, self._is_watched = self._is_watched, False
         subject = git, stat_of(self._root)
-        if self._watch.take_change() or not (is_quick and is_watched and subject == self._status[0]):
+        self._is_unchanged = not self._watch.take_change() and is_quick and is_watched and subject == self._status[0]
+        if not self._is_unchanged:
             # Git refuses a work tree that is gone. Against any empty folder, it lists every file as deleted.
             work_tree = {} if os.path.isdir(self._root) else {"GIT_WORK_TREE": os.path.join(git.directory, "refs")}
             self._status = subject, names_in(git.run(*_STATUS, timeout_s=_STATUS_TIMEOUT_S, variables=work_tree))
         return self._status[1]
 
     def _version_of(self, path: str) -> Version:
+        if self._is_unchanged and path in self._files:
+            return self._files[path][1]
         now, (then, version) = not os.path.islink(path) and version_of(path), self._files.get(path, (None, None))
         if not now or now != then:
             file = self._disk.read(path)
@@ -136,8 +140,8 @@ class Scanner:
         pending, private = [] if self._disk.is_private(self._root) else [self._root], {*self._disk.private}
         while pending:
             folder = pending.pop()
-            now, (then, inside) = version_of(folder), self._folders.get(folder, (None, None))
-            if not now or now != then:
+            then, inside = self._folders.get(folder, (None, None))
+            if not (now := then if self._is_unchanged and then else version_of(folder)) or now != then:
                 self._watch.add(folder)
                 self._folders[folder] = now, (inside := _subfolders(folder))
             if inside is None and folder != self._root:
