@@ -445,6 +445,14 @@ def test_an_isolated_child_needs_no_shared_folder_and_a_worker_that_takes_over_h
     until(lambda: not list(rig.root.glob("acp-server-copy-*")))
 
 
+def test_a_large_file_comes_back_from_a_worker_through_the_store(rig, farm):
+    host, session = farm.host(mode="full")
+    child = farm.start(host, session, call("shell", command="truncate -s 65M large; echo end >>large"), isolated=True)
+    farm.worker()
+    assert len(host.ask("subagent/wait", subagentId=child)["changes"]) == 1
+    assert (rig.work / "large").read_bytes().partition(b"end\n")[0].count(0) == 65 * 2**20
+
+
 def test_attempts_run_on_workers_and_the_one_that_passes_is_merged(rig, farm):
     farm.configure('\n[goals]\nattempt_provider = "temporal"')
     farm.worker()

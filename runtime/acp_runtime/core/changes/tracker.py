@@ -61,6 +61,7 @@ class Tracker:
         self._latest: Checkpoint | None = None
         self._is_fresh = False  # `_latest` serves in place of a new checkpoint
         self._early_scan = anyio.CancelScope()
+        self._scanning_early = anyio.Lock(fast_acquire=True)
         self._is_off = False
         self.left_running: Span | None = None  # the closed span of the jobs that a turn has left
         self._heartbeat = anyio.CancelScope()
@@ -124,7 +125,7 @@ class Tracker:
         """Stop an early scan. Others may change the files before the next span."""
         self.expect_changes()
         self._early_scan.cancel()
-        async with self._lock:
+        async with self._scanning_early:
             pass
 
     async def look_at_jobs(self) -> None:
@@ -289,7 +290,7 @@ class Tracker:
         """Scan while the model replies to an edit, so that the checkpoint before its next command is quick."""
         with scope, suppress(NoCheckpoint, OSError):
             await anyio.sleep(_EARLY_SCAN_AFTER_S)
-            async with self._lock:
+            async with self._scanning_early, self._lock:
                 if not self._open:
                     await self.checkpoints.take(self.roots(), self._first)
 

@@ -104,7 +104,7 @@ class Scanner:
             if versions[path] is None and path not in listed.in_baseline:
                 del versions[path]
         versions |= dict.fromkeys(self._empty_folders(versions), EMPTY_FOLDER)
-        self._is_watched = True
+        self._is_watched, self._is_unchanged = True, False
         if COPY_PREFIX not in self._root and (state := self._repository_state(listed.git)):  # a copy's is not merged
             versions[os.path.join(self._root, ".git")] = f"repository {state}"
         return Snapshot(listed.git, versions, listed.in_baseline)
