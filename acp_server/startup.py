@@ -1,12 +1,23 @@
-"""Interpreter settings that shorten the time from spawn to the first token. This module imports nothing of ours."""
+"""When modules are loaded, so that neither the first token nor the first tool call waits for them."""
 
 import gc
 import sys
 from _thread import get_ident
+lazy from importlib import import_module
+lazy from threading import Thread
 
 _MAIN_THREAD = get_ident()
 _LIBRARIES = "anyio", "msgspec", "sniffio", "typing_extensions"  # all that is loaded at the start
 _LOADS_LAZILY = {"acp_protocol", "acp_runtime", "acp_server", *_LIBRARIES, *sys.stdlib_module_names}
+_FOR_TOOLS = (
+    "acp_runtime.workspace.local",
+    "acp_runtime.workspace.sandbox.reading",
+    "acp_runtime.workspace.checkpoints.local",
+    "acp_runtime.workspace.commands",
+    "acp_runtime.permissions.command_rules",
+    "acp_runtime.core.changes.tracker",
+)
+_preloading: list[Thread] = []  # at most one
 
 
 def begin() -> None:
@@ -23,6 +34,18 @@ def end() -> None:
     gc.set_threshold(20_000)  # a turn makes thousands of short-lived objects, and hardly a cycle
     gc.enable()
     sys.setswitchinterval(0.0005)  # while a thread computes, each system call of the event loop may wait this long
+
+
+def preload_tools() -> None:
+    """Load, once and in a thread, the 60 ms of modules for which the first command would otherwise wait."""
+
+    def load() -> None:
+        for name in _FOR_TOOLS:
+            import_module(name)
+
+    if not _preloading:
+        _preloading.append(Thread(target=load, name="preload"))
+        _preloading[0].start()
 
 
 def _may_be_lazy(importer: str | None, imported: str, names: tuple[str, ...] | None) -> bool:

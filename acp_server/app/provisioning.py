@@ -52,6 +52,7 @@ from acp_server.settings.owner import DirectorySettings, SettingsOwner
 from acp_server.settings.project import Project
 from acp_server.settings.schema import AcpAgentSettings
 from acp_server.settings.settings import Settings
+from acp_server.startup import preload_tools
 lazy from acp_runtime.mcp.server import ServerContext
 lazy from acp_runtime.mcp.servers import SessionServers
 lazy from acp_runtime.workspace.checkpoints.copies import environment_for
@@ -197,6 +198,7 @@ class Provisioner:
             default_model=settings.model,
             usable_models=settings.usable_models,
             warm_up=warm_up,
+            preload_tools=preload_tools,
             prefers_patches=catalog.prefers_patches,
             forbids_tool=settings.rules.denies_whole,
             prices=_price_list(settings),

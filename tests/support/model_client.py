@@ -40,6 +40,9 @@ class Heard:
     def notice(self, message: str) -> None:
         self.notices.append(message)
 
+    def expect_call(self) -> None:
+        pass
+
     def call(self, parts, use) -> None:
         pass
 

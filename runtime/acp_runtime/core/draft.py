@@ -81,6 +81,7 @@ class EagerDraft(Draft):
     def __init__(self, context: Context, turn: str, model: str, schedule: CallSchedule) -> None:
         self._context, self._model, self._schedule = context, model, schedule
         self.replaces: str | None = None  # an earlier attempt, of which the log has pieces
+        self.expect_call = context.services.preload_tools
         super().__init__(context.feed, turn)
 
     def _start(self) -> None:

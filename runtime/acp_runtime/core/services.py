@@ -66,6 +66,7 @@ class Services(Struct, frozen=True, kw_only=True):
     default_model: str | None
     usable_models: tuple[str, ...]  # those that a user can pick
     warm_up: Callable[[str | None], None]  # begins to connect to a session's model, or to the default one
+    preload_tools: Callable[[], None]  # begins to load the code that a first call would wait for
     prefers_patches: Callable[[str], bool] = lambda _: False  # whether a model gets `apply_patch` for `edit_file`
     forbids_tool: Callable[[str], bool] = lambda _: False  # whether a rule denies every call of it
     prices: Prices

@@ -78,7 +78,7 @@ class Reply(ABC):
         self.hour_cache_tokens = 0
         self._written = 0  # characters of text, thoughts and arguments
         self._calls_begun = self._calls_sent = 0
-        self._send_call = listener.call
+        self._expect_call, self._send_call = listener.expect_call, listener.call
         self._send_text, self._send_thought = listener.text, listener.thought
         self._notice = listener.notice
         self._send = self._send_text
@@ -109,6 +109,8 @@ class Reply(ABC):
             self._flush()
         if self.size > MAX_REPLY_CHARACTERS:
             raise Fault(f"the reply is longer than {MAX_REPLY_CHARACTERS:,} characters", retries=0)
+        if self.stop is None and self._calls_begun:
+            self._expect_call()
         if self.stop is None and self._calls_sent < min(self._calls_begun - 1, _MAX_EARLY_CALLS):
             self._send_complete_calls()
 

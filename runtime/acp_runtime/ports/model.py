@@ -109,6 +109,9 @@ class Listener(Protocol):
 
     def thought(self, piece: str) -> None: ...
 
+    def expect_call(self) -> None:
+        """Get ready for tools: the model has begun a call, and is still writing."""
+
     def call(self, parts: Sequence[Part], use: ToolUse) -> None:
         """Take a call that is complete while the reply goes on, with the parts between it and the call before."""
 
