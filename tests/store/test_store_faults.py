@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support.agent import until
+from support.agent import Refused, until
 from support.model import call, say
 
 
@@ -239,6 +239,12 @@ def small_disk(rig, request):
     yield None
 
 
+def fill_the_store(rig, agent):
+    """Store sessions until a request fails, which may be a prompt or the making of a session."""
+    while True:
+        agent.prompt(new_session(rig, agent), "many words " * 40_000).result()
+
+
 @pytest.mark.parametrize("server", ["closed", "killed", "filled the disk"])
 def test_a_session_can_be_deleted_on_a_full_disk(rig, small_disk, server):
     if small_disk is None:
@@ -249,8 +255,9 @@ def test_a_session_can_be_deleted_on_a_full_disk(rig, small_disk, server):
     for words in 80_000, 5000, 5000, 5000:
         rig.turn(agent, session, text="secret heron " * words)
     if server == "filled the disk":
-        while not (error := agent.prompt(new_session(rig, agent), "many words " * 40_000).exception()):
-            pass
+        with pytest.raises(Refused) as refusal:
+            fill_the_store(rig, agent)
+        error = refusal.value
         assert "Free some space" in error.message
     else:
         agent.close() if server == "closed" else agent.kill()
