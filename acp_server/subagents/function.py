@@ -4,15 +4,12 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from acp_protocol.values.base import JsonObject, Value
-from acp_protocol.values.messages import AssistantMessage, Message, StopReason, Text, text_of
+from acp_protocol.values.messages import Message, StopReason, text_of
 from acp_protocol.values.subagents import ProviderCapabilities
-from acp_runtime.base.ids import new_id
 from acp_runtime.core.context import Context
-from acp_runtime.core.stop_conditions import StopConditions
+from acp_runtime.core.stop_conditions import StopConditions, answer_for_model
 from acp_runtime.core.subagents.provider import SubagentProvider
 from acp_runtime.core.turn import Turn
-from acp_runtime.log import events
-from acp_runtime.log.progress import to_replayed_progress
 
 
 class Task(Value, frozen=True):
@@ -51,10 +48,7 @@ class _FunctionDriver:
             messages = tuple(entry.message for entry in context.state.history.entries)
             async with context.changes.watching(turn.id):
                 report = await self._work(Task(context.id, context.cwd, messages, turn.item.output_schema))
-            report = await context.screen.text_or_placeholder(report, "tool")
-            reply = events.Replied(turn.id, new_id("msg"), AssistantMessage((Text(report),)), "completed")
-            context.feed.emit_all(to_replayed_progress(reply))
-            await context.journal.record(reply)
+            await answer_for_model(context, await context.screen.text_or_placeholder(report, "tool"))
             if await conditions.reached():
                 return "completed"
 

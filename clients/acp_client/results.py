@@ -11,7 +11,7 @@ lazy from pydantic import TypeAdapter
 from acp_client.errors import AcpError
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import StopReason, Usage, unfenced
-from acp_protocol.values.progress import ChangedFile, GoalResult, TurnResult
+from acp_protocol.values.progress import ChangedFile, GoalResult, TurnResult, combined_changes
 lazy from acp_client.signatures import TerseSchema
 
 # Methods default to `str`, since pyright would take a default of None to be the answer's type.
@@ -123,29 +123,18 @@ def combined(first: TurnResult, second: TurnResult) -> TurnResult:
     """Return the later of two results, with what both have spent and changed."""
     goal = second.goal
     if goal and first.goal:
-        goal = replace(goal, changed_checks=_combined_changes(first.goal.changed_checks, goal.changed_checks))
+        goal = replace(goal, changed_checks=combined_changes(first.goal.changed_checks, goal.changed_checks))
     costs = [each.cost_usd for each in (first, second) if each.cost_usd is not None]
     return replace(
         second,
         usage=first.usage + second.usage,
-        changes=_combined_changes(first.changes, second.changes),
+        changes=combined_changes(first.changes, second.changes),
         cost_usd=sum(costs) if costs else None,
         cost_estimated=first.cost_estimated or second.cost_estimated,
         denied=first.denied + second.denied,
         notices=first.notices + second.notices,
         goal=goal,
     )
-
-
-def _combined_changes(first: tuple[ChangedFile, ...], second: tuple[ChangedFile, ...]) -> tuple[ChangedFile, ...]:
-    changes = {each.path: each for each in first}
-    for change in second:
-        earlier = changes.setdefault(change.path, change).kind
-        if (earlier, change.kind) == ("added", "deleted"):
-            del changes[change.path]
-        elif earlier != "added":
-            changes[change.path] = replace(change, kind="modified") if change.kind == "added" else change
-    return tuple(changes.values())
 
 
 def _failure(result: Result[Any]) -> TurnFailed:

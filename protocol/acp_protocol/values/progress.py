@@ -25,6 +25,17 @@ class ChangedFile(Value, frozen=True):
     kind: Literal["added", "modified", "deleted"]
 
 
+def combined_changes(earlier: tuple[ChangedFile, ...], later: tuple[ChangedFile, ...]) -> tuple[ChangedFile, ...]:
+    """Return what two lists of changed files come to, one after the other."""
+    existed = {each.path: each.kind != "added" for each in (*later, *earlier)}
+    exists = {each.path: each.kind != "deleted" for each in (*earlier, *later)}
+    return tuple(
+        ChangedFile(path, "added" if not existed[path] else "modified" if is_there else "deleted")
+        for path, is_there in exists.items()
+        if is_there or existed[path]
+    )
+
+
 class GoalResult(Value, frozen=True):
     """What the latest check of a goal found."""
 

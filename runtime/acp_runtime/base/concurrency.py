@@ -11,8 +11,8 @@ from anyio.abc import TaskGroup
 from acp_runtime.base.errors import Failure
 
 _ITEMS_BETWEEN_CHECKS = 256
-_CROWD = 16
-_GLANCE_S, _MAX_GLANCES = 0.001, 100
+_BATCH_SIZE = 16
+_IDLE_CHECK_S, _MAX_IDLE_CHECKS = 0.001, 100
 
 
 class KeyedLock:
@@ -35,17 +35,17 @@ class Pacer:
     """
 
     def __init__(self) -> None:
-        self._running = self._let_in = 0
+        self._running = self._admitted = 0
         self._queue = anyio.Lock(fast_acquire=True)
 
     async def wait(self) -> None:
         """Wait for a new job's turn to begin."""
-        if self._running < _CROWD and not self._queue.locked():
+        if self._running < _BATCH_SIZE and not self._queue.locked():
             return
         async with self._queue:
-            if self._let_in % _CROWD == 0:
+            if self._admitted % _BATCH_SIZE == 0:
                 await _until_idle()
-            self._let_in += 1
+            self._admitted += 1
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -58,10 +58,10 @@ class Pacer:
 
 async def _until_idle() -> None:
     """Wait until the event loop has little to do, but not for long."""
-    for _ in range(_MAX_GLANCES):
+    for _ in range(_MAX_IDLE_CHECKS):
         before = time.thread_time()
-        await anyio.sleep(_GLANCE_S)
-        if time.thread_time() - before < _GLANCE_S / 2:
+        await anyio.sleep(_IDLE_CHECK_S)
+        if time.thread_time() - before < _IDLE_CHECK_S / 2:
             return
 
 

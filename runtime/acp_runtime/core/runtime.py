@@ -159,9 +159,8 @@ class Runtime:
         They end with any reply that is being written. Live events wait for the block, and then follow. Those of other
         processes follow too: with `until_idle`, only to the end of the turn that is running.
         """
-        session = self._sessions.get(session_id) or await self._registry.get(
-            self._client, session_id
-        )  # `opening` may hold its lock
+        # `opening` may hold the lock for which `get` waits.
+        session = self._sessions.get(session_id) or await self._registry.get(self._client, session_id)
         self._client.ceiling.require(session.options)
         await session.journal.refresh()
         if not after_seq:
@@ -208,9 +207,8 @@ class Runtime:
             returned.set()
 
     async def unfollow(self, session_id: str, own_sink: ProgressSink | None = None) -> None:
-        (await self._registry.get(self._client, session_id)).context.subscribers.unfollow(
-            session_id, self._client, own_sink
-        )
+        session = await self._registry.get(self._client, session_id)
+        session.context.subscribers.unfollow(session_id, self._client, own_sink)
 
     async def get(self, session_id: str) -> Session:
         """Return an open session, or a subagent of one."""

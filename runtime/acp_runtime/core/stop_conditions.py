@@ -31,7 +31,8 @@ async def answer_for_model(context: Context, text: str) -> None:
     """Show and log a text as the model's final reply, without asking the model."""
     assert context.state.run
     reply = Replied(context.state.run, new_id("msg"), AssistantMessage((Text(text),)), "completed")
-    context.feed.emit(Token(text, reply.id, run=reply.turn))
+    if text:
+        context.feed.emit(Token(text, reply.id, run=reply.turn))
     await context.journal.record(reply)
 
 

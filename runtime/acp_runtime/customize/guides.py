@@ -38,13 +38,13 @@ class Guides:
 
     async def for_paths(self, roots: Sequence[str], paths: Collection[str]) -> Guidance:
         """Return the guides between the roots and these resolved paths, and the rules that match the paths."""
-        outer = self._outer_folders(roots)
-        inner = {each: outer[root] for root in roots for path in sorted(paths) for each in _folders_between(root, path)}
+        outer, paths = self._outer_folders(roots), sorted(paths)
+        inner = {each: outer[root] for root in roots for path in paths for each in _folders_between(root, path)}
         places = [_rules_folder(folder, root) for folder, root in (outer | inner).items()]
         places += (os.path.join(folder, name) for folder in inner for name in (*_GUIDES, _LOCAL_GUIDE))
         if not any(map(os.path.lexists, places)):  # as after most calls, which then need no thread
             return Guidance({}, ())
-        return await to_thread.run_sync(self._read_for, roots, sorted(paths), outer, inner, abandon_on_cancel=True)
+        return await to_thread.run_sync(self._read_for, roots, paths, outer, inner, abandon_on_cancel=True)
 
     def _read_for(self, roots: Sequence[str], paths: Sequence[str], outer: _Folders, inner: _Folders) -> Guidance:
         reader = GuideReader(partial(self._is_forbidden, roots))

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from acp_protocol.values.base import JsonObject
 from acp_protocol.values.messages import Content, StopReason, Text, ToolAnswer, Usage, text_of
-from acp_protocol.values.progress import ChangedFile, GoalResult, TurnResult
+from acp_protocol.values.progress import ChangedFile, GoalResult, TurnResult, combined_changes
 from acp_protocol.values.tools import Mode
 from acp_runtime.base.paths import moved
 from acp_runtime.log import events
@@ -201,7 +201,7 @@ class State:
             case events.TurnStarted():
                 self._start_turn(event)
                 self._override(event.overrides)
-                self._take_up_goal()
+                self._start_goal()
             case events.GoalChecked():
                 assert self.turn
                 self.turn.verdict = event.verdict
@@ -315,7 +315,7 @@ class State:
             self.turn.mode_after = self.options.mode
             self.options = self.options_at_turn_start = replace(self.options, mode=overrides.mode)
 
-    def _take_up_goal(self) -> None:
+    def _start_goal(self) -> None:
         assert self.turn
         goal = self.turn.goal = self.turn.goal or self.turn.overrides.goal or self.options.goal
         if self.interrupted_goal:
@@ -323,7 +323,7 @@ class State:
         if (command := goal.command if goal else None) != self._unmet:
             self._unmet, self.goal_since = command, self.seq
 
-    def _put_down_goal(self, goal: Goal, event: events.TurnFinished) -> None:
+    def _end_goal(self, goal: Goal, event: events.TurnFinished) -> None:
         """Pass an interrupted turn's goal on to the next, and drop one that is over. A subagent keeps its own."""
         assert self.turn
         is_met = event.stop_reason == "completed" and self.turn.verdict and self.turn.verdict.passed
@@ -424,7 +424,10 @@ class State:
 
     def _finish(self, event: events.TurnFinished) -> None:
         assert self.turn
-        self.turn.changes = _combined(self.turn.changes, event.changes)
+        if earlier := self.turn.changes:
+            self.turn.changes = tuple(sorted(combined_changes(earlier, event.changes), key=lambda each: each.path))
+        else:
+            self.turn.changes = event.changes
         result = TurnResult(
             stop_reason=event.stop_reason,
             text=self.turn.text,
@@ -439,7 +442,7 @@ class State:
             goal=self.turn.verdict,
         )
         if self.turn.goal:
-            self._put_down_goal(self.turn.goal, event)
+            self._end_goal(self.turn.goal, event)
         self.turn.cost_before += event.cost_usd or 0
         self.options = self.lasting_options
         self.paused = self.turn if event.stop_reason == "awaiting_approval" else None
@@ -515,19 +518,6 @@ class State:
         if event.cost_usd is not None:
             self.cost_usd = (self.cost_usd or 0) + event.cost_usd
             self.cost_estimated |= event.cost_estimated
-
-
-def _combined(earlier: tuple[ChangedFile, ...], later: tuple[ChangedFile, ...]) -> tuple[ChangedFile, ...]:
-    """Return what two lists of changed files come to, one after the other."""
-    if not earlier:
-        return later
-    existed = {each.path: each.kind != "added" for each in (*later, *earlier)}
-    exists = {each.path: each.kind != "deleted" for each in (*earlier, *later)}
-    return tuple(
-        ChangedFile(path, "added" if not was_there else "modified" if exists[path] else "deleted")
-        for path, was_there in sorted(existed.items())
-        if was_there or exists[path]
-    )
 
 
 def _title(event: events.Said) -> str | None:

@@ -129,9 +129,8 @@ class ScriptCalls:
         if key in self._progress.begun and call.ran and call.action:
             access = call.action.access
             if access.kind not in ("none", "read", "network") and not access.read_only:
-                self.remarks[f"[This call had been cut off while it ran, and ran again: {call.opened.view.title}]"] = (
-                    None
-                )
+                remark = f"[This call had been cut off while it ran, and ran again: {call.opened.view.title}]"
+                self.remarks[remark] = None
         for edit in call.result.edits if call.result else ():
             self.edits[edit.name] = replace(self.edits.get(edit.name, edit), new=edit.new)
 
