@@ -34,7 +34,7 @@ def measure():
         "another process holds the write lock": write_lock,
         "a delete meets an outside reader": outside_reader,
         "an edit in 3 MB of repetitive data": edit("Edited", "0,0\n" * 300 + "end"),
-        "a near miss there": edit("but for whitespace", "0,0 \n" * 300 + "end"),
+        "a near miss there": edit("was fitted to the file", "0,0 \n" * 300 + "end"),
         "an edit of its every line": edit("750000 places", "0,0\n", replace_all=True),
         "a 100 KB chain of `&&` under a deny rule": partial(command, "forbids this", "true && " * 12_000 + "git push"),
         "a 100 KB pipeline under a deny rule": partial(command, "too complex", "true|" * 19_000),
